@@ -1,0 +1,35 @@
+// How a process ended.
+
+#ifndef LOCKSTEP_PROCESS_EXIT_STATUS_H_
+#define LOCKSTEP_PROCESS_EXIT_STATUS_H_
+
+#include <string>
+
+namespace lockstep::internal {
+
+class ExitStatus {
+ public:
+  static ExitStatus Exited(int code) { return {code, 0}; }
+  static ExitStatus Killed(int signal) { return {0, signal}; }
+  static ExitStatus FromWaitStatus(int status);
+
+  bool ok() const { return code_ == 0 && signal_ == 0; }
+
+  // The signal that ended the process, or 0 if it exited.
+  int signal() const { return signal_; }
+
+  // Completes "rank 1 ...": "exited with status 3", "died of SIGSEGV (...)".
+  std::string ToString() const;
+
+  bool operator==(const ExitStatus&) const = default;
+
+ private:
+  ExitStatus(int code, int signal) : code_(code), signal_(signal) {}
+
+  int code_;
+  int signal_;
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PROCESS_EXIT_STATUS_H_

@@ -1,0 +1,89 @@
+// Starts, signals and reaps processes on behalf of its owner.
+//
+// The server is a copy of the caller as it was at Start(), and each child is a
+// copy of the server. So nothing that the caller does later, such as starting
+// threads or CUDA, reaches a child.
+//
+// Nothing outlives the owner. When it dies, even by SIGKILL, the server kills
+// all its descendants and removes `scratch_dir`. When the server dies, so do
+// its children.
+
+#ifndef LOCKSTEP_PROCESS_FORK_SERVER_H_
+#define LOCKSTEP_PROCESS_FORK_SERVER_H_
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "lockstep/process/channel.h"
+#include "lockstep/process/exit_status.h"
+#include "lockstep/process/fd.h"
+
+namespace lockstep::internal {
+
+// The life of a child, which must end in exit or exec. The child leads its own
+// process group and reads from /dev/null.
+using ChildMain = std::function<void(const std::vector<std::string>& arguments,
+                                     Channel channel)>;
+
+// The owner's ends of a child's connections.
+struct Child {
+  Channel channel;
+  Fd output;  // Its stdout and stderr. Reading does not block.
+};
+
+struct ChildEnd {
+  int id;
+  absl::StatusOr<ExitStatus> status;  // An error if it never started.
+  absl::Duration time;                // The Uptime() at which it was reaped.
+};
+
+class ForkServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<ForkServer>> Start(
+      const ChildMain& child_main, const std::filesystem::path& scratch_dir);
+
+  ForkServer(const ForkServer&) = delete;
+  ForkServer& operator=(const ForkServer&) = delete;
+  // Kills what is left, and reaps the server.
+  ~ForkServer();
+
+  // Asks for a child, and does not wait for it. `id` is the caller's name for
+  // it until its end has been taken.
+  absl::StatusOr<Child> StartChild(
+      int id, absl::Span<const std::string_view> arguments);
+
+  // Signals those of the children `ids` that have not ended.
+  void Signal(absl::Span<const int> ids, int signal);
+
+  // Becomes readable when TakeEnds() has news.
+  int fd() const { return channel_.fd(); }
+
+  // Returns the ends since the last call, or an error if the server is gone.
+  // Does not block.
+  absl::StatusOr<std::vector<ChildEnd>> TakeEnds();
+
+  // Kills all children and all that they started, and waits until they are
+  // gone. Drops ends not yet taken. After an error the server is of no use.
+  absl::Status KillAll();
+
+ private:
+  ForkServer(pid_t pid, Channel channel);
+
+  pid_t pid_;
+  Channel channel_;
+  bool answers_ = true;
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PROCESS_FORK_SERVER_H_

@@ -1,0 +1,35 @@
+// The server's side of ForkServer.
+
+#ifndef LOCKSTEP_PROCESS_FORK_SERVER_LOOP_H_
+#define LOCKSTEP_PROCESS_FORK_SERVER_LOOP_H_
+
+#include <sys/types.h>
+
+#include <filesystem>
+
+#include "lockstep/process/channel.h"
+#include "lockstep/process/fork_server.h"
+
+namespace lockstep::internal {
+
+// The comments give each message's number; texts; descriptors.
+enum ForkServerMessage {
+  // From the owner.
+  kStartChild,      // id; arguments; channel, output
+  kSignalChildren,  // signal; ids with spaces between
+  kKillAll,
+
+  // From the server.
+  kChildEnded,       // id; wait status
+  kChildNotStarted,  // id; errno
+  kAllGone,
+};
+
+// Serves until `owner` is gone, then exits.
+[[noreturn]] void ServeForks(pid_t owner, Channel channel,
+                             const ChildMain& child_main,
+                             const std::filesystem::path& scratch_dir) noexcept;
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PROCESS_FORK_SERVER_LOOP_H_

@@ -1,0 +1,59 @@
+#include "lockstep/process/port.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace lockstep::internal {
+namespace {
+
+template <typename Address>
+absl::StatusOr<Fd> Bind(int family, const Address& address) {
+  Fd fd(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (fd.valid() && bind(fd.get(), reinterpret_cast<const sockaddr*>(&address),
+                         sizeof(address)) == 0) {
+    return fd;
+  }
+  if (errno == EADDRINUSE) return absl::AlreadyExistsError("the port is taken");
+  return absl::ErrnoToStatus(errno, "cannot reserve a port");
+}
+
+}  // namespace
+
+absl::StatusOr<ReservedPort> ReservedPort::Reserve() {
+  constexpr int kCount = kLast - kFirst + 1;
+  // Any scattered start will do. It must not come from the test's seed.
+  const int64_t start = absl::ToInt64Nanoseconds(Uptime()) + getpid();
+  for (int i = 0; i < kCount; ++i) {
+    absl::StatusOr<ReservedPort> port =
+        Reserve(kFirst + static_cast<int>((start + i) % kCount));
+    if (!absl::IsAlreadyExists(port.status())) return port;
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("no port from ", kFirst, " to ", kLast, " is free"));
+}
+
+absl::StatusOr<ReservedPort> ReservedPort::Reserve(int port) {
+  // An abstract socket's name is shared by exactly the processes that share
+  // ports, whatever files they see, and vanishes with its owner.
+  sockaddr_un name{.sun_family = AF_UNIX};
+  absl::SNPrintF(name.sun_path + 1, sizeof(name.sun_path) - 1,
+                 "lockstep-port-%d", port);
+  absl::StatusOr<Fd> claim = Bind(AF_UNIX, name);
+  if (!claim.ok()) return claim.status();
+
+  // Nothing listens here. The wildcard address finds a user of any address.
+  const absl::StatusOr<Fd> trial = Bind(
+      AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = htons(port)});
+  if (!trial.ok()) return trial.status();
+  return ReservedPort(port, *std::move(claim));
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,41 @@
+// Temporary directories that only this user can enter.
+
+#ifndef LOCKSTEP_PROCESS_PRIVATE_DIR_H_
+#define LOCKSTEP_PROCESS_PRIVATE_DIR_H_
+
+#include <filesystem>
+#include <utility>
+
+#include "absl/status/statusor.h"
+
+namespace lockstep::internal {
+
+// Removes `path` and all below it, also what its owner made unreadable. Never
+// follows a symbolic link.
+void RemoveTree(const std::filesystem::path& path);
+
+class PrivateDir {
+ public:
+  // Makes one under the first of $TEST_TMPDIR, $TMPDIR and /tmp that works,
+  // preferring a path so short that a socket's fits below it.
+  static absl::StatusOr<PrivateDir> Make();
+
+  static absl::StatusOr<PrivateDir> MakeIn(const std::filesystem::path& parent);
+
+  PrivateDir(PrivateDir&& other) noexcept
+      : path_(std::exchange(other.path_, {})) {}
+  PrivateDir& operator=(PrivateDir&&) = delete;
+  ~PrivateDir();
+
+  // Absolute.
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  explicit PrivateDir(std::filesystem::path path) : path_(std::move(path)) {}
+
+  std::filesystem::path path_;
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PROCESS_PRIVATE_DIR_H_

@@ -1,0 +1,81 @@
+#include "lockstep/runif/gpu_probe.h"
+
+#include <dlfcn.h>
+
+#include <sstream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "lockstep/process/run_in_child.h"
+
+namespace lockstep::internal {
+namespace {
+
+// From cuda.h, which a build without CUDA does not have.
+constexpr int kSuccess = 0;
+constexpr int kErrorNoDevice = 100;
+constexpr int kComputeCapabilityMajor = 75;
+
+constexpr int kFirstCapabilityWithBf16 = 8;
+constexpr absl::Duration kLimit = absl::Seconds(30);
+
+template <typename... Arguments>
+int Call(void* driver, const char* name, Arguments... arguments) {
+  const auto function =
+      reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name));
+  return function == nullptr ? -1 : function(arguments...);
+}
+
+Gpus AskDriver(void* driver) {
+  Gpus gpus;
+  int result = Call(driver, "cuInit", 0U);
+  if (result == kSuccess) {
+    result = Call(driver, "cuDeviceGetCount", &gpus.count);
+  }
+  if (result != kSuccess && result != kErrorNoDevice) {
+    return {.note = absl::StrCat("the CUDA driver gave error ", result)};
+  }
+  if (gpus.count == 0) return {.note = "the CUDA driver sees no GPU"};
+
+  gpus.bf16 = true;
+  for (int i = 0; i < gpus.count; ++i) {
+    int device = 0;
+    int major = 0;
+    Call(driver, "cuDeviceGet", &device, i);
+    Call(driver, "cuDeviceGetAttribute", &major, kComputeCapabilityMajor,
+         device);
+    gpus.bf16 = gpus.bf16 && major >= kFirstCapabilityWithBf16;
+  }
+  return gpus;
+}
+
+}  // namespace
+
+Gpus ProbeGpus(const std::string& driver) {
+  // Loading is safe before a fork. The handle is kept: a driver that the
+  // program may use later is not made to be unloaded.
+  void* handle = dlopen(driver.c_str(), RTLD_LAZY);
+  if (handle == nullptr) return {.note = "this machine has no NVIDIA driver"};
+
+  // If this process has initialised CUDA already, a child could not ask.
+  int count = 0;
+  if (Call(handle, "cuDeviceGetCount", &count) == kSuccess) {
+    return AskDriver(handle);
+  }
+
+  const absl::StatusOr<std::string> answer = RunInChild(
+      [handle] {
+        const Gpus gpus = AskDriver(handle);
+        return absl::StrCat(gpus.count, " ", gpus.bf16 ? 1 : 0, " ", gpus.note);
+      },
+      kLimit);
+  if (!answer.ok()) {
+    return {.note = absl::StrCat("counting them ", answer.status().message())};
+  }
+  Gpus gpus;
+  std::istringstream fields(*answer);
+  std::getline(fields >> gpus.count >> gpus.bf16 >> std::ws, gpus.note);
+  return gpus;
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,22 @@
+// Counts GPUs through NVIDIA's driver, without LibTorch.
+
+#ifndef LOCKSTEP_RUNIF_GPU_PROBE_H_
+#define LOCKSTEP_RUNIF_GPU_PROBE_H_
+
+#include <string>
+
+namespace lockstep::internal {
+
+struct Gpus {
+  int count = 0;
+  bool bf16 = false;
+  std::string note;  // Why the count is 0.
+};
+
+// CUDA cannot be used in a fork of a process that has initialised it, so this
+// leaves that to a child. `driver` is given to dlopen().
+Gpus ProbeGpus(const std::string& driver = "libcuda.so.1");
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_RUNIF_GPU_PROBE_H_

@@ -1,0 +1,182 @@
+#include "lockstep/runif/requirement.h"
+
+#include <stdexcept>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace lockstep {
+namespace {
+
+using Reason = std::optional<std::string>;
+
+// In the order of the enumerators.
+constexpr std::array kPlatformNames = {"Linux", "macOS", "Windows"};
+constexpr std::array kFeatureNames = {"CUDA", "distributed support", "Gloo",
+                                      "NCCL", "RPC"};
+constexpr std::array kSanitizerNames = {"AddressSanitizer", "MemorySanitizer",
+                                        "ThreadSanitizer",
+                                        "UndefinedBehaviorSanitizer"};
+
+const char* Name(Platform value) {
+  return kPlatformNames.at(static_cast<size_t>(value));
+}
+const char* Name(Feature value) {
+  return kFeatureNames.at(static_cast<size_t>(value));
+}
+const char* Name(Sanitizer value) {
+  return kSanitizerNames.at(static_cast<size_t>(value));
+}
+
+std::string FoundGpus(const Machine& machine) {
+  if (machine.gpu_note.empty()) return absl::StrCat("found ", machine.gpus);
+  return absl::StrCat("found ", machine.gpus, " (", machine.gpu_note, ")");
+}
+
+Version ParseVersion(std::string_view text) {
+  const std::string lower =
+      absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  std::string_view numbers = absl::StripPrefix(lower, "v");
+  numbers = numbers.substr(0, numbers.find_first_of("+-abdr"));
+  const std::vector<std::string_view> parts =
+      absl::StrSplit(absl::StripSuffix(numbers, "."), '.');
+  Version version = {};
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (i >= version.size() || !absl::SimpleAtoi(parts[i], &version[i])) {
+      throw std::invalid_argument(absl::StrCat(
+          "\"", text, "\" is not a LibTorch version: write one like 2.12"));
+    }
+  }
+  return version;
+}
+
+std::string Format(const Version& version) {
+  return absl::StrJoin(version.begin(),
+                       version.end() - (version.back() == 0 ? 1 : 0), ".");
+}
+
+std::string FoundLibTorch(const Machine& machine) {
+  return "found " + (machine.libtorch ? Format(*machine.libtorch) : "none");
+}
+
+}  // namespace
+
+Requirement MinGpus(int count) {
+  if (count < 0) {
+    throw std::invalid_argument(
+        absl::StrCat("MinGpus(", count, "): the count cannot be negative"));
+  }
+  return [count](const Machine& machine) -> Reason {
+    if (machine.gpus >= count) return std::nullopt;
+    return absl::StrCat("needs ", count, count == 1 ? " GPU, " : " GPUs, ",
+                        FoundGpus(machine));
+  };
+}
+
+Requirement GpuBf16() {
+  return [](const Machine& machine) -> Reason {
+    if (machine.gpus > 0 && machine.gpu_bf16) return std::nullopt;
+    return "needs GPUs with bf16, " +
+           (machine.gpus > 0 ? "found one without" : FoundGpus(machine));
+  };
+}
+
+Requirement OnlyOn(Platform platform) {
+  return [platform](const Machine& machine) -> Reason {
+    if (machine.platform == platform) return std::nullopt;
+    return absl::StrCat("needs ", Name(platform), ", found ",
+                        Name(machine.platform));
+  };
+}
+
+Requirement SkipOn(Platform platform) {
+  return Predicate(absl::StrCat("a platform other than ", Name(platform)),
+                   [platform](const Machine& machine) {
+                     return machine.platform != platform;
+                   });
+}
+
+Requirement BuiltWith(Feature feature) {
+  return Predicate(absl::StrCat("a LibTorch built with ", Name(feature)),
+                   [feature](const Machine& machine) {
+                     return machine.features.contains(feature);
+                   });
+}
+
+Requirement MinLibTorch(std::string_view version) {
+  return [least = ParseVersion(version)](const Machine& machine) -> Reason {
+    if (machine.libtorch && *machine.libtorch >= least) return std::nullopt;
+    return absl::StrCat("needs LibTorch ", Format(least), " or later, ",
+                        FoundLibTorch(machine));
+  };
+}
+
+Requirement LibTorchBelow(std::string_view version) {
+  return [bound = ParseVersion(version)](const Machine& machine) -> Reason {
+    if (machine.libtorch && *machine.libtorch < bound) return std::nullopt;
+    return absl::StrCat("needs LibTorch below ", Format(bound), ", ",
+                        FoundLibTorch(machine));
+  };
+}
+
+Requirement NoSanitizer() {
+  return [](const Machine& machine) -> Reason {
+    if (machine.sanitizers.empty()) return std::nullopt;
+    return absl::StrCat("needs a build without sanitizers, found ",
+                        Name(*machine.sanitizers.begin()));
+  };
+}
+
+Requirement NoSanitizer(Sanitizer sanitizer) {
+  return Predicate(absl::StrCat("a build without ", Name(sanitizer)),
+                   [sanitizer](const Machine& machine) {
+                     return !machine.sanitizers.contains(sanitizer);
+                   });
+}
+
+Requirement WithSanitizer(Sanitizer sanitizer) {
+  return Predicate(absl::StrCat("a build with ", Name(sanitizer)),
+                   [sanitizer](const Machine& machine) {
+                     return machine.sanitizers.contains(sanitizer);
+                   });
+}
+
+Requirement Standalone() {
+  return Predicate("a standalone run (--lockstep_standalone)",
+                   [](const Machine& machine) { return machine.standalone; });
+}
+
+Requirement Predicate(std::string need, std::function<bool()> holds) {
+  return Predicate(std::move(need), [holds = std::move(holds)](const Machine&) {
+    return holds();
+  });
+}
+
+Requirement Predicate(std::string need,
+                      std::function<bool(const Machine&)> holds) {
+  return [need = std::move(need),
+          holds = std::move(holds)](const Machine& machine) -> Reason {
+    if (holds(machine)) return std::nullopt;
+    return need.starts_with("needs ") ? need : "needs " + need;
+  };
+}
+
+std::vector<std::string> Unmet(const std::vector<Requirement>& requirements,
+                               const Machine& machine) {
+  std::vector<std::string> reasons;
+  for (const Requirement& requirement : requirements) {
+    Reason reason = requirement(machine);
+    if (reason && !absl::c_linear_search(reasons, *reason)) {
+      reasons.push_back(*std::move(reason));
+    }
+  }
+  return reasons;
+}
+
+}  // namespace lockstep
