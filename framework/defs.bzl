@@ -1,0 +1,38 @@
+"""The Bazel rule for distributed tests."""
+
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+def dist_cc_test(name, torch = True, cpus = 2, copts = [], deps = [], tags = [], **kwargs):
+    """A `cc_test` that brings Lockstep, GoogleTest, gMock, Abseil, LibTorch and a `main`.
+
+    A `main` in `srcs` or `deps` takes the place of ours, and must call
+    `lockstep::Init`.
+
+    Args:
+      name: The target's name.
+      torch: False leaves LibTorch out. Include "lockstep/lockstep.h" then.
+      cpus: How many cores Bazel sets aside for the test. Give the largest world
+        size, times the threads per rank, if the ranks keep their cores busy.
+      copts: As for `cc_test`.
+      deps: As for `cc_test`.
+      tags: As for `cc_test`. A `cpu:N` among them wins over `cpus`.
+      **kwargs: Passed to `cc_test`.
+    """
+    if type(cpus) != "int" or cpus < 1:
+        fail("dist_cc_test %s: cpus is %r, and must be a whole number from 1 up." % (name, cpus))
+    if not [tag for tag in tags if tag.startswith("cpu:")]:
+        tags = tags + ["cpu:%d" % cpus]
+
+    # Every rank of a spawned test loads the program, and one file loads faster.
+    kwargs.setdefault("linkstatic", True)
+    cc_test(
+        name = name,
+        # Line tables, so that stacks show files and lines in any build mode.
+        copts = select({
+            Label("//framework:debug_build"): [],
+            "//conditions:default": ["-g1"],
+        }) + copts,
+        tags = tags,
+        deps = deps + [Label("//framework/internal:torch_test" if torch else "//framework/internal:plain_test")],
+        **kwargs
+    )

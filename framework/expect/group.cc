@@ -1,0 +1,164 @@
+// Also the harness's adapter for LibTorch, as the two share a rank's state.
+
+#include "lockstep/expect/group.h"
+
+#include <algorithm>
+#include <mutex>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+
+#include "ATen/CPUGeneratorImpl.h"
+#include "ATen/Context.h"
+#include "ATen/Parallel.h"
+#include "absl/base/no_destructor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/time.h"
+#include "c10/core/impl/VirtualGuardImpl.h"
+#include "lockstep/groups/connect.h"
+#include "lockstep/groups/rendezvous_store.h"
+#include "lockstep/harness/adapter.h"
+#include "lockstep/harness/rank_link.h"
+
+namespace lockstep {
+namespace internal {
+namespace {
+
+using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
+
+// Our deadline comes first and says more than a backend's timeout would. Some
+// of those hold their milliseconds in 32 bits.
+std::chrono::milliseconds BackendTimeout(const Assignment& assignment) {
+  return absl::ToChronoMilliseconds(
+      std::clamp(assignment.longest_life, absl::Minutes(30), absl::Hours(500)));
+}
+
+class TorchAdapter : public Adapter {
+ public:
+  TorchAdapter() { linked_adapter = this; }
+
+  void Enter(const Assignment& assignment) override {
+    at::set_num_threads(assignment.threads);
+    if (const c10::Device device = Device(); device.is_cuda()) {
+      c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
+      at::manual_seed(assignment.seed);
+    } else {
+      // at::manual_seed() would initialise CUDA, and the rank may yet fork.
+      at::Generator generator = at::detail::getDefaultCPUGenerator();
+      generator.set_current_seed(assignment.seed);
+    }
+    if (!assignment.group) return;
+    std::vector<int> all(assignment.world_size);
+    std::iota(all.begin(), all.end(), 0);
+    world_ = Connect(assignment, "world", all);
+  }
+
+  // Gloo holds only threads and sockets. Its destructor would wait for work
+  // that may never end.
+  void Leave(bool orderly) override {
+    if (AssignmentFor("Leave()").backend != Backend::kNccl) return;
+    const std::scoped_lock lock(groups_mutex_);
+    for (auto it = groups_.rbegin(); it != groups_.rend(); ++it) {
+      orderly ? (*it)->shutdown() : (*it)->abort();
+    }
+  }
+
+  std::string MessageOf(const std::exception& exception) const override {
+    const auto* error = dynamic_cast<const c10::Error*>(&exception);
+    const std::string message =
+        error != nullptr ? error->what_without_backtrace() : exception.what();
+    // Autograd and futures pass an error on as text, with its stack.
+    return message.substr(0, message.find("\nframe #0: "));
+  }
+
+  const GroupPtr& world() const { return world_; }
+
+  GroupPtr Subgroup(const Assignment& assignment, const std::vector<int>& ranks,
+                    const std::string& call) {
+    const std::scoped_lock lock(groups_mutex_);
+    Barrier(call);
+    const std::string name = absl::StrCat("group", ++subgroups_);
+    if (!std::ranges::binary_search(ranks, assignment.rank)) return nullptr;
+    return Connect(assignment, name, ranks);
+  }
+
+  c10::intrusive_ptr<c10d::Store> UserStore(const Assignment& assignment) {
+    const std::scoped_lock lock(user_store_mutex_);
+    if (!user_store_) {
+      user_store_ = OpenRendezvousStore(assignment.dir / "store",
+                                        BackendTimeout(assignment));
+    }
+    return user_store_;
+  }
+
+ private:
+  GroupPtr Connect(const Assignment& assignment, const std::string& name,
+                   const std::vector<int>& ranks) {
+    const GroupOptions options{
+        .name = name,
+        .global_ranks = {ranks.begin(), ranks.end()},
+        .rank = static_cast<int>(std::ranges::find(ranks, assignment.rank) -
+                                 ranks.begin()),
+        .device = Device(),
+        .timeout = BackendTimeout(assignment)};
+    const auto store =
+        OpenRendezvousStore(assignment.dir / name, options.timeout);
+    return groups_.emplace_back(assignment.backend == Backend::kNccl
+                                    ? ConnectNccl(store, options)
+                                    : ConnectGloo(store, options));
+  }
+
+  GroupPtr world_;
+
+  std::mutex groups_mutex_;
+  std::vector<GroupPtr> groups_;
+  int subgroups_ = 0;
+
+  std::mutex user_store_mutex_;
+  c10::intrusive_ptr<c10d::Store> user_store_;
+};
+
+absl::NoDestructor<TorchAdapter> adapter;
+
+}  // namespace
+}  // namespace internal
+
+c10::intrusive_ptr<c10d::ProcessGroup> Group() {
+  internal::AssignmentFor("Group()");
+  if (!internal::adapter->world()) {
+    throw std::logic_error(
+        "lockstep::Group() was called where no group is connected. Does the "
+        "test's World have NoGroup()?");
+  }
+  return internal::adapter->world();
+}
+
+c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks) {
+  const internal::Assignment& assignment =
+      internal::AssignmentFor("NewGroup()");
+  std::ranges::sort(ranks);
+  const std::string call =
+      absl::StrCat("NewGroup({", absl::StrJoin(ranks, ", "), "})");
+  if (ranks.empty() || ranks.front() < 0 ||
+      ranks.back() >= assignment.world_size ||
+      std::ranges::adjacent_find(ranks) != ranks.end()) {
+    throw std::invalid_argument(absl::StrCat(
+        "lockstep::", call, " needs one or more different ranks from 0 to ",
+        assignment.world_size - 1));
+  }
+  return internal::adapter->Subgroup(assignment, ranks, call);
+}
+
+c10::intrusive_ptr<c10d::Store> Store() {
+  return internal::adapter->UserStore(internal::AssignmentFor("Store()"));
+}
+
+c10::Device Device() {
+  const internal::Assignment& assignment = internal::AssignmentFor("Device()");
+  if (assignment.backend == Backend::kGloo) return c10::kCPU;
+  const int index = assignment.backend == Backend::kNccl ? assignment.rank : 0;
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
+}
+
+}  // namespace lockstep

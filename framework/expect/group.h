@@ -1,0 +1,36 @@
+// A rank's process groups, store and device.
+//
+// All of it works from any thread of a rank, and throws std::logic_error
+// outside one. Lockstep keeps every group open until all ranks are done.
+
+#ifndef LOCKSTEP_EXPECT_GROUP_H_
+#define LOCKSTEP_EXPECT_GROUP_H_
+
+#include <vector>
+
+#include "c10/core/Device.h"
+#include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
+#include "torch/csrc/distributed/c10d/Store.hpp"
+
+namespace lockstep {
+
+// The group of all ranks, on the case's backend. It is connected before any
+// set-up runs. Throws in a world with NoGroup().
+c10::intrusive_ptr<c10d::ProcessGroup> Group();
+
+// Connects a group of `ranks`, numbered in ascending order, and returns null on
+// the ranks outside it. Every rank of the world must make the same call, and it
+// blocks until all have. If they differ, it throws on all of them.
+c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks);
+
+// A store that the ranks of this test share, for code that connects by itself.
+// It starts empty. No other rank need make the call.
+c10::intrusive_ptr<c10d::Store> Store();
+
+// Where this rank's tensors belong: the CPU on Backend::kGloo, GPU Rank() on
+// kNccl, GPU 0 on kGlooOneGpu. A GPU is also the main thread's current one.
+c10::Device Device();
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_EXPECT_GROUP_H_

@@ -1,0 +1,105 @@
+#include "lockstep/harness/cases.h"
+
+#include <set>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+std::string_view CaseName(Backend backend) {
+  switch (backend) {
+    case Backend::kGloo:
+      return "gloo";
+    case Backend::kNccl:
+      return "nccl";
+    case Backend::kGlooOneGpu:
+      return "gloo_one_gpu";
+  }
+  return "unknown";
+}
+
+template <typename T>
+bool HasRepeats(const std::vector<T>& values) {
+  return std::set(values.begin(), values.end()).size() < values.size();
+}
+
+// Returns what is wrong with `world`, or nothing.
+std::string FindMistake(const WorldOptions& world) {
+  if (world.sizes.empty()) return "the World has no size: write World(2)";
+  for (const int64_t size : world.sizes) {
+    if (size < 1 || size > kMaxWorldSize) {
+      return absl::StrCat("the world size is ", size,
+                          ", and must be from 1 to ", kMaxWorldSize);
+    }
+  }
+  if (HasRepeats(world.sizes)) return "the World names a size twice";
+  if (HasRepeats(world.backends)) return "the World names a backend twice";
+  if (world.timeout <= absl::ZeroDuration()) {
+    return absl::StrCat("the Timeout() is ",
+                        absl::FormatDuration(world.timeout),
+                        ", and must be positive");
+  }
+  if (world.threads < 1 || world.threads > kMaxThreads) {
+    return absl::StrCat("Threads() is ", world.threads,
+                        ", and must be from 1 to ", kMaxThreads);
+  }
+  size_t bytes = 0;
+  for (const auto& [name, value] : world.variables) {
+    if (name.empty() || name.find('=') != std::string::npos ||
+        (name + value).find('\0') != std::string::npos) {
+      return absl::StrCat("Env(\"", name,
+                          "\", ...) needs a name without '=', and no NUL byte");
+    }
+    bytes += name.size() + value.size() + 2;
+  }
+  if (bytes > size_t{64} * 1024) {
+    return "the Env() variables have more than 64 KiB together";
+  }
+  return "";
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<CaseShape>> ShapesOf(const WorldOptions& world) {
+  if (const std::string mistake = FindMistake(world); !mistake.empty()) {
+    return absl::InvalidArgumentError(mistake);
+  }
+  std::vector<CaseShape> shapes;
+  for (const int64_t size : world.sizes) {
+    for (const Backend backend : world.backends) {
+      std::string suffix;
+      if (world.sizes.size() > 1) absl::StrAppend(&suffix, "/", size, "ranks");
+      if (world.backends.size() > 1) {
+        absl::StrAppend(&suffix, "/", CaseName(backend));
+      }
+      shapes.push_back({.suffix = suffix,
+                        .size = static_cast<int>(size),
+                        .backend = backend});
+    }
+  }
+  return shapes;
+}
+
+std::vector<Requirement> ImpliedRequirements(const WorldOptions& world,
+                                             const CaseShape& shape,
+                                             bool with_libtorch) {
+  std::vector<Requirement> requirements;
+  const bool nccl = shape.backend == Backend::kNccl;
+  if (nccl || world.all_gpus) {
+    requirements.push_back(MinGpus(shape.size));
+  } else if (shape.backend == Backend::kGlooOneGpu) {
+    requirements.push_back(MinGpus(1));
+  }
+  if (world.group && with_libtorch) {
+    requirements.push_back(BuiltWith(Feature::kDistributed));
+    requirements.push_back(BuiltWith(nccl ? Feature::kNccl : Feature::kGloo));
+  }
+  return requirements;
+}
+
+}  // namespace lockstep::internal

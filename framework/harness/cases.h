@@ -1,0 +1,33 @@
+// The test cases that a World stands for.
+
+#ifndef LOCKSTEP_HARNESS_CASES_H_
+#define LOCKSTEP_HARNESS_CASES_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lockstep/harness/world.h"
+#include "lockstep/runif/machine.h"
+#include "lockstep/runif/requirement.h"
+
+namespace lockstep::internal {
+
+struct CaseShape {
+  std::string suffix;  // Of the test's name: "", "/2ranks", "/2ranks/nccl".
+  int size = 1;        // With `all_gpus`, the least.
+  Backend backend = Backend::kGloo;
+};
+
+// Fails, with what to change, if `world` makes no sense.
+absl::StatusOr<std::vector<CaseShape>> ShapesOf(const WorldOptions& world);
+
+// What a case needs for its size and its backend. `with_libtorch` says whether
+// the program has LibTorch, without which no group is connected.
+std::vector<Requirement> ImpliedRequirements(const WorldOptions& world,
+                                             const CaseShape& shape,
+                                             bool with_libtorch);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_CASES_H_

@@ -1,0 +1,202 @@
+#include "lockstep/harness/flags.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+
+namespace lockstep::internal {
+namespace {
+
+// Lower case, with underscores for dashes.
+std::string Normalize(std::string_view text) {
+  return absl::StrReplaceAll(absl::AsciiStrToLower(text), {{"-", "_"}});
+}
+
+bool ParseSwitch(std::string_view text, bool& value) {
+  const std::string word = Normalize(text);
+  if (word != "on" && word != "off") return absl::SimpleAtob(word, &value);
+  value = word == "on";
+  return true;
+}
+
+bool ParseSeed(std::string_view text, Flags& flags) {
+  return Normalize(text).starts_with("0x")
+             ? absl::SimpleHexAtoi(text, &flags.seed)
+             : absl::SimpleAtoi(text, &flags.seed);
+}
+
+bool ParseStart(std::string_view text, Flags& flags) {
+  const std::string word =
+      absl::StrReplaceAll(Normalize(text), {{"_", ""}, {" ", ""}});
+  flags.start = word == "spawn" ? StartMethod::kSpawn : StartMethod::kFork;
+  return word == "spawn" || word == "fork" || word == "forkserver";
+}
+
+bool ParseTimeout(std::string_view text, Flags& flags) {
+  std::string word = absl::StrReplaceAll(
+      absl::AsciiStrToLower(text), {{" ", ""}, {"min", "m"}, {"sec", "s"}});
+  if (!word.empty() && absl::ascii_isdigit(word.back())) word += 's';
+  absl::Duration& timeout = flags.timeout.emplace();
+  return absl::ParseDuration(word, &timeout) && timeout > absl::ZeroDuration();
+}
+
+struct Flag {
+  std::string_view name;
+  std::string_view placeholder;  // Empty for a switch.
+  std::string_view expected;
+  std::string_view help;
+  bool (*parse)(std::string_view text, Flags& flags);
+};
+
+constexpr std::string_view kSwitchValues = "true or false";
+
+constexpr Flag kFlags[] = {
+    {"seed", "NUMBER", "a whole number from 0 to 2^64 - 1",
+     "Seeds every rank. The default is 1234.", ParseSeed},
+    {"start", "fork|spawn", "fork or spawn",
+     "Forks ranks from the fork server (the default), or executes them afresh.",
+     ParseStart},
+    {"timeout", "DURATION", "a positive duration such as 30s or 5m, or inf",
+     "Replaces every test's timeout: 30s, 5m, or inf for none.", ParseTimeout},
+    {"standalone", "", kSwitchValues,
+     "Also runs the tests that require Standalone().",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.standalone);
+     }},
+    {"live_output", "", kSwitchValues,
+     "Prints the ranks' output as it comes, each line with its rank.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.live_output);
+     }},
+    {"output_dir", "PATH", "a directory",
+     "Keeps each rank's output there, not in Bazel's undeclared outputs.",
+     [](std::string_view text, Flags& flags) {
+       flags.output_dir = text;
+       return !text.empty();
+     }},
+};
+
+const Flag* FindFlag(std::string_view name) {
+  const Flag* flag = std::ranges::find(kFlags, name, &Flag::name);
+  return flag == std::end(kFlags) ? nullptr : flag;
+}
+
+absl::Status Set(const Flag& flag, std::string_view source,
+                 std::string_view value, Flags& flags) {
+  if (flag.parse(absl::StripAsciiWhitespace(value), flags)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(source, " is \"", value, "\", and must be ", flag.expected));
+}
+
+absl::Status UnknownFlag(std::string_view typed) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unknown flag ", typed, ". Lockstep's flags are ",
+      absl::StrJoin(kFlags, ", ", [](std::string* out, const Flag& flag) {
+        absl::StrAppend(out, "--lockstep_", flag.name);
+      })));
+}
+
+// Returns how many of `rest` make up one flag of ours: 0, 1 or 2.
+absl::StatusOr<size_t> ParseOne(absl::Span<char* const> rest, Flags& flags) {
+  const std::string_view argument = absl::StripAsciiWhitespace(rest[0]);
+  const size_t equals = argument.find('=');
+  const std::string_view typed =
+      absl::StripAsciiWhitespace(argument.substr(0, equals));
+  const std::string normal = Normalize(typed);
+  std::string_view name = normal;
+  if (!typed.starts_with('-')) return 0;
+  name = absl::StripPrefix(absl::StripPrefix(name, "_"), "_");
+  const bool negated = absl::ConsumePrefix(&name, "no");
+  if (!absl::ConsumePrefix(&name, "lockstep_")) return 0;
+
+  const Flag* flag = FindFlag(name);
+  const bool has_value = equals != std::string_view::npos;
+  if (flag == nullptr ||
+      (negated && (has_value || !flag->placeholder.empty()))) {
+    return UnknownFlag(typed);
+  }
+  size_t used = 1;
+  std::string_view value;
+  if (has_value) {
+    value = argument.substr(equals + 1);
+  } else if (flag->placeholder.empty()) {
+    bool ignored;
+    value = negated ? "false" : "true";
+    if (!negated && rest.size() > 1 && ParseSwitch(rest[1], ignored)) {
+      value = rest[used++];
+    }
+  } else if (rest.size() > 1 && rest[1][0] != '-') {
+    value = rest[used++];
+  }
+  if (absl::Status status = Set(*flag, typed, value, flags); !status.ok()) {
+    return status;
+  }
+  return used;
+}
+
+}  // namespace
+
+absl::StatusOr<Flags> ParseFlags(
+    std::vector<char*>& arguments,
+    absl::FunctionRef<const char*(const char*)> get_variable) {
+  Flags flags;
+  for (const Flag& flag : kFlags) {
+    const std::string name = "LOCKSTEP_" + absl::AsciiStrToUpper(flag.name);
+    const char* value = get_variable(name.c_str());
+    if (value == nullptr || absl::StripAsciiWhitespace(value).empty()) continue;
+    if (absl::Status status = Set(flag, name, value, flags); !status.ok()) {
+      return status;
+    }
+  }
+
+  std::vector<char*> others;
+  absl::Span<char* const> rest = arguments;
+  while (!rest.empty() && std::string_view(rest[0]) != "--") {
+    const absl::StatusOr<size_t> used = ParseOne(rest, flags);
+    if (!used.ok()) return used.status();
+    if (*used == 0) others.push_back(rest[0]);
+    rest.remove_prefix(std::max<size_t>(*used, 1));
+  }
+  others.insert(others.end(), rest.begin(), rest.end());
+  arguments = std::move(others);
+  return flags;
+}
+
+std::vector<std::string> FlagsToRerun(const Flags& flags) {
+  std::vector<std::string> texts = {
+      absl::StrCat("--lockstep_seed=", flags.seed)};
+  if (flags.start) {
+    texts.emplace_back(flags.start == StartMethod::kSpawn
+                           ? "--lockstep_start=spawn"
+                           : "--lockstep_start=fork");
+  }
+  if (flags.timeout) {
+    texts.push_back("--lockstep_timeout=" +
+                    absl::FormatDuration(*flags.timeout));
+  }
+  if (flags.standalone) texts.emplace_back("--lockstep_standalone");
+  return texts;
+}
+
+std::string FlagHelp() {
+  std::string help =
+      "Lockstep (each flag is also a variable, such as LOCKSTEP_SEED):\n";
+  for (const Flag& flag : kFlags) {
+    absl::StrAppend(&help, "  --lockstep_", flag.name,
+                    flag.placeholder.empty() ? "" : "=", flag.placeholder,
+                    "\n      ", flag.help, "\n");
+  }
+  return help;
+}
+
+}  // namespace lockstep::internal

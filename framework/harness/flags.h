@@ -1,0 +1,41 @@
+// The --lockstep_* flags and their LOCKSTEP_* variables.
+
+#ifndef LOCKSTEP_HARNESS_FLAGS_H_
+#define LOCKSTEP_HARNESS_FLAGS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace lockstep::internal {
+
+enum class StartMethod { kFork, kSpawn };
+
+struct Flags {
+  uint64_t seed = 1234;
+  std::optional<StartMethod> start;
+  bool standalone = false;
+  std::optional<absl::Duration> timeout;
+  bool live_output = false;
+  std::string output_dir;
+};
+
+// Reads the variables through `get_variable`, then the flags, which win. Our
+// flags are removed from `arguments`. Those after a "--" are left alone.
+absl::StatusOr<Flags> ParseFlags(
+    std::vector<char*>& arguments,
+    absl::FunctionRef<const char*(const char*)> get_variable);
+
+// The flags with which a test runs in the same way again.
+std::vector<std::string> FlagsToRerun(const Flags& flags);
+
+std::string FlagHelp();
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_FLAGS_H_

@@ -1,0 +1,190 @@
+#include "lockstep/harness/gtest_internals.h"
+
+#include <memory>
+#include <typeinfo>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/log/absl_check.h"
+#include "absl/strings/match.h"
+
+namespace lockstep::internal {
+namespace {
+
+using testing::Test;
+using testing::TestEventListeners;
+using testing::TestInfo;
+using testing::TestSuite;
+using testing::UnitTest;
+using testing::internal::TestFactoryBase;
+
+// An explicit instantiation may name a private member. This one hands it on as
+// the result of Member(Tag()).
+template <typename Tag, auto kMember>
+struct Expose {
+  friend constexpr auto Member(Tag /*tag*/) { return kMember; }
+};
+
+#define LOCKSTEP_EXPOSE_(Tag, member) \
+  struct Tag;                         \
+  constexpr auto Member(Tag*);        \
+  template struct Expose<Tag*, &member>
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+LOCKSTEP_EXPOSE_(Factory, TestInfo::factory_);
+LOCKSTEP_EXPOSE_(FixtureId, TestInfo::fixture_class_id_);
+LOCKSTEP_EXPOSE_(TestShouldRun, TestInfo::should_run_);
+LOCKSTEP_EXPOSE_(Tests, TestSuite::test_info_list_);
+LOCKSTEP_EXPOSE_(TestOrder, TestSuite::test_indices_);
+LOCKSTEP_EXPOSE_(SuiteSetUp, TestSuite::set_up_tc_);
+LOCKSTEP_EXPOSE_(SuiteTearDown, TestSuite::tear_down_tc_);
+LOCKSTEP_EXPOSE_(SuiteShouldRun, TestSuite::should_run_);
+LOCKSTEP_EXPOSE_(RunSuite, TestSuite::Run);
+LOCKSTEP_EXPOSE_(SetUp, Test::SetUp);
+LOCKSTEP_EXPOSE_(TestBody, Test::TestBody);
+LOCKSTEP_EXPOSE_(TearDown, Test::TearDown);
+LOCKSTEP_EXPOSE_(Repeater, TestEventListeners::repeater_);
+LOCKSTEP_EXPOSE_(Impl, UnitTest::impl_);
+// NOLINTEND(bugprone-macro-parentheses)
+
+template <typename Tag>
+constexpr auto kMember = Member(static_cast<Tag*>(nullptr));
+
+// The beginning of testing::internal::UnitTestImpl.
+struct UnitTestImplMirror {
+  void* vtable;
+  UnitTest* parent;
+  testing::internal::FilePath original_working_dir;
+  void* default_reporters[4];
+  void* global_reporter;
+  testing::internal::Mutex global_reporter_mutex;
+  testing::internal::ThreadLocal<void*> thread_reporter;
+  std::vector<testing::Environment*> environments;
+  std::vector<TestSuite*> suites;
+};
+
+class MakerFactory : public TestFactoryBase {
+ public:
+  explicit MakerFactory(FixtureMaker maker) : maker_(std::move(maker)) {}
+  Test* CreateTest() override { return maker_(); }
+
+ private:
+  const FixtureMaker maker_;
+};
+
+class IdleFixture : public Test {
+  void TestBody() override {}
+};
+
+// Holds what GoogleTest no longer owns but others still point to.
+void KeepAlive(const void* object) {
+  static absl::NoDestructor<std::vector<const void*>> objects;
+  objects->push_back(object);
+}
+
+}  // namespace
+
+std::vector<TestSuite*> AllSuites() {
+  const UnitTest& unit = *UnitTest::GetInstance();
+  std::vector<TestSuite*> suites(unit.total_test_suite_count());
+  for (int i = 0; i < unit.total_test_suite_count(); ++i) {
+    suites[i] = const_cast<TestSuite*>(unit.GetTestSuite(i));
+  }
+  return suites;
+}
+
+std::vector<TestInfo*> TestsOf(const TestSuite& suite) {
+  return suite.*kMember<Tests>;
+}
+
+void SetTests(TestSuite& suite, const std::vector<TestInfo*>& tests) {
+  for (const TestInfo* test : TestsOf(suite)) KeepAlive(test);
+  suite.*kMember<Tests> = tests;
+  std::vector<int>& order = suite.*kMember<TestOrder>;
+  order.clear();
+  while (order.size() < tests.size()) {
+    order.push_back(static_cast<int>(order.size()));
+  }
+}
+
+TestInfo* AddCopy(TestSuite& suite, const TestInfo& test,
+                  const std::string& name) {
+  const SuiteHooks hooks = HooksOf(suite);
+  return testing::internal::MakeAndRegisterTestInfo(
+      suite.name(), name.c_str(), test.type_param(), test.value_param(),
+      testing::internal::CodeLocation(test.file(), test.line()),
+      test.*kMember<FixtureId>, hooks.set_up, hooks.tear_down,
+      new MakerFactory(MakerOf(test)));
+}
+
+FixtureMaker MakerOf(const TestInfo& test) {
+  return [factory = test.*kMember<Factory>] { return factory->CreateTest(); };
+}
+
+void SetMaker(TestInfo& test, FixtureMaker maker) {
+  auto& factory = const_cast<TestFactoryBase*&>(test.*kMember<Factory>);
+  KeepAlive(std::exchange(factory, new MakerFactory(std::move(maker))));
+}
+
+Test* NewIdleFixture() { return new IdleFixture; }
+
+SuiteHooks HooksOf(const TestSuite& suite) {
+  return {.set_up = suite.*kMember<SuiteSetUp>,
+          .tear_down = suite.*kMember<SuiteTearDown>};
+}
+
+void SetHooks(TestSuite& suite, SuiteHooks hooks) {
+  suite.*kMember<SuiteSetUp> = hooks.set_up;
+  suite.*kMember<SuiteTearDown> = hooks.tear_down;
+}
+
+std::vector<testing::Environment*>& Environments() {
+  UnitTest& unit = *UnitTest::GetInstance();
+  auto& mirror = *reinterpret_cast<UnitTestImplMirror*>(unit.*kMember<Impl>);
+  ABSL_CHECK(mirror.parent == &unit &&
+             std::ssize(mirror.suites) == unit.total_test_suite_count())
+      << "Lockstep does not know this version of GoogleTest. Use 1.17.";
+  return mirror.environments;
+}
+
+void CallSetUp(Test& fixture) { (fixture.*kMember<SetUp>)(); }
+void CallTestBody(Test& fixture) { (fixture.*kMember<TestBody>)(); }
+void CallTearDown(Test& fixture) { (fixture.*kMember<TearDown>)(); }
+
+void RunAsTest(TestSuite& suite, TestInfo& test,
+               const std::function<void()>& action) {
+  SetMaker(test, [action] {
+    action();
+    return NewIdleFixture();
+  });
+  test.*kMember<TestShouldRun> = true;
+  suite.*kMember<SuiteShouldRun> = true;
+  SetTests(suite, {&test});
+  SetHooks(suite, {});
+  (suite.*kMember<RunSuite>)();
+}
+
+void ReplaceListeners(testing::TestEventListener* listener) {
+  TestEventListeners& current = UnitTest::GetInstance()->listeners();
+  auto* replaced = new TestEventListeners;
+  std::swap(current.*kMember<Repeater>, (*replaced).*kMember<Repeater>);
+  KeepAlive(replaced);
+  current.Append(listener);
+}
+
+void AddResult(testing::TestPartResult::Type type, const char* file, int line,
+               const std::string& message) {
+  testing::internal::AssertHelper(type, file, line, message.c_str()) =
+      testing::Message();
+}
+
+bool IsValueParameterized(const TestInfo& test) {
+  const TestFactoryBase& factory = FactoryOf(test);
+  return absl::StrContains(typeid(factory).name(), "ParameterizedTestFactory");
+}
+
+const TestFactoryBase& FactoryOf(const TestInfo& test) {
+  return *(test.*kMember<Factory>);
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,102 @@
+// All that Lockstep needs of GoogleTest beyond its public interface.
+//
+// Private members are reached by name, so a release that changes one fails to
+// compile. Two layouts that no header shows are mirrored, and
+// gtest_internals_test notices when they move.
+
+#ifndef LOCKSTEP_HARNESS_GTEST_INTERNALS_H_
+#define LOCKSTEP_HARNESS_GTEST_INTERNALS_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "gtest/gtest.h"
+
+namespace lockstep::internal {
+
+// Builds a test's fixture, as GoogleTest does before it runs the test.
+using FixtureMaker = std::function<testing::Test*()>;
+
+struct SuiteHooks {
+  void (*set_up)() = nullptr;
+  void (*tear_down)() = nullptr;
+};
+
+std::vector<testing::TestSuite*> AllSuites();
+std::vector<testing::TestInfo*> TestsOf(const testing::TestSuite& suite);
+void SetTests(testing::TestSuite& suite,
+              const std::vector<testing::TestInfo*>& tests);
+
+// Appends to `suite` a test that differs from `test` only in its name.
+testing::TestInfo* AddCopy(testing::TestSuite& suite,
+                           const testing::TestInfo& test,
+                           const std::string& name);
+
+// The result stays valid after SetMaker().
+FixtureMaker MakerOf(const testing::TestInfo& test);
+void SetMaker(testing::TestInfo& test, FixtureMaker maker);
+
+// A fixture that does nothing, for a maker that does the test's work itself.
+testing::Test* NewIdleFixture();
+
+SuiteHooks HooksOf(const testing::TestSuite& suite);
+void SetHooks(testing::TestSuite& suite, SuiteHooks hooks);
+
+// The list that testing::AddGlobalTestEnvironment() appends to.
+std::vector<testing::Environment*>& Environments();
+
+void CallSetUp(testing::Test& fixture);
+void CallTestBody(testing::Test& fixture);
+void CallTearDown(testing::Test& fixture);
+
+// Makes `test` the current test while `action` runs, whatever the filter says.
+// Leaves `suite` unfit for anything else.
+void RunAsTest(testing::TestSuite& suite, testing::TestInfo& test,
+               const std::function<void()>& action);
+
+// From now on events go to `listener`, which GoogleTest then owns, and to none
+// of the earlier listeners. Those are neither called nor destroyed.
+void ReplaceListeners(testing::TestEventListener* listener);
+
+// As ADD_FAILURE_AT(), for any type of result and with no words of its own.
+void AddResult(testing::TestPartResult::Type type, const char* file, int line,
+               const std::string& message);
+
+// Whether TEST_P defined `test`.
+bool IsValueParameterized(const testing::TestInfo& test);
+
+const testing::internal::TestFactoryBase& FactoryOf(
+    const testing::TestInfo& test);
+
+template <typename Parameter>
+struct ParameterOfType;
+
+}  // namespace lockstep::internal
+
+// Has the layout of every factory for this type of parameter and, being one of
+// them, may call SetParam().
+template <typename Parameter>
+class testing::internal::ParameterizedTestFactory<
+    lockstep::internal::ParameterOfType<Parameter>>
+    : public testing::internal::TestFactoryBase {
+ public:
+  void Select() const { WithParamInterface<Parameter>::SetParam(&parameter_); }
+
+ private:
+  Parameter parameter_;
+};
+
+namespace lockstep::internal {
+
+// Makes GetParam() return the value of `test`, without building its fixture.
+template <typename Parameter>
+void SelectParameter(const testing::TestInfo& test) {
+  using Mirror =
+      testing::internal::ParameterizedTestFactory<ParameterOfType<Parameter>>;
+  reinterpret_cast<const Mirror&>(FactoryOf(test)).Select();
+}
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_GTEST_INTERNALS_H_

@@ -1,0 +1,145 @@
+#include "lockstep/harness/incident.h"
+
+#include <algorithm>
+#include <csignal>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace lockstep::internal {
+namespace {
+
+// How Gloo, TCPStore, NCCL and the kernel say that a peer went away.
+bool TellsOfLostConnection(std::string_view text) {
+  constexpr std::string_view kPhrases[] = {
+      "connection closed by",
+      "connection reset by peer",
+      "connection was likely closed",
+      "broken pipe",
+      "socket closed",
+      "socket unexpectedly closed",
+      "connection refused",
+      "remote process exited",
+  };
+  return std::ranges::any_of(kPhrases, [&](std::string_view phrase) {
+    return absl::StrContainsIgnoreCase(text, phrase);
+  });
+}
+
+Incident FromFailure(const Result& failure) {
+  const bool thrown = failure.type == kException;
+  return {.kind = thrown ? Kind::kException : Kind::kAssertion,
+          .time = failure.time,
+          .predicate = absl::StrCat(
+              thrown ? "threw " + failure.exception_type : "failed", " in ",
+              failure.where),
+          .where = failure.where,
+          .file = failure.file,
+          .line = failure.line,
+          .detail = {.text = failure.message, .raw_stack = failure.raw_stack},
+          .lost_connection = TellsOfLostConnection(failure.message)};
+}
+
+std::string WhyNoStack(const RankRecord& rank, int signal) {
+  if (signal == SIGKILL) {
+    return "SIGKILL cannot be caught. If nobody sent it, memory may have run "
+           "out";
+  }
+  if (rank.fatal_signal != 0) return "walking it failed or took too long";
+  return "Lockstep's handler did not run. It takes only the signals of faults, "
+         "only from main() on, and cannot run once a second thread's stack has "
+         "overflowed";
+}
+
+Incident FromEnd(const RankRecord& rank, const RankEnd& end) {
+  // A crash handler that hangs is ended by an alarm.
+  const bool handler_hung = rank.fatal_signal != 0 && !rank.final_stack;
+  const ExitStatus status =
+      handler_hung ? ExitStatus::Killed(rank.fatal_signal) : end.status;
+  Incident incident{
+      .kind = status.signal() != 0 ? Kind::kCrash : Kind::kEarlyExit,
+      .time = rank.fatal_signal != 0 ? rank.fatal_signal_time : end.time,
+      .predicate = absl::StrCat(status.ToString(), " in ", rank.Where()),
+      .where = rank.Where(),
+      .detail = {.text = rank.last_words,
+                 .raw_stack = rank.final_stack.value_or("")},
+      .lost_connection = TellsOfLostConnection(rank.last_words)};
+  if (status.signal() == 0) {
+    incident.predicate +=
+        rank.finished ? ", after its verdict" : ", before its verdict";
+  } else if (!rank.final_stack) {
+    incident.detail.why_no_stack = WhyNoStack(rank, status.signal());
+  }
+  return incident;
+}
+
+// In the order in which they happened.
+std::vector<Incident> IncidentsOf(int number, const TestRecord& record) {
+  const RankRecord& rank = record.ranks[number];
+  std::vector<Incident> incidents;
+  incidents.reserve(rank.failures.size() + 1);
+  for (const Result& failure : rank.failures) {
+    incidents.push_back(FromFailure(failure));
+  }
+  if (rank.error) {
+    incidents.push_back({.time = rank.error->time,
+                         .predicate = rank.error->message,
+                         .where = rank.Where()});
+  } else if (rank.end && !record.WasStopped(rank) &&
+             !(rank.finished && rank.end->status.ok())) {
+    incidents.push_back(FromEnd(rank, *rank.end));
+  }
+  for (Incident& incident : incidents) {
+    incident.rank = number;
+    incident.detail.ranks = {number};
+  }
+  return incidents;
+}
+
+// From when on peers may have lost their connection to the rank through its own
+// doing. A death is seen, and an exception caught, only after connections have
+// closed, so their times prove nothing.
+absl::Duration BlameFrom(const RankRecord& rank,
+                         const std::vector<Incident>& incidents) {
+  absl::Duration time = rank.skip ? rank.skip->time : absl::InfiniteDuration();
+  for (const Incident& incident : incidents) {
+    if (incident.lost_connection) break;
+    time = std::min(time, incident.kind == Kind::kAssertion
+                              ? incident.time
+                              : -absl::InfiniteDuration());
+  }
+  return time;
+}
+
+}  // namespace
+
+Incidents FindIncidents(const TestRecord& record) {
+  const int size = static_cast<int>(record.ranks.size());
+  std::vector<std::vector<Incident>> by_rank(size);
+  std::vector<absl::Duration> blame(size);
+  for (int i = 0; i < size; ++i) {
+    by_rank[i] = IncidentsOf(i, record);
+    blame[i] = BlameFrom(record.ranks[i], by_rank[i]);
+  }
+  const auto peer_to_blame = [&](const Incident& incident) {
+    for (int i = 0; i < size; ++i) {
+      if (i != incident.rank && blame[i] <= incident.time) return true;
+    }
+    return record.error.has_value();
+  };
+
+  Incidents sorted;
+  for (std::vector<Incident>& incidents : by_rank) {
+    bool effect = false;
+    for (Incident& incident : incidents) {
+      effect = effect || (incident.lost_connection && peer_to_blame(incident));
+      (effect ? sorted.effects : sorted.causes).push_back(std::move(incident));
+    }
+  }
+  return sorted;
+}
+
+}  // namespace lockstep::internal

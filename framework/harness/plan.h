@@ -1,0 +1,91 @@
+// Applies the declarations to GoogleTest's tests.
+
+#ifndef LOCKSTEP_HARNESS_PLAN_H_
+#define LOCKSTEP_HARNESS_PLAN_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "gtest/gtest.h"
+#include "lockstep/harness/cases.h"
+#include "lockstep/harness/declaration.h"
+#include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/world.h"
+#include "lockstep/runif/machine.h"
+
+namespace lockstep::internal {
+
+// The value of a declaration. Cases that share it share its verdict too.
+struct Declared {
+  absl::Status status;
+  WorldOptions options;  // Of a declaration without a world, the requirements.
+  std::optional<std::vector<std::string>> unmet;
+};
+
+// A test of GoogleTest's that is distributed, or conditional, or both.
+struct Case {
+  testing::TestSuite* suite = nullptr;
+  testing::TestInfo* test = nullptr;
+  FixtureMaker make_fixture;
+  SuiteHooks hooks;
+
+  absl::Status status;  // If this is an error, the rest may be unset.
+  std::shared_ptr<Declared> world;  // Null for a plain test.
+  CaseShape shape;
+  std::vector<std::shared_ptr<Declared>> conditions;
+};
+
+// "Suite.Name"
+std::string FullName(const testing::TestInfo& test);
+
+// Every requirement of the case that `machine` does not meet. An error if the
+// case makes no sense, or a predicate threw.
+absl::StatusOr<std::vector<std::string>> UnmetBy(const Machine& machine,
+                                                 const Case& test_case);
+
+class Plan {
+ public:
+  void Add(const Declaration& declaration);
+
+  // Makes cases of the tests that are new since the last call. A test with
+  // several is replaced by them if `may_rename`, and is an error otherwise.
+  void TakeNewTests(bool may_rename);
+
+  // Fails if a declaration for a suite has applied to no test. Its tests would
+  // otherwise pass without ranks, under a name that was mistyped.
+  absl::Status CheckAllUsed() const;
+
+  const std::map<std::string, Case>& cases() const { return cases_; }
+  const Case* Find(const std::string& name) const;
+
+ private:
+  struct Entry {
+    Declaration declaration;
+    std::shared_ptr<Declared> value;  // Unless it depends on a parameter.
+    bool used = false;
+  };
+
+  // Returns the tests that take the place of `test`.
+  std::vector<testing::TestInfo*> TakeTest(testing::TestSuite& suite,
+                                           testing::TestInfo& test,
+                                           bool may_rename);
+  std::vector<Entry*> EntriesFor(const testing::TestInfo& test);
+  static std::shared_ptr<Declared> ValueOf(Entry& entry,
+                                           const testing::TestInfo& test);
+
+  // By fixture, and by test or an empty name.
+  std::multimap<std::pair<std::string_view, std::string_view>, Entry> entries_;
+  std::set<const testing::TestInfo*> seen_;
+  std::map<std::string, Case> cases_;
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_PLAN_H_

@@ -1,0 +1,47 @@
+// When ranks go on and when they are stopped, as pure functions.
+
+#ifndef LOCKSTEP_HARNESS_POLICY_H_
+#define LOCKSTEP_HARNESS_POLICY_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+#include "lockstep/harness/record.h"
+
+namespace lockstep::internal {
+
+// Once a rank is lost, its peers get this long to fail or finish by themselves.
+// Each that does renews it, up to kLongestGrace.
+inline constexpr absl::Duration kGrace = absl::Milliseconds(400);
+inline constexpr absl::Duration kLongestGrace = absl::Milliseconds(600);
+
+// Returns nothing while the ranks must stay at their barrier. Otherwise returns
+// the mistake that each is to be told of, which is empty if there is none.
+std::optional<std::string> PassBarrier(const TestRecord& record);
+
+bool AllFinished(const TestRecord& record);
+
+// Whether any rank has failed or died so far.
+bool AnyFailed(const TestRecord& record);
+
+// When to stop the ranks because the test cannot pass any more and they may be
+// waiting in vain. Infinite if there is no such reason.
+absl::Duration GiveUpTime(const TestRecord& record);
+
+// When `rank` may exit although others have not finished. Only one that skipped
+// may: its peers are not stopped, as they may yet skip or fail themselves, but
+// those that wait for it on a connection are freed.
+absl::Duration EarlyExitTime(const RankRecord& rank);
+
+// The time that processes get to start and connect, and again to exit, however
+// short the test's timeout.
+absl::Duration ProcessAllowance(int world_size, bool spawn);
+
+// The latest deadline for a test that starts `now`, in a program that Bazel
+// kills at `kill_time`. Leaves time for the report and for the tests after it.
+absl::Duration LatestDeadline(absl::Duration now, absl::Duration kill_time);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_POLICY_H_

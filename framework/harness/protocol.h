@@ -1,0 +1,74 @@
+// What the supervisor and a rank say to each other.
+
+#ifndef LOCKSTEP_HARNESS_PROTOCOL_H_
+#define LOCKSTEP_HARNESS_PROTOCOL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "lockstep/harness/world.h"
+#include "lockstep/process/channel.h"
+
+namespace lockstep::internal {
+
+// The comments give each message's number; texts; descriptors.
+enum MessageType {
+  // From the supervisor.
+  kAssignment,     // Always the first. See SendAssignment().
+  kBarrierPassed,  // ; why it was a mistake, if it was
+  kMayExit,        // 1 if all ranks finished and none failed
+
+  // From a rank.
+  kStep,             // Phase; what it is about to run
+  kNonFatalFailure,  // line; file, message
+  kFatalFailure,     // line; file, message
+  kException,        // line; file, message, type, raw stack
+  kSkip,             // line; file, message
+  kProperty,         // ; key, value
+  kBarrier,          // ; the call, such as "Sync()", on which all must agree
+  kPortRequest,      // index; ; a channel for the kPortReply
+  kFinished,         // 1 if GoogleTest knows of a failure
+  kLastWords,        // ; what made it call std::terminate()
+  kFatalSignal,      // signal
+  kFinalStack,       // ; raw stack at a fatal signal or at exit()
+  kRequestedStack,   // ; raw stack
+
+  kPortReply,  // port, or 0; why there is none
+};
+
+enum class Phase { kStartUp, kBody, kTeardown };
+
+// Longer messages of failures and values of properties lose their middle.
+inline constexpr size_t kMaxTextBytes = size_t{64} * 1024;
+
+// The barrier at which the ranks meet once they are connected.
+inline constexpr std::string_view kStartBarrier = "the start barrier";
+
+// All that a rank needs to know.
+struct Assignment {
+  std::string test;  // "Suite.Name"
+  int rank = 0;
+  int world_size = 1;
+  Backend backend = Backend::kGloo;
+  bool group = true;
+  int threads = 1;
+  uint64_t seed = 0;
+  // No rank lives longer, so a timeout above this never fires.
+  absl::Duration longest_life;
+  // For this test alone. SharedDir() is below it.
+  std::filesystem::path dir;
+};
+
+std::filesystem::path SharedDirIn(const std::filesystem::path& test_dir);
+
+bool SendAssignment(const Channel& channel, const Assignment& assignment);
+absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_PROTOCOL_H_

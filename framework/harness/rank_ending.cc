@@ -1,0 +1,120 @@
+#include "lockstep/harness/rank_ending.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "lockstep/harness/exception_text.h"
+#include "lockstep/harness/live_mocks.h"
+#include "lockstep/harness/protocol.h"
+#include "lockstep/harness/rank_link.h"
+#include "lockstep/harness/text.h"
+#include "lockstep/process/raw_stack.h"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr int kFatalSignals[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL,
+                                 SIGSEGV, SIGSYS, SIGTRAP};
+
+// Static, as a crashed rank may have neither heap nor stack to spare.
+struct sigaction earlier_actions[NSIG];
+char handler_stack[256 * 1024];
+RawStack final_stack;
+RawStack requested_stack;
+
+std::terminate_handler earlier_terminate = nullptr;
+bool rank_is_forked = false;
+
+void ReportFatalSignal(int signal) {
+  static std::atomic_flag reporting;
+  if (reporting.test_and_set()) {
+    sleep(1);  // Another thread crashed first. Its report ends the process.
+    return;
+  }
+  Tell(kFatalSignal, signal);
+  // Walking a stack takes the loader's lock, which may be held for ever.
+  std::signal(SIGALRM, SIG_DFL);
+  alarm(1);
+  final_stack.Capture();
+  alarm(0);
+  Tell(kFinalStack, 0, {final_stack.text()});
+}
+
+void OnFatalSignal(int signal, siginfo_t* info, void* /*context*/) {
+  if (IsTheRankItself()) ReportFatalSignal(signal);
+  sigaction(signal, &earlier_actions[signal], nullptr);
+  // A faulting instruction runs again by itself, with its address intact.
+  const bool repeats =
+      info->si_code > 0 && signal != SIGTRAP && signal != SIGSYS;
+  if (!repeats) raise(signal);
+}
+
+void OnStackRequest(int /*signal*/, siginfo_t* info, void* /*context*/) {
+  if (!IsTheRankItself() || info->si_pid != getppid()) return;
+  const int saved_errno = errno;
+  requested_stack.Capture();
+  // Returning would cut a sleep short, and the rank would run on and change
+  // its peers' stacks. Blocking first, no SIGTERM slips by before the wait.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  Tell(kRequestedStack, 0, {requested_stack.text()});
+  sigsuspend(&before);
+  errno = saved_errno;
+}
+
+[[noreturn]] void OnTerminate() {
+  if (IsTheRankItself() && std::current_exception()) {
+    const ExceptionText exception = DescribeCurrentException();
+    Tell(kLastWords, 0,
+         {CutMiddle(absl::StrCat("nothing caught ", exception.type, ": ",
+                                 exception.message),
+                    kMaxTextBytes)});
+  }
+  earlier_terminate();
+  std::abort();
+}
+
+void OnExit(int status, void* /*unused*/) {
+  const bool rank = IsTheRankItself();
+  if (rank && !HasFinished()) {
+    final_stack.Capture();
+    Tell(kFinalStack, 0, {final_stack.text()});
+  }
+  if (!rank_is_forked) return;
+  std::cout.flush();
+  std::clog.flush();
+  std::fflush(nullptr);
+  const auto end = [status] { _exit(status); };
+  if (rank && HasFinished()) VerifyLiveMocksAndEnd(end);
+  end();
+}
+
+}  // namespace
+
+void WatchRankEnding(bool forked) {
+  const stack_t stack{.ss_sp = handler_stack, .ss_size = sizeof(handler_stack)};
+  sigaltstack(&stack, nullptr);
+  struct sigaction action = {};
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
+  action.sa_sigaction = OnFatalSignal;
+  for (const int signal : kFatalSignals) {
+    sigaction(signal, &action, &earlier_actions[signal]);
+  }
+  action.sa_sigaction = OnStackRequest;
+  sigaction(kStackRequestSignal, &action, nullptr);
+
+  earlier_terminate = std::set_terminate(OnTerminate);
+  rank_is_forked = forked;
+  on_exit(OnExit, nullptr);
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,44 @@
+// A rank's end of its connection to the supervisor.
+
+#ifndef LOCKSTEP_HARNESS_RANK_LINK_H_
+#define LOCKSTEP_HARNESS_RANK_LINK_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/types/span.h"
+#include "lockstep/harness/protocol.h"
+#include "lockstep/process/channel.h"
+
+namespace lockstep::internal {
+
+// Makes this process a rank, and waits for its assignment.
+void OpenRankLink(Channel channel);
+
+bool RankLinkIsOpen();
+
+// False in a process that a rank forked, such as a death test's.
+bool IsTheRankItself();
+
+// Throws std::logic_error, which names `caller`, outside a rank.
+const Assignment& AssignmentFor(std::string_view caller);
+
+// Ends the process if the supervisor cannot be reached: a rank that went on
+// after a failure was lost could pass. Safe in a signal handler.
+void Tell(MessageType type, int64_t number = 0,
+          absl::Span<const std::string_view> texts = {},
+          absl::Span<const int> fds = {});
+
+// Blocks until all ranks have called it. Throws std::logic_error on all of them
+// if their `call`s differ.
+void Barrier(std::string_view call);
+
+// Delivers the verdict, and blocks until the rank may exit. Returns whether all
+// ranks finished and none failed.
+bool FinishAndWait(bool failed);
+
+bool HasFinished();
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_RANK_LINK_H_

@@ -1,0 +1,116 @@
+#include "lockstep/harness/rank_main.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <utility>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "lockstep/harness/adapter.h"
+#include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/rank_ending.h"
+#include "lockstep/harness/rank_link.h"
+#include "lockstep/harness/rank_step.h"
+
+namespace lockstep::internal {
+namespace {
+
+using testing::Test;
+
+bool MayGoOn() { return !Test::HasFatalFailure() && !Test::IsSkipped(); }
+
+// The next three functions keep GoogleTest's rules for what is still run after
+// a failure or a skip.
+
+void RunFixture(const FixtureMaker& maker) {
+  Test* fixture = nullptr;
+  RunStep(Phase::kStartUp, "the fixture's constructor",
+          [&] { fixture = maker(); });
+  if (MayGoOn()) {
+    RunStep(Phase::kStartUp, "SetUp()", [&] { CallSetUp(*fixture); });
+    if (MayGoOn()) RunStep(Phase::kBody, "", [&] { CallTestBody(*fixture); });
+    RunStep(Phase::kTeardown, "TearDown()", [&] { CallTearDown(*fixture); });
+  }
+  RunStep(Phase::kTeardown, "the fixture's destructor",
+          [&] { delete fixture; });
+}
+
+void RunSuite(const Case& test_case) {
+  const SuiteHooks& hooks = test_case.hooks;
+  const bool failed_before = Test::HasFailure();
+  if (hooks.set_up != nullptr) {
+    RunStep(Phase::kStartUp, "SetUpTestSuite()", hooks.set_up);
+  }
+  if (MayGoOn() && Test::HasFailure() == failed_before) {
+    RunFixture(test_case.make_fixture);
+  }
+  if (hooks.tear_down != nullptr) {
+    RunStep(Phase::kTeardown, "TearDownTestSuite()", hooks.tear_down);
+  }
+}
+
+void RunInEnvironments(const Case& test_case) {
+  const std::vector<testing::Environment*> environments = Environments();
+  for (testing::Environment* environment : environments) {
+    RunStep(Phase::kStartUp, "an environment's SetUp()",
+            [&] { environment->SetUp(); });
+  }
+  if (MayGoOn()) RunSuite(test_case);
+  for (auto it = environments.rbegin(); it != environments.rend(); ++it) {
+    RunStep(Phase::kTeardown, "an environment's TearDown()",
+            [&] { (*it)->TearDown(); });
+  }
+}
+
+[[noreturn]] void Live(const Assignment& assignment, const Case& test_case) {
+  RunStep(Phase::kStartUp, "connecting the ranks", [&] {
+    std::srand(static_cast<unsigned>(assignment.seed));
+    if (linked_adapter != nullptr) linked_adapter->Enter(assignment);
+    Barrier(kStartBarrier);
+  });
+  if (MayGoOn()) RunInEnvironments(test_case);
+
+  bool orderly = false;
+  RunStep(Phase::kTeardown, "waiting for the other ranks",
+          [&] { orderly = FinishAndWait(Test::HasFailure()); });
+  RunStep(Phase::kTeardown, "exiting", [&] {
+    if (linked_adapter != nullptr) linked_adapter->Leave(orderly);
+    std::exit(EXIT_SUCCESS);
+  });
+  std::exit(EXIT_FAILURE);
+}
+
+}  // namespace
+
+void BecomeRank(Channel channel, bool forked) {
+  // What a rank printed before it died must not die with it.
+  std::setvbuf(stdout, nullptr, _IONBF, 0);
+  std::cout << std::unitbuf;
+  OpenRankLink(std::move(channel));
+  WatchRankEnding(forked);
+}
+
+void RunRank(const Plan& plan) noexcept {
+  const Assignment& assignment = AssignmentFor("RunRank()");
+  const Case* test_case = plan.Find(assignment.test);
+  if (test_case == nullptr) {
+    std::cerr << "lockstep: there is no test " << assignment.test
+              << " in this rank. With spawn, every run of the program must "
+                 "define the same tests.\n";
+    std::exit(EXIT_FAILURE);
+  }
+
+  // These are for the supervisor to act on.
+  GTEST_FLAG_SET(break_on_failure, false);
+  GTEST_FLAG_SET(throw_on_failure, false);
+  // The other style executes the program again, which would be no rank.
+  GTEST_FLAG_SET(death_test_style, "fast");
+
+  ForwardResults();
+  RunAsTest(*test_case->suite, *test_case->test,
+            [&] { Live(assignment, *test_case); });
+  std::abort();
+}
+
+}  // namespace lockstep::internal

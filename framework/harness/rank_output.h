@@ -1,0 +1,57 @@
+// Keeps what one rank prints.
+
+#ifndef LOCKSTEP_HARNESS_RANK_OUTPUT_H_
+#define LOCKSTEP_HARNESS_RANK_OUTPUT_H_
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "lockstep/harness/report.h"
+#include "lockstep/process/fd.h"
+
+namespace lockstep::internal {
+
+class RankOutput {
+ public:
+  // What an excerpt holds at most, and what a log does.
+  static constexpr size_t kExcerptBytes = size_t{16} * 1024;
+  static constexpr size_t kLogBytes = size_t{64} << 20;
+
+  struct Options {
+    int rank = 0;
+    // Made at the first byte. Added to if it exists. Empty for none.
+    std::filesystem::path log;
+    // Whether to print each line at once, after "[rank N] ".
+    bool live = false;
+  };
+
+  explicit RankOutput(Options options) : options_(std::move(options)) {}
+
+  void Append(std::string_view bytes);
+
+  // Prints a last line that has no end.
+  void Finish();
+
+  OutputExcerpt Excerpt() const;
+
+ private:
+  void WriteLog(std::string_view bytes);
+  void PrintLive(size_t bytes);
+
+  Options options_;
+  size_t total_bytes_ = 0;
+  std::string tail_;
+  std::string unprinted_;
+  Fd log_;
+  std::string log_problem_;
+};
+
+// Where the log of a rank of `test`, such as "Suite.Name/2ranks", belongs.
+std::filesystem::path LogPath(const std::filesystem::path& output_dir,
+                              std::string_view test, int rank);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_RANK_OUTPUT_H_

@@ -1,0 +1,88 @@
+#include "lockstep/harness/rank_step.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <string>
+
+#include "cpptrace/from_current.hpp"
+#include "gtest/gtest.h"
+#include "lockstep/harness/exception_text.h"
+#include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/rank_link.h"
+#include "lockstep/harness/text.h"
+#include "lockstep/process/raw_stack.h"
+
+namespace lockstep::internal {
+namespace {
+
+// For file names, type names and keys.
+constexpr size_t kMaxNameBytes = 4096;
+
+// Set while this thread adds a failure of which the supervisor knows already.
+thread_local bool already_told = false;
+
+class Forwarder : public testing::EmptyTestEventListener {
+  void OnTestPartResult(const testing::TestPartResult& result) override {
+    // A skip in a process that the rank forked is not the rank's.
+    if (result.passed() || already_told ||
+        (result.skipped() && !IsTheRankItself())) {
+      return;
+    }
+    const char* file = result.file_name();
+    Tell(result.skipped()          ? kSkip
+         : result.fatally_failed() ? kFatalFailure
+                                   : kNonFatalFailure,
+         result.line_number(),
+         {CutMiddle(file != nullptr ? file : "", kMaxNameBytes),
+          CutMiddle(result.message(), kMaxTextBytes)});
+  }
+};
+
+void ReportCurrentException() {
+  const auto stack = std::make_unique<RawStack>();
+  stack->Assign(cpptrace::raw_trace_from_current_exception().frames);
+  const ExceptionText exception = DescribeCurrentException();
+  Tell(kException, 0,
+       {"", CutMiddle(exception.message, kMaxTextBytes),
+        CutMiddle(exception.type, kMaxNameBytes), stack->text()});
+
+  // So that HasFatalFailure() is true from here on, as in a plain test.
+  already_told = true;
+  AddResult(testing::TestPartResult::kFatalFailure, nullptr, -1, "exception");
+  already_told = false;
+}
+
+// GoogleTest has no event for a property.
+void TellProperties() {
+  const testing::TestResult& result =
+      *testing::UnitTest::GetInstance()->current_test_info()->result();
+  for (int i = 0; i < result.test_property_count(); ++i) {
+    const testing::TestProperty& property = result.GetTestProperty(i);
+    Tell(kProperty, 0,
+         {CutMiddle(property.key(), kMaxNameBytes),
+          CutMiddle(property.value(), kMaxTextBytes)});
+  }
+}
+
+}  // namespace
+
+void ForwardResults() { ReplaceListeners(new Forwarder); }
+
+void RunStep(Phase phase, std::string_view name,
+             absl::FunctionRef<void()> step) {
+  Tell(kStep, static_cast<int>(phase), {name});
+  CPPTRACE_TRY { step(); }
+  CPPTRACE_CATCH(...) { ReportCurrentException(); }
+
+  if (!IsTheRankItself()) {
+    // The step forked, and this is the child. It must not speak for the rank.
+    std::fflush(nullptr);
+    _exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+  }
+  TellProperties();
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,23 @@
+// Runs users' code in a rank, and sends what it reports to the supervisor.
+
+#ifndef LOCKSTEP_HARNESS_RANK_STEP_H_
+#define LOCKSTEP_HARNESS_RANK_STEP_H_
+
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "lockstep/harness/protocol.h"
+
+namespace lockstep::internal {
+
+// From now on GoogleTest's results go to the supervisor, and nowhere else.
+void ForwardResults();
+
+// Announces the step and runs it. Whatever it throws becomes a fatal failure of
+// the current test. Reports show stacks down to this function.
+void RunStep(Phase phase, std::string_view name,
+             absl::FunctionRef<void()> step);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_RANK_STEP_H_

@@ -1,0 +1,126 @@
+#include "lockstep/harness/record.h"
+
+#include <set>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+
+namespace lockstep::internal {
+namespace {
+
+Result ToResult(const Message& message, const RankRecord& rank) {
+  return {.type = static_cast<MessageType>(message.type),
+          .file = std::string(message.text(0)),
+          .line = static_cast<int>(message.number),
+          .message =
+              std::string(absl::StripTrailingAsciiWhitespace(message.text(1))),
+          .exception_type = std::string(message.text(2)),
+          .raw_stack = std::string(message.text(3)),
+          .where = rank.Where(),
+          .time = message.time};
+}
+
+void AddFailure(Result failure, RankRecord& rank) {
+  // The failure that ends a test is kept, however many came before it.
+  const bool first_fatal =
+      failure.type != kNonFatalFailure && !rank.first_fatal;
+  if (first_fatal) rank.first_fatal = failure.time;
+  if (!first_fatal && (rank.failures.size() >= RankRecord::kMaxFailures ||
+                       rank.failure_bytes >= RankRecord::kMaxFailureBytes)) {
+    ++rank.dropped_failures;
+    return;
+  }
+  rank.failure_bytes += failure.message.size();
+  rank.failures.push_back(std::move(failure));
+}
+
+void Finish(const Message& message, RankRecord& rank) {
+  rank.finished = message.time;
+  if (message.number == 0 || !rank.failures.empty()) return;
+  AddFailure({.message = "GoogleTest recorded a failure, but its listeners "
+                         "were not told which.",
+              .where = rank.Where(),
+              .time = message.time},
+             rank);
+}
+
+}  // namespace
+
+std::string RankRecord::Where() const {
+  if (phase == Phase::kBody) return "the test body";
+  return absl::StrCat(phase == Phase::kStartUp ? "start-up" : "teardown", " (",
+                      step, ")");
+}
+
+bool TestRecord::WasStopped(const RankRecord& rank) const {
+  if (!stop || rank.error) return false;
+  // It was dying by itself, and we learnt of its end late.
+  if (rank.fatal_signal != 0 && rank.end &&
+      rank.end->status.signal() == rank.fatal_signal) {
+    return false;
+  }
+  return !rank.end || rank.end->time > stop->time;
+}
+
+void Apply(const Message& message, int rank_number, TestRecord& record) {
+  RankRecord& rank = record.ranks[rank_number];
+  if (message.type == kRequestedStack) rank.requested_stack = message.text(0);
+  if (message.type == kFinalStack) rank.final_stack = message.text(0);
+  if (record.stop && message.time > record.stop->time) return;
+
+  switch (message.type) {
+    case kStep:
+      rank.phase = static_cast<Phase>(message.number);
+      rank.step = message.text(0);
+      break;
+    case kNonFatalFailure:
+    case kFatalFailure:
+    case kException:
+      AddFailure(ToResult(message, rank), rank);
+      break;
+    case kSkip:
+      if (!rank.skip) rank.skip = ToResult(message, rank);
+      break;
+    case kProperty:
+      rank.properties[std::string(message.text(0))] = message.text(1);
+      break;
+    case kBarrier:
+      rank.barrier = message.text(0);
+      break;
+    case kFinished:
+      Finish(message, rank);
+      break;
+    case kLastWords:
+      rank.last_words = message.text(0);
+      break;
+    case kFatalSignal:
+      rank.fatal_signal = static_cast<int>(message.number);
+      rank.fatal_signal_time = message.time;
+      break;
+    default:
+      break;
+  }
+}
+
+std::map<std::string, std::string> MergeProperties(const TestRecord& record) {
+  std::map<std::string, std::string> merged;
+  std::set<std::string> differing;
+  for (const RankRecord& rank : record.ranks) {
+    for (const auto& [key, value] : rank.properties) {
+      if (merged.try_emplace(key, value).first->second != value) {
+        differing.insert(key);
+      }
+    }
+  }
+  for (size_t i = 0; i < record.ranks.size(); ++i) {
+    for (const auto& [key, value] : record.ranks[i].properties) {
+      if (differing.contains(key)) {
+        merged.try_emplace(absl::StrCat(key, ".rank", i), value);
+      }
+    }
+  }
+  return merged;
+}
+
+}  // namespace lockstep::internal

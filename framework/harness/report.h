@@ -1,0 +1,51 @@
+// Puts a failed test's verdict into words, as a pure function.
+
+#ifndef LOCKSTEP_HARNESS_REPORT_H_
+#define LOCKSTEP_HARNESS_REPORT_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "lockstep/harness/verdict.h"
+#include "lockstep/process/symbolize.h"
+
+namespace lockstep::internal {
+
+// The end of what one rank printed.
+struct OutputExcerpt {
+  std::string text;
+  // What is missing from it and where to find that, if anything.
+  std::string note;
+};
+
+struct ReportContext {
+  NamedStacks stacks;
+  std::vector<OutputExcerpt> outputs;  // By rank.
+  std::string rerun;
+};
+
+// Becomes one GoogleTest failure.
+struct ReportPart {
+  std::string file;  // Empty for the test's own file and line.
+  int line = 0;
+  std::string text;  // Valid UTF-8.
+};
+
+// The raw stacks that the report will show.
+std::set<std::string> StacksOf(const Verdict& verdict);
+
+// One part for each cause, starting with its line "[lockstep] <kind>: ...". The
+// last goes on with the consequences, the ranks' output and the rerun command.
+std::vector<ReportPart> WriteReport(const Verdict& verdict,
+                                    const ReportContext& context);
+
+// The command that runs `test` again: through Bazel if there is a `target`, or
+// else as `program`.
+std::string RerunCommand(const std::string& target, const std::string& program,
+                         const std::string& test,
+                         const std::vector<std::string>& flags);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_REPORT_H_

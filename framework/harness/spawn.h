@@ -1,0 +1,31 @@
+// Starts a rank by executing this program again.
+
+#ifndef LOCKSTEP_HARNESS_SPAWN_H_
+#define LOCKSTEP_HARNESS_SPAWN_H_
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/process/channel.h"
+
+namespace lockstep::internal {
+
+// How this program was started.
+struct Invocation {
+  std::vector<std::string> arguments;  // The first is the program's name.
+  std::filesystem::path directory;
+};
+
+// Replaces this process by a new run of the program, in which
+// TakeSpawnChannel() returns `channel`.
+[[noreturn]] void ExecuteAsRank(const Invocation& invocation, Channel channel);
+
+// Returns nothing unless this process was spawned as a rank. Programs that it
+// starts in turn are not taken for ranks.
+std::optional<Channel> TakeSpawnChannel();
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_SPAWN_H_

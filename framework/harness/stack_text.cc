@@ -1,0 +1,65 @@
+#include "lockstep/harness/stack_text.h"
+
+#include <algorithm>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr size_t kMaxLines = 40;
+
+bool IsHarness(const Frame& frame) {
+  return frame.function.starts_with("lockstep::internal::") ||
+         frame.function.starts_with("absl::");
+}
+
+absl::Span<const Frame> Trim(absl::Span<const Frame> frames) {
+  const auto machinery = std::ranges::find_if(frames, [](const Frame& frame) {
+    return frame.function == "__cxa_throw" ||
+           frame.function == "__cxa_rethrow" ||
+           frame.function == "std::rethrow_exception";
+  });
+  if (machinery != frames.end()) {
+    frames.remove_prefix(machinery - frames.begin() + 1);
+  }
+  const auto exit = std::ranges::find(frames, "exit", &Frame::function);
+  if (exit != frames.end() && IsHarness(frames.front())) {
+    frames.remove_prefix(exit - frames.begin());
+  }
+
+  const auto step = std::ranges::find(frames, "lockstep::internal::RunStep",
+                                      &Frame::function);
+  if (step == frames.end()) return frames;
+  frames = frames.first(step - frames.begin());
+  while (frames.size() > 1 && IsHarness(frames.back())) frames.remove_suffix(1);
+  return frames;
+}
+
+}  // namespace
+
+std::string StackText(absl::Span<const Frame> frames) {
+  frames = Trim(frames);
+  std::vector<std::string> lines;
+  for (size_t i = 0; i < frames.size();) {
+    const Frame& frame = frames[i];
+    size_t count = 1;
+    while (i + count < frames.size() && frames[i + count] == frame) ++count;
+    lines.push_back(absl::StrCat(
+        "#", i, " ", frame.function, frame.function.empty() ? "" : "  ",
+        frame.location, count > 1 ? absl::StrCat(" (", count, " times)") : "",
+        "\n"));
+    i += count;
+  }
+  if (lines.size() > kMaxLines) {
+    const auto gap =
+        lines.erase(lines.begin() + kMaxLines / 2, lines.end() - kMaxLines / 2);
+    lines.insert(gap, "...\n");
+  }
+  return absl::StrJoin(lines, "");
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,19 @@
+// Shows the part of a rank's stack that is of use to the reader.
+
+#ifndef LOCKSTEP_HARNESS_STACK_TEXT_H_
+#define LOCKSTEP_HARNESS_STACK_TEXT_H_
+
+#include <string>
+
+#include "absl/types/span.h"
+#include "lockstep/process/symbolize.h"
+
+namespace lockstep::internal {
+
+// One line for each frame. Leaves out the machinery of throwing and exiting at
+// the top, the harness at the bottom, repeats, and the middle of a deep stack.
+std::string StackText(absl::Span<const Frame> frames);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_STACK_TEXT_H_

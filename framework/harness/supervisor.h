@@ -1,0 +1,58 @@
+// Runs distributed cases and reports their verdicts to GoogleTest.
+
+#ifndef LOCKSTEP_HARNESS_SUPERVISOR_H_
+#define LOCKSTEP_HARNESS_SUPERVISOR_H_
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "gtest/gtest.h"
+#include "lockstep/harness/flags.h"
+#include "lockstep/harness/plan.h"
+#include "lockstep/harness/spawn.h"
+#include "lockstep/harness/test_run.h"
+#include "lockstep/process/fork_server.h"
+#include "lockstep/process/private_dir.h"
+
+namespace lockstep::internal {
+
+// Fails the current test, `test`, with "[lockstep] error: <message>".
+void ReportError(const testing::TestInfo& test, std::string_view message);
+
+class Supervisor {
+ public:
+  // Starts the fork server, so forked ranks see the process as it is now. The
+  // arguments must outlive the supervisor.
+  Supervisor(const Plan& plan, const Flags& flags,
+             const Invocation& invocation);
+
+  // Runs the case that `plan` knows as `name`, which must be GoogleTest's
+  // current test.
+  void Run(const std::string& name, int world_size);
+
+ private:
+  absl::Status StartServer();
+  absl::StatusOr<RunResult> RunInNewDir(RunOptions options);
+  void Report(const testing::TestInfo& test, const RunResult& result) const;
+
+  const Plan& plan_;
+  const Flags& flags_;
+  const Invocation& invocation_;
+  // The Uptime() at which Bazel kills this program.
+  const absl::Duration kill_time_;
+  const std::filesystem::path output_dir_;
+  const std::string bazel_target_;
+
+  bool may_fork_ = true;
+  int runs_ = 0;
+  std::optional<PrivateDir> dir_;
+  std::unique_ptr<ForkServer> server_;
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_SUPERVISOR_H_

@@ -1,0 +1,286 @@
+#include "lockstep/harness/test_run.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <map>
+#include <numeric>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "lockstep/harness/policy.h"
+#include "lockstep/harness/rank_ending.h"
+#include "lockstep/harness/rank_environment.h"
+#include "lockstep/harness/rank_output.h"
+#include "lockstep/process/port.h"
+
+namespace lockstep::internal {
+namespace {
+
+// How long stopped ranks get to send their stacks, and to act on SIGTERM.
+constexpr absl::Duration kStackWait = absl::Milliseconds(500);
+constexpr absl::Duration kTerminateWait = absl::Milliseconds(200);
+
+// A rank that floods us gets this many reads before the others get their turn.
+// Far more than its channel or its pipe can hold, so one turn also drains them.
+constexpr int kMessagesPerTurn = 4096;
+constexpr int kOutputReadsPerTurn = 32;
+
+constexpr int kMasterPortIndex = -1;
+
+class TestRun {
+ public:
+  TestRun(ForkServer& server, const RunOptions& options)
+      : server_(server),
+        options_(options),
+        allowance_(
+            ProcessAllowance(options.assignment.world_size, options.spawn)) {
+    record_.ranks.resize(options.assignment.world_size);
+  }
+
+  RunResult Run() && {
+    SetDeadline(std::max(options_.timeout, allowance_));
+    StartRanks();
+    Watch();
+    if (!AllEnded()) StopRanks();
+
+    const absl::Status killed = server_.KillAll();
+    if (!killed.ok()) Fail(killed);
+    RunResult result{.server_usable = killed.ok()};
+    for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+      ReadMessages(rank);
+      ReadOutput(rank);
+      ranks_[rank].output.Finish();
+      result.outputs.push_back(ranks_[rank].output.Excerpt());
+    }
+    result.record = std::move(record_);
+    return result;
+  }
+
+ private:
+  struct Rank {
+    Child child;
+    RankOutput output;
+  };
+
+  void Fail(const absl::Status& status) {
+    if (record_.error) return;
+    record_.error = {.message = std::string(status.message()),
+                     .time = Uptime()};
+  }
+
+  void SetDeadline(absl::Duration from_now) {
+    deadline_ = Uptime() + from_now;
+    deadline_name_ = "the deadline of " + absl::FormatDuration(from_now);
+    if (deadline_ > options_.latest_deadline) {
+      deadline_ = options_.latest_deadline;
+      deadline_name_ =
+          "the time left of Bazel's timeout (raise the target's size or "
+          "timeout if the test is only slow)";
+    }
+  }
+
+  absl::StatusOr<int> PortAt(int64_t index) {
+    if (!ports_.contains(index)) {
+      absl::StatusOr<ReservedPort> port = ReservedPort::Reserve();
+      if (!port.ok()) return port.status();
+      ports_.emplace(index, *std::move(port));
+    }
+    return ports_.at(index).number();
+  }
+
+  void StartRanks() {
+    const absl::StatusOr<int> master_port = PortAt(kMasterPortIndex);
+    if (!master_port.ok()) return Fail(master_port.status());
+    Assignment assignment = options_.assignment;
+    assignment.longest_life = 3 * std::max(options_.timeout, allowance_);
+    for (int rank = 0; rank < assignment.world_size; ++rank) {
+      assignment.rank = rank;
+      absl::StatusOr<Child> child = server_.StartChild(
+          rank, {options_.spawn ? kBySpawn : kByFork,
+                 RankVariables(assignment, *master_port, options_.variables)});
+      if (!child.ok()) {
+        return Fail(absl::UnavailableError(absl::StrCat(
+            "rank ", rank, " was not started: ", child.status().message())));
+      }
+      // If this fails the rank is gone, and the server will say how.
+      SendAssignment(child->channel, assignment);
+      RankOutput::Options output{.rank = rank, .live = options_.live_output};
+      if (!options_.output_dir.empty()) {
+        output.log = LogPath(options_.output_dir, assignment.test, rank);
+      }
+      ranks_.push_back({*std::move(child), RankOutput(std::move(output))});
+    }
+  }
+
+  bool AllEnded() const {
+    return server_gone_ ||
+           std::all_of(record_.ranks.begin(),
+                       record_.ranks.begin() + std::ssize(ranks_),
+                       [](const RankRecord& rank) {
+                         return rank.end.has_value() || rank.error.has_value();
+                       });
+  }
+
+  // Returns when all ranks have ended, or it is time to stop them.
+  void Watch() {
+    while (!record_.error && !AllEnded()) {
+      const absl::Duration next_exit = LetRanksGoOn();
+      const absl::Duration now = Uptime();
+      const absl::Duration give_up = GiveUpTime(record_);
+      if (now >= std::min(give_up, deadline_)) {
+        record_.stop = {.time = now,
+                        .deadline = now >= give_up ? "" : deadline_name_};
+        return;
+      }
+      ReadEvents(std::min({give_up, deadline_, next_exit}));
+    }
+    if (record_.error) record_.stop = {.time = record_.error->time};
+  }
+
+  // Returns when the next rank may exit early.
+  absl::Duration LetRanksGoOn() {
+    if (const std::optional<std::string> mistake = PassBarrier(record_)) {
+      if (record_.ranks[0].barrier == kStartBarrier) {
+        SetDeadline(options_.timeout);
+      }
+      for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+        record_.ranks[rank].barrier.reset();
+        ranks_[rank].child.channel.Send(kBarrierPassed, 0, {*mistake});
+      }
+    }
+
+    const bool all_finished = AllFinished(record_);
+    const bool orderly = all_finished && !left_early_ && !AnyFailed(record_);
+    absl::Duration next_exit = absl::InfiniteDuration();
+    for (size_t i = 0; i < ranks_.size(); ++i) {
+      RankRecord& rank = record_.ranks[i];
+      if (!rank.may_exit && (all_finished || EarlyExitTime(rank) <= Uptime())) {
+        rank.may_exit = true;
+        left_early_ = left_early_ || !all_finished;
+        ranks_[i].child.channel.Send(kMayExit, orderly ? 1 : 0);
+        if (all_finished && deadline_ < Uptime() + allowance_) {
+          SetDeadline(allowance_);
+        }
+      }
+      next_exit = std::min(next_exit, EarlyExitTime(rank));
+    }
+    return next_exit;
+  }
+
+  // KillAll() follows with SIGKILL.
+  void StopRanks() {
+    std::vector<int> all(ranks_.size());
+    std::iota(all.begin(), all.end(), 0);
+    if (record_.stop && !record_.stop->deadline.empty()) {
+      server_.Signal(all, kStackRequestSignal);
+      ReadEventsFor(kStackWait, [&] {
+        return std::ranges::all_of(record_.ranks, [](const RankRecord& rank) {
+          return rank.requested_stack || rank.end;
+        });
+      });
+    }
+    server_.Signal(all, SIGTERM);
+    ReadEventsFor(kTerminateWait, [] { return false; });
+  }
+
+  void ReadEventsFor(absl::Duration limit, absl::FunctionRef<bool()> enough) {
+    const absl::Duration until = Uptime() + limit;
+    while (!AllEnded() && !enough() && Uptime() < until) ReadEvents(until);
+  }
+
+  // Waits for events, at most until `until`, and takes those that are there.
+  void ReadEvents(absl::Duration until) {
+    std::vector<pollfd> fds;
+    for (const Rank& rank : ranks_) {
+      fds.push_back({.fd = rank.child.channel.fd(), .events = POLLIN});
+      fds.push_back({.fd = rank.child.output.get(), .events = POLLIN});
+    }
+    fds.push_back({.fd = server_.fd(), .events = POLLIN});
+    if (!PollUntil(absl::MakeSpan(fds), until)) return;
+    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+      if (fds[2 * rank].revents != 0) ReadMessages(static_cast<int>(rank));
+      if (fds[2 * rank + 1].revents != 0) ReadOutput(static_cast<int>(rank));
+    }
+    if (fds.back().revents != 0) ReadEnds();
+  }
+
+  void ReadEnds() {
+    const absl::StatusOr<std::vector<ChildEnd>> ends = server_.TakeEnds();
+    if (!ends.ok()) {
+      server_gone_ = true;
+      return Fail(ends.status());
+    }
+    for (const ChildEnd& end : *ends) {
+      ReadMessages(end.id);  // Its verdict may still be on the way.
+      RankRecord& rank = record_.ranks[end.id];
+      if (end.status.ok()) {
+        rank.end = {.status = *end.status, .time = end.time};
+      } else {
+        rank.error = {.message = absl::StrCat("did not start: ",
+                                              end.status.status().message()),
+                      .time = end.time};
+      }
+    }
+  }
+
+  void ReadMessages(int rank) {
+    Channel& channel = ranks_[rank].child.channel;
+    for (int i = 0; i < kMessagesPerTurn && channel.open(); ++i) {
+      absl::StatusOr<std::optional<Message>> received =
+          channel.Receive(absl::ZeroDuration());
+      if (!received.ok()) {
+        if (!absl::IsOutOfRange(received.status())) {
+          Fail(absl::DataLossError(absl::StrCat(
+              "rank ", rank, " wrote to a file descriptor of Lockstep's: ",
+              received.status().message())));
+        }
+        return channel.Close();
+      }
+      std::optional<Message>& message = *received;
+      if (!message) return;
+      if (message->type == kPortRequest) AnswerPortRequest(*message);
+      Apply(*message, rank, record_);
+    }
+  }
+
+  void AnswerPortRequest(Message& request) {
+    if (request.fds.empty()) return;
+    const absl::StatusOr<int> port = PortAt(request.number);
+    Channel(std::move(request.fds[0]))
+        .Send(kPortReply, port.value_or(0), {port.status().message()});
+  }
+
+  void ReadOutput(int rank) {
+    Fd& pipe = ranks_[rank].child.output;
+    for (int i = 0; i < kOutputReadsPerTurn && pipe.valid(); ++i) {
+      char buffer[64 * 1024];
+      const ssize_t size = read(pipe.get(), buffer, sizeof(buffer));
+      if (size < 0) return;
+      if (size == 0) return pipe.Reset();
+      ranks_[rank].output.Append({buffer, static_cast<size_t>(size)});
+    }
+  }
+
+  ForkServer& server_;
+  const RunOptions& options_;
+  const absl::Duration allowance_;
+  TestRecord record_;
+  std::vector<Rank> ranks_;  // Those that were started.
+  std::map<int64_t, ReservedPort> ports_;
+  absl::Duration deadline_;
+  std::string deadline_name_;
+  bool left_early_ = false;
+  bool server_gone_ = false;
+};
+
+}  // namespace
+
+RunResult RunRanks(ForkServer& server, const RunOptions& options) {
+  return TestRun(server, options).Run();
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,239 @@
+#include "lockstep/harness/verdict.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "lockstep/harness/incident.h"
+#include "lockstep/harness/text.h"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr size_t kBriefBytes = 200;
+
+void AddDetail(Detail detail, std::vector<Detail>& details) {
+  const auto same = std::ranges::find_if(details, [&](const Detail& other) {
+    return other.text == detail.text && other.raw_stack == detail.raw_stack &&
+           other.why_no_stack == detail.why_no_stack;
+  });
+  if (same == details.end()) {
+    details.push_back(std::move(detail));
+  } else {
+    same->ranks.insert(same->ranks.end(), detail.ranks.begin(),
+                       detail.ranks.end());
+  }
+}
+
+std::vector<int> RanksOf(const std::vector<Detail>& details) {
+  std::vector<int> ranks;
+  for (const Detail& detail : details) {
+    ranks.insert(ranks.end(), detail.ranks.begin(), detail.ranks.end());
+  }
+  return ranks;
+}
+
+// The same thing in the same place is one cause, on however many ranks.
+std::vector<Cause> GroupIntoCauses(std::vector<Incident> incidents) {
+  std::ranges::stable_sort(incidents, {}, &Incident::time);
+  std::vector<Cause> causes;
+  std::map<std::tuple<std::string, std::string, int>, size_t> indices;
+  for (Incident& incident : incidents) {
+    const auto [index, is_new] = indices.try_emplace(
+        {incident.predicate, incident.file, incident.line}, causes.size());
+    if (is_new) {
+      causes.push_back({.kind = incident.kind,
+                        .sentence = incident.predicate,
+                        .file = incident.file,
+                        .line = incident.line});
+    }
+    AddDetail(std::move(incident.detail), causes[index->second].details);
+  }
+  for (Cause& cause : causes) {
+    cause.sentence = NameRanks(RanksOf(cause.details)) + " " + cause.sentence;
+  }
+  return causes;
+}
+
+Detail Briefly(const Incident& incident) {
+  std::string text = incident.predicate;
+  if (incident.lost_connection) {
+    text = "lost a connection in " + incident.where;
+  } else if (!incident.detail.text.empty()) {
+    const std::string_view message = incident.detail.text;
+    absl::StrAppend(
+        &text, ": ",
+        message.substr(0, std::min(message.find('\n'), kBriefBytes)));
+  }
+  return {.ranks = {incident.rank}, .text = text};
+}
+
+// Whether the stop cut short anything but the wait for other ranks to finish.
+bool WasInterrupted(const RankRecord& rank, const TestRecord& record) {
+  return record.WasStopped(rank) && (!rank.finished || rank.may_exit);
+}
+
+bool DeadlinePassed(const TestRecord& record) {
+  return record.stop && !record.stop->deadline.empty();
+}
+
+// `verb` goes before the place: "in the test body, waiting in Sync()".
+std::vector<Detail> InterruptedRanks(const TestRecord& record,
+                                     std::string_view verb) {
+  std::vector<Detail> details;
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    const RankRecord& rank = record.ranks[i];
+    if (!WasInterrupted(rank, record)) continue;
+    Detail detail{.ranks = {i},
+                  .text = absl::StrCat(verb, "in ", rank.Where()),
+                  .raw_stack = rank.requested_stack.value_or("")};
+    if (rank.barrier) absl::StrAppend(&detail.text, ", at ", *rank.barrier);
+    if (DeadlinePassed(record) && !rank.requested_stack) {
+      detail.why_no_stack =
+          "it did not answer in time; it may be stopped, not yet in main(), "
+          "or blocking SIGURG";
+    }
+    AddDetail(std::move(detail), details);
+  }
+  return details;
+}
+
+std::optional<Cause> FindTimeout(const TestRecord& record) {
+  if (!record.stop || record.stop->deadline.empty()) return std::nullopt;
+  std::map<std::string, std::vector<int>> ranks_by_place;
+  std::vector<int> finished;
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    const RankRecord& rank = record.ranks[i];
+    (WasInterrupted(rank, record) ? ranks_by_place[rank.Where()] : finished)
+        .push_back(i);
+  }
+  if (ranks_by_place.empty()) return std::nullopt;
+
+  Cause cause{.kind = Kind::kTimeout,
+              .sentence = absl::StrCat(
+                  record.stop->deadline, " passed with ",
+                  absl::StrJoin(ranks_by_place, " and ",
+                                [](std::string* out, const auto& entry) {
+                                  absl::StrAppend(out, NameRanks(entry.second),
+                                                  " in ", entry.first);
+                                })),
+              .details = InterruptedRanks(record, "")};
+  if (!finished.empty()) {
+    cause.details.push_back({.ranks = finished, .text = "had finished"});
+  }
+  return cause;
+}
+
+std::optional<Cause> FindSkipMismatch(const TestRecord& record) {
+  Cause cause{.kind = Kind::kSkipMismatch};
+  std::vector<int> others;
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    const std::optional<Result>& skip = record.ranks[i].skip;
+    if (!skip) {
+      others.push_back(i);
+      continue;
+    }
+    if (cause.details.empty()) {
+      cause.file = skip->file;
+      cause.line = skip->line;
+    }
+    AddDetail({.ranks = {i}, .text = skip->message}, cause.details);
+  }
+  if (others.empty() || cause.details.empty()) return std::nullopt;
+  cause.sentence = absl::StrCat(
+      NameRanks(RanksOf(cause.details)), " skipped and ", NameRanks(others),
+      " did not. Skip on all ranks alike, or use RunIf()");
+  return cause;
+}
+
+// The lowest rank's skip, with the reasons of all.
+std::optional<Result> CommonSkip(const TestRecord& record) {
+  std::optional<Result> common;
+  std::vector<Detail> reasons;
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    const std::optional<Result>& skip = record.ranks[i].skip;
+    if (!skip) return std::nullopt;
+    if (!common) common = skip;
+    AddDetail({.ranks = {i}, .text = skip->message}, reasons);
+  }
+  if (common && reasons.size() > 1) {
+    common->message = absl::StrJoin(
+        reasons, "\n", [](std::string* out, const Detail& reason) {
+          absl::StrAppend(out, NameRanks(reason.ranks), ": ", reason.text);
+        });
+  }
+  return common;
+}
+
+bool EndedWell(const RankRecord& rank) {
+  return rank.finished && rank.end && rank.end->status.ok() &&
+         rank.failures.empty() && !rank.error;
+}
+
+}  // namespace
+
+std::string_view KindName(Kind kind) {
+  switch (kind) {
+    case Kind::kAssertion:
+      return "assertion";
+    case Kind::kException:
+      return "exception";
+    case Kind::kCrash:
+      return "crash";
+    case Kind::kEarlyExit:
+      return "early-exit";
+    case Kind::kTimeout:
+      return "timeout";
+    case Kind::kSkipMismatch:
+      return "skip-mismatch";
+    case Kind::kError:
+      break;
+  }
+  return "error";
+}
+
+Verdict Judge(const TestRecord& record) {
+  Verdict verdict;
+  Incidents incidents = FindIncidents(record);
+  verdict.causes = GroupIntoCauses(std::move(incidents.causes));
+  if (record.error) {
+    verdict.causes.push_back({.sentence = record.error->message});
+  }
+  if (verdict.causes.empty()) {
+    if (std::optional<Cause> mismatch = FindSkipMismatch(record)) {
+      verdict.causes.push_back(*std::move(mismatch));
+    } else {
+      // Nothing explains the lost connections, so they are what we have.
+      verdict.causes = GroupIntoCauses(std::exchange(incidents.effects, {}));
+    }
+  }
+  for (const Incident& effect : incidents.effects) {
+    AddDetail(Briefly(effect), verdict.consequences);
+  }
+
+  if (!verdict.causes.empty()) {
+    for (Detail& detail : InterruptedRanks(
+             record, DeadlinePassed(record) ? "stopped at the deadline, "
+                                            : "stopped by Lockstep ")) {
+      verdict.consequences.push_back(std::move(detail));
+    }
+  } else if (std::optional<Cause> timeout = FindTimeout(record)) {
+    verdict.causes.push_back(*std::move(timeout));
+  } else if (record.ranks.empty() ||
+             !std::ranges::all_of(record.ranks, EndedWell)) {
+    verdict.causes.push_back(
+        {.sentence = "not every rank delivered a verdict and exited"});
+  } else {
+    verdict.skip = CommonSkip(record);
+  }
+  for (const RankRecord& rank : record.ranks) {
+    verdict.dropped_failures += rank.dropped_failures;
+  }
+  return verdict;
+}
+
+}  // namespace lockstep::internal

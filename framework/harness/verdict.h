@@ -1,0 +1,62 @@
+// One verdict from all that the ranks did, as a pure function.
+
+#ifndef LOCKSTEP_HARNESS_VERDICT_H_
+#define LOCKSTEP_HARNESS_VERDICT_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/harness/record.h"
+
+namespace lockstep::internal {
+
+enum class Kind {
+  kAssertion,
+  kException,
+  kCrash,
+  kEarlyExit,
+  kTimeout,
+  kSkipMismatch,
+  kError,  // The test could not be run as it was asked for.
+};
+
+// As in reports: "early-exit".
+std::string_view KindName(Kind kind);
+
+// Something that is the same on several ranks.
+struct Detail {
+  std::vector<int> ranks;  // One entry for each time that it happened.
+  std::string text;
+  std::string raw_stack;
+  std::string why_no_stack;
+};
+
+struct Cause {
+  Kind kind = Kind::kError;
+  std::string sentence;
+  std::string file;  // Empty for the test's own file and line.
+  int line = 0;
+  std::vector<Detail> details;
+};
+
+struct Verdict {
+  // The earliest first. The test failed if there is any.
+  std::vector<Cause> causes;
+  // What happened only because of those. Each text completes "rank 1 ...".
+  std::vector<Detail> consequences;
+  int64_t dropped_failures = 0;
+
+  // Set if there is no cause and all ranks skipped.
+  std::optional<Result> skip;
+};
+
+// A test passes only if every rank delivered a passing verdict and then exited
+// with 0.
+Verdict Judge(const TestRecord& record);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_VERDICT_H_

@@ -1,0 +1,105 @@
+// The ranks that a test runs on.
+//
+//   World(2)                    one case, `Suite.Name`
+//   World(2, 3)                 `Suite.Name/2ranks` and `Suite.Name/3ranks`
+//   World(2).Backends(Backend::kGloo, Backend::kNccl)
+//                               `Suite.Name/gloo` and `Suite.Name/nccl`
+//   World::AllGpus(2)           one case, with a rank per GPU
+//   World(4).Timeout(absl::Seconds(5)).Env("MODE", "fast")
+//
+// A world that makes no sense, such as World(0), fails its test and says why.
+
+#ifndef LOCKSTEP_HARNESS_WORLD_H_
+#define LOCKSTEP_HARNESS_WORLD_H_
+
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "lockstep/runif/requirement.h"
+
+namespace lockstep {
+
+inline constexpr int kMaxWorldSize = 1024;
+
+enum class Backend {
+  kGloo,        // Gloo, with tensors on the CPU. Case name: "gloo".
+  kNccl,        // NCCL, with a GPU per rank. Case name: "nccl".
+  kGlooOneGpu,  // Gloo, with all ranks on GPU 0. Case name: "gloo_one_gpu".
+};
+
+namespace internal {
+
+struct WorldOptions {
+  std::vector<int64_t> sizes;
+  bool all_gpus = false;  // Then `sizes` holds the least.
+  std::vector<Backend> backends = {Backend::kGloo};
+  absl::Duration timeout = absl::Seconds(60);
+  std::vector<Requirement> requirements;
+  std::vector<std::pair<std::string, std::string>> variables;
+  bool group = true;
+  int threads = 1;
+  bool spawn = false;
+};
+
+}  // namespace internal
+
+// Each option returns a changed copy, so a world can be shared and varied.
+class [[nodiscard]] World {
+ public:
+  template <std::integral... Sizes>
+  explicit World(Sizes... sizes)
+      : options_{.sizes = {static_cast<int64_t>(sizes)...}} {}
+  explicit World(const std::vector<int>& sizes);
+
+  // As many ranks as there are GPUs, on NCCL. Skips if there are fewer than
+  // `at_least`. The case's name is the same on every machine.
+  static World AllGpus(int at_least = 1);
+
+  // One case for each backend. A case skips where its GPUs are missing.
+  template <std::same_as<Backend>... More>
+  World Backends(Backend first, More... more) const {
+    World world = *this;
+    world.options_.backends = {first, more...};
+    return world;
+  }
+
+  // Skips unless all requirements are met. Adds to earlier ones.
+  template <std::convertible_to<Requirement>... Requirements>
+  World RunIf(Requirements... requirements) const {
+    World world = *this;
+    (world.options_.requirements.emplace_back(std::move(requirements)), ...);
+    return world;
+  }
+
+  // The time for set-up, body and teardown together, counted from when the
+  // ranks are connected. The default is 60 s.
+  World Timeout(absl::Duration timeout) const;
+
+  // Sets a variable in every rank, also one that Lockstep would set. A variable
+  // that a library reads as it loads takes effect only with Spawn().
+  World Env(std::string name, std::string value) const;
+
+  // Leaves Group() unconnected, for code that connects by itself or not at all.
+  World NoGroup() const;
+
+  // LibTorch's compute threads in each rank. The default is 1.
+  World Threads(int count) const;
+
+  // Executes the binary afresh for each rank. Slower than forking, and shows
+  // what that hides: ranks with different addresses and hash orders.
+  World Spawn() const;
+
+  // For Lockstep's own use.
+  const internal::WorldOptions& internal_options() const { return options_; }
+
+ private:
+  internal::WorldOptions options_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_HARNESS_WORLD_H_

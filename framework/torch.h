@@ -1,0 +1,19 @@
+// The harness, with process groups and tensor matchers. Leaves torch/torch.h
+// out, which is slow to compile.
+//
+//   DIST_TEST(AllReduce, SumsOverRanks, lockstep::World(2)) {
+//     std::vector<at::Tensor> values = {at::full({4}, lockstep::Rank() + 1.0)};
+//     lockstep::Group()->allreduce(values)->wait();
+//     EXPECT_THAT(values[0], lockstep::TensorNear(at::full({4}, 3.0)));
+//   }
+
+#ifndef LOCKSTEP_TORCH_H_
+#define LOCKSTEP_TORCH_H_
+
+// IWYU pragma: begin_exports
+#include "lockstep/expect/group.h"
+#include "lockstep/expect/tensor_matchers.h"
+#include "lockstep/lockstep.h"
+// IWYU pragma: end_exports
+
+#endif  // LOCKSTEP_TORCH_H_
