@@ -52,6 +52,9 @@ class LeakReportReader : public std::stringbuf {
     const std::string report = str();
     if (!absl::StrContains(report, "found at program exit")) return 0;
     str("");
+    // The destructor holds it. We never return there.
+    testing::internal::g_gmock_mutex.AssertHeld();
+    testing::internal::g_gmock_mutex.Unlock();
     const std::vector<std::string> parts =
         absl::StrSplit(report, "Its address is @");
     for (const std::string& part : absl::MakeSpan(parts).subspan(1)) {

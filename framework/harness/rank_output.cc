@@ -19,8 +19,9 @@ void RankOutput::Append(std::string_view bytes) {
   if (!options_.log.empty() && log_problem_.empty()) WriteLog(bytes);
   total_bytes_ += bytes.size();
   tail_ += bytes;
-  if (tail_.size() > kExcerptBytes)
+  if (tail_.size() > kExcerptBytes) {
     tail_.erase(0, tail_.size() - kExcerptBytes);
+  }
 
   if (!options_.live) return;
   unprinted_ += bytes;

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_PROCESS_EXIT_STATUS_H_
 #define LOCKSTEP_PROCESS_EXIT_STATUS_H_
 
+#include <ostream>
 #include <string>
 
 namespace lockstep::internal {
@@ -22,6 +23,10 @@ class ExitStatus {
   std::string ToString() const;
 
   bool operator==(const ExitStatus&) const = default;
+
+  friend std::ostream& operator<<(std::ostream& out, const ExitStatus& status) {
+    return out << status.ToString();
+  }
 
  private:
   ExitStatus(int code, int signal) : code_(code), signal_(signal) {}

@@ -1,0 +1,92 @@
+// Hanging ranks, and what is left when a run ends.
+
+#include <csignal>
+#include <string>
+
+#include "lockstep/e2e/subject.h"
+
+namespace lockstep::e2e {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+
+Outcome RunCase(const std::string& name, const Variables& variables = {}) {
+  Outcome outcome =
+      RunProgram("failing_subject", {"--gtest_filter=" + name + ":Last.Passes"},
+                 variables);
+  EXPECT_THAT(outcome.Passed(), ElementsAre("Last.Passes"));
+  return outcome;
+}
+
+class Deadlines : public EachStartMethod {};
+
+LOCKSTEP_FOR_EACH_START_METHOD(Deadlines);
+
+TEST_P(Deadlines, ShowWhereEachRankWas) {
+  EXPECT_THAT(
+      RunCases("failing_subject", "Timeout.OneLate"),
+      AllOf(
+          FailsWith({"timeout"}),
+          Says("the deadline of 1s passed with ranks 1-2 in the test body"),
+          SaysLike("rank 1: in the test body\n[^:]*#[0-9]+ [^\n]*HangForEver"),
+          SaysLike("rank 2: in the test body, at Sync.*lockstep::Sync"),
+          Says("rank 0: had finished")));
+}
+
+TEST_P(Deadlines, SendSigtermThenSigkill) {
+  EXPECT_THAT(RunCases("failing_subject", "Timeout.OutlivesSigterm"),
+              AllOf(FailsWith({"timeout"}), Says("[rank 0] got SIGTERM")));
+}
+
+TEST(Deadline, NamesThePhase) {
+  EXPECT_THAT(RunCase("Timeout.BeforeMain"),
+              AllOf(FailsWith({"timeout"}), Says("rank 0 in start-up"),
+                    Says("no stack")));
+  EXPECT_THAT(RunCase("Fixture.Misbehaves", {{"MISBEHAVE", "SetUp hang"}}),
+              AllOf(FailsWith({"timeout"}), Says("rank 1 in start-up")));
+  EXPECT_THAT(RunCase("Fixture.Misbehaves", {{"MISBEHAVE", "TearDown hang"}}),
+              AllOf(FailsWith({"timeout"}), Says("rank 1 in teardown")));
+  EXPECT_THAT(RunCase("Timeout.AtExit"),
+              AllOf(FailsWith({"timeout"}), Says("in teardown (exiting)")));
+}
+
+TEST(Deadline, EndsAFrozenRank) {
+  EXPECT_THAT(
+      RunCase("Timeout.Frozen"),
+      AllOf(FailsWith({"timeout"}), Says("no stack: it did not answer")));
+}
+
+TEST(Deadline, YieldsToABetterCause) {
+  EXPECT_THAT(RunCase("Timeout.AfterAFailure"),
+              AllOf(FailsWith({"assertion"}), Says("stopped at the deadline"),
+                    Says("HangForEver")));
+}
+
+TEST(Deadline, CanBeReplacedByAFlag) {
+  EXPECT_THAT(RunCase("Timeout.Default", {{"LOCKSTEP_TIMEOUT", "0.5"}}),
+              AllOf(FailsWith({"timeout"}), Says("the deadline of 500ms")));
+}
+
+TEST(Deadline, ExpiresBeforeBazels) {
+  EXPECT_THAT(RunCase("Timeout.Default", {{"TEST_TIMEOUT", "9"}}),
+              AllOf(FailsWith({"timeout"}), Says("Bazel's timeout")));
+}
+
+TEST_P(Deadlines, NoDaemonOrLockedDirectoryOutlivesItsTest) {
+  EXPECT_THAT(RunCases("failing_subject", "Leftovers.Daemon"), Passes());
+}
+
+TEST_P(Deadlines, NothingOutlivesAKilledSupervisor) {
+  for (const int signal : {SIGKILL, SIGTERM, SIGINT}) {
+    Subject subject("failing_subject",
+                    {"--gtest_filter=Timeout.Default", "--lockstep_live_output",
+                     "--lockstep_start=" + GetParam()});
+    subject.AwaitOutput("hanging 1");
+    kill(subject.pid(), signal);
+    EXPECT_EQ(subject.Finish(/*orphans=*/1).status.signal(), signal);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::e2e

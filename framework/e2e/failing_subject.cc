@@ -1,0 +1,297 @@
+// Tests that fail on purpose, each in its own way. No LibTorch.
+
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+#include <thread>
+
+#include "lockstep/lockstep.h"
+
+namespace {
+
+using lockstep::Rank;
+using lockstep::Sync;
+using lockstep::World;
+
+// Long enough to reach the place where the test hangs, on a busy machine too.
+World Hurried(int size) { return World(size).Timeout(absl::Seconds(1)); }
+
+[[noreturn]] void HangForEver() {
+  while (true) pause();
+}
+
+void WriteThroughNull() {
+  int* volatile pointer = nullptr;
+  *pointer = 1;
+}
+
+DIST_TEST(Assertion, OnOneRank, World(3)) { EXPECT_NE(Rank(), 1) << "odd one"; }
+
+DIST_TEST(Assertion, SameOnMany, World(4)) {
+  EXPECT_TRUE(Rank() == 1) << "the same words";
+  Sync();
+}
+
+DIST_TEST(Assertion, DifferentValues, World(2)) {
+  EXPECT_EQ(Rank(), 7);
+  Sync();
+}
+
+DIST_TEST(Assertion, FirstOnTop, World(2)) {
+  EXPECT_NE(Rank(), 1) << "first";
+  Sync();
+  EXPECT_NE(Rank(), 0) << "second";
+  Sync();
+}
+
+DIST_TEST(Assertion, PeersAtBarrier, World(3)) {
+  ASSERT_NE(Rank(), 1);
+  Sync();
+}
+
+DIST_TEST(Assertion, PeerHangs, World(2)) {
+  if (Rank() == 0) std::signal(SIGTERM, SIG_IGN);
+  Sync();
+  ASSERT_NE(Rank(), 1);
+  HangForEver();
+}
+
+DIST_TEST(Assertion, InThread, World(2)) {
+  std::thread([] {
+    SCOPED_TRACE("in the helper");
+    EXPECT_EQ(Rank(), 0);
+  }).join();
+}
+
+DIST_TEST(Assertion, InChildProcess, World(1)) {
+  if (fork() == 0) {
+    ADD_FAILURE() << "from the child";
+    return;
+  }
+  wait(nullptr);
+}
+
+DIST_TEST(Assertion, AfterTheVerdict, World(2)) {
+  if (Rank() == 1) std::atexit([] { ADD_FAILURE() << "too late"; });
+}
+
+DIST_TEST(Assertion, LongMessage, World(2)) {
+  ADD_FAILURE() << "start" << std::string(5'000'000, 'x') << "finish";
+  Sync();
+}
+
+DIST_TEST(Assertion, VeryMany, World(1)) {
+  for (int i = 0; i < 5000; ++i) EXPECT_EQ(i, -1);
+  throw std::runtime_error("the last straw");
+}
+
+DIST_TEST(Assertion, OddBytes, World(1)) {
+  const std::string bytes("]]> <a>&\"\xff\xc3\x01\0 \xc3\xa9", 16);
+  std::cout << bytes;
+  RecordProperty("bytes", bytes);
+  ADD_FAILURE() << bytes;
+}
+
+struct MockMeter {
+  MOCK_METHOD(void, Tick, ());
+};
+
+DIST_TEST(Mock, Unmet, World(2)) {
+  MockMeter meter;
+  EXPECT_CALL(meter, Tick);
+  if (Rank() == 0) meter.Tick();
+}
+
+DIST_TEST(Mock, UnmetAndLeaked, World(2)) {
+  if (Rank() == 0) return;
+  static auto* const meter = new MockMeter;
+  EXPECT_CALL(*meter, Tick);
+}
+
+MockMeter global_meter;
+
+DIST_TEST(Mock, GlobalUnmet, World(1)) { EXPECT_CALL(global_meter, Tick); }
+
+DIST_TEST(Mock, GlobalMet, World(1)) {
+  EXPECT_CALL(global_meter, Tick);
+  global_meter.Tick();
+}
+
+void ThrowFromHelper() { throw std::out_of_range("no such shard"); }
+
+DIST_TEST(Exception, FromBody, World(2)) {
+  if (Rank() == 1) ThrowFromHelper();
+  Sync();
+}
+
+DIST_TEST(Exception, NotStandard, World(1)) { throw 42; }
+
+DIST_TEST(Exception, InThread, World(1)) {
+  std::thread(ThrowFromHelper).join();
+}
+
+// Does in one step of its life what $MISBEHAVE says: "<step> <throw|hang>".
+class Fixture : public testing::Test {
+ public:
+  static void SetUpTestSuite() { Step("SetUpTestSuite"); }
+  static void TearDownTestSuite() { Step("TearDownTestSuite"); }
+
+ protected:
+  Fixture() { Step("constructor"); }
+  void SetUp() override { Step("SetUp"); }
+  void TearDown() override { Step("TearDown"); }
+
+  static void Step(const std::string& name) {
+    const char* order = std::getenv("MISBEHAVE");
+    if (order == nullptr || Rank() != 1) return;
+    if (order == name + " throw") throw std::runtime_error("as ordered");
+    if (order == name + " hang") HangForEver();
+  }
+};
+
+DIST_TEST_F(Fixture, Misbehaves, Hurried(2)) { Step("body"); }
+
+class BarrierInTearDown : public testing::Test {
+  void TearDown() override { Sync(); }
+};
+
+DIST_TEST_F(BarrierInTearDown, AfterFailure, World(2)) {
+  ASSERT_NE(Rank(), 1);
+  Sync();
+  ADD_FAILURE() << "passed a barrier that rank 1 never reached";
+}
+
+DIST_TEST(Crash, NullPointer, World(2)) {
+  std::printf("last words of %d", Rank());
+  Sync();
+  if (Rank() == 1) WriteThroughNull();
+  Sync();
+}
+
+int Recurse(int depth) {
+  volatile char room[512] = {};
+  return depth < 0 ? 0 : Recurse(depth + 1) + room[0];
+}
+
+DIST_TEST(Crash, StackOverflow, World(1)) { Recurse(0); }
+
+DIST_TEST(Crash, Killed, World(2)) {
+  if (Rank() == 1) raise(SIGKILL);
+  HangForEver();
+}
+
+DIST_TEST(Crash, AfterTheVerdict, World(2)) {
+  if (Rank() == 1) std::atexit(WriteThroughNull);
+}
+
+DIST_TEST(Exit, WithZero, World(2)) {
+  if (Rank() == 1) std::exit(0);
+}
+
+DIST_TEST(Exit, AllQuietly, World(2)) { _exit(0); }
+
+DIST_TEST(Exit, WithThreeAfterTheVerdict, World(1)) {
+  std::atexit([] { _exit(3); });
+}
+
+DIST_TEST(Exit, WhileAChildGoesOn, World(1)) {
+  if (fork() == 0) return;
+  wait(nullptr);
+  _exit(0);
+}
+
+DIST_TEST(Exit, ClosesItsDescriptors, World(1)) {
+  for (int fd = 3; fd < 1024; ++fd) close(fd);
+}
+
+// Spawned ranks of this test die before main().
+const bool kAliveAtStart = [] {
+  if (std::getenv("DIE_AT_START") != nullptr) _exit(0);
+  if (std::getenv("HANG_AT_START") != nullptr) HangForEver();
+  return true;
+}();
+
+DIST_TEST(Exit, BeforeMain, World(2).Spawn().Env("DIE_AT_START", "1")) {
+  EXPECT_TRUE(kAliveAtStart);
+}
+
+DIST_TEST(Timeout, BeforeMain, Hurried(1).Spawn().Env("HANG_AT_START", "1")) {}
+
+DIST_TEST(Timeout, OneLate, Hurried(3)) {
+  if (Rank() == 1) HangForEver();
+  if (Rank() == 2) Sync();
+}
+
+DIST_TEST(Timeout, OutlivesSigterm, Hurried(1)) {
+  std::signal(SIGTERM, [](int /*signal*/) { std::puts("got SIGTERM"); });
+  HangForEver();
+}
+
+DIST_TEST(Timeout, Frozen, Hurried(1)) { raise(SIGSTOP); }
+
+DIST_TEST(Timeout, AtExit, Hurried(1)) { std::atexit(HangForEver); }
+
+DIST_TEST(Timeout, AfterAFailure, Hurried(1)) {
+  ADD_FAILURE();
+  HangForEver();
+}
+
+DIST_TEST(Timeout, Default, World(2)) {
+  Sync();
+  std::printf("hanging %d\n", Rank());
+  HangForEver();
+}
+
+DIST_TEST(Skip, All, World(2)) { GTEST_SKIP() << "not today"; }
+
+DIST_TEST(Skip, One, World(3)) {
+  if (Rank() == 1) GTEST_SKIP() << "only me";
+}
+
+DIST_TEST(Skip, OneWhilePeerWaits, World(2)) {
+  if (Rank() == 1) GTEST_SKIP();
+  Sync();
+}
+
+DIST_TEST(Skip, OneAndOneFails, World(2)) {
+  if (Rank() == 0) GTEST_SKIP();
+  FAIL() << "a real fault";
+}
+
+DIST_TEST(Leftovers, Daemon, World(2)) {
+  std::filesystem::create_directories(lockstep::SharedDir() / "a/b");
+  Sync();
+  chmod((lockstep::SharedDir() / "a").c_str(), 0);
+  if (fork() == 0) {
+    setsid();
+    fork();
+    HangForEver();
+  }
+}
+
+DIST_TEST(Leftovers, KillsTheForkServer, World(1)) {
+  kill(getppid(), SIGKILL);
+  HangForEver();
+}
+
+DIST_TEST(Output, Flood, World(2)) {
+  for (int i = 0; i < 100'000; ++i) std::printf("%d says %d\n", Rank(), i);
+  Sync();
+  EXPECT_EQ(Rank(), 0);
+}
+
+DIST_TEST(Output, Quiet, World(2)) {
+  std::cout << "out " << Rank() << '\n';
+  std::cerr << "err " << Rank();
+}
+
+DIST_TEST(Last, Passes, World(2)) { Sync(); }
+
+}  // namespace

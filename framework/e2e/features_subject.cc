@@ -1,0 +1,138 @@
+// Ordinary use of GoogleTest's features, with a main() of its own. No LibTorch.
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <string>
+#include <thread>
+
+#include "lockstep/lockstep.h"
+
+namespace {
+
+using lockstep::Rank;
+using lockstep::World;
+
+bool IsSet(const char* variable) { return std::getenv(variable) != nullptr; }
+
+// Adds "<who> <event>" to the file $JOURNAL.
+void Note(const std::string& event) {
+  if (!IsSet("JOURNAL")) return;
+  const std::string who =
+      lockstep::InRank() ? "rank" + std::to_string(Rank()) : "supervisor";
+  std::ofstream(std::getenv("JOURNAL"), std::ios::app)
+      << who + " " + event + "\n";
+}
+
+class NotingEnvironment : public testing::Environment {
+  void SetUp() override {
+    Note("environment up");
+    // As much c10d code does.
+    if (IsSet("NEED_RANK") && !IsSet("RANK")) GTEST_SKIP() << "no RANK";
+    ASSERT_FALSE(IsSet("BREAK_ENVIRONMENT")) << "broken environment";
+  }
+  void TearDown() override { Note("environment down"); }
+};
+
+class Mixed : public testing::Test {
+ public:
+  static void SetUpTestSuite() {
+    Note("suite up");
+    if (IsSet("SUITE_ASKS_FOR_RANK")) Rank();
+  }
+  static void TearDownTestSuite() { Note("suite down"); }
+
+ protected:
+  Mixed() { Note("built"); }
+  ~Mixed() override { Note("destroyed"); }
+  void SetUp() override { Note("up"); }
+  void TearDown() override { Note("down"); }
+};
+
+DIST_TEST_F(Mixed, Distributed, World(1)) { Note("body"); }
+TEST_F(Mixed, Plain) { Note("body"); }
+
+DIST_TEST(Sizes, Several, World(2, 3)) {
+  Note("of " + std::to_string(lockstep::WorldSize()));
+}
+
+DIST_TEST(Sizes, DISABLED_Off, World(2)) { Note("enabled"); }
+
+DIST_TEST(Properties, Recorded, World(2)) {
+  RecordProperty("same", "<&>");
+  RecordProperty("own", Rank() * 10);
+  RecordProperty("seed", lockstep::Seed());
+}
+
+DIST_TEST(Order, First, World(2)) { EXPECT_FALSE(IsSet("FAIL_FIRST")); }
+DIST_TEST(Order, Second, World(2)) { Note("second"); }
+
+DIST_TEST(Inherited, Variables, World(2)) {
+  for (const char* name :
+       {"SLURM_NTASKS", "SLURM_PROCID", "OMPI_COMM_WORLD_SIZE", "PMI_RANK",
+        "TORCHELASTIC_USE_AGENT_STORE", "GROUP_RANK", "TEST_TOTAL_SHARDS",
+        "GTEST_SHARD_INDEX", "XML_OUTPUT_FILE", "TEST_PREMATURE_EXIT_FILE"}) {
+    EXPECT_FALSE(IsSet(name)) << name;
+  }
+  EXPECT_EQ(std::getenv("RANK"), std::to_string(Rank()));
+  EXPECT_STREQ(std::getenv("WORLD_SIZE"), "2");
+  EXPECT_STREQ(std::getenv("MASTER_ADDR"), "127.0.0.1");
+  EXPECT_STREQ(std::getenv("HARMLESS"), "kept");
+}
+
+// Only the supervisor's end may remove Bazel's file.
+TEST(Inherited, PrematureExitFile) {
+  EXPECT_EQ(access(std::getenv("TEST_PREMATURE_EXIT_FILE"), F_OK), 0);
+}
+
+DIST_TEST(Paths, ShortEnoughForASocket, World(1)) {
+  EXPECT_LE(lockstep::SharedDir().native().size(), 77);
+}
+
+const pid_t kLoadedBy = getpid();
+
+DIST_TEST(Start, Default, World(1)) {
+  Note(kLoadedBy == getpid() ? "spawned" : "forked");
+}
+
+bool Counted() {
+  Note("predicate");
+  return true;
+}
+
+DIST_TEST(Needs, Gpus,
+          World(1, 2).NoGroup().Backends(lockstep::Backend::kNccl)) {}
+
+DIST_TEST(Needs, AllGpus, World::AllGpus(2).NoGroup()) {
+  Note("of " + std::to_string(lockstep::WorldSize()));
+}
+
+DIST_TEST(Needs, Much,
+          World(2).RunIf(lockstep::MinGpus(2),
+                         lockstep::SkipOn(lockstep::Platform::kWindows),
+                         lockstep::Standalone())) {}
+
+DIST_TEST(Needs, Predicate,
+          World(2, 3).RunIf(lockstep::Predicate("counting", Counted))) {}
+
+DIST_TEST(Needs, Standalone, World(1).RunIf(lockstep::Standalone())) {}
+
+TEST_IF_F(Mixed, Conditional, lockstep::MinGpus(1)) { Note("body"); }
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  lockstep::Init(&argc, argv);
+  for (int i = 1; i < argc; ++i) std::printf("own argument: %s\n", argv[i]);
+  testing::AddGlobalTestEnvironment(new NotingEnvironment);
+  if (IsSet("START_THREAD")) std::thread(pause).detach();
+
+  lockstep::Machine machine = lockstep::ThisMachine();
+  machine.gpus = IsSet("GPUS") ? std::stoi(std::getenv("GPUS")) : 0;
+  machine.gpu_note = "";
+  if (IsSet("WINDOWS")) machine.platform = lockstep::Platform::kWindows;
+  const lockstep::ScopedMachine described(machine);
+  return RUN_ALL_TESTS();
+}

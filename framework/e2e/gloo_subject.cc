@@ -1,0 +1,95 @@
+// Tests on real Gloo that fail on purpose, on a host whose name is unknown.
+
+#include <dlfcn.h>
+#include <netdb.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "lockstep/torch.h"
+
+// Stands in for a resolver that knows no name, so that none is ever looked up.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int getaddrinfo(const char* host, const char* service,
+                           const addrinfo* hints, addrinfo** result) {
+  if (host != nullptr && std::strcmp(host, "127.0.0.1") != 0) {
+    std::printf("asked to resolve %s\n", host);
+    return EAI_NONAME;
+  }
+  const auto real =
+      reinterpret_cast<decltype(&getaddrinfo)>(dlsym(RTLD_NEXT, "getaddrinfo"));
+  return real(host, service, hints, result);
+}
+
+namespace {
+
+using lockstep::Group;
+using lockstep::Rank;
+using lockstep::World;
+
+void SumGradients() {
+  std::vector<at::Tensor> values = {at::ones({4})};
+  Group()->allreduce(values)->wait();
+}
+
+DIST_TEST(Gloo, FailsWhilePeersWait, World(3)) {
+  ASSERT_NE(Rank(), 1);
+  SumGradients();
+}
+
+DIST_TEST(Gloo, ThrowsWhilePeersWait, World(2)) {
+  if (Rank() == 1) at::ones({2}).add(at::ones({3}));
+  SumGradients();
+}
+
+DIST_TEST(Gloo, KilledWhilePeersWait, World(3)) {
+  if (Rank() == 1) raise(SIGKILL);
+  SumGradients();
+}
+
+DIST_TEST(Gloo, ExitsWhilePeersWait, World(2)) {
+  if (Rank() == 1) std::exit(0);
+  EXPECT_NO_THROW(SumGradients());
+}
+
+DIST_TEST(Gloo, SkipsWhilePeersWait, World(2)) {
+  if (Rank() == 1) GTEST_SKIP();
+  SumGradients();
+}
+
+DIST_TEST(Gloo, CrashesAfterTheLastBarrier, World(2)) {
+  Group()->barrier()->wait();
+  if (Rank() == 1) raise(SIGSEGV);
+}
+
+DIST_TEST(Gloo, Hangs, World(2).Timeout(absl::Seconds(1))) {
+  if (Rank() == 0) SumGradients();
+}
+
+DIST_TEST(Gloo, WaitsToBeKilled, World(2)) {
+  at::ones({64, 64}).mm(at::ones({64, 64}));
+  SumGradients();
+  std::printf("waiting %d\n", Rank());
+  pause();
+}
+
+class BarrierInTearDown : public testing::Test {
+  void TearDown() override { Group()->barrier()->wait(); }
+};
+
+DIST_TEST_F(BarrierInTearDown, PairsWithOneOfTheBody, World(2)) {
+  ASSERT_NE(Rank(), 1);
+  Group()->barrier()->wait();
+}
+
+DIST_TEST(Gloo, DisagreesOnASubgroup, World(3)) {
+  lockstep::NewGroup({0, Rank() == 2 ? 2 : 1});
+}
+
+DIST_TEST(Last, Passes, World(2)) { SumGradients(); }
+
+}  // namespace

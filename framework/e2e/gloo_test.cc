@@ -1,0 +1,87 @@
+// Verdicts when peers are blocked in real collectives.
+
+#include <csignal>
+#include <string>
+
+#include "lockstep/e2e/subject.h"
+
+namespace lockstep::e2e {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::Not;
+
+class Gloo : public EachStartMethod {
+ protected:
+  static Outcome RunCase(const std::string& name) {
+    Outcome outcome = RunCases("gloo_subject", "*." + name + ":Last.Passes");
+    EXPECT_THAT(outcome.Passed(), ElementsAre("Last.Passes"));
+    return outcome;
+  }
+};
+
+LOCKSTEP_FOR_EACH_START_METHOD(Gloo);
+
+TEST_P(Gloo, ConnectsWithoutResolvingAName) {
+  EXPECT_THAT(
+      RunCases("gloo_subject", "Last.Passes", {"--lockstep_live_output"},
+               {{"GLOO_SOCKET_IFNAME", "eth9"}}),
+      AllOf(Passes(), Not(Says("asked to resolve"))));
+}
+
+TEST_P(Gloo, BlockedPeersOfAFailedRankAreStopped) {
+  EXPECT_THAT(RunCase("FailsWhilePeersWait"),
+              AllOf(FailsWith({"assertion"}), Says("rank 1 failed"),
+                    Not(Says("deadline"))));
+  EXPECT_THAT(RunCase("PairsWithOneOfTheBody"),
+              AllOf(FailsWith({"assertion"}), Not(Says("deadline"))));
+}
+
+TEST_P(Gloo, LibTorchsErrorHasOneStackThatEndsInTheTest) {
+  EXPECT_THAT(RunCase("ThrowsWhilePeersWait"),
+              AllOf(FailsWith({"exception"}), Says("rank 1 threw c10::Error"),
+                    Says("must match the size"), Not(Says("frame #")),
+                    SaysLike("TestBody  framework/e2e/gloo_subject.cc")));
+}
+
+TEST_P(Gloo, AClosedConnectionIsAConsequence) {
+  EXPECT_THAT(RunCase("KilledWhilePeersWait"),
+              AllOf(FailsWith({"crash"}), Says("rank 1 died of SIGKILL"),
+                    Says("as a consequence")));
+  EXPECT_THAT(RunCase("ExitsWhilePeersWait"), FailsWith({"early-exit"}));
+  EXPECT_THAT(RunCase("SkipsWhilePeersWait"),
+              AllOf(FailsWith({"skip-mismatch"}),
+                    Says("rank 0: lost a connection in the test body")));
+}
+
+TEST_P(Gloo, ACrashAfterTheLastBarrierFails) {
+  EXPECT_THAT(RunCase("CrashesAfterTheLastBarrier"),
+              AllOf(FailsWith({"crash"}), Says("rank 1 died of SIGSEGV")));
+}
+
+TEST_P(Gloo, ATimeoutShowsTheCallThatWaits) {
+  EXPECT_THAT(RunCase("Hangs"),
+              AllOf(FailsWith({"timeout"}), Says("rank 1: had finished"),
+                    SaysLike("c10d::Work::wait.*SumGradients  framework/e2e/"
+                             "gloo_subject.cc:[0-9]+")));
+}
+
+TEST_P(Gloo, RanksMustAgreeOnASubgroup) {
+  EXPECT_THAT(RunCase("DisagreesOnASubgroup"),
+              AllOf(FailsWith({"exception"}),
+                    Says("ranks 0-1 called NewGroup({0, 1}) and rank 2 called "
+                         "NewGroup({0, 2})")));
+}
+
+TEST_P(Gloo, AHardKillLeavesNoStoreOrSharedMemory) {
+  Subject subject("gloo_subject",
+                  {"--gtest_filter=*.WaitsToBeKilled", "--lockstep_live_output",
+                   "--lockstep_start=" + GetParam()});
+  subject.AwaitOutput("waiting 1");
+  kill(subject.pid(), SIGKILL);
+  EXPECT_EQ(subject.Finish(/*orphans=*/1).status.signal(), SIGKILL);
+}
+
+}  // namespace
+}  // namespace lockstep::e2e

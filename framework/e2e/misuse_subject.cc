@@ -1,0 +1,57 @@
+// Uses Lockstep wrongly. $MISTAKE picks a mistake for main() to make.
+
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+
+#include "lockstep/lockstep.h"
+
+namespace {
+
+using lockstep::World;
+
+DIST_TEST(World, Empty, World(0)) {}
+DIST_TEST(World, Negative, World(2, -1)) {}
+DIST_TEST(World, Huge, World(1025)) {}
+DIST_TEST(World, BadVersion, World(1).RunIf(lockstep::MinLibTorch("new"))) {}
+
+DIST_TEST(World, PredicateThrows,
+          World(1).RunIf(lockstep::Predicate("luck", []() -> bool {
+            throw std::runtime_error("no luck");
+          }))) {}
+
+DIST_TEST(World, Fine, World(1)) {}
+
+TEST(Outside, Rank) { lockstep::Rank(); }
+TEST(Outside, Sync) { lockstep::Sync(); }
+
+class Twice : public testing::Test {};
+DIST_SUITE(Twice, World(1));
+DIST_SUITE(Twice, World(2));
+TEST_F(Twice, Declared) {}
+
+class Late : public testing::Test {
+  void TestBody() override { EXPECT_EQ(lockstep::WorldSize(), 2); }
+};
+DIST_SUITE(LateSingle, World(2));
+DIST_SUITE(LateMany, World(2, 3));
+
+void Register(const char* suite) {
+  testing::RegisterTest(suite, "Test", nullptr, nullptr, __FILE__, __LINE__,
+                        [] { return new Late; });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const char* variable = std::getenv("MISTAKE");
+  const std::string mistake = variable != nullptr ? variable : "";
+  if (mistake == "no Init") {
+    testing::InitGoogleTest(&argc, argv);
+  } else {
+    lockstep::Init(&argc, argv);
+  }
+  Register(mistake == "typo" ? "LateSingel" : "LateSingle");
+  Register("LateMany");
+  return RUN_ALL_TESTS();
+}

@@ -1,0 +1,76 @@
+// Bad use gets a clear error, and no hang.
+
+#include <string>
+
+#include "lockstep/e2e/subject.h"
+
+namespace lockstep::e2e {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::Not;
+
+Outcome Select(const std::string& filter, const Variables& variables = {}) {
+  return RunProgram("misuse_subject", {"--gtest_filter=" + filter}, variables);
+}
+
+testing::Matcher<const Outcome&> IsRefused(const std::string& words) {
+  return AllOf(FailsWith({"error"}), Says(words), Not(Says("[ RUN ")));
+}
+
+TEST(Misuse, ABadWorldFailsOnlyItsOwnTest) {
+  for (const auto& [name, words] : Variables{
+           {"World.Empty", "the world size is 0, and must be from 1 to 1024"},
+           {"World.Negative", "the world size is -1"},
+           {"World.Huge", "the world size is 1025"},
+           {"World.BadVersion", "\"new\" is not a LibTorch version"},
+           {"World.PredicateThrows", "no luck"},
+           {"Twice.Declared", "the test has two worlds"},
+           {"LateMany.Test", "must be registered before lockstep::Init()"}}) {
+    const Outcome outcome = Select(name + ":World.Fine");
+    EXPECT_THAT(outcome, AllOf(FailsWith({"error"}), Says(words)));
+    EXPECT_THAT(outcome.Passed(), ElementsAre("World.Fine"));
+  }
+}
+
+TEST(Misuse, ATestWithOneCaseMayBeRegisteredLate) {
+  EXPECT_THAT(Select("LateSingle.*"), Passes());
+  EXPECT_THAT(Select("LateSingle.*", {{"LOCKSTEP_START", "spawn"}}), Passes());
+}
+
+TEST(Misuse, RankFunctionsSayThatTheyNeedARank) {
+  EXPECT_THAT(
+      Select("Outside.*"),
+      AllOf(FailsWith({}), Says("lockstep::Rank() was called outside a rank"),
+            Says("lockstep::Sync() was called outside a rank")));
+}
+
+TEST(Misuse, AMainWithoutInitIsRefused) {
+  EXPECT_THAT(Select("World.Fine", {{"MISTAKE", "no Init"}}),
+              IsRefused("main() did not call lockstep::Init(&argc, argv)"));
+}
+
+TEST(Misuse, ASuiteDeclarationThatMatchesNothingIsRefused) {
+  EXPECT_THAT(Select("World.Fine", {{"MISTAKE", "typo"}}),
+              IsRefused("DIST_SUITE names LateSingle"));
+}
+
+TEST(Misuse, BadFlagsAndVariablesAreRefused) {
+  EXPECT_THAT(
+      RunProgram("misuse_subject", {"--lockstep_sed=1"}),
+      AllOf(IsRefused("unknown flag --lockstep_sed"), Says("--lockstep_seed")));
+  EXPECT_THAT(RunProgram("misuse_subject", {"--lockstep_start=thread"}),
+              IsRefused("--lockstep_start is \"thread\", and must be fork or"));
+  EXPECT_THAT(Select("*", {{"LOCKSTEP_SEED", "-1"}}),
+              IsRefused("LOCKSTEP_SEED is \"-1\""));
+}
+
+TEST(Misuse, HelpListsOurFlagsAfterGoogleTests) {
+  EXPECT_THAT(RunProgram("misuse_subject", {"--help"}),
+              AllOf(SaysLike("--gtest_filter.*--lockstep_seed=NUMBER"),
+                    Not(Says("[ RUN "))));
+}
+
+}  // namespace
+}  // namespace lockstep::e2e

@@ -1,0 +1,102 @@
+// Runs a test program as a user would, and reads what it reported.
+
+#ifndef LOCKSTEP_E2E_SUBJECT_H_
+#define LOCKSTEP_E2E_SUBJECT_H_
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <map>
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "lockstep/process/exit_status.h"
+#include "lockstep/process/fd.h"
+#include "lockstep/process/private_dir.h"
+
+namespace lockstep::e2e {
+
+using Arguments = std::vector<std::string>;
+using Variables = std::map<std::string, std::string>;
+
+struct Outcome {
+  // The kinds of the lines "[lockstep] <kind>: ...", in order.
+  std::vector<std::string> Kinds() const;
+
+  // The cases with a line such as "[       OK ] Name (3 ms)", in order.
+  std::vector<std::string> Passed() const;
+  std::vector<std::string> Failed() const;
+  std::vector<std::string> Skipped() const;
+
+  int Count(std::string_view text) const;
+
+  internal::ExitStatus status = internal::ExitStatus::Exited(0);
+  std::string output;  // stdout and stderr.
+};
+
+void PrintTo(const Outcome& outcome, std::ostream* out);
+
+// Exited with 1, and named exactly these causes.
+testing::Matcher<const Outcome&> FailsWith(std::vector<std::string> kinds);
+// Exited with 0, ran at least one case, and named no cause.
+testing::Matcher<const Outcome&> Passes();
+testing::Matcher<const Outcome&> Says(const std::string& text);
+testing::Matcher<const Outcome&> SaysLike(const std::string& regex);
+
+// A running program. It gets none of this process's variables.
+class Subject {
+ public:
+  // `program` is in this package, or is a path.
+  Subject(const std::string& program, const Arguments& arguments,
+          Variables variables = {});
+
+  pid_t pid() const { return pid_; }
+
+  // Blocks until the output so far has `text`, or ends.
+  void AwaitOutput(std::string_view text);
+
+  // Waits for its end. Fails the test if it left a process, a temporary file or
+  // shared memory behind. First waits for as many `orphans` to end by
+  // themselves: those whose parent was killed.
+  Outcome Finish(int orphans = 0);
+
+ private:
+  bool ReadSome();
+
+  internal::PrivateDir temporary_;
+  pid_t pid_ = 0;
+  internal::Fd pipe_;
+  std::string output_;
+};
+
+Outcome RunProgram(const std::string& program, const Arguments& arguments,
+                   const Variables& variables = {});
+
+// A new directory, for reports.
+internal::PrivateDir NewDir();
+
+std::string ReadFile(const std::filesystem::path& path);
+
+// Evaluates `expression` with xmllint. Fails the test if the XML is not valid.
+std::string XPath(const std::filesystem::path& xml,
+                  const std::string& expression);
+
+// For tests that hold however ranks are started.
+class EachStartMethod : public testing::TestWithParam<std::string> {
+ protected:
+  static Outcome RunCases(const std::string& program, const std::string& filter,
+                          Arguments arguments = {},
+                          const Variables& variables = {});
+};
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define LOCKSTEP_FOR_EACH_START_METHOD(fixture)                         \
+  INSTANTIATE_TEST_SUITE_P(, fixture, testing::Values("fork", "spawn"), \
+                           [](const auto& method) { return method.param; })
+
+}  // namespace lockstep::e2e
+
+#endif  // LOCKSTEP_E2E_SUBJECT_H_
