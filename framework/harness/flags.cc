@@ -41,8 +41,19 @@ bool ParseStart(std::string_view text, Flags& flags) {
 }
 
 bool ParseTimeout(std::string_view text, Flags& flags) {
-  std::string word = absl::StrReplaceAll(
-      absl::AsciiStrToLower(text), {{" ", ""}, {"min", "m"}, {"sec", "s"}});
+  // Where several match, the longest is replaced.
+  std::string word =
+      absl::StrReplaceAll(absl::AsciiStrToLower(text), {{" ", ""},
+                                                        {"hours", "h"},
+                                                        {"hour", "h"},
+                                                        {"minutes", "m"},
+                                                        {"minute", "m"},
+                                                        {"mins", "m"},
+                                                        {"min", "m"},
+                                                        {"seconds", "s"},
+                                                        {"second", "s"},
+                                                        {"secs", "s"},
+                                                        {"sec", "s"}});
   if (!word.empty() && absl::ascii_isdigit(word.back())) word += 's';
   absl::Duration& timeout = flags.timeout.emplace();
   return absl::ParseDuration(word, &timeout) && timeout > absl::ZeroDuration();

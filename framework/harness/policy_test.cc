@@ -1,0 +1,87 @@
+#include "lockstep/harness/policy.h"
+
+#include <csignal>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "lockstep/harness/story.h"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr absl::Duration kNever = absl::InfiniteDuration();
+
+TEST(PassBarrier, WaitsForEveryLivingRank) {
+  EXPECT_EQ(PassBarrier(Story(2).Waits(0).Waits(1).record()), "");
+  EXPECT_EQ(PassBarrier(Story(2).Waits(0).record()), std::nullopt);
+  EXPECT_EQ(PassBarrier(Story(2).Waits(0).Waits(1).Ends(1).record()),
+            std::nullopt);
+}
+
+TEST(PassBarrier, TellsRanksThatMadeDifferentCalls) {
+  EXPECT_THAT(PassBarrier(Story(2).Waits(0, "A()").Waits(1, "B()").record()),
+              testing::Optional(testing::HasSubstr(
+                  "rank 0 called A() and rank 1 called B()")));
+}
+
+TEST(PassBarrier, PairsPhasesOnlyWhileNoRankHasBrokenOff) {
+  Story story(2);
+  story.Waits(0);
+  EXPECT_EQ(PassBarrier(Story(story).TearsDown(1).Waits(1).record()), "");
+  story.Throws(1, "x").TearsDown(1).Waits(1);
+  EXPECT_EQ(PassBarrier(story.record()), std::nullopt);
+  EXPECT_EQ(PassBarrier(story.TearsDown(0).record()), "");
+}
+
+TEST(GiveUpTime, NeverComesWhileTheTestMayGoOn) {
+  EXPECT_EQ(GiveUpTime(Story(2).Finishes(0).record()), kNever);
+  EXPECT_EQ(GiveUpTime(Story(2).Fails(0, "not fatal").record()), kNever);
+  EXPECT_EQ(GiveUpTime(Story(2).Skips(0).Leaves(0).record()), kNever);
+  EXPECT_EQ(GiveUpTime(Story(2).Throws(0, "x").Throws(1, "x").record()), kNever)
+      << "they may tear down together";
+}
+
+TEST(GiveUpTime, ComesAGraceAfterARankIsLost) {
+  for (const Story& story :
+       {Story(2).Throws(0, "x"), Story(2).Fails(0, "x").Finishes(0),
+        Story(2).Ends(0), Story(2).Ends(0, ExitStatus::Killed(SIGSEGV))}) {
+    EXPECT_EQ(GiveUpTime(story.record()), story.now() + kGrace);
+  }
+}
+
+TEST(GiveUpTime, IsPutOffByNewsButNotForEver) {
+  Story story(4);
+  const absl::Duration loss = story.Throws(0, "x").now();
+  story.Pauses(absl::Milliseconds(100)).Throws(1, "x");
+  EXPECT_EQ(GiveUpTime(story.record()), story.now() + kGrace);
+  story.Pauses(absl::Milliseconds(300)).Throws(2, "x");
+  EXPECT_EQ(GiveUpTime(story.record()), loss + kLongestGrace);
+}
+
+TEST(GiveUpTime, IsNowIfTheRestWaitAtAHopelessBarrier) {
+  EXPECT_EQ(GiveUpTime(Story(2).Waits(1).Ends(0).record()),
+            absl::ZeroDuration());
+  EXPECT_EQ(GiveUpTime(Story(2).Waits(1).Skips(0).Finishes(0).record()),
+            absl::ZeroDuration());
+}
+
+TEST(EarlyExitTime, ComesOnlyForARankThatSkipped) {
+  Story story(2);
+  story.Finishes(0).Skips(1).Finishes(1);
+  EXPECT_EQ(EarlyExitTime(story.record().ranks[0]), kNever);
+  EXPECT_EQ(EarlyExitTime(story.record().ranks[1]), story.now() + kGrace);
+}
+
+TEST(LatestDeadline, LeavesTimeBeforeBazelsKill) {
+  const auto spare = [](absl::Duration left) {
+    const absl::Duration kill = absl::Hours(1) + left;
+    return kill - LatestDeadline(absl::Hours(1), kill);
+  };
+  EXPECT_EQ(spare(absl::Seconds(60)), absl::Seconds(5));
+  EXPECT_EQ(spare(absl::Seconds(6)), absl::Seconds(2));
+  EXPECT_EQ(spare(absl::ZeroDuration()), absl::Milliseconds(500));
+  EXPECT_EQ(LatestDeadline(absl::Hours(1), kNever), kNever);
+}
+
+}  // namespace
+}  // namespace lockstep::internal

@@ -1,0 +1,79 @@
+// Writes a TestRecord event by event, for the tests of the decisions.
+
+#ifndef LOCKSTEP_HARNESS_STORY_H_
+#define LOCKSTEP_HARNESS_STORY_H_
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "lockstep/harness/record.h"
+
+namespace lockstep::internal {
+
+// Starts with all ranks in the body, and the clock at one second. Each event
+// comes a millisecond after the last.
+class Story {
+ public:
+  explicit Story(int world_size) {
+    record_.ranks.resize(world_size);
+    for (RankRecord& rank : record_.ranks) rank.phase = Phase::kBody;
+  }
+
+  Story& Tells(int rank, MessageType type, std::vector<std::string> texts = {},
+               int64_t number = 0) {
+    Apply({.type = type,
+           .number = number,
+           .time = Tick(),
+           .texts = std::move(texts)},
+          rank, record_);
+    return *this;
+  }
+
+  Story& Fails(int rank, const std::string& message, int line = 1) {
+    return Tells(rank, kNonFatalFailure, {"a.cc", message}, line);
+  }
+  Story& Throws(int rank, const std::string& message) {
+    return Tells(rank, kException, {"", message, "Error"});
+  }
+  Story& Skips(int rank, const std::string& reason = "") {
+    return Tells(rank, kSkip, {"a.cc", reason}, 1);
+  }
+  Story& Waits(int rank, const std::string& call = "Sync()") {
+    return Tells(rank, kBarrier, {call});
+  }
+  Story& TearsDown(int rank) {
+    return Tells(rank, kStep, {"TearDown()"},
+                 static_cast<int>(Phase::kTeardown));
+  }
+  Story& Finishes(int rank) { return Tells(rank, kFinished); }
+  Story& Ends(int rank, ExitStatus status = ExitStatus::Exited(0)) {
+    record_.ranks[rank].end = {.status = status, .time = Tick()};
+    return *this;
+  }
+  Story& Leaves(int rank) { return Finishes(rank).Ends(rank); }
+
+  Story& IsStopped(const std::string& deadline = "") {
+    record_.stop = {.time = Tick(), .deadline = deadline};
+    return *this;
+  }
+  Story& Pauses(absl::Duration time) {
+    now_ += time;
+    return *this;
+  }
+
+  // The time of the last event.
+  absl::Duration now() const { return now_; }
+  const TestRecord& record() const { return record_; }
+
+ private:
+  absl::Duration Tick() { return now_ += absl::Milliseconds(1); }
+
+  TestRecord record_;
+  absl::Duration now_ = absl::Seconds(1);
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_STORY_H_
