@@ -198,9 +198,19 @@ std::string ReadFile(const fs::path& path) {
   return text.str();
 }
 
+void WriteScript(const fs::path& path, std::string_view commands) {
+  fs::create_directories(path.parent_path());
+  std::ofstream(path) << "#!/usr/bin/env bash\n" << commands << '\n';
+  fs::permissions(path, fs::perms::owner_all);
+}
+
+fs::path XmlLint() {
+  return fs::absolute("../lockstep_report_parsers/xmllint");
+}
+
 std::string XPath(const fs::path& xml, const std::string& expression) {
-  const Outcome outcome = RunProgram("../lockstep_report_parsers/xmllint",
-                                     {"--huge", "--xpath", expression, xml});
+  const Outcome outcome =
+      RunProgram(XmlLint(), {"--huge", "--xpath", expression, xml});
   EXPECT_TRUE(outcome.status.ok()) << outcome.output;
   return std::string(absl::StripAsciiWhitespace(outcome.output));
 }

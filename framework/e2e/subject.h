@@ -80,6 +80,12 @@ internal::PrivateDir NewDir();
 
 std::string ReadFile(const std::filesystem::path& path);
 
+// Writes a bash script that can be run, and the folders above it.
+void WriteScript(const std::filesystem::path& path, std::string_view commands);
+
+// Where xmllint is, as an absolute path.
+std::filesystem::path XmlLint();
+
 // Evaluates `expression` with xmllint. Fails the test if the XML is not valid.
 std::string XPath(const std::filesystem::path& xml,
                   const std::string& expression);
