@@ -7,10 +7,10 @@ source tools/toolchain/install.sh
 events=$(mktemp)
 trap 'rm -f "$events"' EXIT
 
-# Runs the README's test command, and notes where the reports go. Results are
-# never taken from a cache.
+# run_tests ARGUMENT...: runs `tools/bazel test`, and notes where the reports go.
+# Results are never taken from a cache.
 run_tests() {
-  tools/bazel test //... --keep_going --cache_test_results=no \
+  tools/bazel test --keep_going --cache_test_results=no \
     --build_event_json_file="$events" "$@"
 }
 

@@ -1,7 +1,5 @@
 """Runs clang-tidy as one cached action for each source file."""
 
-load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
-
 visibility("private")
 
 def _compiler_flags(context, toolchain):
@@ -21,6 +19,8 @@ def _compiler_flags(context, toolchain):
         for value in values.to_list()
     ]
 
+# Debian's rules_cc is too old to load CcInfo from.
+# buildifier: disable=native-cc-info
 def _clang_tidy_impl(target, ctx):
     if CcInfo not in target:
         return []

@@ -1,0 +1,50 @@
+// The tests that the benchmark times. Some fail on purpose.
+
+#include <stdexcept>
+#include <vector>
+
+#include "lockstep/torch.h"
+
+namespace {
+
+using lockstep::Rank;
+using lockstep::World;
+
+void SumOverRanks() {
+  std::vector<at::Tensor> values = {at::ones({4})};
+  lockstep::Group()->allreduce(values)->wait();
+  EXPECT_THAT(values[0],
+              lockstep::TensorNear(at::full({4}, 1.0 * lockstep::WorldSize())));
+}
+
+// Many cases, so that the benchmark can select as many as it needs.
+class Passing : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, Passing, testing::Range(0, 101));
+
+DIST_TEST_P(Passing, On2, World(2)) { SumOverRanks(); }
+DIST_TEST_P(Passing, On8, World(8)) { SumOverRanks(); }
+DIST_TEST_P(Passing, Spawned, World(2).Spawn()) { SumOverRanks(); }
+
+// In each, rank 0 waits for a rank 1 that never comes.
+class Failing : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, Failing, testing::Range(0, 2));
+
+DIST_TEST_P(Failing, Assertion, World(2)) {
+  ASSERT_EQ(Rank(), 0);
+  SumOverRanks();
+}
+
+DIST_TEST_P(Failing, Exception, World(2)) {
+  if (Rank() == 1) throw std::runtime_error("on purpose");
+  SumOverRanks();
+}
+
+DIST_TEST_P(Failing, Crash, World(2)) {
+  // Inside LibTorch, whose symbols are the slowest to look up.
+  if (Rank() == 1)
+    at::from_blob(reinterpret_cast<void*>(64), {4})
+        .add(1);  // NOLINT(performance-no-int-to-ptr)
+  SumOverRanks();
+}
+
+}  // namespace
