@@ -91,9 +91,10 @@ void PrintTo(const Outcome& outcome, std::ostream* out) {
        << outcome.output.substr(0, 20000);
 }
 
-testing::Matcher<const Outcome&> FailsWith(std::vector<std::string> kinds) {
+testing::Matcher<const Outcome&> FailsWith(
+    const std::vector<std::string>& kinds) {
   return AllOf(Field("status", &Outcome::status, ExitStatus::Exited(1)),
-               Property("kinds", &Outcome::Kinds, std::move(kinds)));
+               Property("kinds", &Outcome::Kinds, kinds));
 }
 
 testing::Matcher<const Outcome&> Passes() {

@@ -40,7 +40,8 @@ struct Outcome {
 void PrintTo(const Outcome& outcome, std::ostream* out);
 
 // Exited with 1, and named exactly these causes.
-testing::Matcher<const Outcome&> FailsWith(std::vector<std::string> kinds);
+testing::Matcher<const Outcome&> FailsWith(
+    const std::vector<std::string>& kinds);
 // Exited with 0, ran at least one case, and named no cause.
 testing::Matcher<const Outcome&> Passes();
 testing::Matcher<const Outcome&> Says(const std::string& text);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 #include <numeric>
+#include <ranges>
 #include <stdexcept>
 #include <string>
 
@@ -59,8 +60,8 @@ class TorchAdapter : public Adapter {
   void Leave(bool orderly) override {
     if (AssignmentFor("Leave()").backend != Backend::kNccl) return;
     const std::scoped_lock lock(groups_mutex_);
-    for (auto it = groups_.rbegin(); it != groups_.rend(); ++it) {
-      orderly ? (*it)->shutdown() : (*it)->abort();
+    for (const GroupPtr& group : std::views::reverse(groups_)) {
+      orderly ? group->shutdown() : group->abort();
     }
   }
 

@@ -25,12 +25,12 @@ struct Expose {
   friend constexpr auto Member(Tag /*tag*/) { return kMember; }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define LOCKSTEP_EXPOSE_(Tag, member) \
   struct Tag;                         \
   constexpr auto Member(Tag*);        \
   template struct Expose<Tag*, &member>
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
 LOCKSTEP_EXPOSE_(Factory, TestInfo::factory_);
 LOCKSTEP_EXPOSE_(FixtureId, TestInfo::fixture_class_id_);
 LOCKSTEP_EXPOSE_(TestShouldRun, TestInfo::should_run_);

@@ -47,7 +47,7 @@ class Values : public testing::TestWithParam<Parameter> {
 
 using Chars = Values<char>;
 using Strings = Values<std::string>;
-using Wide = Values<long double>;
+using Wide = Values<long double>;  // NOLINT(google-runtime-float)
 
 TEST_P(Chars, AreSelected) { EXPECT_THAT(All(), ElementsAre('a', 'b')); }
 TEST_P(Strings, AreSelected) { EXPECT_THAT(All(), ElementsAre("a", "b")); }

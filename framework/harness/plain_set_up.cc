@@ -1,6 +1,7 @@
 #include "lockstep/harness/plain_set_up.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
@@ -106,8 +107,8 @@ void PlainSetUp::SetUp() {
 }
 
 void PlainSetUp::TearDown() {
-  for (auto it = environments_.rbegin(); it != environments_.rend(); ++it) {
-    RunCatching([&] { (*it)->TearDown(); });
+  for (testing::Environment* environment : std::views::reverse(environments_)) {
+    RunCatching([&] { environment->TearDown(); });
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -57,9 +58,9 @@ void RunInEnvironments(const Case& test_case) {
             [&] { environment->SetUp(); });
   }
   if (MayGoOn()) RunSuite(test_case);
-  for (auto it = environments.rbegin(); it != environments.rend(); ++it) {
+  for (testing::Environment* environment : std::views::reverse(environments)) {
     RunStep(Phase::kTeardown, "an environment's TearDown()",
-            [&] { (*it)->TearDown(); });
+            [&] { environment->TearDown(); });
   }
 }
 

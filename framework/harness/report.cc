@@ -168,14 +168,16 @@ std::vector<ReportPart> WriteReport(const Verdict& verdict,
   return parts;
 }
 
-std::string RerunCommand(const std::string& target, const std::string& program,
-                         const std::string& test,
+std::string RerunCommand(const Launch& launch, const std::string& test,
                          const std::vector<std::string>& flags) {
-  const bool bazel = !target.empty();
+  const bool bazel = !launch.bazel_target.empty();
   std::vector<std::string> words =
-      bazel ? std::vector<std::string>{"bazel", "test", target,
-                                       "--test_filter=" + test}
-            : std::vector<std::string>{program, "--gtest_filter=" + test};
+      bazel
+          ? std::vector<std::string>{"bazel", "test", launch.bazel_target,
+                                     "--test_filter=" + test}
+          : std::vector<std::string>{launch.program, "--gtest_filter=" + test};
+  // Without it a GPU test would skip, and Bazel would say that it passed.
+  if (bazel && launch.cuda) words.emplace_back("--config=cuda");
   for (const std::string& flag : flags) {
     words.push_back(bazel ? "--test_arg=" + flag : flag);
   }

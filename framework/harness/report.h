@@ -40,10 +40,15 @@ std::set<std::string> StacksOf(const Verdict& verdict);
 std::vector<ReportPart> WriteReport(const Verdict& verdict,
                                     const ReportContext& context);
 
-// The command that runs `test` again: through Bazel if there is a `target`, or
-// else as `program`.
-std::string RerunCommand(const std::string& target, const std::string& program,
-                         const std::string& test,
+// How the test program was started.
+struct Launch {
+  std::string program;
+  std::string bazel_target;  // Empty outside Bazel.
+  bool cuda = false;
+};
+
+// The command that runs `test` again.
+std::string RerunCommand(const Launch& launch, const std::string& test,
                          const std::vector<std::string>& flags);
 
 }  // namespace lockstep::internal

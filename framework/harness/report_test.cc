@@ -72,10 +72,16 @@ TEST(WriteReport, SaysWhatItLeavesOut) {
 }
 
 TEST(RerunCommand, GoesThroughBazelIfTheRunDid) {
-  EXPECT_EQ(RerunCommand("//a:b", "", "S.T/2ranks", {"--x=1"}),
+  EXPECT_EQ(RerunCommand({.bazel_target = "//a:b"}, "S.T/2ranks", {"--x=1"}),
             "bazel test //a:b --test_filter=S.T/2ranks --test_arg=--x=1");
-  EXPECT_EQ(RerunCommand("", "my dir/test", "S.T", {"--x=1"}),
-            "'my dir/test' --gtest_filter=S.T --x=1");
+  EXPECT_EQ(
+      RerunCommand({.program = "my dir/test", .cuda = true}, "S.T", {"--x=1"}),
+      "'my dir/test' --gtest_filter=S.T --x=1");
+}
+
+TEST(RerunCommand, KeepsTheCudaConfiguration) {
+  EXPECT_EQ(RerunCommand({.bazel_target = "//a", .cuda = true}, "S.T", {}),
+            "bazel test //a --test_filter=S.T --config=cuda");
 }
 
 TEST(StackText, ShowsOnlyTheUsersFrames) {

@@ -17,6 +17,7 @@
 #include "lockstep/harness/verdict.h"
 #include "lockstep/process/proc_fs.h"
 #include "lockstep/process/symbolize.h"
+#include "lockstep/runif/machine.h"
 
 namespace lockstep::internal {
 namespace {
@@ -175,8 +176,11 @@ void Supervisor::Report(const testing::TestInfo& test,
   const ReportContext context{
       .stacks = Symbolize(StacksOf(verdict), kSourceLinesLimit),
       .outputs = result.outputs,
-      .rerun = RerunCommand(bazel_target_, invocation_.arguments.at(0),
-                            FullName(test), flags)};
+      .rerun =
+          RerunCommand({.program = invocation_.arguments.at(0),
+                        .bazel_target = bazel_target_,
+                        .cuda = KnownFacts().features.contains(Feature::kCuda)},
+                       FullName(test), flags)};
   for (const ReportPart& part : WriteReport(verdict, context)) {
     AddAt(test, TestPartResult::kNonFatalFailure, part);
   }

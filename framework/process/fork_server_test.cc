@@ -165,7 +165,7 @@ TEST_F(ForkServerTest, NothingOutlivesAKilledOwner) {
 }
 
 TEST_F(ForkServerTest, OutlivesTheThreadThatStartedIt) {
-  std::jthread([&] { Restart(); });
+  std::thread([&] { Restart(); }).join();
   EXPECT_EQ(RunChild({"exit", "4"}), ExitStatus::Exited(4));
 }
 
