@@ -1,6 +1,7 @@
 // Hanging ranks, and what is left when a run ends.
 
 #include <csignal>
+#include <filesystem>
 #include <string>
 
 #include "lockstep/e2e/subject.h"
@@ -75,6 +76,33 @@ TEST(Deadline, ExpiresBeforeBazels) {
 
 TEST_P(Deadlines, NoDaemonOrLockedDirectoryOutlivesItsTest) {
   EXPECT_THAT(RunCases("failing_subject", "Leftovers.Daemon"), Passes());
+}
+
+TEST_P(Deadlines, SharedMemoryThatRanksCreatedIsRemoved) {
+  const internal::PrivateDir unique = NewDir();
+  const std::string name = "/" + unique.path().filename().native();
+  const std::string path = "/dev/shm" + name;
+  const auto run = [&] {
+    return RunCases("failing_subject", "Leftovers.SharedMemory", {},
+                    {{"SEGMENT", name}});
+  };
+  EXPECT_THAT(run(), FailsWith({"crash"}));
+  EXPECT_FALSE(std::filesystem::remove(path));
+
+  Subject subject("failing_subject",
+                  {"--gtest_filter=*.SharedMemoryInUse",
+                   "--lockstep_live_output", "--lockstep_start=" + GetParam()},
+                  {{"SEGMENT", name}});
+  subject.AwaitOutput("in use");
+  EXPECT_TRUE(std::filesystem::exists(path));
+  kill(subject.pid(), SIGKILL);
+  subject.Finish(/*orphans=*/1);
+  EXPECT_FALSE(std::filesystem::remove(path));
+}
+
+TEST_P(Deadlines, APlainTestHasNoChildOfOursToWaitFor) {
+  EXPECT_THAT(RunCases("failing_subject", "Plain.*:Last.Passes").Passed(),
+              ElementsAre("Plain.WaitsForAllItsChildren", "Last.Passes"));
 }
 
 TEST_P(Deadlines, NothingOutlivesAKilledSupervisor) {

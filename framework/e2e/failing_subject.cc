@@ -1,9 +1,12 @@
 // Tests that fail on purpose, each in its own way. No LibTorch.
 
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -131,6 +134,33 @@ DIST_TEST(Exception, FromBody, World(2)) {
   Sync();
 }
 
+DIST_TEST(Exception, UnwindingBlocks, World(2)) {
+  if (Rank() == 0) HangForEver();
+  const std::jthread never_joined(HangForEver);
+  ThrowFromHelper();
+}
+
+DIST_TEST(Exception, CaughtByTheTest, World(1)) {
+  EXPECT_THROW(ThrowFromHelper(), std::out_of_range);
+}
+
+struct Padding {
+  virtual ~Padding() = default;
+};
+struct SecondBase : Padding, std::runtime_error {
+  SecondBase() : std::runtime_error("outer words") {}
+};
+
+DIST_TEST(Exception, OddKinds, World(3)) {
+  if (Rank() == 0) throw "plain words";
+  if (Rank() == 1) throw std::string("string words");
+  try {
+    ThrowFromHelper();
+  } catch (...) {
+    std::throw_with_nested(SecondBase());
+  }
+}
+
 DIST_TEST(Exception, NotStandard, World(1)) { throw 42; }
 
 DIST_TEST(Exception, InThread, World(1)) {
@@ -189,6 +219,36 @@ DIST_TEST(Crash, Killed, World(2)) {
 
 DIST_TEST(Crash, AfterTheVerdict, World(2)) {
   if (Rank() == 1) std::atexit(WriteThroughNull);
+}
+
+// A page that faults until the program's own handler, if any, opens it.
+char* const kGuardedPage = static_cast<char*>(
+    mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+std::atomic<bool> own_handler_runs = false;
+
+// $OWN_HANDLER asks for a handler of SIGSEGV that is there before Lockstep's.
+const bool kHasOwnHandler = [] {
+  if (std::getenv("OWN_HANDLER") == nullptr) return false;
+  struct sigaction action = {};
+  action.sa_flags = SA_SIGINFO;
+  action.sa_sigaction = [](int /*signal*/, siginfo_t* info, void* /*unused*/) {
+    own_handler_runs = true;
+    own_handler_runs.notify_all();
+    if (info->si_addr != kGuardedPage) HangForEver();
+    mprotect(kGuardedPage, 1, PROT_WRITE);
+  };
+  return sigaction(SIGSEGV, &action, nullptr) == 0;
+}();
+
+DIST_TEST(Crash, InAThreadAsTheRankFinishes, World(1)) {
+  ASSERT_TRUE(kHasOwnHandler);
+  std::thread(WriteThroughNull).detach();
+  own_handler_runs.wait(false);
+}
+
+DIST_TEST(Crash, MendedByOwnHandler, World(1)) {
+  *static_cast<volatile char*>(kGuardedPage) = 1;
+  EXPECT_TRUE(own_handler_runs);
 }
 
 DIST_TEST(Exit, WithZero, World(2)) {
@@ -276,6 +336,23 @@ DIST_TEST(Leftovers, Daemon, World(2)) {
   }
 }
 
+// $SEGMENT names shared memory.
+void OpenSegment() {
+  ASSERT_GE(shm_open(std::getenv("SEGMENT"), O_CREAT | O_RDWR, 0600), 0);
+  Sync();
+}
+
+DIST_TEST(Leftovers, SharedMemory, World(2)) {
+  OpenSegment();
+  raise(SIGKILL);
+}
+
+DIST_TEST(Leftovers, SharedMemoryInUse, World(1)) {
+  OpenSegment();
+  std::puts("in use");
+  HangForEver();
+}
+
 DIST_TEST(Leftovers, KillsTheForkServer, World(1)) {
   kill(getppid(), SIGKILL);
   HangForEver();
@@ -290,6 +367,29 @@ DIST_TEST(Output, Flood, World(2)) {
 DIST_TEST(Output, Quiet, World(2)) {
   std::cout << "out " << Rank() << '\n';
   std::cerr << "err " << Rank();
+}
+
+class Threadsafe : public testing::Test {
+  void SetUp() override { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+};
+
+DIST_TEST_F(Threadsafe, FromSetUp, World(2)) {
+  const int rank = Rank();
+  EXPECT_DEATH(std::abort(), "");
+  EXPECT_DEATH(std::to_string(rank), "") << "it lived";
+}
+
+DIST_TEST_F(Threadsafe, FromTheBody, World(2)) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const int rank = Rank();
+  EXPECT_DEATH(std::to_string(rank), "");
+}
+
+TEST(Plain, WaitsForAllItsChildren) {
+  if (fork() == 0) _exit(0);
+  int children = 0;
+  while (wait(nullptr) > 0) ++children;
+  EXPECT_EQ(children, 1);
 }
 
 DIST_TEST(Last, Passes, World(2)) { Sync(); }

@@ -5,9 +5,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <stdexcept>
 #include <string>
 #include <thread>
 
+#include "lockstep/harness/adapter.h"
 #include "lockstep/lockstep.h"
 
 namespace {
@@ -34,6 +36,42 @@ class NotingEnvironment : public testing::Environment {
     ASSERT_FALSE(IsSet("BREAK_ENVIRONMENT")) << "broken environment";
   }
   void TearDown() override { Note("environment down"); }
+};
+
+// Looks for leaks and makes an ASSERT throw, as in GoogleTest's documentation.
+int unreturned = 0;
+
+class Checker : public testing::EmptyTestEventListener {
+  void OnTestStart(const testing::TestInfo& /*test*/) override {
+    Note("listener start");
+  }
+  void OnTestPartResult(const testing::TestPartResult& result) override {
+    if (result.fatally_failed()) throw testing::AssertionException(result);
+  }
+  void OnTestEnd(const testing::TestInfo& /*test*/) override {
+    EXPECT_EQ(unreturned, 0);
+    Note("listener end");
+  }
+};
+
+DIST_TEST(Listened, Leaks, World(2)) { unreturned = Rank(); }
+
+DIST_TEST(Listened, FailsInAHelper, World(1)) {
+  [] { FAIL(); }();
+  Note("went on");
+}
+
+DIST_TEST(Listened, Throws, World(1)) { throw std::runtime_error("thrown"); }
+
+// Stands in for LibTorch on a GPU whose kernel failed after the test launched
+// it.
+class FailingDevice : public lockstep::internal::Adapter {
+  void Enter(const lockstep::internal::Assignment& /*assignment*/) override {}
+  void AwaitDevice() override { throw std::runtime_error("illegal access"); }
+  void Leave(bool /*orderly*/) override {}
+  std::string MessageOf(const std::exception& exception) const override {
+    return exception.what();
+  }
 };
 
 class Mixed : public testing::Test {
@@ -64,6 +102,7 @@ DIST_TEST(Properties, Recorded, World(2)) {
   RecordProperty("same", "<&>");
   RecordProperty("own", Rank() * 10);
   RecordProperty("seed", lockstep::Seed());
+  RecordProperty("random", testing::UnitTest::GetInstance()->random_seed());
 }
 
 DIST_TEST(Order, First, World(2)) { EXPECT_FALSE(IsSet("FAIL_FIRST")); }
@@ -127,6 +166,12 @@ int main(int argc, char** argv) {
   lockstep::Init(&argc, argv);
   for (int i = 1; i < argc; ++i) std::printf("own argument: %s\n", argv[i]);
   testing::AddGlobalTestEnvironment(new NotingEnvironment);
+  if (IsSet("LISTEN")) {
+    testing::UnitTest::GetInstance()->listeners().Append(new Checker);
+  }
+  FailingDevice device;
+  if (IsSet("FAIL_DEVICE")) lockstep::internal::linked_adapter = &device;
+  EXPECT_FALSE(IsSet("FAIL_MAIN") && IsSet("RANK")) << "from main()";
   if (IsSet("START_THREAD")) std::thread(pause).detach();
 
   lockstep::Machine machine = lockstep::ThisMachine();

@@ -85,6 +85,27 @@ TEST_P(Features, ABrokenEnvironmentFailsTheTestAndIsTornDown) {
               ElementsAre("rank0 environment up", "rank0 environment down"));
 }
 
+TEST_P(Features, UsersListenersWatchTheTestInsideTheRank) {
+  const Variables listen = {{"LISTEN", "1"}};
+  EXPECT_THAT(Select("Mixed.Distributed", {}, listen), Passes());
+  EXPECT_THAT(ReadFile(File("journal")),
+              AllOf(HasSubstr("suite up\nrank0 listener start\nrank0 built"),
+                    HasSubstr("destroyed\nrank0 listener end\nrank0 suite")));
+
+  EXPECT_THAT(Select("Listened.Leaks", {}, listen),
+              AllOf(FailsWith({"assertion"}), Not(Says("output of rank")),
+                    Says("rank 1 failed in teardown (a listener's OnTestEnd")));
+  EXPECT_THAT(Select("*.FailsInAHelper", {}, listen), FailsWith({"assertion"}));
+  EXPECT_THAT(Journal(), Not(Contains("rank0 went on")));
+  EXPECT_THAT(Select("Listened.Throws", {}, listen), FailsWith({"exception"}));
+}
+
+TEST_P(Features, WorkThatFailsOnTheDeviceAfterTheBodyFailsTheTest) {
+  const Variables failing = {{"GPUS", "1"}, {"FAIL_DEVICE", "1"}};
+  EXPECT_THAT(Select("Needs.Gpus/1ranks", {}, failing),
+              AllOf(FailsWith({"exception"}), Says("waiting for the GPU")));
+}
+
 TEST_P(Features, ListingNamesTheCasesAndRunsNothing) {
   EXPECT_THAT(Select("Sizes.*", {"--gtest_list_tests"}),
               Says("Sizes.\n  Several/2ranks\n  Several/3ranks\n"
@@ -150,6 +171,7 @@ TEST_P(Features, OneXmlReportHasAllVerdictsAndProperties) {
   EXPECT_EQ(XPath(xml, "string(//property[@name='same']/@value)"), "<&>");
   EXPECT_EQ(XPath(xml, "string(//property[@name='own.rank1']/@value)"), "10");
   EXPECT_EQ(XPath(xml, "string(//property[@name='seed']/@value)"), "77");
+  EXPECT_EQ(XPath(xml, "count(//property[starts-with(@name, 'random')])"), "1");
 }
 
 TEST_P(Features, RanksWriteNoReportOfTheirOwn) {
@@ -187,6 +209,16 @@ TEST_P(Features, OutputIsKeptApartAndShownOnlyOnFailure) {
                      absl::SkipEmpty());
   EXPECT_EQ(lines.size(), 100'000);
   EXPECT_THAT(lines, Each(StartsWith("0 says ")));
+}
+
+TEST_P(Features, ALogHasAllRepeatsOfThisRunAndNoEarlierRun) {
+  for (const std::string repeats : {"1", "2"}) {
+    RunCases(
+        "failing_subject", "Output.Quiet",
+        {"--lockstep_output_dir=" + File("o"), "--gtest_repeat=" + repeats});
+  }
+  EXPECT_EQ(ReadFile(File("o/Output.Quiet/rank1.log")),
+            "out 1\nerr 1out 1\nerr 1");
 }
 
 TEST_P(Features, OutputIsLiveOnRequest) {
@@ -272,6 +304,13 @@ TEST_P(Features, StandaloneTestsRunOnRequestAndCanFail) {
   EXPECT_THAT(Select("*.Standalone", {"--lockstep_standalone"},
                      {{"BREAK_ENVIRONMENT", "1"}}),
               FailsWith({"assertion"}));
+}
+
+TEST(Spawn, AFailureInARanksMainCounts) {
+  EXPECT_THAT(RunProgram("features_subject",
+                         {"--gtest_filter=Start.*", "--lockstep_start=spawn"},
+                         {{"FAIL_MAIN", "1"}}),
+              AllOf(FailsWith({"assertion"}), Says("from main()")));
 }
 
 TEST(Threads, BeforeTheFirstTestMakeRanksSpawn) {

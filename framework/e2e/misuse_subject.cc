@@ -30,6 +30,15 @@ DIST_SUITE(Twice, World(1));
 DIST_SUITE(Twice, World(2));
 TEST_F(Twice, Declared) {}
 
+// As from a header that two files include.
+// clang-format off
+#define DECLARE_IN_A_HEADER(name) namespace name { DIST_SUITE(Shared, World(1)); }
+// clang-format on
+class Shared : public testing::Test {};
+#define DECLARE_TWICE() DECLARE_IN_A_HEADER(one) DECLARE_IN_A_HEADER(other)
+DECLARE_TWICE()
+TEST_F(Shared, Declared) { EXPECT_EQ(lockstep::WorldSize(), 1); }
+
 class Late : public testing::Test {
   void TestBody() override { EXPECT_EQ(lockstep::WorldSize(), 2); }
 };

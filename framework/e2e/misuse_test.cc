@@ -39,6 +39,10 @@ TEST(Misuse, ATestWithOneCaseMayBeRegisteredLate) {
   EXPECT_THAT(Select("LateSingle.*", {{"LOCKSTEP_START", "spawn"}}), Passes());
 }
 
+TEST(Misuse, ADeclarationInAHeaderCountsOnce) {
+  EXPECT_THAT(Select("Shared.*"), Passes());
+}
+
 TEST(Misuse, RankFunctionsSayThatTheyNeedARank) {
   EXPECT_THAT(
       Select("Outside.*"),

@@ -173,6 +173,8 @@ Outcome Subject::Finish(int orphans) {
                         .output = output_};
 
   for (int i = 0; i < orphans; ++i) wait(nullptr);
+  // Beside plain tests the fork server is an orphan. It must have ended.
+  waitpid(-1, nullptr, WNOHANG);
   const std::vector<pid_t> left = internal::ChildrenOf(getpid());
   EXPECT_THAT(left, IsEmpty()) << "processes were left behind";
   for (const pid_t pid : left) {

@@ -117,6 +117,20 @@ TEST_P(Verdicts, AnExceptionShowsWhereItWasThrown) {
               AllOf(FailsWith({"exception"}), Says("threw int")));
 }
 
+TEST_P(Verdicts, AnExceptionIsKnownBeforeItsUnwindingBlocks) {
+  EXPECT_THAT(RunCase("Exception.UnwindingBlocks"),
+              AllOf(FailsWith({"exception"}), Says("no such shard"),
+                    Says("ranks 0-1: stopped by Lockstep")));
+  EXPECT_THAT(RunCase("Exception.CaughtByTheTest"), Passes());
+}
+
+TEST_P(Verdicts, AnyExceptionWithWordsShowsThem) {
+  EXPECT_THAT(RunCase("Exception.OddKinds"),
+              AllOf(Says("threw char const* in the test body\n  plain words"),
+                    Says("threw std::string in the test body\n  string words"),
+                    Says("outer words\n  caused by std::out_of_range: no")));
+}
+
 TEST_P(Verdicts, AnExceptionInTheFixtureNamesItsStep) {
   for (const auto& [step, where] :
        Variables{{"SetUpTestSuite", "start-up (SetUpTestSuite())"},
@@ -155,6 +169,24 @@ TEST_P(Verdicts, ADeathAfterTheVerdictFails) {
   EXPECT_THAT(RunCase("Exit.WithThreeAfterTheVerdict"),
               AllOf(FailsWith({"early-exit"}), Says("status 3"),
                     Says("after its verdict")));
+}
+
+TEST_P(Verdicts, AFaultFailsTheTestUnlessAHandlerMendsIt) {
+  const Variables handler = {{"OWN_HANDLER", "1"}};
+  EXPECT_THAT(
+      RunCase("Crash.InAThreadAsTheRankFinishes", handler),
+      AllOf(FailsWith({"crash"}), SaysLike("SIGSEGV[^\n]* in the test body"),
+            Says("WriteThroughNull")));
+  EXPECT_THAT(RunCase("Crash.MendedByOwnHandler", handler), Passes());
+}
+
+TEST_P(Verdicts, ADeathTestDoesNotPassForWantOfARank) {
+  const Outcome set_up = RunCase("Threadsafe.FromSetUp");
+  EXPECT_THAT(set_up, AllOf(FailsWith({"assertion"}), Says("it lived"),
+                            Not(Says("abort")), Not(Says("cannot use"))));
+  EXPECT_THAT(
+      RunCase("Threadsafe.FromTheBody"),
+      AllOf(FailsWith({"assertion"}), Says("cannot use the threadsafe style")));
 }
 
 TEST_P(Verdicts, ExitingWithZeroIsNoPass) {

@@ -55,6 +55,12 @@ class TorchAdapter : public Adapter {
     world_ = Connect(assignment, "world", all);
   }
 
+  void AwaitDevice() override {
+    const c10::Device device = Device();
+    c10::impl::VirtualGuardImpl(device.type())
+        .synchronizeDevice(device.index());
+  }
+
   // Gloo holds only threads and sockets. Its destructor would wait for work
   // that may never end.
   void Leave(bool orderly) override {

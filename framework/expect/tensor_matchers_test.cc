@@ -130,6 +130,15 @@ TEST(TensorEq, FindsAnyOneChangedElementOfAnyDtype) {
   }
 }
 
+TEST(TensorEq, ComparesTheValuesOfQuantizedTensors) {
+  const auto quantized = [](float value, double scale) {
+    return at::quantize_per_tensor(at::tensor({value}), scale, 0, at::kQInt8);
+  };
+  EXPECT_THAT(quantized(1, 0.5), TensorEq(quantized(1, 0.25)));
+  EXPECT_THAT(WhyNot(quantized(1, 0.5), TensorEq(quantized(0.5, 0.25))),
+              HasSubstr("1 where 0.5 was expected"));
+}
+
 TEST(PrintTo, ShowsDtypeShapeAndTheFirstElements) {
   EXPECT_EQ(PrintToString(at::arange(1000).view({10, 100})),
             "int64[10, 100] {0, 1, 2, 3, 4, 5, 6, 7, ...}");

@@ -19,6 +19,9 @@ class Adapter {
   // be one.
   virtual void Enter(const Assignment& assignment) = 0;
 
+  // Waits for the work queued on the rank's GPU, and throws if any failed.
+  virtual void AwaitDevice() = 0;
+
   // Releases what the end of the process would not. Unless `orderly`, peers may
   // not take part and work may be stuck.
   virtual void Leave(bool orderly) = 0;

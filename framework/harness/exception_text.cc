@@ -5,9 +5,12 @@
 #include <cstdlib>
 #include <exception>
 #include <typeinfo>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/adapter.h"
+#include "lockstep/harness/throw_watch.h"
 
 namespace lockstep::internal {
 namespace {
@@ -19,38 +22,62 @@ std::string MessageOf(const std::exception& exception) {
                             : exception.what();
   const auto* outer = dynamic_cast<const std::nested_exception*>(&exception);
   if (outer == nullptr || !outer->nested_ptr()) return message;
-  try {
-    outer->rethrow_nested();
-  } catch (...) {
-    const ExceptionText inner = DescribeCurrentException();
-    absl::StrAppend(&message, "\ncaused by ", inner.type, ": ", inner.message);
-  }
+  RunWatched([&] { outer->rethrow_nested(); },
+             [&](const ExceptionText& inner) {
+               absl::StrAppend(&message, "\ncaused by ", inner.type, ": ",
+                               inner.message);
+             });
   return message;
+}
+
+ExceptionText Describe(const std::type_info& type, void* object) {
+  ExceptionText text{.type = type.name()};
+  int status = 0;
+  if (char* name =
+          abi::__cxa_demangle(type.name(), nullptr, nullptr, &status)) {
+    text.type = name;
+    std::free(name);
+  }
+  // As a catch clause would, this moves `object` to the base that it asks for.
+  const auto is = [&](const std::type_info& wanted) {
+    return wanted.__do_catch(&type, &object, 1);
+  };
+  if (is(typeid(std::exception))) {
+    text.message = MessageOf(*static_cast<const std::exception*>(object));
+  } else if (is(typeid(std::string))) {
+    text = {.type = "std::string",
+            .message = *static_cast<const std::string*>(object)};
+  } else if (is(typeid(const char*)) && object != nullptr) {
+    text.message = static_cast<const char*>(object);
+  } else {
+    text.message = "It is no std::exception, so it has no message.";
+  }
+  return text;
 }
 
 }  // namespace
 
-ExceptionText DescribeCurrentException() {
-  const std::type_info* type = abi::__cxa_current_exception_type();
-  if (type == nullptr) return {.type = "a foreign exception"};
-  ExceptionText text{.type = type->name()};
-  int status = 0;
-  if (char* name =
-          abi::__cxa_demangle(type->name(), nullptr, nullptr, &status)) {
-    text.type = name;
-    std::free(name);
-  }
+void RunWatched(absl::FunctionRef<void()> action,
+                absl::FunctionRef<void(const ExceptionText&)> on_throw) {
+  const auto describe = [&](const std::type_info& type, void* object) {
+    on_throw(Describe(type, object));
+  };
+  const ThrowWatcher watcher = describe;
+  const absl::Cleanup restore = [outer =
+                                     std::exchange(throw_watcher, &watcher)] {
+    throw_watcher = outer;
+  };
   try {
-    throw;
-  } catch (const std::exception& exception) {
-    text.message = MessageOf(exception);
-  } catch (const std::string& message) {
-    text = {.type = "std::string", .message = message};
-  } catch (const char* message) {
-    text.message = message != nullptr ? message : "";
-  } catch (...) {
-    text.message = "It is no std::exception, so it has no message.";
+    action();
+  } catch (const Watched&) {
+    std::abort();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): on_throw has had it.
   }
+}
+
+ExceptionText DescribeCurrentException() {
+  ExceptionText text;
+  RunWatched([] { throw; }, [&](const ExceptionText& seen) { text = seen; });
   return text;
 }
 

@@ -1,9 +1,11 @@
-// Describes the exception that is being handled.
+// Describes exceptions.
 
 #ifndef LOCKSTEP_HARNESS_EXCEPTION_TEXT_H_
 #define LOCKSTEP_HARNESS_EXCEPTION_TEXT_H_
 
 #include <string>
+
+#include "absl/functional/function_ref.h"
 
 namespace lockstep::internal {
 
@@ -11,6 +13,11 @@ struct ExceptionText {
   std::string type;
   std::string message;
 };
+
+// Runs `action` and swallows what it throws. Calls `on_throw` from within the
+// throw, before any destructor runs.
+void RunWatched(absl::FunctionRef<void()> action,
+                absl::FunctionRef<void(const ExceptionText&)> on_throw);
 
 // Call it only while there is a current exception.
 ExceptionText DescribeCurrentException();

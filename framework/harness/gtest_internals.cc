@@ -1,6 +1,7 @@
 #include "lockstep/harness/gtest_internals.h"
 
 #include <memory>
+#include <string_view>
 #include <typeinfo>
 #include <utility>
 
@@ -61,6 +62,13 @@ struct UnitTestImplMirror {
   testing::internal::ThreadLocal<void*> thread_reporter;
   std::vector<testing::Environment*> environments;
   std::vector<TestSuite*> suites;
+};
+
+// testing::internal::TestEventRepeater.
+struct RepeaterMirror {
+  void* vtable;
+  bool forwarding_enabled;
+  std::vector<testing::TestEventListener*> listeners;
 };
 
 class MakerFactory : public TestFactoryBase {
@@ -164,12 +172,25 @@ void RunAsTest(TestSuite& suite, TestInfo& test,
   (suite.*kMember<RunSuite>)();
 }
 
-void ReplaceListeners(testing::TestEventListener* listener) {
-  TestEventListeners& current = UnitTest::GetInstance()->listeners();
-  auto* replaced = new TestEventListeners;
-  std::swap(current.*kMember<Repeater>, (*replaced).*kMember<Repeater>);
-  KeepAlive(replaced);
-  current.Append(listener);
+std::vector<testing::TestEventListener*>& Listeners() {
+  auto* repeater = UnitTest::GetInstance()->listeners().*kMember<Repeater>;
+  return reinterpret_cast<RepeaterMirror*>(repeater)->listeners;
+}
+
+void DropListeners() {
+  for (const auto* listener : std::exchange(Listeners(), {})) {
+    KeepAlive(listener);
+  }
+}
+
+std::vector<testing::TestEventListener*> UsersListeners() {
+  std::vector<testing::TestEventListener*> listeners = Listeners();
+  std::erase_if(listeners, [](const testing::TestEventListener* listener) {
+    const std::string_view mangled = typeid(*listener).name();
+    return mangled.starts_with("N7testing8internal") ||
+           mangled.starts_with("N8lockstep8internal");
+  });
+  return listeners;
 }
 
 void AddResult(testing::TestPartResult::Type type, const char* file, int line,

@@ -1,7 +1,7 @@
 // All that Lockstep needs of GoogleTest beyond its public interface.
 //
 // Private members are reached by name, so a release that changes one fails to
-// compile. Two layouts that no header shows are mirrored, and
+// compile. Three layouts that no header shows are mirrored, and
 // gtest_internals_test notices when they move.
 
 #ifndef LOCKSTEP_HARNESS_GTEST_INTERNALS_H_
@@ -55,9 +55,14 @@ void CallTearDown(testing::Test& fixture);
 void RunAsTest(testing::TestSuite& suite, testing::TestInfo& test,
                const std::function<void()>& action);
 
-// From now on events go to `listener`, which GoogleTest then owns, and to none
-// of the earlier listeners. Those are neither called nor destroyed.
-void ReplaceListeners(testing::TestEventListener* listener);
+// The list that TestEventListeners::Append() appends to.
+std::vector<testing::TestEventListener*>& Listeners();
+
+// Empties that list and destroys nothing.
+void DropListeners();
+
+// Those in the list that are neither GoogleTest's own nor Lockstep's.
+std::vector<testing::TestEventListener*> UsersListeners();
 
 // As ADD_FAILURE_AT(), for any type of result and with no words of its own.
 void AddResult(testing::TestPartResult::Type type, const char* file, int line,

@@ -25,6 +25,14 @@ TEST(GtestInternals, FindTheEnvironments) {
   EXPECT_THAT(Environments(), ElementsAre(kFirst, kSecond));
 }
 
+TEST(GtestInternals, FindTheListeners) {
+  EXPECT_THAT(UsersListeners(), testing::IsEmpty());
+  auto* const own = new testing::EmptyTestEventListener;
+  testing::UnitTest::GetInstance()->listeners().Append(own);
+  EXPECT_GT(Listeners().size(), 1);
+  EXPECT_THAT(UsersListeners(), ElementsAre(own));
+}
+
 TEST(GtestInternals, KnowAPlainTest) {
   EXPECT_FALSE(IsValueParameterized(ThisTest()));
 }

@@ -48,22 +48,20 @@ std::string WhyNoStack(const RankRecord& rank, int signal) {
     return "SIGKILL cannot be caught. If nobody sent it, memory may have run "
            "out";
   }
-  if (rank.fatal_signal != 0) return "walking it failed or took too long";
+  if (rank.fault) return "walking it failed or took too long";
   return "Lockstep's handler did not run. It takes only the signals of faults, "
          "only from main() on, and cannot run once a second thread's stack has "
          "overflowed";
 }
 
-Incident FromEnd(const RankRecord& rank, const RankEnd& end) {
-  // A crash handler that hangs is ended by an alarm.
-  const bool handler_hung = rank.fatal_signal != 0 && !rank.final_stack;
-  const ExitStatus status =
-      handler_hung ? ExitStatus::Killed(rank.fatal_signal) : end.status;
+Incident FromEnd(const RankRecord& rank, const RankEnd& end,
+                 const std::string& where) {
+  const ExitStatus status = end.status;
   Incident incident{
       .kind = status.signal() != 0 ? Kind::kCrash : Kind::kEarlyExit,
-      .time = rank.fatal_signal != 0 ? rank.fatal_signal_time : end.time,
-      .predicate = absl::StrCat(status.ToString(), " in ", rank.Where()),
-      .where = rank.Where(),
+      .time = end.time,
+      .predicate = absl::StrCat(status.ToString(), " in ", where),
+      .where = where,
       .detail = {.text = rank.last_words,
                  .raw_stack = rank.final_stack.value_or("")},
       .lost_connection = TellsOfLostConnection(rank.last_words)};
@@ -88,9 +86,13 @@ std::vector<Incident> IncidentsOf(int number, const TestRecord& record) {
     incidents.push_back({.time = rank.error->time,
                          .predicate = rank.error->message,
                          .where = rank.Where()});
-  } else if (rank.end && !record.WasStopped(rank) &&
-             !(rank.finished && rank.end->status.ok())) {
-    incidents.push_back(FromEnd(rank, *rank.end));
+  } else if (const std::optional<Fault>& fault = rank.fault) {
+    incidents.push_back(FromEnd(
+        rank,
+        {.status = ExitStatus::Killed(fault->signal), .time = fault->time},
+        fault->where));
+  } else if (rank.end && !record.WasStopped(rank) && !rank.EndedInOrder()) {
+    incidents.push_back(FromEnd(rank, *rank.end, rank.Where()));
   }
   for (Incident& incident : incidents) {
     incident.rank = number;
@@ -99,17 +101,25 @@ std::vector<Incident> IncidentsOf(int number, const TestRecord& record) {
   return incidents;
 }
 
+// How long before we heard of it an incident may have closed connections.
+absl::Duration HeadStart(const Incident& incident, const RankRecord& rank) {
+  if (incident.kind == Kind::kAssertion) return absl::ZeroDuration();
+  // The test may have caught it, or a future held it, and thrown it again.
+  if (incident.kind == Kind::kException || rank.fault) {
+    return absl::Milliseconds(50);
+  }
+  // Any other end is seen only once the process is gone.
+  return absl::InfiniteDuration();
+}
+
 // From when on peers may have lost their connection to the rank through its own
-// doing. A death is seen, and an exception caught, only after connections have
-// closed, so their times prove nothing.
+// doing.
 absl::Duration BlameFrom(const RankRecord& rank,
                          const std::vector<Incident>& incidents) {
   absl::Duration time = rank.skip ? rank.skip->time : absl::InfiniteDuration();
   for (const Incident& incident : incidents) {
     if (incident.lost_connection) break;
-    time = std::min(time, incident.kind == Kind::kAssertion
-                              ? incident.time
-                              : -absl::InfiniteDuration());
+    time = std::min(time, incident.time - HeadStart(incident, rank));
   }
   return time;
 }

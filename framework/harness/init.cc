@@ -17,6 +17,7 @@
 #include "absl/strings/str_join.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/declaration.h"
 #include "lockstep/harness/flags.h"
 #include "lockstep/harness/gtest_internals.h"
@@ -72,6 +73,7 @@ class Program {
     }
 
     testing::InitGoogleMock(argc, argv);
+    RefuseDeathTestOfARank();
     if (std::ranges::any_of(arguments, AsksForHelp)) {
       std::fputs(("\n" + FlagHelp()).c_str(), stdout);
     }
@@ -123,8 +125,10 @@ class Program {
         return NewIdleFixture();
       });
     }
+    const bool any_plain = std::cmp_less(
+        replaced.size(), testing::UnitTest::GetInstance()->test_to_run_count());
     // First, as forked ranks need the environments that the next line hides.
-    if (any_ranks) supervisor_.emplace(plan_, flags_, invocation_);
+    if (any_ranks) supervisor_.emplace(plan_, flags_, invocation_, any_plain);
     if (!replaced.empty()) plain_set_up_.emplace(replaced);
   }
 

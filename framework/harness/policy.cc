@@ -20,7 +20,7 @@ bool IsRunning(const RankRecord& rank) {
 // When the rank ended in a way that fails the test.
 absl::Duration DeathTime(const RankRecord& rank) {
   if (rank.error) return rank.error->time;
-  if (!rank.end || (rank.finished && rank.end->status.ok())) return kNever;
+  if (!rank.end || rank.EndedInOrder()) return kNever;
   return rank.end->time;
 }
 
@@ -110,8 +110,9 @@ absl::Duration EarlyExitTime(const RankRecord& rank) {
   return *rank.finished + kGrace;
 }
 
-absl::Duration ProcessAllowance(int world_size, bool spawn) {
-  return absl::Seconds(3) +
+absl::Duration ProcessAllowance(int world_size, Backend backend, bool spawn) {
+  // A CUDA context and an NCCL communicator take seconds each.
+  return absl::Seconds(backend == Backend::kGloo ? 3 : 60) +
          world_size * (spawn ? absl::Seconds(1) : absl::Milliseconds(50));
 }
 

@@ -36,7 +36,7 @@ absl::Duration EarlyExitTime(const RankRecord& rank);
 
 // The time that processes get to start and connect, and again to exit, however
 // short the test's timeout.
-absl::Duration ProcessAllowance(int world_size, bool spawn);
+absl::Duration ProcessAllowance(int world_size, Backend backend, bool spawn);
 
 // The latest deadline for a test that starts `now`, in a program that Bazel
 // kills at `kill_time`. Leaves time for the report and for the tests after it.

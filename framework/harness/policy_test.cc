@@ -72,6 +72,12 @@ TEST(EarlyExitTime, ComesOnlyForARankThatSkipped) {
   EXPECT_EQ(EarlyExitTime(story.record().ranks[1]), story.now() + kGrace);
 }
 
+TEST(ProcessAllowance, IsAsTheManualSays) {
+  EXPECT_EQ(ProcessAllowance(20, Backend::kGloo, false), absl::Seconds(4));
+  EXPECT_EQ(ProcessAllowance(2, Backend::kGloo, true), absl::Seconds(5));
+  EXPECT_EQ(ProcessAllowance(20, Backend::kNccl, false), absl::Seconds(61));
+}
+
 TEST(LatestDeadline, LeavesTimeBeforeBazelsKill) {
   const auto spare = [](absl::Duration left) {
     const absl::Duration kill = absl::Hours(1) + left;

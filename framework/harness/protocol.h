@@ -35,6 +35,7 @@ enum MessageType {
   kFinished,         // 1 if GoogleTest knows of a failure
   kLastWords,        // ; what made it call std::terminate()
   kFatalSignal,      // signal
+  kRecovered,        // A handler of the program's own mended that fault.
   kFinalStack,       // ; raw stack at a fatal signal or at exit()
   kRequestedStack,   // ; raw stack
 
@@ -60,7 +61,8 @@ struct Assignment {
   uint64_t seed = 0;
   // No rank lives longer, so a timeout above this never fires.
   absl::Duration longest_life;
-  // For this test alone. SharedDir() is below it.
+  // For this test alone. SharedDir() is below it, and the fork server's scratch
+  // directory is its parent.
   std::filesystem::path dir;
 };
 

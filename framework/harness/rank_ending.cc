@@ -1,5 +1,6 @@
 #include "lockstep/harness/rank_ending.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -32,28 +33,66 @@ RawStack requested_stack;
 std::terminate_handler earlier_terminate = nullptr;
 bool rank_is_forked = false;
 
-void ReportFatalSignal(int signal) {
-  static std::atomic_flag reporting;
-  if (reporting.test_and_set()) {
-    sleep(1);  // Another thread crashed first. Its report ends the process.
-    return;
+// The thread that is dealing with a fault, or 0.
+std::atomic<pid_t> faulted_thread = 0;
+
+pid_t ThisThread() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+
+// Gives another thread time to report its fault, which ends the process.
+void YieldToFault() {
+  if (faulted_thread != ThisThread()) sleep(1);
+}
+
+// Returns false if another fault came first.
+bool ReportFault(int signal) {
+  pid_t none = 0;
+  if (!faulted_thread.compare_exchange_strong(none, ThisThread())) {
+    YieldToFault();
+    return false;
   }
   Tell(kFatalSignal, signal);
   // Walking a stack takes the loader's lock, which may be held for ever.
-  std::signal(SIGALRM, SIG_DFL);
-  alarm(1);
+  const struct sigaction default_action = {};
+  struct sigaction alarm_action;
+  sigaction(SIGALRM, &default_action, &alarm_action);
+  const unsigned alarm_seconds = alarm(1);
   final_stack.Capture();
-  alarm(0);
+  alarm(alarm_seconds);
+  sigaction(SIGALRM, &alarm_action, nullptr);
   Tell(kFinalStack, 0, {final_stack.text()});
+  return true;
 }
 
-void OnFatalSignal(int signal, siginfo_t* info, void* /*context*/) {
-  if (IsTheRankItself()) ReportFatalSignal(signal);
-  sigaction(signal, &earlier_actions[signal], nullptr);
-  // A faulting instruction runs again by itself, with its address intact.
-  const bool repeats =
-      info->si_code > 0 && signal != SIGTRAP && signal != SIGSYS;
-  if (!repeats) raise(signal);
+// Hands the signal back to the program, and returns whether a handler of its
+// own mended the fault. One that gives up restores the default, or never
+// returns.
+bool PassOn(int signal, siginfo_t* info, void* context) {
+  const struct sigaction& earlier = earlier_actions[signal];
+  sigaction(signal, &earlier, nullptr);
+  if (earlier.sa_handler == SIG_DFL || (earlier.sa_flags & SA_RESETHAND) != 0) {
+    return false;
+  }
+  if ((earlier.sa_flags & SA_SIGINFO) != 0) {
+    earlier.sa_sigaction(signal, info, context);
+  } else {
+    earlier.sa_handler(signal);
+  }
+  struct sigaction now;
+  sigaction(signal, nullptr, &now);
+  return now.sa_handler != SIG_DFL;
+}
+
+void OnFatalSignal(int signal, siginfo_t* info, void* context) {
+  const bool reported = IsTheRankItself() && ReportFault(signal);
+  if (!PassOn(signal, info, context)) {
+    // A faulting instruction runs again by itself, with its address intact.
+    const bool repeats =
+        info->si_code > 0 && signal != SIGTRAP && signal != SIGSYS;
+    if (!repeats) raise(signal);
+  } else if (reported) {
+    Tell(kRecovered);
+    faulted_thread = 0;
+  }
 }
 
 void OnStackRequest(int /*signal*/, siginfo_t* info, void* /*context*/) {
@@ -85,7 +124,9 @@ void OnStackRequest(int /*signal*/, siginfo_t* info, void* /*context*/) {
 
 void OnExit(int status, void* /*unused*/) {
   const bool rank = IsTheRankItself();
-  if (rank && !HasFinished()) {
+  if (rank && faulted_thread != 0) {
+    YieldToFault();
+  } else if (rank && !HasFinished()) {
     final_stack.Capture();
     Tell(kFinalStack, 0, {final_stack.text()});
   }
@@ -107,7 +148,9 @@ void WatchRankEnding(bool forked) {
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
   action.sa_sigaction = OnFatalSignal;
   for (const int signal : kFatalSignals) {
-    sigaction(signal, &action, &earlier_actions[signal]);
+    sigaction(signal, nullptr, &earlier_actions[signal]);
+    if (earlier_actions[signal].sa_handler == SIG_IGN) continue;
+    sigaction(signal, &action, nullptr);
   }
   action.sa_sigaction = OnStackRequest;
   sigaction(kStackRequestSignal, &action, nullptr);

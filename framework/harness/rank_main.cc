@@ -9,9 +9,11 @@
 
 #include "gtest/gtest.h"
 #include "lockstep/harness/adapter.h"
+#include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/rank_ending.h"
 #include "lockstep/harness/rank_link.h"
+#include "lockstep/harness/rank_shared_memory.h"
 #include "lockstep/harness/rank_step.h"
 
 namespace lockstep::internal {
@@ -21,7 +23,7 @@ using testing::Test;
 
 bool MayGoOn() { return !Test::HasFatalFailure() && !Test::IsSkipped(); }
 
-// The next three functions keep GoogleTest's rules for what is still run after
+// The next four functions keep GoogleTest's rules for what is still run after
 // a failure or a skip.
 
 void RunFixture(const FixtureMaker& maker) {
@@ -37,6 +39,19 @@ void RunFixture(const FixtureMaker& maker) {
           [&] { delete fixture; });
 }
 
+void RunListenedTo(const Case& test_case) {
+  const std::vector<testing::TestEventListener*> listeners = UsersListeners();
+  for (testing::TestEventListener* listener : listeners) {
+    RunStep(Phase::kStartUp, "a listener's OnTestStart()",
+            [&] { listener->OnTestStart(*test_case.test); });
+  }
+  RunFixture(test_case.make_fixture);
+  for (testing::TestEventListener* listener : std::views::reverse(listeners)) {
+    RunStep(Phase::kTeardown, "a listener's OnTestEnd()",
+            [&] { listener->OnTestEnd(*test_case.test); });
+  }
+}
+
 void RunSuite(const Case& test_case) {
   const SuiteHooks& hooks = test_case.hooks;
   const bool failed_before = Test::HasFailure();
@@ -44,7 +59,7 @@ void RunSuite(const Case& test_case) {
     RunStep(Phase::kStartUp, "SetUpTestSuite()", hooks.set_up);
   }
   if (MayGoOn() && Test::HasFailure() == failed_before) {
-    RunFixture(test_case.make_fixture);
+    RunListenedTo(test_case);
   }
   if (hooks.tear_down != nullptr) {
     RunStep(Phase::kTeardown, "TearDownTestSuite()", hooks.tear_down);
@@ -71,6 +86,11 @@ void RunInEnvironments(const Case& test_case) {
     Barrier(kStartBarrier);
   });
   if (MayGoOn()) RunInEnvironments(test_case);
+  if (linked_adapter != nullptr && assignment.backend != Backend::kGloo &&
+      !Test::HasFailure()) {
+    RunStep(Phase::kTeardown, "waiting for the GPU",
+            [] { linked_adapter->AwaitDevice(); });
+  }
 
   bool orderly = false;
   RunStep(Phase::kTeardown, "waiting for the other ranks",
@@ -90,6 +110,8 @@ void BecomeRank(Channel channel, bool forked) {
   std::cout << std::unitbuf;
   OpenRankLink(std::move(channel));
   WatchRankEnding(forked);
+  MarkChildrenOfThisRank();
+  NoteSharedMemoryIn(AssignmentFor("BecomeRank()").dir.parent_path());
 }
 
 void RunRank(const Plan& plan) noexcept {
@@ -105,12 +127,14 @@ void RunRank(const Plan& plan) noexcept {
   // These are for the supervisor to act on.
   GTEST_FLAG_SET(break_on_failure, false);
   GTEST_FLAG_SET(throw_on_failure, false);
-  // The other style executes the program again, which would be no rank.
-  GTEST_FLAG_SET(death_test_style, "fast");
 
-  ForwardResults();
-  RunAsTest(*test_case->suite, *test_case->test,
-            [&] { Live(assignment, *test_case); });
+  const std::vector<testing::TestEventListener*> listeners = UsersListeners();
+  DropListeners();
+  RunAsTest(*test_case->suite, *test_case->test, [&] {
+    Listeners() = listeners;
+    ForwardResults();
+    Live(assignment, *test_case);
+  });
   std::abort();
 }
 

@@ -5,10 +5,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <string>
 
-#include "cpptrace/from_current.hpp"
 #include "gtest/gtest.h"
+#include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/exception_text.h"
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/rank_link.h"
@@ -25,6 +26,7 @@ constexpr size_t kMaxNameBytes = 4096;
 thread_local bool already_told = false;
 
 class Forwarder : public testing::EmptyTestEventListener {
+ public:
   void OnTestPartResult(const testing::TestPartResult& result) override {
     // A skip in a process that the rank forked is not the rank's.
     if (result.passed() || already_told ||
@@ -41,17 +43,22 @@ class Forwarder : public testing::EmptyTestEventListener {
   }
 };
 
-void ReportCurrentException() {
+void TellOfThrow(const ExceptionText& exception) {
   const auto stack = std::make_unique<RawStack>();
-  stack->Assign(cpptrace::raw_trace_from_current_exception().frames);
-  const ExceptionText exception = DescribeCurrentException();
+  stack->Capture();
   Tell(kException, 0,
        {"", CutMiddle(exception.message, kMaxTextBytes),
         CutMiddle(exception.type, kMaxNameBytes), stack->text()});
+}
 
-  // So that HasFatalFailure() is true from here on, as in a plain test.
+// So that HasFatalFailure() is true from here on, as in a plain test.
+void AddFailureToldOf(const std::string& message) {
   already_told = true;
-  AddResult(testing::TestPartResult::kFatalFailure, nullptr, -1, "exception");
+  RunWatched(
+      [&] {
+        AddResult(testing::TestPartResult::kFatalFailure, nullptr, -1, message);
+      },
+      [](const ExceptionText& /*from_a_listener*/) {});
   already_told = false;
 }
 
@@ -69,13 +76,34 @@ void TellProperties() {
 
 }  // namespace
 
-void ForwardResults() { ReplaceListeners(new Forwarder); }
+void ForwardResults() {
+  auto* const forwarder = new Forwarder;
+  // First, as a user's listener may throw.
+  Listeners().insert(Listeners().begin(), forwarder);
+  // Those of main() and of static initialisers.
+  const testing::TestResult& earlier =
+      testing::UnitTest::GetInstance()->ad_hoc_test_result();
+  for (int i = 0; i < earlier.total_part_count(); ++i) {
+    const testing::TestPartResult& result = earlier.GetTestPartResult(i);
+    if (result.failed()) forwarder->OnTestPartResult(result);
+  }
+}
 
 void RunStep(Phase phase, std::string_view name,
              absl::FunctionRef<void()> step) {
+  PreferFastDeathTests();
   Tell(kStep, static_cast<int>(phase), {name});
-  CPPTRACE_TRY { step(); }
-  CPPTRACE_CATCH(...) { ReportCurrentException(); }
+  std::optional<std::string> thrown;
+  RunWatched(step, [&](const ExceptionText& exception) {
+    // By this a listener ends a test whose failure has been reported.
+    if (exception.type == "testing::AssertionException" &&
+        testing::Test::HasFailure()) {
+      return;
+    }
+    TellOfThrow(exception);
+    thrown = exception.message;
+  });
+  if (thrown) AddFailureToldOf(*thrown);
 
   if (!IsTheRankItself()) {
     // The step forked, and this is the child. It must not speak for the rank.

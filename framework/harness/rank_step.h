@@ -10,7 +10,7 @@
 
 namespace lockstep::internal {
 
-// From now on GoogleTest's results go to the supervisor, and nowhere else.
+// Sends GoogleTest's failures so far, and all later results, to the supervisor.
 void ForwardResults();
 
 // Announces the step and runs it. Whatever it throws becomes a fatal failure of

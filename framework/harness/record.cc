@@ -54,12 +54,8 @@ std::string RankRecord::Where() const {
 }
 
 bool TestRecord::WasStopped(const RankRecord& rank) const {
-  if (!stop || rank.error) return false;
-  // It was dying by itself, and we learnt of its end late.
-  if (rank.fatal_signal != 0 && rank.end &&
-      rank.end->status.signal() == rank.fatal_signal) {
-    return false;
-  }
+  // With a fault it was dying by itself, however late we learnt of its end.
+  if (!stop || rank.error || rank.fault) return false;
   return !rank.end || rank.end->time > stop->time;
 }
 
@@ -95,8 +91,13 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
       rank.last_words = message.text(0);
       break;
     case kFatalSignal:
-      rank.fatal_signal = static_cast<int>(message.number);
-      rank.fatal_signal_time = message.time;
+      rank.fault = {.signal = static_cast<int>(message.number),
+                    .where = rank.Where(),
+                    .time = message.time};
+      break;
+    case kRecovered:
+      rank.fault.reset();
+      rank.final_stack.reset();
       break;
     default:
       break;

@@ -35,6 +35,13 @@ struct RankEnd {
   absl::Duration time;
 };
 
+// A fault, as the rank's handler announced it.
+struct Fault {
+  int signal = 0;
+  std::string where;
+  absl::Duration time;
+};
+
 // Trouble of the harness's own, such as a rank that could not be started.
 struct HarnessError {
   std::string message;
@@ -48,6 +55,12 @@ struct RankRecord {
 
   // "the test body", "teardown (TearDown())".
   std::string Where() const;
+
+  // Whether it delivered a verdict, of any kind, and then exited with 0. One
+  // thread can get that far while another crashes.
+  bool EndedInOrder() const {
+    return finished && end && end->status.ok() && !fault;
+  }
 
   Phase phase = Phase::kStartUp;
   std::string step = "starting the process";
@@ -64,8 +77,7 @@ struct RankRecord {
   bool may_exit = false;
 
   std::string last_words;
-  int fatal_signal = 0;
-  absl::Duration fatal_signal_time;
+  std::optional<Fault> fault;
   std::optional<std::string> final_stack;
   std::optional<std::string> requested_stack;
   std::optional<RankEnd> end;

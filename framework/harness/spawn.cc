@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "gtest/gtest.h"
 
 namespace lockstep::internal {
 namespace {
@@ -32,6 +33,10 @@ void ExecuteAsRank(const Invocation& invocation, Channel channel) {
 
   fcntl(channel.fd(), F_SETFD, 0);
   setenv(kVariable, absl::StrCat(getpid(), ":", channel.fd()).c_str(),
+         /*replace=*/1);
+  // Otherwise each rank takes its UnitTest::random_seed() from the clock.
+  setenv("GTEST_RANDOM_SEED",
+         absl::StrCat(testing::UnitTest::GetInstance()->random_seed()).c_str(),
          /*replace=*/1);
   if (chdir(invocation.directory.c_str()) == 0) {
     execv("/proc/self/exe", arguments.data());

@@ -12,10 +12,12 @@
 #include "lockstep/harness/policy.h"
 #include "lockstep/harness/rank_environment.h"
 #include "lockstep/harness/rank_main.h"
+#include "lockstep/harness/rank_output.h"
 #include "lockstep/harness/report.h"
 #include "lockstep/harness/text.h"
 #include "lockstep/harness/verdict.h"
 #include "lockstep/process/proc_fs.h"
+#include "lockstep/process/shm_ledger.h"
 #include "lockstep/process/symbolize.h"
 #include "lockstep/runif/machine.h"
 
@@ -64,10 +66,12 @@ void ReportError(const testing::TestInfo& test, std::string_view message) {
 }
 
 Supervisor::Supervisor(const Plan& plan, const Flags& flags,
-                       const Invocation& invocation)
+                       const Invocation& invocation, bool beside_plain_tests)
     : plan_(plan),
       flags_(flags),
       invocation_(invocation),
+      kinship_(beside_plain_tests ? ForkServer::Kinship::kOrphan
+                                  : ForkServer::Kinship::kChild),
       kill_time_(BazelKillTime(flags)),
       output_dir_(OutputDir(flags, invocation)),
       bazel_target_(Variable("TEST_TARGET")) {
@@ -98,7 +102,7 @@ absl::Status Supervisor::StartServer() {
     }
   };
   absl::StatusOr<std::unique_ptr<ForkServer>> server =
-      ForkServer::Start(rank_main, dir_->path());
+      ForkServer::Start(rank_main, dir_->path(), kinship_);
   if (!server.ok()) return server.status();
   server_ = *std::move(server);
   return absl::OkStatus();
@@ -107,6 +111,13 @@ absl::Status Supervisor::StartServer() {
 void Supervisor::Run(const std::string& name, int world_size) {
   const Case& test_case = *plan_.Find(name);
   const WorldOptions& world = test_case.world->options;
+  // Logs are added to, for --gtest_repeat. Those of an earlier run must go.
+  if (!output_dir_.empty() && cases_run_.insert(name).second) {
+    for (int rank = 0; rank < world_size; ++rank) {
+      std::error_code ignored;
+      std::filesystem::remove(LogPath(output_dir_, name, rank), ignored);
+    }
+  }
   const absl::StatusOr<RunResult> result =
       RunInNewDir({.assignment = {.test = name,
                                   .world_size = world_size,
@@ -143,7 +154,10 @@ absl::StatusOr<RunResult> Supervisor::RunInNewDir(RunOptions options) {
 
   const std::filesystem::path dir = dir_->path() / absl::StrCat(++runs_);
   options.assignment.dir = dir;
-  const absl::Cleanup remove = [&] { RemoveTree(dir); };
+  const absl::Cleanup remove = [&] {
+    ClearShmLedger(dir_->path());
+    RemoveTree(dir);
+  };
   std::error_code error;
   std::filesystem::create_directories(SharedDirIn(dir), error);
   if (error) {

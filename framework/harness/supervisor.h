@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -27,8 +28,8 @@ class Supervisor {
  public:
   // Starts the fork server, so forked ranks see the process as it is now. The
   // arguments must outlive the supervisor.
-  Supervisor(const Plan& plan, const Flags& flags,
-             const Invocation& invocation);
+  Supervisor(const Plan& plan, const Flags& flags, const Invocation& invocation,
+             bool beside_plain_tests);
 
   // Runs the case that `plan` knows as `name`, which must be GoogleTest's
   // current test.
@@ -42,6 +43,7 @@ class Supervisor {
   const Plan& plan_;
   const Flags& flags_;
   const Invocation& invocation_;
+  const ForkServer::Kinship kinship_;
   // The Uptime() at which Bazel kills this program.
   const absl::Duration kill_time_;
   const std::filesystem::path output_dir_;
@@ -49,6 +51,7 @@ class Supervisor {
 
   bool may_fork_ = true;
   int runs_ = 0;
+  std::set<std::string> cases_run_;
   std::optional<PrivateDir> dir_;
   std::unique_ptr<ForkServer> server_;
 };

@@ -36,8 +36,9 @@ class TestRun {
   TestRun(ForkServer& server, const RunOptions& options)
       : server_(server),
         options_(options),
-        allowance_(
-            ProcessAllowance(options.assignment.world_size, options.spawn)) {
+        allowance_(ProcessAllowance(options.assignment.world_size,
+                                    options.assignment.backend,
+                                    options.spawn)) {
     record_.ranks.resize(options.assignment.world_size);
   }
 

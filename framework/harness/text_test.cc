@@ -64,6 +64,10 @@ TEST(PrefixLines, EndsEveryLine) {
   EXPECT_EQ(PrefixLines("a\n", "> "), "> a\n");
 }
 
+TEST(ShellQuote, LeavesPlainWordsAlone) {
+  EXPECT_EQ(ShellQuote("--test_filter=A.B/2ranks"), "--test_filter=A.B/2ranks");
+}
+
 TEST(ShellQuote, GivesWordsThatTheShellReadsBack) {
   std::mt19937 random(1);
   std::string command = "printf '<%s>'";

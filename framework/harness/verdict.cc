@@ -60,10 +60,10 @@ std::vector<Cause> GroupIntoCauses(std::vector<Incident> incidents) {
 }
 
 Detail Briefly(const Incident& incident) {
-  std::string text = incident.predicate;
-  if (incident.lost_connection) {
-    text = "lost a connection in " + incident.where;
-  } else if (!incident.detail.text.empty()) {
+  std::string text = incident.lost_connection
+                         ? "lost a connection in " + incident.where
+                         : incident.predicate;
+  if (!incident.detail.text.empty()) {
     const std::string_view message = incident.detail.text;
     absl::StrAppend(
         &text, ": ",
@@ -170,8 +170,7 @@ std::optional<Result> CommonSkip(const TestRecord& record) {
 }
 
 bool EndedWell(const RankRecord& rank) {
-  return rank.finished && rank.end && rank.end->status.ok() &&
-         rank.failures.empty() && !rank.error;
+  return rank.EndedInOrder() && rank.failures.empty() && !rank.error;
 }
 
 }  // namespace

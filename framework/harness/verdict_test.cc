@@ -62,7 +62,7 @@ TEST(Judge, ALostConnectionThatIsReportedBeforeTheDeathIsItsConsequence) {
   story.Ends(1, ExitStatus::Killed(SIGKILL));
   EXPECT_THAT(Causes(story), ElementsAre(StartsWith("crash: rank 1")));
   EXPECT_THAT(Judge(story.record()).consequences,
-              ElementsAre(Field(&Detail::text, HasSubstr("lost a connection")),
+              ElementsAre(Field(&Detail::text, HasSubstr(kClosed)),
                           Field(&Detail::text, HasSubstr("later"))));
 }
 
@@ -72,6 +72,19 @@ TEST(Judge, ALostConnectionThatNothingExplainsIsTheCause) {
   EXPECT_THAT(Causes(Story(2).Throws(0, kClosed).Fails(1, "afterwards")),
               ElementsAre(StartsWith("exception: rank 0"),
                           StartsWith("assertion: rank 1")));
+}
+
+TEST(Judge, ALostConnectionIsNotBlamedOnAMuchLaterThrowOrFault) {
+  Story story(2);
+  story.Throws(0, "Connection refused");
+  EXPECT_THAT(Causes(Story(story).Throws(1, "rethrown")),
+              ElementsAre(StartsWith("exception: rank 1")));
+  story.Pauses(absl::Milliseconds(100));
+  EXPECT_THAT(Causes(Story(story).Throws(1, "later")),
+              ElementsAre(StartsWith("exception: ranks 0-1")));
+  EXPECT_THAT(Causes(story.Tells(1, kFatalSignal, {}, SIGSEGV)),
+              ElementsAre(StartsWith("exception: rank 0"),
+                          StartsWith("crash: rank 1")));
 }
 
 TEST(Judge, AFailureOutranksASkipMismatchWhichOutranksATimeout) {
@@ -104,6 +117,30 @@ TEST(Judge, ACrashUnderWayAtTheStopIsStillACrash) {
   story.Tells(0, kFatalSignal, {}, SIGSEGV).IsStopped(kDeadline);
   story.Ends(0, ExitStatus::Killed(SIGSEGV));
   EXPECT_THAT(Causes(story), ElementsAre(StartsWith("crash")));
+}
+
+TEST(Judge, AFaultIsACrashWhereItHappenedHoweverTheRankEnds) {
+  Story story(1);
+  story.Tells(0, kFatalSignal, {}, SIGBUS).TearsDown(0);
+  for (const Story& ending :
+       {Story(story).Leaves(0), Story(story).IsStopped(kDeadline),
+        Story(story).Ends(0, ExitStatus::Killed(SIGALRM))}) {
+    EXPECT_THAT(Causes(ending),
+                ElementsAre(testing::MatchesRegex(
+                    "crash: rank 0 died of SIGBUS.* in the test body")));
+  }
+  EXPECT_THAT(Causes(story.Tells(0, kRecovered).Leaves(0)), IsEmpty());
+}
+
+TEST(Judge, AnExitSaysWhetherItCameBeforeTheVerdict) {
+  EXPECT_THAT(Causes(Story(1).Ends(0)),
+              ElementsAre(testing::EndsWith("before its verdict")));
+  EXPECT_THAT(Causes(Story(1).Finishes(0).Ends(0, ExitStatus::Exited(2))),
+              ElementsAre(testing::EndsWith("after its verdict")));
+}
+
+TEST(Judge, ADeadlineThatInterruptedNoRankIsNoTimeout) {
+  EXPECT_THAT(Causes(Story(1).Leaves(0).IsStopped(kDeadline)), IsEmpty());
 }
 
 TEST(Judge, ACommonSkipKeepsEveryReason) {
@@ -139,6 +176,7 @@ struct RandomStory {
   void Live(int rank) {
     if (Flaw()) story.Fails(rank, OneIn(2) ? kClosed : "wrong");
     if (Flaw()) story.Throws(rank, OneIn(2) ? kClosed : "thrown");
+    if (Flaw()) story.Tells(rank, kFatalSignal, {}, SIGSEGV);
     if (!Flaw()) story.Finishes(rank);
     if (Flaw()) story.Fails(rank, OneIn(2) ? kClosed : "late");
     if (Flaw()) return;

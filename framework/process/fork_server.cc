@@ -27,10 +27,37 @@ absl::Status ServerGone() {
   return absl::UnavailableError("the fork server died");
 }
 
+// Becomes readable when the process ends.
+Fd OpenPidFd(pid_t pid) {
+  constexpr int kPidFdOpen = 434;  // Older headers lack SYS_pidfd_open.
+  return Fd(static_cast<int>(syscall(kPidFdOpen, pid, 0)));
+}
+
+// As fork(), with a process in between that exits at once.
+pid_t ForkOrphan() {
+  absl::StatusOr<Pipe> pipe = MakePipe();
+  const pid_t between = pipe.ok() ? fork() : -1;
+  if (between < 0) return -1;
+  pid_t result = -EAGAIN;  // The orphan's id, or minus an errno.
+  if (between == 0) {
+    result = fork();
+    if (result == 0) return 0;
+    if (result < 0) result = -errno;
+    _exit(write(pipe->write_end.get(), &result, sizeof(result)) < 0 ? 1 : 0);
+  }
+  pipe->write_end.Reset();
+  TEMP_FAILURE_RETRY(read(pipe->read_end.get(), &result, sizeof(result)));
+  TEMP_FAILURE_RETRY(waitpid(between, nullptr, 0));
+  if (result > 0) return result;
+  errno = -result;
+  return -1;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
-    const ChildMain& child_main, const std::filesystem::path& scratch_dir) {
+    const ChildMain& child_main, const std::filesystem::path& scratch_dir,
+    Kinship kinship) {
   absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
   if (!ends.ok()) return ends.status();
 
@@ -38,28 +65,37 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
   std::cout.flush();
   std::fflush(nullptr);
 
-  const pid_t owner = getpid();
-  const pid_t pid = fork();
+  Owner owner{.pid = getpid()};
+  if (kinship == Kinship::kOrphan) owner.pidfd = OpenPidFd(owner.pid);
+  const bool orphan = owner.pidfd.valid();
+  const pid_t pid = orphan ? ForkOrphan() : fork();
   if (pid < 0) {
     return absl::ErrnoToStatus(errno, "cannot start the fork server");
   }
   if (pid == 0) {
     ends->first.Close();
-    ServeForks(owner, std::move(ends->second), child_main, scratch_dir);
+    ServeForks(std::move(owner), std::move(ends->second), child_main,
+               scratch_dir);
   }
-  return std::unique_ptr<ForkServer>(
-      new ForkServer(pid, std::move(ends->first)));
+  owner.pidfd.Reset();
+  return std::unique_ptr<ForkServer>(new ForkServer(
+      pid, orphan ? OpenPidFd(pid) : Fd(), std::move(ends->first)));
 }
 
-ForkServer::ForkServer(pid_t pid, Channel channel)
-    : pid_(pid), channel_(std::move(channel)) {
+ForkServer::ForkServer(pid_t pid, Fd orphan, Channel channel)
+    : pid_(pid), orphan_(std::move(orphan)), channel_(std::move(channel)) {
   channel_.LimitSendTime(kPatience);
 }
 
 ForkServer::~ForkServer() {
   // If it is dead, somebody may have reaped it and its id may be another's.
   if (!absl::IsUnavailable(KillAll())) kill(pid_, SIGKILL);
-  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
+  if (orphan_.valid()) {
+    pollfd end{.fd = orphan_.get(), .events = POLLIN};
+    PollUntil({&end, 1}, Uptime() + kPatience);
+  }
+  // An orphan comes back to an owner that adopts orphans.
+  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, orphan_.valid() ? WNOHANG : 0));
 }
 
 absl::StatusOr<Child> ForkServer::StartChild(

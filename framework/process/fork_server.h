@@ -5,8 +5,8 @@
 // threads or CUDA, reaches a child.
 //
 // Nothing outlives the owner. When it dies, even by SIGKILL, the server kills
-// all its descendants and removes `scratch_dir`. When the server dies, so do
-// its children.
+// all its descendants, and removes `scratch_dir` and the shared memory in that
+// directory's ledger. When the server dies, so do its children.
 
 #ifndef LOCKSTEP_PROCESS_FORK_SERVER_H_
 #define LOCKSTEP_PROCESS_FORK_SERVER_H_
@@ -49,12 +49,20 @@ struct ChildEnd {
 
 class ForkServer {
  public:
+  enum class Kinship {
+    kChild,
+    // For an owner that may wait() until it has no child left. Whoever adopts
+    // orphans reaps such a server. Before Linux 5.3 it is a child all the same.
+    kOrphan,
+  };
+
   static absl::StatusOr<std::unique_ptr<ForkServer>> Start(
-      const ChildMain& child_main, const std::filesystem::path& scratch_dir);
+      const ChildMain& child_main, const std::filesystem::path& scratch_dir,
+      Kinship kinship = Kinship::kChild);
 
   ForkServer(const ForkServer&) = delete;
   ForkServer& operator=(const ForkServer&) = delete;
-  // Kills what is left, and reaps the server.
+  // Kills what is left, and waits for the end of the server.
   ~ForkServer();
 
   // Asks for a child, and does not wait for it. `id` is the caller's name for
@@ -77,9 +85,10 @@ class ForkServer {
   absl::Status KillAll();
 
  private:
-  ForkServer(pid_t pid, Channel channel);
+  ForkServer(pid_t pid, Fd orphan, Channel channel);
 
   pid_t pid_;
+  Fd orphan_;  // A pidfd, if the server is not our child.
   Channel channel_;
   bool answers_ = true;
 };

@@ -20,6 +20,7 @@
 #include "absl/strings/str_split.h"
 #include "lockstep/process/private_dir.h"
 #include "lockstep/process/proc_fs.h"
+#include "lockstep/process/shm_ledger.h"
 
 namespace lockstep::internal {
 namespace {
@@ -36,8 +37,10 @@ void RemoveOpenMpRegistration(pid_t pid) {
 
 class Server {
  public:
-  Server(pid_t owner, Channel channel, const ChildMain& child_main)
-      : owner_(owner), channel_(std::move(channel)), child_main_(child_main) {
+  Server(Owner owner, Channel channel, const ChildMain& child_main)
+      : owner_(std::move(owner)),
+        channel_(std::move(channel)),
+        child_main_(child_main) {
     // Apart from the owner's group, the server survives Ctrl-C to clean up.
     setpgid(0, 0);
     sigset_t signals;
@@ -59,12 +62,14 @@ class Server {
   }
 
   void Serve() {
-    while (wake_ups_.valid() && getppid() == owner_) {
+    while (wake_ups_.valid() &&
+           (owner_.pidfd.valid() || getppid() == owner_.pid)) {
       const short events = replies_.empty() ? POLLIN : POLLIN | POLLOUT;
       pollfd fds[] = {{.fd = channel_.fd(), .events = events},
-                      {.fd = wake_ups_.get(), .events = POLLIN}};
+                      {.fd = wake_ups_.get(), .events = POLLIN},
+                      {.fd = owner_.pidfd.get(), .events = POLLIN}};
       PollUntil(absl::MakeSpan(fds), absl::InfiniteDuration());
-      if (!HandleRequests()) return;
+      if (fds[2].revents != 0 || !HandleRequests()) return;
       const bool any_left = Reap();
       if (killing_ && any_left) KillChildren();
       if (killing_ && !any_left) {
@@ -125,6 +130,7 @@ class Server {
     if (getppid() != server) _exit(EXIT_FAILURE);
     channel_.Close();
     wake_ups_.Reset();
+    owner_.pidfd.Reset();
 
     // If the owner ran with a standard stream closed, ours may have its number.
     Channel channel(Fd(fcntl(request.fds[0].get(), F_DUPFD_CLOEXEC, 3)));
@@ -192,7 +198,7 @@ class Server {
     }
   }
 
-  const pid_t owner_;
+  Owner owner_;
   Channel channel_;
   const ChildMain& child_main_;
   sigset_t owner_mask_;
@@ -205,12 +211,15 @@ class Server {
 
 }  // namespace
 
-void ServeForks(pid_t owner, Channel channel, const ChildMain& child_main,
+void ServeForks(Owner owner, Channel channel, const ChildMain& child_main,
                 const std::filesystem::path& scratch_dir) noexcept {
-  Server server(owner, std::move(channel), child_main);
+  Server server(std::move(owner), std::move(channel), child_main);
   server.Serve();
   server.KillEverything();
-  if (!scratch_dir.empty()) RemoveTree(scratch_dir);
+  if (!scratch_dir.empty()) {
+    ClearShmLedger(scratch_dir);
+    RemoveTree(scratch_dir);
+  }
   _exit(EXIT_SUCCESS);
 }
 

@@ -25,8 +25,13 @@ enum ForkServerMessage {
   kAllGone,
 };
 
+struct Owner {
+  pid_t pid;
+  Fd pidfd;  // Needed only if it is not the server's parent.
+};
+
 // Serves until `owner` is gone, then exits.
-[[noreturn]] void ServeForks(pid_t owner, Channel channel,
+[[noreturn]] void ServeForks(Owner owner, Channel channel,
                              const ChildMain& child_main,
                              const std::filesystem::path& scratch_dir) noexcept;
 

@@ -152,16 +152,26 @@ TEST_F(ForkServerTest, ChildrenDieWithTheServer) {
 
 TEST_F(ForkServerTest, NothingOutlivesAKilledOwner) {
   server.reset();
-  const PrivateDir scratch = PrivateDir::Make().value();
-  if (fork() == 0) {
-    server = ForkServer::Start(Obey, scratch.path()).value();
-    PidOf(server->StartChild(0, {"daemon"}).value());
-    raise(SIGKILL);
+  for (const auto kinship :
+       {ForkServer::Kinship::kChild, ForkServer::Kinship::kOrphan}) {
+    const PrivateDir scratch = PrivateDir::Make().value();
+    Pipe release = MakePipe().value();
+    if (fork() == 0) {
+      release.write_end.Reset();
+      server = ForkServer::Start(Obey, scratch.path(), kinship).value();
+      PidOf(server->StartChild(0, {"daemon"}).value());
+      if (fork() != 0) raise(SIGKILL);
+      // This fork of the owner keeps the server's channel open.
+      char byte;
+      _exit(static_cast<int>(read(release.read_end.get(), &byte, 1)));
+    }
+    wait(nullptr);  // The owner.
+    wait(nullptr);  // Its server, which has reaped the rest.
+    release.write_end.Reset();
+    wait(nullptr);
+    EXPECT_THAT(ChildrenOf(getpid()), IsEmpty());
+    EXPECT_FALSE(std::filesystem::exists(scratch.path()));
   }
-  wait(nullptr);  // The owner.
-  wait(nullptr);  // Its server, which has reaped the rest.
-  EXPECT_THAT(ChildrenOf(getpid()), IsEmpty());
-  EXPECT_FALSE(std::filesystem::exists(scratch.path()));
 }
 
 TEST_F(ForkServerTest, OutlivesTheThreadThatStartedIt) {

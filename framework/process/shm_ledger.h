@@ -1,0 +1,22 @@
+// Remembers POSIX shared memory in a file, so that one process can remove what
+// another created and had no chance to remove.
+
+#ifndef LOCKSTEP_PROCESS_SHM_LEDGER_H_
+#define LOCKSTEP_PROCESS_SHM_LEDGER_H_
+
+#include <filesystem>
+#include <string_view>
+
+namespace lockstep::internal {
+
+// Enters the segment that the caller has just created, and has open as `fd`, in
+// the ledger in `dir`.
+void AddToShmLedger(const std::filesystem::path& dir, std::string_view name,
+                    int fd);
+
+// Removes the ledger and its segments. A later segment of the same name stays.
+void ClearShmLedger(const std::filesystem::path& dir);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PROCESS_SHM_LEDGER_H_
