@@ -376,13 +376,13 @@ class Threadsafe : public testing::Test {
 DIST_TEST_F(Threadsafe, FromSetUp, World(2)) {
   const int rank = Rank();
   EXPECT_DEATH(std::abort(), "");
-  EXPECT_DEATH(std::to_string(rank), "") << "it lived";
+  EXPECT_DEATH(std::cerr << rank, "") << "it lived";
 }
 
 DIST_TEST_F(Threadsafe, FromTheBody, World(2)) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const int rank = Rank();
-  EXPECT_DEATH(std::to_string(rank), "");
+  EXPECT_DEATH(std::cerr << rank, "");
 }
 
 TEST(Plain, WaitsForAllItsChildren) {
