@@ -152,6 +152,15 @@ TEST_F(Wrapper, LeavesLibTorchOutIfTheUserHasOne) {
               AllOf(HasSubstr(" gxx"), Not(HasSubstr(" libtorch="))));
 }
 
+TEST_F(Wrapper, ShowsTheSandboxALibTorchUnderTmp) {
+  std::string folder = "/tmp/lockstep-XXXXXX";
+  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  WriteScript(folder + "/lib/libtorch_cpu.so", "");
+  EXPECT_THAT(Shell("$BAZEL", {{"LOCKSTEP_LIBTORCH", folder}}),
+              Says("--sandbox_add_mount_pair=/tmp\n"));
+  fs::remove_all(folder);
+}
+
 TEST_F(Wrapper, LeavesBzlmodOnInAWorkspaceThatUsesIt) {
   const std::string in_a_subfolder = "mkdir -p sub && cd sub && $BAZEL";
   EXPECT_THAT(Shell("touch WORKSPACE; " + in_a_subfolder),
