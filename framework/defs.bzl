@@ -27,8 +27,8 @@ def dist_cc_test(name, torch = True, cpus = 2, copts = [], deps = [], tags = [],
     kwargs.setdefault("linkstatic", True)
     cc_test(
         name = name,
-        # Line tables, so that stacks show files and lines in any build mode.
-        copts = select({
+        # So that stacks show every caller, with file and line, in any build mode.
+        copts = ["-fno-optimize-sibling-calls"] + select({
             Label("//framework:debug_build"): [],
             "//conditions:default": ["-g1"],
         }) + copts,

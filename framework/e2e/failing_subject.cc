@@ -227,6 +227,7 @@ char* const kGuardedPage = static_cast<char*>(
 std::atomic<bool> own_handler_runs = false;
 
 // $OWN_HANDLER asks for a handler of SIGSEGV that is there before Lockstep's.
+// With any other fault it "hangs" or "returns".
 const bool kHasOwnHandler = [] {
   if (std::getenv("OWN_HANDLER") == nullptr) return false;
   struct sigaction action = {};
@@ -234,8 +235,11 @@ const bool kHasOwnHandler = [] {
   action.sa_sigaction = [](int /*signal*/, siginfo_t* info, void* /*unused*/) {
     own_handler_runs = true;
     own_handler_runs.notify_all();
-    if (info->si_addr != kGuardedPage) HangForEver();
-    mprotect(kGuardedPage, 1, PROT_WRITE);
+    if (info->si_addr == kGuardedPage) {
+      mprotect(kGuardedPage, 1, PROT_WRITE);
+    } else if (std::getenv("OWN_HANDLER") == std::string("hangs")) {
+      HangForEver();
+    }
   };
   return sigaction(SIGSEGV, &action, nullptr) == 0;
 }();
@@ -249,6 +253,11 @@ DIST_TEST(Crash, InAThreadAsTheRankFinishes, World(1)) {
 DIST_TEST(Crash, MendedByOwnHandler, World(1)) {
   *static_cast<volatile char*>(kGuardedPage) = 1;
   EXPECT_TRUE(own_handler_runs);
+}
+
+DIST_TEST(Crash, AfterOneWasMended, World(1)) {
+  *static_cast<volatile char*>(kGuardedPage) = 1;
+  WriteThroughNull();
 }
 
 DIST_TEST(Exit, WithZero, World(2)) {

@@ -42,6 +42,12 @@ class NotingEnvironment : public testing::Environment {
 int unreturned = 0;
 
 class Checker : public testing::EmptyTestEventListener {
+  void OnTestProgramStart(const testing::UnitTest& /*unit*/) override {
+    Note("program start");
+  }
+  void OnTestSuiteStart(const testing::TestSuite& /*suite*/) override {
+    Note("suite start");
+  }
   void OnTestStart(const testing::TestInfo& /*test*/) override {
     Note("listener start");
   }
@@ -55,6 +61,11 @@ class Checker : public testing::EmptyTestEventListener {
 };
 
 DIST_TEST(Listened, Leaks, World(2)) { unreturned = Rank(); }
+
+DIST_TEST(Listened, AddsItsOwn, World(1)) {
+  testing::UnitTest::GetInstance()->listeners().Append(new Checker);
+  unreturned = 1;
+}
 
 DIST_TEST(Listened, FailsInAHelper, World(1)) {
   [] { FAIL(); }();

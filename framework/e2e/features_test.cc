@@ -89,12 +89,15 @@ TEST_P(Features, UsersListenersWatchTheTestInsideTheRank) {
   const Variables listen = {{"LISTEN", "1"}};
   EXPECT_THAT(Select("Mixed.Distributed", {}, listen), Passes());
   EXPECT_THAT(ReadFile(File("journal")),
-              AllOf(HasSubstr("suite up\nrank0 listener start\nrank0 built"),
+              AllOf(HasSubstr("rank0 program start\nrank0 environment up\n"
+                              "rank0 suite start\nrank0 suite up\n"
+                              "rank0 listener start\nrank0 built"),
                     HasSubstr("destroyed\nrank0 listener end\nrank0 suite")));
 
   EXPECT_THAT(Select("Listened.Leaks", {}, listen),
               AllOf(FailsWith({"assertion"}), Not(Says("output of rank")),
                     Says("rank 1 failed in teardown (a listener's OnTestEnd")));
+  EXPECT_THAT(Select("*.AddsItsOwn"), FailsWith({"assertion"}));
   EXPECT_THAT(Select("*.FailsInAHelper", {}, listen), FailsWith({"assertion"}));
   EXPECT_THAT(Journal(), Not(Contains("rank0 went on")));
   EXPECT_THAT(Select("Listened.Throws", {}, listen), FailsWith({"exception"}));
@@ -117,6 +120,12 @@ TEST_P(Features, AFilterPicksOneCase) {
   EXPECT_THAT(Select("*/3ranks:-Needs.*").Passed(),
               ElementsAre("Sizes.Several/3ranks"));
   EXPECT_THAT(Journal(), Contains("rank2 of 3"));
+}
+
+TEST_P(Features, ATestsOwnNameStandsForAllItsCases) {
+  EXPECT_THAT(Select("Sizes.Several").Passed(),
+              ElementsAre("Sizes.Several/2ranks", "Sizes.Several/3ranks"));
+  EXPECT_THAT(Select("Sizes.*-Sizes.Several").Passed(), IsEmpty());
 }
 
 TEST_P(Features, DisabledTestsRunOnlyOnRequest) {
@@ -266,6 +275,8 @@ TEST_P(Features, UsersFlagsAreLeftForThem) {
       Select("Start.*", {"--mine=1", "--lockstep_seed", "3"});
   EXPECT_THAT(outcome, AllOf(Passes(), Says("own argument: --mine=1")));
   EXPECT_EQ(outcome.Count("own argument"), 1);
+  EXPECT_THAT(Select("Order.First", {"--mine=1"}, {{"FAIL_FIRST", "1"}}),
+              SaysLike("rerun: [^\n]* --mine=1\n"));
 }
 
 TEST_P(Features, ASkipListsEveryUnmetRequirementAndBuildsNothing) {

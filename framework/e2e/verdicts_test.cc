@@ -172,12 +172,14 @@ TEST_P(Verdicts, ADeathAfterTheVerdictFails) {
 }
 
 TEST_P(Verdicts, AFaultFailsTheTestUnlessAHandlerMendsIt) {
-  const Variables handler = {{"OWN_HANDLER", "1"}};
+  const Variables handler = {{"OWN_HANDLER", "hangs"}};
   EXPECT_THAT(
       RunCase("Crash.InAThreadAsTheRankFinishes", handler),
       AllOf(FailsWith({"crash"}), SaysLike("SIGSEGV[^\n]* in the test body"),
             Says("WriteThroughNull")));
   EXPECT_THAT(RunCase("Crash.MendedByOwnHandler", handler), Passes());
+  EXPECT_THAT(RunCase("Crash.AfterOneWasMended", {{"OWN_HANDLER", "returns"}}),
+              AllOf(FailsWith({"crash"}), Says("WriteThroughNull")));
 }
 
 TEST_P(Verdicts, ADeathTestDoesNotPassForWantOfARank) {

@@ -157,6 +157,9 @@ class NearMatcher : public testing::MatcherInterface<const at::Tensor&> {
       absl::StrAppend(&text, " (off by ", off, ", allowed ",
                       bounds_.atol + bounds_.rtol * size, ")");
     }
+    if (text.ends_with("nan where nan was expected")) {
+      text += " (TensorNear's equal_nan allows that)";
+    }
     return text;
   }
 

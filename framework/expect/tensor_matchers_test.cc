@@ -61,6 +61,7 @@ TEST(TensorNear, ComparesLargeIntegersExactly) {
 TEST(TensorNear, NanEqualsNothingUnlessAsked) {
   const at::Tensor odd = at::tensor({NAN, kInfinity});
   EXPECT_THAT(odd, Not(TensorNear(odd)));
+  EXPECT_THAT(WhyNot(odd, TensorNear(odd)), HasSubstr("equal_nan allows"));
   EXPECT_THAT(odd, TensorNear(odd, {.equal_nan = true}));
   EXPECT_THAT(-odd, Not(TensorNear(odd, {.equal_nan = true})));
   EXPECT_THAT(at::ones({1}), Not(TensorNear(at::tensor({kInfinity}))));

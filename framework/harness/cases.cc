@@ -1,10 +1,15 @@
 #include "lockstep/harness/cases.h"
 
+#include <fnmatch.h>
+
+#include <algorithm>
 #include <set>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 
 namespace lockstep::internal {
 namespace {
@@ -100,6 +105,25 @@ std::vector<Requirement> ImpliedRequirements(const WorldOptions& world,
     requirements.push_back(BuiltWith(nccl ? Feature::kNccl : Feature::kGloo));
   }
   return requirements;
+}
+
+std::string FilterForCases(std::string_view filter,
+                           const std::vector<std::string>& split_tests) {
+  std::vector<std::string> halves =
+      absl::StrSplit(filter, absl::MaxSplits('-', 1));
+  for (std::string& half : halves) {
+    const std::vector<std::string> patterns = absl::StrSplit(half, ':');
+    for (const std::string& test : split_tests) {
+      const auto matches_only_it = [&](const std::string& pattern) {
+        return !pattern.ends_with('*') &&
+               fnmatch(pattern.c_str(), test.c_str(), FNM_NOESCAPE) == 0;
+      };
+      if (std::ranges::any_of(patterns, matches_only_it)) {
+        absl::StrAppend(&half, ":", test, "/*");
+      }
+    }
+  }
+  return absl::StrJoin(halves, "-");
 }
 
 }  // namespace lockstep::internal

@@ -4,6 +4,7 @@
 #define LOCKSTEP_HARNESS_CASES_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -27,6 +28,11 @@ absl::StatusOr<std::vector<CaseShape>> ShapesOf(const WorldOptions& world);
 std::vector<Requirement> ImpliedRequirements(const WorldOptions& world,
                                              const CaseShape& shape,
                                              bool with_libtorch);
+
+// Widens a GoogleTest filter, so that a pattern which matches the name of one
+// of `split_tests` applies to all the cases that took its place.
+std::string FilterForCases(std::string_view filter,
+                           const std::vector<std::string>& split_tests);
 
 }  // namespace lockstep::internal
 

@@ -77,5 +77,14 @@ TEST(ImpliedRequirements, FollowFromTheSizeAndTheBackend) {
               ElementsAre(HasSubstr("distributed"), HasSubstr("Gloo")));
 }
 
+TEST(FilterForCases, WidensOnlyPatternsThatNameASplitTest) {
+  const std::vector<std::string> split = {"S.A", "S.B", "P/S.C/0"};
+  EXPECT_EQ(FilterForCases("S.A:S.Plain", split), "S.A:S.Plain:S.A/*");
+  EXPECT_EQ(FilterForCases("*/0-*.B", split), "*/0:P/S.C/0/*-*.B:S.B/*");
+  for (const char* filter : {"", "*", "-S.*", "S.A/2ranks", "S.AB-"}) {
+    EXPECT_EQ(FilterForCases(filter, split), filter);
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::internal

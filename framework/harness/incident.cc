@@ -50,8 +50,8 @@ std::string WhyNoStack(const RankRecord& rank, int signal) {
   }
   if (rank.fault) return "walking it failed or took too long";
   return "Lockstep's handler did not run. It takes only the signals of faults, "
-         "only from main() on, and cannot run once a second thread's stack has "
-         "overflowed";
+         "from main() on, unless the test replaced it, blocked the signal or "
+         "overflowed a second thread's stack";
 }
 
 Incident FromEnd(const RankRecord& rank, const RankEnd& end,

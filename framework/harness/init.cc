@@ -17,6 +17,7 @@
 #include "absl/strings/str_join.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "lockstep/harness/cases.h"
 #include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/declaration.h"
 #include "lockstep/harness/flags.h"
@@ -74,11 +75,14 @@ class Program {
 
     testing::InitGoogleMock(argc, argv);
     RefuseDeathTestOfARank();
+    if (*argc > 1) invocation_.own_arguments = {argv + 1, argv + *argc};
     if (std::ranges::any_of(arguments, AsksForHelp)) {
       std::fputs(("\n" + FlagHelp()).c_str(), stdout);
     }
     // GoogleTest filters, lists and shards by name before any event.
     plan_.TakeNewTests(/*may_rename=*/true);
+    GTEST_FLAG_SET(filter,
+                   FilterForCases(GTEST_FLAG_GET(filter), plan_.split_tests()));
   }
 
  private:

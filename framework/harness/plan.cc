@@ -156,6 +156,7 @@ std::vector<testing::TestInfo*> Plan::TakeTest(testing::TestSuite& suite,
     if (found.ok()) shapes = *std::move(found);
   }
 
+  if (!shapes[0].suffix.empty()) split_tests_.push_back(FullName(test));
   std::vector<testing::TestInfo*> tests;
   for (const CaseShape& shape : shapes) {
     Case test_case = common;

@@ -63,6 +63,8 @@ class Plan {
   absl::Status CheckAllUsed() const;
 
   const std::map<std::string, Case>& cases() const { return cases_; }
+  // The names of the tests that were replaced by their cases.
+  const std::vector<std::string>& split_tests() const { return split_tests_; }
   const Case* Find(const std::string& name) const;
 
  private:
@@ -84,6 +86,7 @@ class Plan {
   std::multimap<std::pair<std::string_view, std::string_view>, Entry> entries_;
   std::set<const testing::TestInfo*> seen_;
   std::map<std::string, Case> cases_;
+  std::vector<std::string> split_tests_;
 };
 
 }  // namespace lockstep::internal

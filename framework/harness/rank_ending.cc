@@ -1,5 +1,6 @@
 #include "lockstep/harness/rank_ending.h"
 
+#include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,6 +17,7 @@
 #include "lockstep/harness/protocol.h"
 #include "lockstep/harness/rank_link.h"
 #include "lockstep/harness/text.h"
+#include "lockstep/process/fd.h"
 #include "lockstep/process/raw_stack.h"
 
 namespace lockstep::internal {
@@ -38,18 +40,20 @@ std::atomic<pid_t> faulted_thread = 0;
 
 pid_t ThisThread() { return static_cast<pid_t>(syscall(SYS_gettid)); }
 
-// Gives another thread time to report its fault, which ends the process.
+// Gives another thread time to report its fault, which mostly ends the process.
 void YieldToFault() {
-  if (faulted_thread != ThisThread()) sleep(1);
+  const absl::Duration until = Uptime() + absl::Seconds(1);
+  while (faulted_thread != 0 && faulted_thread != ThisThread() &&
+         Uptime() < until) {
+    poll(nullptr, 0, /*timeout=*/1);
+  }
 }
 
 // Returns false if another fault came first.
 bool ReportFault(int signal) {
   pid_t none = 0;
-  if (!faulted_thread.compare_exchange_strong(none, ThisThread())) {
-    YieldToFault();
-    return false;
-  }
+  YieldToFault();
+  if (!faulted_thread.compare_exchange_strong(none, ThisThread())) return false;
   Tell(kFatalSignal, signal);
   // Walking a stack takes the loader's lock, which may be held for ever.
   const struct sigaction default_action = {};
@@ -63,15 +67,21 @@ bool ReportFault(int signal) {
   return true;
 }
 
-// Hands the signal back to the program, and returns whether a handler of its
-// own mended the fault. One that gives up restores the default, or never
-// returns.
+// Whether the program's handler keeps returning without having mended anything.
+bool GoesInCircles(const siginfo_t& info) {
+  constexpr int kMaxRepeats = 1000;
+  thread_local const void* last_address = nullptr;
+  thread_local int repeats = 0;
+  repeats = info.si_addr == last_address ? repeats + 1 : 0;
+  last_address = info.si_addr;
+  return repeats >= kMaxRepeats;
+}
+
+// Calls the program's own handler, if any, and returns whether that mended the
+// fault. One that gives up restores the default, or never returns.
 bool PassOn(int signal, siginfo_t* info, void* context) {
   const struct sigaction& earlier = earlier_actions[signal];
-  sigaction(signal, &earlier, nullptr);
-  if (earlier.sa_handler == SIG_DFL || (earlier.sa_flags & SA_RESETHAND) != 0) {
-    return false;
-  }
+  if (earlier.sa_handler == SIG_DFL) return false;
   if ((earlier.sa_flags & SA_SIGINFO) != 0) {
     earlier.sa_sigaction(signal, info, context);
   } else {
@@ -79,20 +89,24 @@ bool PassOn(int signal, siginfo_t* info, void* context) {
   }
   struct sigaction now;
   sigaction(signal, nullptr, &now);
-  return now.sa_handler != SIG_DFL;
+  return now.sa_handler != SIG_DFL && signal != SIGABRT &&
+         (earlier.sa_flags & SA_RESETHAND) == 0;
 }
 
 void OnFatalSignal(int signal, siginfo_t* info, void* context) {
+  const int saved_errno = errno;
   const bool reported = IsTheRankItself() && ReportFault(signal);
-  if (!PassOn(signal, info, context)) {
-    // A faulting instruction runs again by itself, with its address intact.
-    const bool repeats =
-        info->si_code > 0 && signal != SIGTRAP && signal != SIGSYS;
+  // A faulting instruction runs again by itself, with its address intact.
+  const bool repeats =
+      info->si_code > 0 && signal != SIGTRAP && signal != SIGSYS;
+  if (!PassOn(signal, info, context) || (repeats && GoesInCircles(*info))) {
+    std::signal(signal, SIG_DFL);
     if (!repeats) raise(signal);
   } else if (reported) {
     Tell(kRecovered);
     faulted_thread = 0;
   }
+  errno = saved_errno;
 }
 
 void OnStackRequest(int /*signal*/, siginfo_t* info, void* /*context*/) {

@@ -1,12 +1,15 @@
 #include "lockstep/harness/rank_main.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
 #include <ranges>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/death_tests.h"
@@ -20,10 +23,28 @@ namespace lockstep::internal {
 namespace {
 
 using testing::Test;
+using Listener = testing::TestEventListener;
 
 bool MayGoOn() { return !Test::HasFatalFailure() && !Test::IsSkipped(); }
 
-// The next four functions keep GoogleTest's rules for what is still run after
+// To users' listeners a rank is a run of the program with one test.
+template <typename... Parameters, typename... Arguments>
+void Notify(Phase phase, std::string_view event,
+            void (Listener::*method)(Parameters...),
+            const Arguments&... arguments) {
+  std::vector<Listener*> listeners = UsersListeners();
+  if (phase == Phase::kTeardown) std::ranges::reverse(listeners);
+  for (Listener* listener : listeners) {
+    if (std::ranges::count(Listeners(), listener) == 0) continue;
+    RunStep(phase, absl::StrCat("a listener's ", event, "()"),
+            [&] { (listener->*method)(arguments...); });
+  }
+}
+
+#define LOCKSTEP_NOTIFY_(phase, event, ...) \
+  Notify(Phase::phase, #event, &Listener::event, __VA_ARGS__)
+
+// The next three functions keep GoogleTest's rules for what is still run after
 // a failure or a skip.
 
 void RunFixture(const FixtureMaker& maker) {
@@ -39,44 +60,46 @@ void RunFixture(const FixtureMaker& maker) {
           [&] { delete fixture; });
 }
 
-void RunListenedTo(const Case& test_case) {
-  const std::vector<testing::TestEventListener*> listeners = UsersListeners();
-  for (testing::TestEventListener* listener : listeners) {
-    RunStep(Phase::kStartUp, "a listener's OnTestStart()",
-            [&] { listener->OnTestStart(*test_case.test); });
-  }
-  RunFixture(test_case.make_fixture);
-  for (testing::TestEventListener* listener : std::views::reverse(listeners)) {
-    RunStep(Phase::kTeardown, "a listener's OnTestEnd()",
-            [&] { listener->OnTestEnd(*test_case.test); });
-  }
-}
-
 void RunSuite(const Case& test_case) {
   const SuiteHooks& hooks = test_case.hooks;
+  LOCKSTEP_NOTIFY_(kStartUp, OnTestSuiteStart, *test_case.suite);
+  LOCKSTEP_NOTIFY_(kStartUp, OnTestCaseStart, *test_case.suite);
   const bool failed_before = Test::HasFailure();
   if (hooks.set_up != nullptr) {
     RunStep(Phase::kStartUp, "SetUpTestSuite()", hooks.set_up);
   }
   if (MayGoOn() && Test::HasFailure() == failed_before) {
-    RunListenedTo(test_case);
+    LOCKSTEP_NOTIFY_(kStartUp, OnTestStart, *test_case.test);
+    RunFixture(test_case.make_fixture);
+    LOCKSTEP_NOTIFY_(kTeardown, OnTestEnd, *test_case.test);
   }
   if (hooks.tear_down != nullptr) {
     RunStep(Phase::kTeardown, "TearDownTestSuite()", hooks.tear_down);
   }
+  LOCKSTEP_NOTIFY_(kTeardown, OnTestSuiteEnd, *test_case.suite);
+  LOCKSTEP_NOTIFY_(kTeardown, OnTestCaseEnd, *test_case.suite);
 }
 
 void RunInEnvironments(const Case& test_case) {
+  const testing::UnitTest& unit = *testing::UnitTest::GetInstance();
+  LOCKSTEP_NOTIFY_(kStartUp, OnTestProgramStart, unit);
+  LOCKSTEP_NOTIFY_(kStartUp, OnTestIterationStart, unit, 0);
+  LOCKSTEP_NOTIFY_(kStartUp, OnEnvironmentsSetUpStart, unit);
   const std::vector<testing::Environment*> environments = Environments();
   for (testing::Environment* environment : environments) {
     RunStep(Phase::kStartUp, "an environment's SetUp()",
             [&] { environment->SetUp(); });
   }
+  LOCKSTEP_NOTIFY_(kStartUp, OnEnvironmentsSetUpEnd, unit);
   if (MayGoOn()) RunSuite(test_case);
+  LOCKSTEP_NOTIFY_(kTeardown, OnEnvironmentsTearDownStart, unit);
   for (testing::Environment* environment : std::views::reverse(environments)) {
     RunStep(Phase::kTeardown, "an environment's TearDown()",
             [&] { environment->TearDown(); });
   }
+  LOCKSTEP_NOTIFY_(kTeardown, OnEnvironmentsTearDownEnd, unit);
+  LOCKSTEP_NOTIFY_(kTeardown, OnTestIterationEnd, unit, 0);
+  LOCKSTEP_NOTIFY_(kTeardown, OnTestProgramEnd, unit);
 }
 
 [[noreturn]] void Live(const Assignment& assignment, const Case& test_case) {
@@ -128,7 +151,7 @@ void RunRank(const Plan& plan) noexcept {
   GTEST_FLAG_SET(break_on_failure, false);
   GTEST_FLAG_SET(throw_on_failure, false);
 
-  const std::vector<testing::TestEventListener*> listeners = UsersListeners();
+  const std::vector<Listener*> listeners = UsersListeners();
   DropListeners();
   RunAsTest(*test_case->suite, *test_case->test, [&] {
     Listeners() = listeners;

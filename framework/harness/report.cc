@@ -178,9 +178,16 @@ std::string RerunCommand(const Launch& launch, const std::string& test,
           : std::vector<std::string>{launch.program, "--gtest_filter=" + test};
   // Without it a GPU test would skip, and Bazel would say that it passed.
   if (bazel && launch.cuda) words.emplace_back("--config=cuda");
-  for (const std::string& flag : flags) {
-    words.push_back(bazel ? "--test_arg=" + flag : flag);
-  }
+  const auto add = [&](const std::string& argument) {
+    words.push_back(bazel ? "--test_arg=" + argument : argument);
+  };
+  std::ranges::for_each(flags, add);
+  // Bazel passes the target's `args` again, before all others. A flag may come
+  // twice, but a positional argument may not.
+  const auto first = std::ranges::find_if(
+      launch.own_arguments,
+      [&](const std::string& word) { return !bazel || word.starts_with('-'); });
+  std::for_each(first, launch.own_arguments.end(), add);
   return absl::StrJoin(words, " ", [](std::string* out, std::string_view word) {
     *out += ShellQuote(word);
   });

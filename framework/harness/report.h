@@ -45,6 +45,7 @@ struct Launch {
   std::string program;
   std::string bazel_target;  // Empty outside Bazel.
   bool cuda = false;
+  std::vector<std::string> own_arguments;
 };
 
 // The command that runs `test` again.

@@ -84,6 +84,23 @@ TEST(RerunCommand, KeepsTheCudaConfiguration) {
             "bazel test //a --test_filter=S.T --config=cuda");
 }
 
+TEST(RerunCommand, KeepsTheProgramsOwnArguments) {
+  Launch launch{.program = "t", .own_arguments = {"data", "--mode", "a b"}};
+  EXPECT_EQ(RerunCommand(launch, "S.T", {}),
+            "t --gtest_filter=S.T data --mode 'a b'");
+  launch.bazel_target = "//a";
+  EXPECT_EQ(
+      RerunCommand(launch, "S.T", {}),
+      "bazel test //a --test_filter=S.T --test_arg=--mode '--test_arg=a b'");
+}
+
+TEST(StackText, StartsAtTheCallThatWaitsForOtherRanks) {
+  EXPECT_EQ(StackText({{"poll", "a"},
+                       {"lockstep::internal::Barrier", "b"},
+                       {"lockstep::Sync", "c"}}),
+            "#0 lockstep::Sync  c\n");
+}
+
 TEST(StackText, ShowsOnlyTheUsersFrames) {
   EXPECT_EQ(StackText({{"_Unwind_RaiseException", "a"},
                        {"__cxa_throw", "b"},

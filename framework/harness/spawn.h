@@ -16,6 +16,8 @@ namespace lockstep::internal {
 struct Invocation {
   std::vector<std::string> arguments;  // The first is the program's name.
   std::filesystem::path directory;
+  // Those of the arguments that are neither GoogleTest's nor Lockstep's.
+  std::vector<std::string> own_arguments;
 };
 
 // Replaces this process by a new run of the program, in which

@@ -21,7 +21,8 @@ absl::Span<const Frame> Trim(absl::Span<const Frame> frames) {
   const auto machinery = std::ranges::find_if(frames, [](const Frame& frame) {
     return frame.function == "__cxa_throw" ||
            frame.function == "__cxa_rethrow" ||
-           frame.function == "std::rethrow_exception";
+           frame.function == "std::rethrow_exception" ||
+           frame.function == "lockstep::internal::Barrier";
   });
   if (machinery != frames.end()) {
     frames.remove_prefix(machinery - frames.begin() + 1);

@@ -193,7 +193,8 @@ void Supervisor::Report(const testing::TestInfo& test,
       .rerun =
           RerunCommand({.program = invocation_.arguments.at(0),
                         .bazel_target = bazel_target_,
-                        .cuda = KnownFacts().features.contains(Feature::kCuda)},
+                        .cuda = KnownFacts().features.contains(Feature::kCuda),
+                        .own_arguments = invocation_.own_arguments},
                        FullName(test), flags)};
   for (const ReportPart& part : WriteReport(verdict, context)) {
     AddAt(test, TestPartResult::kNonFatalFailure, part);

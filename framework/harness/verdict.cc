@@ -64,7 +64,12 @@ Detail Briefly(const Incident& incident) {
                          ? "lost a connection in " + incident.where
                          : incident.predicate;
   if (!incident.detail.text.empty()) {
-    const std::string_view message = incident.detail.text;
+    std::string_view message = incident.detail.text;
+    // Gloo starts with its own file and line, in brackets.
+    if (const size_t end = message.find("] ");
+        message.starts_with("[/") && end != std::string_view::npos) {
+      message.remove_prefix(end + 2);
+    }
     absl::StrAppend(
         &text, ": ",
         message.substr(0, std::min(message.find('\n'), kBriefBytes)));

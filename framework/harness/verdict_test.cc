@@ -58,12 +58,16 @@ TEST(Judge, JoinsFailuresByPlaceAndOrdersThemByTime) {
 
 TEST(Judge, ALostConnectionThatIsReportedBeforeTheDeathIsItsConsequence) {
   Story story(2);
-  story.Throws(0, kClosed).Fails(0, "later");
+  story.Throws(0, absl::StrCat("[/build/pair.cc:5] ", kClosed))
+      .Fails(0, "later");
   story.Ends(1, ExitStatus::Killed(SIGKILL));
   EXPECT_THAT(Causes(story), ElementsAre(StartsWith("crash: rank 1")));
-  EXPECT_THAT(Judge(story.record()).consequences,
-              ElementsAre(Field(&Detail::text, HasSubstr(kClosed)),
-                          Field(&Detail::text, HasSubstr("later"))));
+  EXPECT_THAT(
+      Judge(story.record()).consequences,
+      ElementsAre(
+          Field(&Detail::text,
+                absl::StrCat("lost a connection in the test body: ", kClosed)),
+          Field(&Detail::text, HasSubstr("later"))));
 }
 
 TEST(Judge, ALostConnectionThatNothingExplainsIsTheCause) {
