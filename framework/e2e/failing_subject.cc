@@ -240,6 +240,8 @@ const bool kHasOwnHandler = [] {
     } else if (std::getenv("OWN_HANDLER") == std::string("hangs")) {
       HangForEver();
     }
+    static int calls = 0;
+    if (++calls == 2000) std::puts("going in circles");
   };
   return sigaction(SIGSEGV, &action, nullptr) == 0;
 }();

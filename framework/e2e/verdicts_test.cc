@@ -179,7 +179,8 @@ TEST_P(Verdicts, AFaultFailsTheTestUnlessAHandlerMendsIt) {
             Says("WriteThroughNull")));
   EXPECT_THAT(RunCase("Crash.MendedByOwnHandler", handler), Passes());
   EXPECT_THAT(RunCase("Crash.AfterOneWasMended", {{"OWN_HANDLER", "returns"}}),
-              AllOf(FailsWith({"crash"}), Says("WriteThroughNull")));
+              AllOf(FailsWith({"crash"}), Says("WriteThroughNull"),
+                    Not(Says("going in circles"))));
 }
 
 TEST_P(Verdicts, ADeathTestDoesNotPassForWantOfARank) {
