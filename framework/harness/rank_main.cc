@@ -63,6 +63,7 @@ void RunFixture(const FixtureMaker& maker) {
 void RunSuite(const Case& test_case) {
   const SuiteHooks& hooks = test_case.hooks;
   LOCKSTEP_NOTIFY_(kStartUp, OnTestSuiteStart, *test_case.suite);
+  // NOLINTNEXTLINE(google-upgrade-googletest-case): older listeners have it.
   LOCKSTEP_NOTIFY_(kStartUp, OnTestCaseStart, *test_case.suite);
   const bool failed_before = Test::HasFailure();
   if (hooks.set_up != nullptr) {
@@ -77,6 +78,7 @@ void RunSuite(const Case& test_case) {
     RunStep(Phase::kTeardown, "TearDownTestSuite()", hooks.tear_down);
   }
   LOCKSTEP_NOTIFY_(kTeardown, OnTestSuiteEnd, *test_case.suite);
+  // NOLINTNEXTLINE(google-upgrade-googletest-case): older listeners have it.
   LOCKSTEP_NOTIFY_(kTeardown, OnTestCaseEnd, *test_case.suite);
 }
 
