@@ -64,7 +64,9 @@ Incident FromEnd(const RankRecord& rank, const RankEnd& end,
       .where = where,
       .detail = {.text = rank.last_words,
                  .raw_stack = rank.final_stack.value_or("")},
-      .lost_connection = TellsOfLostConnection(rank.last_words)};
+      // Gloo gets SIGPIPE if it writes to a peer that has just died.
+      .lost_connection =
+          status.signal() == SIGPIPE || TellsOfLostConnection(rank.last_words)};
   if (status.signal() == 0) {
     incident.predicate +=
         rank.finished ? ", after its verdict" : ", before its verdict";

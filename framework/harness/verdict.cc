@@ -65,10 +65,11 @@ Detail Briefly(const Incident& incident) {
                          : incident.predicate;
   if (!incident.detail.text.empty()) {
     std::string_view message = incident.detail.text;
-    // Gloo starts with its own file and line, in brackets.
+    // Gloo starts with its own file and line, and ends with general advice.
     if (const size_t end = message.find("] ");
         message.starts_with("[/") && end != std::string_view::npos) {
       message.remove_prefix(end + 2);
+      message = message.substr(0, message.find(". "));
     }
     absl::StrAppend(
         &text, ": ",

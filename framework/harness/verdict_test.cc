@@ -58,7 +58,7 @@ TEST(Judge, JoinsFailuresByPlaceAndOrdersThemByTime) {
 
 TEST(Judge, ALostConnectionThatIsReportedBeforeTheDeathIsItsConsequence) {
   Story story(2);
-  story.Throws(0, absl::StrCat("[/build/pair.cc:5] ", kClosed))
+  story.Throws(0, absl::StrCat("[/build/pair.cc:5] ", kClosed, ". Advice"))
       .Fails(0, "later");
   story.Ends(1, ExitStatus::Killed(SIGKILL));
   EXPECT_THAT(Causes(story), ElementsAre(StartsWith("crash: rank 1")));
@@ -68,6 +68,15 @@ TEST(Judge, ALostConnectionThatIsReportedBeforeTheDeathIsItsConsequence) {
           Field(&Detail::text,
                 absl::StrCat("lost a connection in the test body: ", kClosed)),
           Field(&Detail::text, HasSubstr("later"))));
+}
+
+TEST(Judge, ADeathBySigpipeIsALostConnection) {
+  Story story(2);
+  story.Ends(0, ExitStatus::Killed(SIGPIPE));
+  EXPECT_THAT(Causes(Story(story).Leaves(1)),
+              ElementsAre(StartsWith("crash: rank 0 died of SIGPIPE")));
+  EXPECT_THAT(Causes(story.Ends(1, ExitStatus::Killed(SIGKILL))),
+              ElementsAre(StartsWith("crash: rank 1 died of SIGKILL")));
 }
 
 TEST(Judge, ALostConnectionThatNothingExplainsIsTheCause) {
