@@ -24,8 +24,7 @@ std::string MessageOf(const std::exception& exception) {
   if (outer == nullptr || !outer->nested_ptr()) return message;
   RunWatched([&] { outer->rethrow_nested(); },
              [&](const ExceptionText& inner) {
-               absl::StrAppend(&message, "\ncaused by ", inner.type, ": ",
-                               inner.message);
+               absl::StrAppend(&message, "\ncaused by ", inner.ToString());
              });
   return message;
 }

@@ -10,6 +10,8 @@
 namespace lockstep::internal {
 
 struct ExceptionText {
+  std::string ToString() const { return type + ": " + message; }
+
   std::string type;
   std::string message;
 };

@@ -136,6 +136,13 @@ void SetMaker(TestInfo& test, FixtureMaker maker) {
 
 Test* NewIdleFixture() { return new IdleFixture; }
 
+void SetAction(TestInfo& test, std::function<void()> action) {
+  SetMaker(test, [action = std::move(action)] {
+    action();
+    return NewIdleFixture();
+  });
+}
+
 SuiteHooks HooksOf(const TestSuite& suite) {
   return {.set_up = suite.*kMember<SuiteSetUp>,
           .tear_down = suite.*kMember<SuiteTearDown>};
@@ -161,10 +168,7 @@ void CallTearDown(Test& fixture) { (fixture.*kMember<TearDown>)(); }
 
 void RunAsTest(TestSuite& suite, TestInfo& test,
                const std::function<void()>& action) {
-  SetMaker(test, [action] {
-    action();
-    return NewIdleFixture();
-  });
+  SetAction(test, action);
   test.*kMember<TestShouldRun> = true;
   suite.*kMember<SuiteShouldRun> = true;
   SetTests(suite, {&test});

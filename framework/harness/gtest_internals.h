@@ -40,6 +40,9 @@ void SetMaker(testing::TestInfo& test, FixtureMaker maker);
 // A fixture that does nothing, for a maker that does the test's work itself.
 testing::Test* NewIdleFixture();
 
+// Runs `action` in place of the test's fixture and body.
+void SetAction(testing::TestInfo& test, std::function<void()> action);
+
 SuiteHooks HooksOf(const testing::TestSuite& suite);
 void SetHooks(testing::TestSuite& suite, SuiteHooks hooks);
 

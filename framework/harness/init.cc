@@ -124,10 +124,7 @@ class Program {
           Decide(name, test_case, *machine, any_ranks);
       if (!action) continue;
       replaced.insert(test_case.test);
-      SetMaker(*test_case.test, [action = std::move(action)] {
-        action();
-        return NewIdleFixture();
-      });
+      SetAction(*test_case.test, std::move(action));
     }
     const bool any_plain = std::cmp_less(
         replaced.size(), testing::UnitTest::GetInstance()->test_to_run_count());

@@ -21,10 +21,9 @@ void RunCatching(absl::FunctionRef<void()> step) {
   try {
     step();
   } catch (...) {
-    const ExceptionText exception = DescribeCurrentException();
     AddResult(TestPartResult::kFatalFailure, nullptr, -1,
               absl::StrCat("Set-up or teardown for the plain tests threw ",
-                           exception.type, ": ", exception.message));
+                           DescribeCurrentException().ToString()));
   }
 }
 

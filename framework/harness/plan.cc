@@ -40,9 +40,8 @@ bool Applies(const Declaration& declaration, const testing::TestInfo& test) {
 }
 
 absl::Status CurrentExceptionIn(std::string_view what) {
-  const ExceptionText exception = DescribeCurrentException();
   return absl::InvalidArgumentError(
-      absl::StrCat(what, " threw ", exception.type, ": ", exception.message));
+      absl::StrCat(what, " threw ", DescribeCurrentException().ToString()));
 }
 
 absl::Status AppendUnmet(Declared& declared, const Machine& machine,

@@ -4,8 +4,6 @@
 #include <map>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "lockstep/harness/text.h"
 
 namespace lockstep::internal {
@@ -56,11 +54,7 @@ std::optional<std::string> PassBarrier(const TestRecord& record) {
   }
   if (ranks_by_call.size() == 1) return "";
   return "all ranks must make the same call here, but " +
-         absl::StrJoin(ranks_by_call, " and ",
-                       [](std::string* out, const auto& entry) {
-                         absl::StrAppend(out, NameRanks(entry.second),
-                                         " called ", entry.first);
-                       });
+         NameRanksByKey(ranks_by_call, "called");
 }
 
 bool AllFinished(const TestRecord& record) {
@@ -84,7 +78,7 @@ absl::Duration GiveUpTime(const TestRecord& record) {
   }
 
   const bool any_running = std::ranges::any_of(record.ranks, IsRunning);
-  // Ranks that have all failed are left to tear down together.
+  // Ranks that have all failed may tear down until the first is done.
   const bool any_unaware =
       std::ranges::any_of(record.ranks, [](const RankRecord& rank) {
         return IsRunning(rank) && !rank.first_fatal;

@@ -1,7 +1,6 @@
 #include "lockstep/harness/rank_ending.h"
 
 #include <poll.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -38,12 +37,10 @@ bool rank_is_forked = false;
 // The thread that is dealing with a fault, or 0.
 std::atomic<pid_t> faulted_thread = 0;
 
-pid_t ThisThread() { return static_cast<pid_t>(syscall(SYS_gettid)); }
-
 // Gives another thread time to report its fault, which mostly ends the process.
 void YieldToFault() {
   const absl::Duration until = Uptime() + absl::Seconds(1);
-  while (faulted_thread != 0 && faulted_thread != ThisThread() &&
+  while (faulted_thread != 0 && faulted_thread != gettid() &&
          Uptime() < until) {
     poll(nullptr, 0, /*timeout=*/1);
   }
@@ -53,7 +50,7 @@ void YieldToFault() {
 bool ReportFault(int signal) {
   pid_t none = 0;
   YieldToFault();
-  if (!faulted_thread.compare_exchange_strong(none, ThisThread())) return false;
+  if (!faulted_thread.compare_exchange_strong(none, gettid())) return false;
   Tell(kFatalSignal, signal);
   // Walking a stack takes the loader's lock, which may be held for ever.
   const struct sigaction default_action = {};
@@ -126,10 +123,9 @@ void OnStackRequest(int /*signal*/, siginfo_t* info, void* /*context*/) {
 
 [[noreturn]] void OnTerminate() {
   if (IsTheRankItself() && std::current_exception()) {
-    const ExceptionText exception = DescribeCurrentException();
     Tell(kLastWords, 0,
-         {CutMiddle(absl::StrCat("nothing caught ", exception.type, ": ",
-                                 exception.message),
+         {CutMiddle(absl::StrCat("nothing caught ",
+                                 DescribeCurrentException().ToString()),
                     kMaxTextBytes)});
   }
   earlier_terminate();

@@ -16,8 +16,6 @@ std::atomic<const std::filesystem::path*> ledger_dir = nullptr;
 
 int RealShmOpen(const char* name, int flags, mode_t mode) {
   void* real = dlsym(RTLD_NEXT, "shm_open");
-  // Before glibc 2.34 it is in a library that the linker may have dropped.
-  if (real == nullptr) real = dlsym(dlopen("librt.so.1", RTLD_NOW), "shm_open");
   return reinterpret_cast<decltype(&shm_open)>(real)(name, flags, mode);
 }
 

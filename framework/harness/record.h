@@ -96,6 +96,8 @@ struct TestRecord {
   // Whether the rank was still there when we stopped the test.
   bool WasStopped(const RankRecord& rank) const;
 
+  bool DeadlinePassed() const { return stop && !stop->deadline.empty(); }
+
   std::vector<RankRecord> ranks;
   std::optional<Stop> stop;
   std::optional<HarnessError> error;

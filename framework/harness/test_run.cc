@@ -176,7 +176,7 @@ class TestRun {
   void StopRanks() {
     std::vector<int> all(ranks_.size());
     std::iota(all.begin(), all.end(), 0);
-    if (record_.stop && !record_.stop->deadline.empty()) {
+    if (record_.DeadlinePassed()) {
       server_.Signal(all, kStackRequestSignal);
       ReadEventsFor(kStackWait, [&] {
         return std::ranges::all_of(record_.ranks, [](const RankRecord& rank) {

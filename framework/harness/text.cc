@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -51,6 +52,15 @@ std::string NameRanks(const std::vector<int>& ranks) {
     }
   }
   return text;
+}
+
+std::string NameRanksByKey(const std::map<std::string, std::vector<int>>& ranks,
+                           std::string_view link) {
+  return absl::StrJoin(ranks, " and ",
+                       [&](std::string* out, const auto& entry) {
+                         absl::StrAppend(out, NameRanks(entry.second), " ",
+                                         link, " ", entry.first);
+                       });
 }
 
 std::string Printable(std::string_view bytes) {

@@ -4,6 +4,7 @@
 #define LOCKSTEP_HARNESS_TEXT_H_
 
 #include <cstddef>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,10 @@ namespace lockstep::internal {
 
 // "rank 1", "ranks 0,2-3". The order and repeats in `ranks` do not matter.
 std::string NameRanks(const std::vector<int>& ranks);
+
+// With the `link` "in": "rank 0 in <one key> and ranks 1-2 in <another>".
+std::string NameRanksByKey(const std::map<std::string, std::vector<int>>& ranks,
+                           std::string_view link);
 
 // Writes as \xNN each byte that is not UTF-8, or that XML or a terminal would
 // not take as text.

@@ -83,11 +83,7 @@ bool WasInterrupted(const RankRecord& rank, const TestRecord& record) {
   return record.WasStopped(rank) && (!rank.finished || rank.may_exit);
 }
 
-bool DeadlinePassed(const TestRecord& record) {
-  return record.stop && !record.stop->deadline.empty();
-}
-
-// `verb` goes before the place: "in the test body, waiting in Sync()".
+// `verb` goes before the place: "in the test body, at Sync()".
 std::vector<Detail> InterruptedRanks(const TestRecord& record,
                                      std::string_view verb) {
   std::vector<Detail> details;
@@ -98,7 +94,7 @@ std::vector<Detail> InterruptedRanks(const TestRecord& record,
                   .text = absl::StrCat(verb, "in ", rank.Where()),
                   .raw_stack = rank.requested_stack.value_or("")};
     if (rank.barrier) absl::StrAppend(&detail.text, ", at ", *rank.barrier);
-    if (DeadlinePassed(record) && !rank.requested_stack) {
+    if (record.DeadlinePassed() && !rank.requested_stack) {
       detail.why_no_stack =
           "it did not answer in time; it may be stopped, not yet in main(), "
           "or blocking SIGURG";
@@ -109,7 +105,7 @@ std::vector<Detail> InterruptedRanks(const TestRecord& record,
 }
 
 std::optional<Cause> FindTimeout(const TestRecord& record) {
-  if (!record.stop || record.stop->deadline.empty()) return std::nullopt;
+  if (!record.DeadlinePassed()) return std::nullopt;
   std::map<std::string, std::vector<int>> ranks_by_place;
   std::vector<int> finished;
   for (int i = 0; i < std::ssize(record.ranks); ++i) {
@@ -120,13 +116,8 @@ std::optional<Cause> FindTimeout(const TestRecord& record) {
   if (ranks_by_place.empty()) return std::nullopt;
 
   Cause cause{.kind = Kind::kTimeout,
-              .sentence = absl::StrCat(
-                  record.stop->deadline, " passed with ",
-                  absl::StrJoin(ranks_by_place, " and ",
-                                [](std::string* out, const auto& entry) {
-                                  absl::StrAppend(out, NameRanks(entry.second),
-                                                  " in ", entry.first);
-                                })),
+              .sentence = absl::StrCat(record.stop->deadline, " passed with ",
+                                       NameRanksByKey(ranks_by_place, "in")),
               .details = InterruptedRanks(record, "")};
   if (!finished.empty()) {
     cause.details.push_back({.ranks = finished, .text = "had finished"});
@@ -222,8 +213,8 @@ Verdict Judge(const TestRecord& record) {
 
   if (!verdict.causes.empty()) {
     for (Detail& detail : InterruptedRanks(
-             record, DeadlinePassed(record) ? "stopped at the deadline, "
-                                            : "stopped by Lockstep ")) {
+             record, record.DeadlinePassed() ? "stopped at the deadline, "
+                                             : "stopped by Lockstep ")) {
       verdict.consequences.push_back(std::move(detail));
     }
   } else if (std::optional<Cause> timeout = FindTimeout(record)) {

@@ -29,7 +29,7 @@ namespace {
 constexpr absl::Duration kLastWait = absl::Seconds(2);
 
 // LLVM's and Intel's OpenMP register in shared memory, and only a complete
-// exit() undoes that.
+// exit() undoes that. It may happen before main(), where no ledger sees it.
 void RemoveOpenMpRegistration(pid_t pid) {
   unlink(absl::StrCat("/dev/shm/__KMP_REGISTERED_LIB_", pid, "_", getuid())
              .c_str());
