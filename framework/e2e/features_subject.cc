@@ -80,9 +80,6 @@ class FailingDevice : public lockstep::internal::Adapter {
   void Enter(const lockstep::internal::Assignment& /*assignment*/) override {}
   void AwaitDevice() override { throw std::runtime_error("illegal access"); }
   void Leave(bool /*orderly*/) override {}
-  std::string MessageOf(const std::exception& exception) const override {
-    return exception.what();
-  }
 };
 
 class Mixed : public testing::Test {

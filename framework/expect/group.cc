@@ -18,9 +18,11 @@
 #include "absl/time/time.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
 #include "lockstep/groups/connect.h"
+#include "lockstep/groups/error_text.h"
 #include "lockstep/groups/rendezvous_store.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/rank_link.h"
+#include "lockstep/process/exception_text.h"
 
 namespace lockstep {
 namespace internal {
@@ -37,7 +39,10 @@ std::chrono::milliseconds BackendTimeout(const Assignment& assignment) {
 
 class TorchAdapter : public Adapter {
  public:
-  TorchAdapter() { linked_adapter = this; }
+  TorchAdapter() {
+    linked_adapter = this;
+    message_of = MessageWithoutStack;
+  }
 
   void Enter(const Assignment& assignment) override {
     at::set_num_threads(assignment.threads);
@@ -69,14 +74,6 @@ class TorchAdapter : public Adapter {
     for (const GroupPtr& group : std::views::reverse(groups_)) {
       orderly ? group->shutdown() : group->abort();
     }
-  }
-
-  std::string MessageOf(const std::exception& exception) const override {
-    const auto* error = dynamic_cast<const c10::Error*>(&exception);
-    const std::string message =
-        error != nullptr ? error->what_without_backtrace() : exception.what();
-    // Autograd and futures pass an error on as text, with its stack.
-    return message.substr(0, message.find("\nframe #0: "));
   }
 
   const GroupPtr& world() const { return world_; }

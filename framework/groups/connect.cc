@@ -42,7 +42,10 @@ c10::intrusive_ptr<c10d::ProcessGroup> ConnectGloo(
     const c10::intrusive_ptr<c10d::Store>& store, const GroupOptions& options) {
   auto gloo = c10d::ProcessGroupGloo::Options::create();
   gloo->devices.push_back(
-      c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1"));
+      options.interface.empty()
+          ? c10d::ProcessGroupGloo::createDeviceForHostname(options.address)
+          : c10d::ProcessGroupGloo::createDeviceForInterface(
+                options.interface));
   std::vector<c10::DeviceType> devices = {c10::kCPU};
   if (options.device.is_cuda()) devices.push_back(c10::kCUDA);
   return MakeGroup<c10d::ProcessGroupGloo>(store, options, std::move(gloo),

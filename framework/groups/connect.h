@@ -1,4 +1,4 @@
-// Makes process groups for ranks on one machine.
+// Makes process groups.
 
 #ifndef LOCKSTEP_GROUPS_CONNECT_H_
 #define LOCKSTEP_GROUPS_CONNECT_H_
@@ -22,10 +22,12 @@ struct GroupOptions {
   int rank = 0;
   c10::Device device = c10::kCPU;
   std::chrono::milliseconds timeout{};
+  // Where Gloo listens: on the interface if one is named.
+  std::string address = "127.0.0.1";
+  std::string interface;
 };
 
-// Every member must make the call, which blocks until all have. Gloo uses
-// loopback, whatever the host's name resolves to.
+// Every member must make the call, which blocks until all have.
 c10::intrusive_ptr<c10d::ProcessGroup> ConnectGloo(
     const c10::intrusive_ptr<c10d::Store>& store, const GroupOptions& options);
 

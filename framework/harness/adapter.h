@@ -3,9 +3,6 @@
 #ifndef LOCKSTEP_HARNESS_ADAPTER_H_
 #define LOCKSTEP_HARNESS_ADAPTER_H_
 
-#include <exception>
-#include <string>
-
 #include "lockstep/harness/protocol.h"
 
 namespace lockstep::internal {
@@ -25,9 +22,6 @@ class Adapter {
   // Releases what the end of the process would not. Unless `orderly`, peers may
   // not take part and work may be stuck.
   virtual void Leave(bool orderly) = 0;
-
-  // As what(), less any stack that the library put there.
-  virtual std::string MessageOf(const std::exception& exception) const = 0;
 };
 
 // Null in a program without LibTorch. Set before main().

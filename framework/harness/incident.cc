@@ -6,28 +6,11 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/process/text.h"
 
 namespace lockstep::internal {
 namespace {
-
-// How Gloo, TCPStore, NCCL and the kernel say that a peer went away.
-bool TellsOfLostConnection(std::string_view text) {
-  constexpr std::string_view kPhrases[] = {
-      "connection closed by",
-      "connection reset by peer",
-      "connection was likely closed",
-      "broken pipe",
-      "socket closed",
-      "socket unexpectedly closed",
-      "connection refused",
-      "remote process exited",
-  };
-  return std::ranges::any_of(kPhrases, [&](std::string_view phrase) {
-    return absl::StrContainsIgnoreCase(text, phrase);
-  });
-}
 
 Incident FromFailure(const Result& failure) {
   const bool thrown = failure.type == kException;

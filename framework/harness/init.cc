@@ -22,13 +22,14 @@
 #include "lockstep/harness/declaration.h"
 #include "lockstep/harness/flags.h"
 #include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/launched_workers.h"
 #include "lockstep/harness/plain_set_up.h"
 #include "lockstep/harness/plan.h"
 #include "lockstep/harness/rank_link.h"
 #include "lockstep/harness/rank_main.h"
 #include "lockstep/harness/spawn.h"
 #include "lockstep/harness/supervisor.h"
-#include "lockstep/harness/text.h"
+#include "lockstep/process/text.h"
 #include "lockstep/runif/machine.h"
 
 namespace lockstep::internal {
@@ -56,6 +57,7 @@ class Program {
 
   void Init(int* argc, char** argv) {
     if (std::exchange(initialised_, true)) return;
+    ServeLauncher(*argc, argv);
     if (std::optional<Channel> channel = TakeSpawnChannel()) {
       BecomeRank(*std::move(channel), /*forked=*/false);
     }

@@ -17,6 +17,8 @@ namespace lockstep {
 //
 // A forked rank is a copy of the process as RUN_ALL_TESTS() starts. A spawned
 // rank runs main() again up to there. No rank returns from RUN_ALL_TESTS().
+//
+// It also calls InitLauncher(), if the program links the launcher.
 void Init(int* argc, char** argv);
 
 }  // namespace lockstep

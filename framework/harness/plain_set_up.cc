@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest-spi.h"
-#include "lockstep/harness/exception_text.h"
+#include "lockstep/process/exception_text.h"
 
 namespace lockstep::internal {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "lockstep/harness/adapter.h"
-#include "lockstep/harness/exception_text.h"
+#include "lockstep/process/exception_text.h"
 
 namespace lockstep::internal {
 namespace {

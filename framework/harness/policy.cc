@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "lockstep/harness/text.h"
+#include "lockstep/process/text.h"
 
 namespace lockstep::internal {
 namespace {

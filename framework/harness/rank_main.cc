@@ -18,6 +18,7 @@
 #include "lockstep/harness/rank_link.h"
 #include "lockstep/harness/rank_shared_memory.h"
 #include "lockstep/harness/rank_step.h"
+#include "lockstep/process/launch_seam.h"
 
 namespace lockstep::internal {
 namespace {
@@ -136,7 +137,8 @@ void BecomeRank(Channel channel, bool forked) {
   OpenRankLink(std::move(channel));
   WatchRankEnding(forked);
   MarkChildrenOfThisRank();
-  NoteSharedMemoryIn(AssignmentFor("BecomeRank()").dir.parent_path());
+  GuardedDir() = AssignmentFor("BecomeRank()").dir;
+  NoteSharedMemoryIn(GuardedDir().parent_path());
 }
 
 void RunRank(const Plan& plan) noexcept {

@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "lockstep/harness/text.h"
+#include "lockstep/process/text.h"
 
 namespace lockstep::internal {
 

@@ -10,11 +10,11 @@
 
 #include "gtest/gtest.h"
 #include "lockstep/harness/death_tests.h"
-#include "lockstep/harness/exception_text.h"
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/rank_link.h"
-#include "lockstep/harness/text.h"
+#include "lockstep/process/exception_text.h"
 #include "lockstep/process/raw_stack.h"
+#include "lockstep/process/text.h"
 
 namespace lockstep::internal {
 namespace {

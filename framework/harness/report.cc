@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
-#include "lockstep/harness/stack_text.h"
-#include "lockstep/harness/text.h"
+#include "lockstep/process/stack_text.h"
+#include "lockstep/process/text.h"
 
 namespace lockstep::internal {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "lockstep/harness/stack_text.h"
 #include "lockstep/harness/story.h"
+#include "lockstep/process/stack_text.h"
 
 namespace lockstep::internal {
 namespace {

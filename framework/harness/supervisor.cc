@@ -14,11 +14,11 @@
 #include "lockstep/harness/rank_main.h"
 #include "lockstep/harness/rank_output.h"
 #include "lockstep/harness/report.h"
-#include "lockstep/harness/text.h"
 #include "lockstep/harness/verdict.h"
 #include "lockstep/process/proc_fs.h"
 #include "lockstep/process/shm_ledger.h"
 #include "lockstep/process/symbolize.h"
+#include "lockstep/process/text.h"
 #include "lockstep/runif/machine.h"
 
 namespace lockstep::internal {

@@ -12,9 +12,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/policy.h"
-#include "lockstep/harness/rank_ending.h"
 #include "lockstep/harness/rank_environment.h"
 #include "lockstep/harness/rank_output.h"
+#include "lockstep/process/ending.h"
 #include "lockstep/process/port.h"
 
 namespace lockstep::internal {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "lockstep/harness/incident.h"
-#include "lockstep/harness/text.h"
+#include "lockstep/process/text.h"
 
 namespace lockstep::internal {
 namespace {

@@ -15,6 +15,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "lockstep/process/fork_server_loop.h"
+#include "lockstep/process/self_exec.h"
+#include "lockstep/process/shm_ledger.h"
 
 namespace lockstep::internal {
 namespace {
@@ -22,6 +24,14 @@ namespace {
 // The server has little to do, so only a stopped one is this slow, or one
 // whose child is stuck in the kernel.
 constexpr absl::Duration kPatience = absl::Seconds(10);
+
+constexpr std::string_view kRole = "FORK_SERVER";
+
+// Otherwise every child would write the buffered text again.
+void FlushOutput() {
+  std::cout.flush();
+  std::fflush(nullptr);
+}
 
 absl::Status ServerGone() {
   return absl::UnavailableError("the fork server died");
@@ -61,9 +71,7 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
   absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
   if (!ends.ok()) return ends.status();
 
-  // Otherwise every child would write the buffered text again.
-  std::cout.flush();
-  std::fflush(nullptr);
+  FlushOutput();
 
   Owner owner{.pid = getpid()};
   if (kinship == Kinship::kOrphan) owner.pidfd = OpenPidFd(owner.pid);
@@ -82,6 +90,35 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
       pid, orphan ? OpenPidFd(pid) : Fd(), std::move(ends->first)));
 }
 
+absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::StartByExec(
+    const std::vector<std::string>& arguments,
+    const std::filesystem::path& scratch_dir) {
+  absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
+  if (!ends.ok()) return ends.status();
+  const pid_t pid =
+      ends->first.Send(kServe, getpid(), {scratch_dir.native()}) ? fork() : -1;
+  if (pid < 0) {
+    return absl::ErrnoToStatus(errno, "cannot start the fork server");
+  }
+  if (pid == 0) {
+    setpgid(0, 0);
+    ShedInheritance();
+    ExecuteSelf(kRole, arguments, std::move(ends->second));
+  }
+  return std::unique_ptr<ForkServer>(
+      new ForkServer(pid, Fd(), std::move(ends->first)));
+}
+
+void ForkServer::ServeIfExecuted(const ChildMain& child_main) {
+  std::optional<Channel> channel = TakeChannelOf(kRole);
+  if (!channel) return;
+  const absl::StatusOr<std::optional<Message>> order = channel->Receive();
+  if (!order.ok() || (*order)->type != kServe) _exit(EXIT_FAILURE);
+  FlushOutput();
+  ServeForks({.pid = static_cast<pid_t>((*order)->number)}, *std::move(channel),
+             child_main, (*order)->text(0));
+}
+
 ForkServer::ForkServer(pid_t pid, Fd orphan, Channel channel)
     : pid_(pid), orphan_(std::move(orphan)), channel_(std::move(channel)) {
   channel_.LimitSendTime(kPatience);
@@ -96,22 +133,28 @@ ForkServer::~ForkServer() {
   }
   // An orphan comes back to an owner that adopts orphans.
   TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, orphan_.valid() ? WNOHANG : 0));
+  RemoveOpenMpRegistration(pid_);
 }
 
 absl::StatusOr<Child> ForkServer::StartChild(
-    int id, absl::Span<const std::string_view> arguments) {
+    int id, absl::Span<const std::string_view> arguments, Output output) {
   absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
   if (!ends.ok()) return ends.status();
-  absl::StatusOr<Pipe> output = MakePipe();
-  if (!output.ok()) return output.status();
-  fcntl(output->read_end.get(), F_SETFL, O_NONBLOCK);
+  absl::StatusOr<Pipe> pipe = output == Output::kPiped ? MakePipe() : Pipe();
+  if (!pipe.ok()) return pipe.status();
+  int out = STDOUT_FILENO;
+  int err = STDERR_FILENO;
+  if (output == Output::kPiped) {
+    fcntl(pipe->read_end.get(), F_SETFL, O_NONBLOCK);
+    out = err = pipe->write_end.get();
+  }
 
   if (!channel_.Send(kStartChild, id, arguments,
-                     {ends->second.fd(), output->write_end.get()})) {
+                     {ends->second.fd(), out, err})) {
     return absl::ErrnoToStatus(errno, "cannot reach the fork server");
   }
   return Child{.channel = std::move(ends->first),
-               .output = std::move(output->read_end)};
+               .output = std::move(pipe->read_end)};
 }
 
 void ForkServer::Signal(absl::Span<const int> ids, int signal) {

@@ -1,8 +1,8 @@
 // Starts, signals and reaps processes on behalf of its owner.
 //
-// The server is a copy of the caller as it was at Start(), and each child is a
-// copy of the server. So nothing that the caller does later, such as starting
-// threads or CUDA, reaches a child.
+// The server is a copy of the caller as it was at Start(), or a new run of the
+// program, and each child is a copy of the server. So nothing that the caller
+// does later, such as starting threads or CUDA, reaches a child.
 //
 // Nothing outlives the owner. When it dies, even by SIGKILL, the server kills
 // all its descendants, and removes `scratch_dir` and the shared memory in that
@@ -38,7 +38,7 @@ using ChildMain = std::function<void(const std::vector<std::string>& arguments,
 // The owner's ends of a child's connections.
 struct Child {
   Channel channel;
-  Fd output;  // Its stdout and stderr. Reading does not block.
+  Fd output;  // Its stdout and stderr, if piped. Reading does not block.
 };
 
 struct ChildEnd {
@@ -56,9 +56,23 @@ class ForkServer {
     kOrphan,
   };
 
+  enum class Output {
+    kPiped,
+    kOwners,  // The owner's stdout and stderr, as they are at StartChild().
+  };
+
   static absl::StatusOr<std::unique_ptr<ForkServer>> Start(
       const ChildMain& child_main, const std::filesystem::path& scratch_dir,
       Kinship kinship = Kinship::kChild);
+
+  // Executes the program again with `arguments`, its name included. Its main()
+  // must call ServeIfExecuted(). Does not wait for that.
+  static absl::StatusOr<std::unique_ptr<ForkServer>> StartByExec(
+      const std::vector<std::string>& arguments,
+      const std::filesystem::path& scratch_dir);
+
+  // Returns only in a process that StartByExec() did not start.
+  static void ServeIfExecuted(const ChildMain& child_main);
 
   ForkServer(const ForkServer&) = delete;
   ForkServer& operator=(const ForkServer&) = delete;
@@ -67,10 +81,12 @@ class ForkServer {
 
   // Asks for a child, and does not wait for it. `id` is the caller's name for
   // it until its end has been taken.
-  absl::StatusOr<Child> StartChild(
-      int id, absl::Span<const std::string_view> arguments);
+  absl::StatusOr<Child> StartChild(int id,
+                                   absl::Span<const std::string_view> arguments,
+                                   Output output = Output::kPiped);
 
-  // Signals those of the children `ids` that have not ended.
+  // Signals those of the children `ids` that have not ended, in that order.
+  // Safe beside other calls on another thread.
   void Signal(absl::Span<const int> ids, int signal);
 
   // Becomes readable when TakeEnds() has news.

@@ -28,13 +28,6 @@ namespace {
 // How long to wait for killed processes once the owner is gone.
 constexpr absl::Duration kLastWait = absl::Seconds(2);
 
-// LLVM's and Intel's OpenMP register in shared memory, and only a complete
-// exit() undoes that. It may happen before main(), where no ledger sees it.
-void RemoveOpenMpRegistration(pid_t pid) {
-  unlink(absl::StrCat("/dev/shm/__KMP_REGISTERED_LIB_", pid, "_", getuid())
-             .c_str());
-}
-
 class Server {
  public:
   Server(Owner owner, Channel channel, const ChildMain& child_main)
@@ -114,7 +107,7 @@ class Server {
     // The kernel drops descriptors for which we have no room.
     errno = EMFILE;
     const pid_t server = getpid();
-    const pid_t pid = request.fds.size() == 2 ? fork() : -1;
+    const pid_t pid = request.fds.size() == 3 ? fork() : -1;
     if (pid == 0) BecomeChild(server, request);
     if (pid < 0) {
       replies_.push_back(
@@ -135,10 +128,11 @@ class Server {
     // If the owner ran with a standard stream closed, ours may have its number.
     Channel channel(Fd(fcntl(request.fds[0].get(), F_DUPFD_CLOEXEC, 3)));
     {
-      const Fd output(fcntl(request.fds[1].get(), F_DUPFD_CLOEXEC, 3));
+      const Fd out(fcntl(request.fds[1].get(), F_DUPFD_CLOEXEC, 3));
+      const Fd err(fcntl(request.fds[2].get(), F_DUPFD_CLOEXEC, 3));
       request.fds.clear();
-      dup2(output.get(), STDOUT_FILENO);
-      dup2(output.get(), STDERR_FILENO);
+      dup2(out.get(), STDOUT_FILENO);
+      dup2(err.get(), STDERR_FILENO);
     }
     close(STDIN_FILENO);
     open("/dev/null", O_RDONLY);  // Takes the lowest number that is free.
@@ -213,9 +207,12 @@ class Server {
 
 void ServeForks(Owner owner, Channel channel, const ChildMain& child_main,
                 const std::filesystem::path& scratch_dir) noexcept {
+  const pid_t owner_pid = owner.pid;
   Server server(std::move(owner), std::move(channel), child_main);
   server.Serve();
   server.KillEverything();
+  RemoveOpenMpRegistration(owner_pid);
+  RemoveOpenMpRegistration(getpid());
   if (!scratch_dir.empty()) {
     ClearShmLedger(scratch_dir);
     RemoveTree(scratch_dir);

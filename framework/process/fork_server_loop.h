@@ -15,7 +15,8 @@ namespace lockstep::internal {
 // The comments give each message's number; texts; descriptors.
 enum ForkServerMessage {
   // From the owner.
-  kStartChild,      // id; arguments; channel, output
+  kServe,       // the owner's pid; scratch directory. The first, after an exec.
+  kStartChild,  // id; arguments; channel, stdout, stderr
   kSignalChildren,  // signal; ids with spaces between
   kKillAll,
 

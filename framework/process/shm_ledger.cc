@@ -43,4 +43,9 @@ void ClearShmLedger(const std::filesystem::path& dir) {
   unlink((dir / kLedger).c_str());
 }
 
+void RemoveOpenMpRegistration(pid_t pid) {
+  unlink(absl::StrCat("/dev/shm/__KMP_REGISTERED_LIB_", pid, "_", getuid())
+             .c_str());
+}
+
 }  // namespace lockstep::internal

@@ -4,6 +4,8 @@
 #ifndef LOCKSTEP_PROCESS_SHM_LEDGER_H_
 #define LOCKSTEP_PROCESS_SHM_LEDGER_H_
 
+#include <sys/types.h>
+
 #include <filesystem>
 #include <string_view>
 
@@ -16,6 +18,10 @@ void AddToShmLedger(const std::filesystem::path& dir, std::string_view name,
 
 // Removes the ledger and its segments. A later segment of the same name stays.
 void ClearShmLedger(const std::filesystem::path& dir);
+
+// LLVM's and Intel's OpenMP register in shared memory, and only a complete
+// exit() undoes that. It may happen before main(), where no ledger sees it.
+void RemoveOpenMpRegistration(pid_t pid);
 
 }  // namespace lockstep::internal
 

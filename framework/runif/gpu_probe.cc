@@ -51,6 +51,15 @@ Gpus AskDriver(void* driver) {
 
 }  // namespace
 
+bool CudaIsInitialised(const std::string& driver) {
+  void* handle = dlopen(driver.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle == nullptr) return false;
+  int count = 0;
+  const bool answers = Call(handle, "cuDeviceGetCount", &count) == kSuccess;
+  dlclose(handle);
+  return answers;
+}
+
 Gpus ProbeGpus(const std::string& driver) {
   // Loading is safe before a fork. The handle is kept: a driver that the
   // program may use later is not made to be unloaded.
@@ -58,10 +67,7 @@ Gpus ProbeGpus(const std::string& driver) {
   if (handle == nullptr) return {.note = "this machine has no NVIDIA driver"};
 
   // If this process has initialised CUDA already, a child could not ask.
-  int count = 0;
-  if (Call(handle, "cuDeviceGetCount", &count) == kSuccess) {
-    return AskDriver(handle);
-  }
+  if (CudaIsInitialised(driver)) return AskDriver(handle);
 
   const absl::StatusOr<std::string> answer = RunInChild(
       [handle] {

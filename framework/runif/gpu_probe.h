@@ -17,6 +17,9 @@ struct Gpus {
 // leaves that to a child. `driver` is given to dlopen().
 Gpus ProbeGpus(const std::string& driver = "libcuda.so.1");
 
+// Whether this process has initialised CUDA. Asking changes nothing.
+bool CudaIsInitialised(const std::string& driver = "libcuda.so.1");
+
 }  // namespace lockstep::internal
 
 #endif  // LOCKSTEP_RUNIF_GPU_PROBE_H_

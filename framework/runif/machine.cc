@@ -52,6 +52,11 @@ ScopedMachine::ScopedMachine(Machine machine)
 
 ScopedMachine::~ScopedMachine() { described_machine = outer_; }
 
+Platform internal::ThisPlatform() {
+  return (described_machine != nullptr ? *described_machine : KnownFacts())
+      .platform;
+}
+
 Machine& internal::KnownFacts() {
   static absl::NoDestructor<Machine> facts;
   return *facts;

@@ -74,6 +74,9 @@ namespace internal {
 // version and features, and `standalone`.
 Machine& KnownFacts();
 
+// As ThisMachine().platform, without counting GPUs.
+Platform ThisPlatform();
+
 }  // namespace internal
 }  // namespace lockstep
 

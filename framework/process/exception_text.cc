@@ -1,4 +1,4 @@
-#include "lockstep/harness/exception_text.h"
+#include "lockstep/process/exception_text.h"
 
 #include <cxxabi.h>
 
@@ -9,17 +9,15 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "lockstep/harness/adapter.h"
-#include "lockstep/harness/throw_watch.h"
+#include "lockstep/process/throw_watch.h"
 
 namespace lockstep::internal {
 namespace {
 
 // Follows std::throw_with_nested() down to the first cause.
 std::string MessageOf(const std::exception& exception) {
-  std::string message = linked_adapter != nullptr
-                            ? linked_adapter->MessageOf(exception)
-                            : exception.what();
+  std::string message =
+      message_of != nullptr ? message_of(exception) : exception.what();
   const auto* outer = dynamic_cast<const std::nested_exception*>(&exception);
   if (outer == nullptr || !outer->nested_ptr()) return message;
   RunWatched([&] { outer->rethrow_nested(); },

@@ -1,8 +1,9 @@
 // Describes exceptions.
 
-#ifndef LOCKSTEP_HARNESS_EXCEPTION_TEXT_H_
-#define LOCKSTEP_HARNESS_EXCEPTION_TEXT_H_
+#ifndef LOCKSTEP_PROCESS_EXCEPTION_TEXT_H_
+#define LOCKSTEP_PROCESS_EXCEPTION_TEXT_H_
 
+#include <exception>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -16,6 +17,9 @@ struct ExceptionText {
   std::string message;
 };
 
+// If set, is asked in place of what().
+inline std::string (*message_of)(const std::exception& exception) = nullptr;
+
 // Runs `action` and swallows what it throws. Calls `on_throw` from within the
 // throw, before any destructor runs.
 void RunWatched(absl::FunctionRef<void()> action,
@@ -26,4 +30,4 @@ ExceptionText DescribeCurrentException();
 
 }  // namespace lockstep::internal
 
-#endif  // LOCKSTEP_HARNESS_EXCEPTION_TEXT_H_
+#endif  // LOCKSTEP_PROCESS_EXCEPTION_TEXT_H_

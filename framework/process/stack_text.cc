@@ -1,4 +1,4 @@
-#include "lockstep/harness/stack_text.h"
+#include "lockstep/process/stack_text.h"
 
 #include <algorithm>
 #include <string_view>
@@ -32,8 +32,10 @@ absl::Span<const Frame> Trim(absl::Span<const Frame> frames) {
     frames.remove_prefix(exit - frames.begin());
   }
 
-  const auto step = std::ranges::find(frames, "lockstep::internal::RunStep",
-                                      &Frame::function);
+  const auto step = std::ranges::find_if(frames, [](const Frame& frame) {
+    return frame.function == "lockstep::internal::RunStep" ||
+           frame.function == "lockstep::internal::RunWorker";
+  });
   if (step == frames.end()) return frames;
   frames = frames.first(step - frames.begin());
   while (frames.size() > 1 && IsHarness(frames.back())) frames.remove_suffix(1);

@@ -4,8 +4,8 @@
 // The runtime first looks for a handler, and asks the type_info of each catch
 // clause whether it matches. That of Watched is ours.
 
-#ifndef LOCKSTEP_HARNESS_THROW_WATCH_H_
-#define LOCKSTEP_HARNESS_THROW_WATCH_H_
+#ifndef LOCKSTEP_PROCESS_THROW_WATCH_H_
+#define LOCKSTEP_PROCESS_THROW_WATCH_H_
 
 #include <typeinfo>
 
@@ -28,4 +28,4 @@ inline thread_local const ThrowWatcher* throw_watcher = nullptr;
 
 }  // namespace lockstep::internal
 
-#endif  // LOCKSTEP_HARNESS_THROW_WATCH_H_
+#endif  // LOCKSTEP_PROCESS_THROW_WATCH_H_

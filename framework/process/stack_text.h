@@ -1,7 +1,7 @@
 // Shows the part of a rank's stack that is of use to the reader.
 
-#ifndef LOCKSTEP_HARNESS_STACK_TEXT_H_
-#define LOCKSTEP_HARNESS_STACK_TEXT_H_
+#ifndef LOCKSTEP_PROCESS_STACK_TEXT_H_
+#define LOCKSTEP_PROCESS_STACK_TEXT_H_
 
 #include <string>
 
@@ -16,4 +16,4 @@ std::string StackText(absl::Span<const Frame> frames);
 
 }  // namespace lockstep::internal
 
-#endif  // LOCKSTEP_HARNESS_STACK_TEXT_H_
+#endif  // LOCKSTEP_PROCESS_STACK_TEXT_H_

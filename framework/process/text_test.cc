@@ -1,4 +1,4 @@
-#include "lockstep/harness/text.h"
+#include "lockstep/process/text.h"
 
 #include <iconv.h>
 

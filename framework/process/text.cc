@@ -1,4 +1,4 @@
-#include "lockstep/harness/text.h"
+#include "lockstep/process/text.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -93,6 +93,22 @@ std::string PrefixLines(std::string_view text, std::string_view prefix) {
     absl::StrAppend(&result, prefix, line, "\n");
   }
   return result;
+}
+
+bool TellsOfLostConnection(std::string_view text) {
+  constexpr std::string_view kPhrases[] = {
+      "connection closed by",
+      "connection reset by peer",
+      "connection was likely closed",
+      "broken pipe",
+      "socket closed",
+      "socket unexpectedly closed",
+      "connection refused",
+      "remote process exited",
+  };
+  return std::ranges::any_of(kPhrases, [&](std::string_view phrase) {
+    return absl::StrContainsIgnoreCase(text, phrase);
+  });
 }
 
 std::string ShellQuote(std::string_view word) {

@@ -1,4 +1,4 @@
-#include "lockstep/harness/throw_watch.h"
+#include "lockstep/process/throw_watch.h"
 
 #include "absl/base/no_destructor.h"
 

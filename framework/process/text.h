@@ -1,7 +1,7 @@
 // Turns ranks' numbers and bytes into text fit for a report.
 
-#ifndef LOCKSTEP_HARNESS_TEXT_H_
-#define LOCKSTEP_HARNESS_TEXT_H_
+#ifndef LOCKSTEP_PROCESS_TEXT_H_
+#define LOCKSTEP_PROCESS_TEXT_H_
 
 #include <cstddef>
 #include <map>
@@ -29,9 +29,13 @@ std::string CutMiddle(std::string_view text, size_t limit);
 // Puts `prefix` before each line, and ends the last one.
 std::string PrefixLines(std::string_view text, std::string_view prefix);
 
+// Whether `text` is how Gloo, TCPStore, NCCL or the kernel say that a peer went
+// away.
+bool TellsOfLostConnection(std::string_view text);
+
 // Makes one word for a POSIX shell.
 std::string ShellQuote(std::string_view word);
 
 }  // namespace lockstep::internal
 
-#endif  // LOCKSTEP_HARNESS_TEXT_H_
+#endif  // LOCKSTEP_PROCESS_TEXT_H_

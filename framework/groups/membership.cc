@@ -1,0 +1,140 @@
+#include "lockstep/groups/membership.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "c10/core/impl/VirtualGuardImpl.h"
+#include "lockstep/groups/connect.h"
+#include "lockstep/groups/rendezvous_store.h"
+#include "lockstep/process/address.h"
+#include "lockstep/process/or_throw.h"
+#include "lockstep/process/process_local.h"
+#include "lockstep/process/text.h"
+#include "torch/csrc/distributed/c10d/PrefixStore.hpp"
+#include "torch/csrc/distributed/c10d/TCPStore.hpp"
+
+namespace lockstep::internal {
+namespace {
+
+using StorePtr = c10::intrusive_ptr<c10d::Store>;
+using std::chrono::milliseconds;
+
+struct HostedStores {
+  std::mutex mutex;
+  std::map<int, StorePtr> by_port;
+};
+
+StorePtr JoinMaster(const Cluster& place, milliseconds timeout) {
+  if (place.rank == 0) HostStore(place);
+  // TCPStore would try an unknown host until its timeout.
+  OrThrow(AddressToward(place.master_address));
+  const StorePtr store = c10::make_intrusive<c10d::TCPStore>(
+      place.master_address,
+      c10d::TCPStoreOptions{.port = static_cast<uint16_t>(place.master_port),
+                            .waitWorkers = false,
+                            .timeout = timeout});
+  // The server outlives us, so each rank counts its visits.
+  const std::string world =
+      absl::StrCat("lockstep/", place.restarts, "/", place.world_size, "/");
+  const int64_t visit =
+      store->add(absl::StrCat(world, "visits/", place.rank), 1);
+  return c10::make_intrusive<c10d::PrefixStore>(absl::StrCat(world, visit),
+                                                store);
+}
+
+// Gloo would only say that it timed out.
+void AwaitEveryone(c10d::Store& store, const Cluster& place,
+                   milliseconds timeout) {
+  const auto key = [](int rank) { return absl::StrCat("here/", rank); };
+  store.set(key(place.rank), "");
+  if (store.add("count", 1) == place.world_size) store.set("everyone", "");
+  try {
+    store.wait({"everyone"}, timeout);
+  } catch (const c10::DistStoreError&) {
+    std::vector<int> missing;
+    for (int rank = 0; rank < place.world_size; ++rank) {
+      if (!store.check({key(rank)})) missing.push_back(rank);
+    }
+    if (missing.empty()) throw;
+    throw std::runtime_error(
+        absl::StrCat(NameRanks(missing), " of ", place.world_size,
+                     " did not connect within ",
+                     absl::FormatDuration(absl::FromChrono(timeout))));
+  }
+}
+
+}  // namespace
+
+void HostStore(const Cluster& cluster) {
+  if (cluster.launcher_hosts_store) return;
+  auto& hosted = ProcessLocal<HostedStores>();
+  const std::scoped_lock lock(hosted.mutex);
+  StorePtr& store = hosted.by_port[cluster.master_port];
+  if (store) return;
+  // Left to itself, TCPStore listens on all interfaces.
+  const Fd listener =
+      OrThrow(Listen(cluster.master_address, cluster.master_port));
+  store = c10::make_intrusive<c10d::TCPStore>(
+      IsLoopback(cluster.master_address) ? cluster.master_address : "127.0.0.1",
+      c10d::TCPStoreOptions{
+          .port = static_cast<uint16_t>(cluster.master_port),
+          .isServer = true,
+          .waitWorkers = false,
+          .masterListenFd = fcntl(listener.get(), F_DUPFD_CLOEXEC, 0)});
+}
+
+const c10::intrusive_ptr<c10d::ProcessGroup>& Membership::group() {
+  const std::scoped_lock lock(mutex_);
+  if (group_) return group_;
+  const Cluster& place = options_.place;
+  // Some backends hold their milliseconds in 32 bits.
+  const milliseconds timeout = absl::ToChronoMilliseconds(
+      std::clamp(options_.timeout, absl::Milliseconds(1), absl::Hours(500)));
+  store_ = options_.store_file.empty()
+               ? JoinMaster(place, timeout)
+               : OpenRendezvousStore(options_.store_file, timeout);
+  AwaitEveryone(*store_, place, timeout);
+
+  GroupOptions group{.name = "world",
+                     .global_ranks = std::vector<uint64_t>(place.world_size),
+                     .rank = place.rank,
+                     .device = options_.device,
+                     .timeout = timeout};
+  std::iota(group.global_ranks.begin(), group.global_ranks.end(), 0);
+  const bool loopback = IsLoopback(place.master_address);
+  if (options_.device.is_cuda()) {
+    if (loopback) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+    c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(options_.device);
+    return group_ = ConnectNccl(store_, group);
+  }
+  if (!loopback) {
+    group.interface =
+        absl::NullSafeStringView(std::getenv("GLOO_SOCKET_IFNAME"));
+    group.address = OrThrow(AddressToward(place.master_address));
+  }
+  group_ = ConnectGloo(store_, group);
+  // A rank that exits while a peer is still connecting would hang it.
+  group_->getDefaultBackend()->barrier()->wait();
+  return group_;
+}
+
+StorePtr Membership::store() {
+  group();
+  return c10::make_intrusive<c10d::PrefixStore>("user", store_);
+}
+
+void Membership::Leave(bool orderly) {
+  const std::scoped_lock lock(mutex_);
+  if (!group_ || !options_.device.is_cuda()) return;
+  orderly ? group_->shutdown() : group_->abort();
+}
+
+}  // namespace lockstep::internal

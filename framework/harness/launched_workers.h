@@ -1,0 +1,13 @@
+// Makes a failed assertion in a launched worker fail the test that launched it.
+
+#ifndef LOCKSTEP_HARNESS_LAUNCHED_WORKERS_H_
+#define LOCKSTEP_HARNESS_LAUNCHED_WORKERS_H_
+
+namespace lockstep::internal {
+
+// Does not return in a process that the launcher started.
+void ServeLauncher(int argc, char** argv);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_LAUNCHED_WORKERS_H_

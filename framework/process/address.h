@@ -1,0 +1,25 @@
+// The addresses at which ranks on several machines reach each other.
+
+#ifndef LOCKSTEP_PROCESS_ADDRESS_H_
+#define LOCKSTEP_PROCESS_ADDRESS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "lockstep/process/fd.h"
+
+namespace lockstep::internal {
+
+// Whether `host` is spelt as loopback. A machine's own name may resolve to
+// loopback there and to something else on its peers, so names do not count.
+bool IsLoopback(const std::string& host);
+
+// Listens on `host` if that is loopback, and otherwise on all addresses.
+absl::StatusOr<Fd> Listen(const std::string& host, int port);
+
+// The address of this machine from which `host` is reached. Sends it nothing.
+absl::StatusOr<std::string> AddressToward(const std::string& host);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PROCESS_ADDRESS_H_

@@ -1,0 +1,48 @@
+// Where the harness and the launcher meet, though neither links the other.
+
+#ifndef LOCKSTEP_PROCESS_LAUNCH_SEAM_H_
+#define LOCKSTEP_PROCESS_LAUNCH_SEAM_H_
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "absl/base/no_destructor.h"
+
+namespace lockstep::internal {
+
+struct TestFailure {
+  std::string file;  // Empty if unknown.
+  int line = -1;
+  std::string message;
+};
+
+// What the harness does for the launcher.
+class TestBridge {
+ public:
+  // In a worker: gives all failures from now on to `sink` alone.
+  virtual void Forward(std::function<void(const TestFailure&)> sink) = 0;
+
+  // In the process that launched it: fails the running test.
+  virtual void Add(const TestFailure& failure) = 0;
+
+ protected:
+  ~TestBridge() = default;
+};
+
+// Null until lockstep::Init(), and so in a program without the harness.
+inline TestBridge* linked_test_bridge = nullptr;
+
+// InitLauncher(), or null in a program without the launcher. Set before main().
+inline void (*linked_init_launcher)(int argc, char** argv) = nullptr;
+
+// A directory that is removed even if this process and all its descendants are
+// killed at once. Empty unless the process is a rank or a worker.
+inline std::filesystem::path& GuardedDir() {
+  static absl::NoDestructor<std::filesystem::path> dir;
+  return *dir;
+}
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PROCESS_LAUNCH_SEAM_H_

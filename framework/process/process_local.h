@@ -1,0 +1,31 @@
+// State that a fork must not take over, such as servers, sockets and locks.
+
+#ifndef LOCKSTEP_PROCESS_PROCESS_LOCAL_H_
+#define LOCKSTEP_PROCESS_PROCESS_LOCAL_H_
+
+#include <unistd.h>
+
+#include <atomic>
+
+namespace lockstep::internal {
+
+// The one `T` of this process. A fork gets a new one, and never touches that of
+// its parent. None is ever destroyed.
+template <typename T>
+T& ProcessLocal() {
+  struct Slot {
+    const pid_t pid = getpid();
+    T value{};
+  };
+  static std::atomic<Slot*> current = nullptr;
+  Slot* slot = current;
+  if (slot != nullptr && slot->pid == getpid()) return slot->value;
+  auto* const fresh = new Slot;
+  if (current.compare_exchange_strong(slot, fresh)) return fresh->value;
+  delete fresh;
+  return slot->value;
+}
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PROCESS_PROCESS_LOCAL_H_

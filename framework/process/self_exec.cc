@@ -1,0 +1,90 @@
+#include "lockstep/process/self_exec.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+
+namespace lockstep::internal {
+namespace {
+
+// Holds "<pid>:<descriptor>". The id keeps a program that a static initialiser
+// starts from taking the role for its own.
+std::string VariableOf(std::string_view role) {
+  return absl::StrCat("LOCKSTEP_INTERNAL_", role);
+}
+
+std::optional<int> DescriptorOf(std::string_view role) {
+  std::string_view value =
+      absl::NullSafeStringView(std::getenv(VariableOf(role).c_str()));
+  int fd;
+  if (!absl::ConsumePrefix(&value, absl::StrCat(getpid(), ":")) ||
+      !absl::SimpleAtoi(value, &fd)) {
+    return std::nullopt;
+  }
+  return fd;
+}
+
+}  // namespace
+
+void ExecuteSelf(std::string_view role,
+                 const std::vector<std::string>& arguments, Channel channel) {
+  std::vector<char*> words;
+  words.reserve(arguments.size() + 1);
+  for (const std::string& argument : arguments) {
+    words.push_back(const_cast<char*>(argument.c_str()));
+  }
+  words.push_back(nullptr);
+
+  // Not by setenv(), whose lock a thread of the process that forked may hold.
+  const std::string name = VariableOf(role) + "=";
+  std::string own = absl::StrCat(name, getpid(), ":", channel.fd());
+  std::vector<char*> variables = {own.data()};
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    if (!absl::StartsWith(*entry, name)) variables.push_back(*entry);
+  }
+  variables.push_back(nullptr);
+
+  fcntl(channel.fd(), F_SETFD, 0);
+  execve("/proc/self/exe", words.data(), variables.data());
+  WriteAll(STDERR_FILENO,
+           absl::StrCat("lockstep: cannot execute the program again: ",
+                        strerrordesc_np(errno), "\n"))
+      .IgnoreError();
+  _exit(EXIT_FAILURE);
+}
+
+std::optional<Channel> TakeChannelOf(std::string_view role) {
+  const std::optional<int> fd = DescriptorOf(role);
+  unsetenv(VariableOf(role).c_str());
+  if (!fd) return std::nullopt;
+  fcntl(*fd, F_SETFD, FD_CLOEXEC);
+  return Channel(Fd(*fd));
+}
+
+void ShedInheritance() {
+  for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end;
+       entry != end; entry.increment(error)) {
+    int fd;
+    if (absl::SimpleAtoi(entry->path().filename().native(), &fd) &&
+        fd > STDERR_FILENO) {
+      fcntl(fd, F_SETFD, FD_CLOEXEC);
+    }
+  }
+}
+
+}  // namespace lockstep::internal

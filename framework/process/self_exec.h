@@ -1,0 +1,32 @@
+// Executes this program again, to play a role.
+
+#ifndef LOCKSTEP_PROCESS_SELF_EXEC_H_
+#define LOCKSTEP_PROCESS_SELF_EXEC_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/process/channel.h"
+
+namespace lockstep::internal {
+
+// Replaces this process by a new run of the program, in which
+// TakeChannelOf(role) returns `channel`. The first argument is the program's
+// name. `role` is a word in capitals.
+[[noreturn]] void ExecuteSelf(std::string_view role,
+                              const std::vector<std::string>& arguments,
+                              Channel channel);
+
+// Returns nothing unless this process was executed for `role`. Programs that it
+// starts in turn were not.
+std::optional<Channel> TakeChannelOf(std::string_view role);
+
+// Keeps this process's signal settings, and descriptors other than the standard
+// three, from the program that it executes next.
+void ShedInheritance();
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PROCESS_SELF_EXEC_H_
