@@ -1,0 +1,117 @@
+// A call of a typed function, in a form that a worker can make.
+
+#ifndef LOCKSTEP_LAUNCH_INTERNAL_CALL_H_
+#define LOCKSTEP_LAUNCH_INTERNAL_CALL_H_
+
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "lockstep/launch/internal/codec.h"
+#include "lockstep/launch/portable.h"
+#include "lockstep/launch/worker.h"
+
+namespace lockstep::internal {
+
+struct Call {
+  // Reads `arguments`, calls `ready`, calls the function and returns its
+  // result.
+  Encoded (*make)(const Encoded& arguments, const Worker& worker,
+                  absl::FunctionRef<void()> ready);
+  Encoded arguments;  // The function first.
+};
+
+// The type in which an argument travels. A Portable stays one until it has
+// arrived, also for a parameter that is a holder or a shared pointer.
+template <typename Parameter, typename Argument>
+using Sent = std::conditional_t<
+    kIs<std::decay_t<Argument>, Portable>,
+    std::conditional_t<kIs<std::decay_t<Parameter>, std::optional>,
+                       std::decay_t<Parameter>, std::decay_t<Argument>>,
+    std::decay_t<Parameter>>;
+
+template <typename Wanted, typename Arrived>
+Wanted Receive(Reader& reader) {
+  if constexpr (std::is_same_v<Wanted, Arrived> || kIs<Wanted, Portable>) {
+    return Read<Arrived>(reader);
+  } else {
+    static_assert(
+        requires(Wanted held) { held.get(); },
+        "Lockstep: a Portable<T> travels to a parameter that is a "
+        "Portable<T>, a std::shared_ptr<T> or a module holder.");
+    return Wanted(Read<Arrived>(reader).ptr());
+  }
+}
+
+template <typename Result, typename... Parameters>
+struct Signature {
+  using Function = Result (*)(const Worker&, Parameters...);
+
+  template <typename... Arrived>
+  static Encoded Make(const Encoded& encoded, const Worker& worker,
+                      absl::FunctionRef<void()> ready) {
+    Reader reader(encoded);
+    const auto function = Read<Function>(reader);
+    std::tuple<std::decay_t<Parameters>...> arguments{
+        Receive<std::decay_t<Parameters>, Arrived>(reader)...};
+    ready();
+    const auto call = [&](auto&... each) -> Result {
+      return function(worker, std::forward<Parameters>(each)...);
+    };
+    if constexpr (std::is_void_v<Result>) {
+      std::apply(call, arguments);
+      return {};
+    } else {
+      return Encode<std::decay_t<Result>>(std::apply(call, arguments));
+    }
+  }
+};
+
+template <typename Result, typename... Parameters, typename... Arguments>
+Call MakeCall(Result (*function)(const Worker&, Parameters...),
+              Arguments&&... arguments) {
+  constexpr bool kCountFits = sizeof...(Parameters) == sizeof...(Arguments);
+  static_assert(
+      kCountFits,
+      "Lockstep: a launch needs one argument for each parameter of its "
+      "function after the Worker, also for those with defaults.");
+  if constexpr (kCountFits) {
+    Writer writer;
+    Write(writer, function);
+    // Converted arguments live until all are written, so no two have one
+    // address.
+    [&](const Sent<Parameters, Arguments>&... sent) {
+      (Write(writer, sent), ...);
+    }(std::forward<Arguments>(arguments)...);
+    return {&Signature<Result, Parameters...>::template Make<
+                Sent<Parameters, Arguments>...>,
+            std::move(writer).Finish()};
+  } else {
+    return {};
+  }
+}
+
+template <typename Result, typename... Parameters>
+std::type_identity<std::decay_t<Result>> ResultOf(
+    Result (*function)(const Worker&, Parameters...));
+
+template <typename Function>
+constexpr bool RequireWorkerFunction() {
+  if constexpr (RequirePlainFunction<Function>()) {
+    constexpr bool kTakesWorker =
+        requires(Function function) { ResultOf(+function); };
+    static_assert(
+        kTakesWorker,
+        "Lockstep: the first parameter of a launched function must be "
+        "`const lockstep::Worker&`.");
+    return kTakesWorker;
+  } else {
+    return false;
+  }
+}
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_LAUNCH_INTERNAL_CALL_H_

@@ -1,0 +1,18 @@
+// How much more memory this process can fill before the kernel kills something.
+
+#ifndef LOCKSTEP_LAUNCH_INTERNAL_FREE_MEMORY_H_
+#define LOCKSTEP_LAUNCH_INTERNAL_FREE_MEMORY_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace lockstep::internal {
+
+// The least of what the machine and our control groups (version 2) have left,
+// with swap and with caches that can be dropped. Reads below `root`.
+std::optional<int64_t> FreeMemory(const std::filesystem::path& root = "/");
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_LAUNCH_INTERNAL_FREE_MEMORY_H_

@@ -1,0 +1,236 @@
+#include "lockstep/launch/internal/job.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <numeric>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "lockstep/process/ending.h"
+#include "lockstep/process/launch_seam.h"
+#include "lockstep/process/or_throw.h"
+
+namespace lockstep::internal::launch {
+namespace {
+
+// After a failure, how long the others get to report what may be its cause.
+constexpr absl::Duration kGrace = absl::Milliseconds(400);
+constexpr absl::Duration kStackWait = absl::Milliseconds(500);
+constexpr absl::Duration kTerminateWait = absl::Milliseconds(200);
+constexpr absl::Duration kSymbolWait = absl::Seconds(1);
+
+// A worker that floods us gets this many reads before the others get their
+// turn. Far more than its channel can hold.
+constexpr int kMessagesPerTurn = 4096;
+
+// Above this many workers, the usual 1,024 open files may not do.
+constexpr int kManyWorkers = 128;
+
+// For loading the program, and for exiting. Holds without a timeout too.
+absl::Duration Allowance(int workers) { return absl::Seconds(120 + workers); }
+
+}  // namespace
+
+Job::Job(const Options& options, WorkerMain worker_main)
+    : options_(options),
+      server_(OrThrow(AcquireServer(options.method, worker_main))),
+      dir_(OrThrow(PrivateDir::MakeIn(server_->dir.path()))) {}
+
+Job::~Job() {
+  if (!waited_) EndAll();
+  if (reusable_) ReleaseServer(options_.method, std::move(server_));
+}
+
+int Job::ReservePort() {
+  return port_.emplace(OrThrow(ReservedPort::Reserve())).number();
+}
+
+void Job::Start(const Parcel& order) {
+  if (options_.workers > kManyWorkers) RaiseOpenFileLimit();
+  start_time_ = Uptime();
+  results_.resize(options_.workers);
+  for (int i = 0; i < options_.workers; ++i) {
+    Channel channel =
+        OrThrow(server_->forks->StartChild(i, {}, ForkServer::Output::kOwners))
+            .channel;
+    channel.LimitSendTime(
+        std::min(options_.timeout, Allowance(options_.workers)));
+    const bool sent = channel.Send(kLocalRank, i) && SendParcel(channel, order);
+    // If the worker is gone, the server will say how.
+    if (!sent && errno != EPIPE && errno != ECONNRESET) {
+      OrThrow(absl::ErrnoToStatus(errno, "cannot send a worker its arguments"));
+    }
+    channels_.push_back(std::move(channel));
+    records_.push_back({.rank = options_.first_rank + i});
+  }
+}
+
+void Job::Kill(int signal) {
+  if (signal < 0 || signal >= NSIG) {
+    throw std::invalid_argument(absl::StrCat("there is no signal ", signal));
+  }
+  std::vector<int> all(options_.workers);
+  std::iota(all.begin(), all.end(), 0);
+  server_->forks->Signal(all, signal);
+}
+
+std::vector<Parcel> Job::Wait() {
+  if (waited_) throw std::logic_error("Wait() was called twice on one launch");
+  const std::optional<LaunchError> error = Watch();
+  if (!AllEnded()) {
+    Kill(SIGTERM);
+    ReadEventsFor(kTerminateWait, [] { return false; });
+  }
+  EndAll();
+  waited_ = true;
+  if (error) throw LaunchError(*error);
+  OrThrow(problem_);
+  return std::move(results_);
+}
+
+bool Job::All(absl::FunctionRef<bool(const WorkerRecord&)> holds) const {
+  return std::ranges::all_of(records_, holds);
+}
+
+bool Job::AllEnded() const {
+  return All([](const WorkerRecord& worker) { return worker.end.has_value(); });
+}
+
+Job::Limit Job::NextLimit() const {
+  const absl::Duration allowance = Allowance(options_.workers);
+  absl::Duration last_return = start_time_;
+  for (const WorkerRecord& worker : records_) {
+    last_return = std::max(last_return,
+                           worker.returned.value_or(absl::InfiniteDuration()));
+  }
+  if (last_return != absl::InfiniteDuration()) {
+    return {last_return, std::clamp(options_.timeout, 3 * kLinger, allowance)};
+  }
+  if (All([](const WorkerRecord& worker) { return worker.arrived; })) {
+    return {start_time_, options_.timeout};
+  }
+  return {start_time_, std::min(options_.timeout, allowance)};
+}
+
+std::optional<LaunchError> Job::Watch() {
+  const auto sound = [](const WorkerRecord& worker) {
+    return !worker.Failed();
+  };
+  const auto returned = [](const WorkerRecord& worker) {
+    return worker.returned.has_value();
+  };
+  bool released = false;
+  // What happened before Wait() was called counts, however late that is.
+  ReadEvents(Uptime());
+  while (problem_.ok() && All(sound) && !AllEnded()) {
+    if (All(returned) && !std::exchange(released, true)) {
+      for (const Channel& channel : channels_) channel.Send(kAllReturned);
+    }
+    const Limit limit = NextLimit();
+    if (Uptime() < limit.since + limit.length) {
+      ReadEvents(limit.since + limit.length);
+      continue;
+    }
+    // They stay where they are from now on, so the verdict cannot change.
+    Records late = records_;
+    Kill(kStackRequestSignal);
+    ReadEventsFor(kStackWait, [&] {
+      return All([](const WorkerRecord& worker) {
+        return worker.raw_stack || worker.end;
+      });
+    });
+    for (size_t i = 0; i < late.size(); ++i)
+      late[i].raw_stack = records_[i].raw_stack;
+    return TimedOut(late, Stacks(), limit.length);
+  }
+  if (All(sound)) return std::nullopt;
+  ReadEventsFor(kGrace, [] { return false; });
+  return FirstCause(records_, Stacks());
+}
+
+NamedStacks Job::Stacks() const {
+  std::set<std::string> raw;
+  for (const WorkerRecord& worker : records_) {
+    if (worker.raw_stack) raw.insert(*worker.raw_stack);
+  }
+  return raw.empty() ? NamedStacks() : Symbolize(raw, kSymbolWait);
+}
+
+void Job::ReadEventsFor(absl::Duration limit,
+                        absl::FunctionRef<bool()> enough) {
+  const absl::Duration until = Uptime() + limit;
+  while (problem_.ok() && !AllEnded() && !enough() && Uptime() < until) {
+    ReadEvents(until);
+  }
+}
+
+void Job::ReadEvents(absl::Duration until) {
+  std::vector<pollfd> fds;
+  fds.reserve(channels_.size() + 1);
+  for (const Channel& channel : channels_) {
+    fds.push_back({.fd = channel.fd(), .events = POLLIN});
+  }
+  fds.push_back({.fd = server_->forks->fd(), .events = POLLIN});
+  if (!PollUntil(absl::MakeSpan(fds), until)) return;
+  for (int i = 0; i < std::ssize(channels_); ++i) {
+    if (fds[i].revents != 0) ReadMessages(i);
+  }
+  if (fds.back().revents != 0) ReadEnds();
+}
+
+void Job::ReadMessages(int index) {
+  Channel& channel = channels_[index];
+  WorkerRecord& worker = records_[index];
+  for (int i = 0; i < kMessagesPerTurn && channel.open(); ++i) {
+    absl::StatusOr<std::optional<Message>> received =
+        channel.Receive(absl::ZeroDuration());
+    if (!received.ok()) {
+      if (!absl::IsOutOfRange(received.status())) {
+        problem_.Update(absl::DataLossError(
+            absl::StrCat("rank ", worker.rank,
+                         " wrote to a file descriptor of Lockstep's")));
+      }
+      return channel.Close();
+    }
+    std::optional<Message>& message = *received;
+    if (!message) return;
+    worker.Apply(*message);
+    problem_.Update(TakeParcelPart(*message, results_[index]).status());
+    if (message->type == kTestFailure && linked_test_bridge != nullptr) {
+      linked_test_bridge->Add(
+          {.file = std::string(message->text(0)),
+           .line = static_cast<int>(message->number),
+           .message = absl::StrCat("In launched rank ", worker.rank, ":\n",
+                                   message->text(1))});
+    }
+  }
+}
+
+void Job::ReadEnds() {
+  const absl::StatusOr<std::vector<ChildEnd>> ends = server_->forks->TakeEnds();
+  if (ends.ok()) {
+    for (const ChildEnd& end : *ends) {
+      ReadMessages(end.id);  // Its result may still be on the way.
+      records_[end.id].end = end;
+    }
+    return;
+  }
+  const bool none_arrived =
+      All([](const WorkerRecord& worker) { return !worker.arrived; });
+  problem_.Update(absl::UnavailableError(
+      none_arrived && options_.method == StartMethod::kForkServer
+          ? absl::StrCat("the fork server ended before it started a worker. ",
+                         kHandOverAdvice)
+          : "the process that starts the workers died, and they with it"));
+}
+
+void Job::EndAll() {
+  reusable_ = server_->forks->KillAll().ok();
+  for (int i = 0; i < std::ssize(channels_); ++i) ReadMessages(i);
+  channels_.clear();
+}
+
+}  // namespace lockstep::internal::launch

@@ -1,0 +1,42 @@
+// The fork servers through which workers are started.
+//
+// For fork and spawn, each launch forks a server of its own. A server that was
+// started by exec serves one launch at a time, and is kept for the next.
+
+#ifndef LOCKSTEP_LAUNCH_INTERNAL_SERVERS_H_
+#define LOCKSTEP_LAUNCH_INTERNAL_SERVERS_H_
+
+#include <filesystem>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "lockstep/launch/start_method.h"
+#include "lockstep/process/channel.h"
+#include "lockstep/process/fork_server.h"
+#include "lockstep/process/private_dir.h"
+
+namespace lockstep::internal::launch {
+
+// The life of a worker, which ends in exit().
+using WorkerMain = void (*)(Channel channel, bool forked);
+
+// Does not return in a worker or a fork server.
+void TakeControl(int argc, char** argv, WorkerMain worker_main);
+
+struct Server {
+  PrivateDir dir;  // The server removes it if we are killed.
+  std::unique_ptr<ForkServer> forks;
+};
+
+// Fails if this process must not use `method` now.
+absl::Status CheckMayStart(StartMethod method);
+
+absl::StatusOr<std::unique_ptr<Server>> AcquireServer(StartMethod method,
+                                                      WorkerMain worker_main);
+
+// Takes back a server that works and has no child.
+void ReleaseServer(StartMethod method, std::unique_ptr<Server> server);
+
+}  // namespace lockstep::internal::launch
+
+#endif  // LOCKSTEP_LAUNCH_INTERNAL_SERVERS_H_

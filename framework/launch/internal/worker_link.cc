@@ -1,0 +1,115 @@
+#include "lockstep/launch/internal/worker_link.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+
+#include "lockstep/process/launch_seam.h"
+#include "lockstep/process/or_throw.h"
+#include "lockstep/process/raw_stack.h"
+#include "lockstep/process/text.h"
+
+namespace lockstep::internal::launch {
+
+// Two static members of testing::Test. Null in a program without GoogleTest.
+[[gnu::weak]] bool HasFatalFailure() asm("_ZN7testing4Test15HasFatalFailureEv");
+[[gnu::weak]] bool HasNonfatalFailure() asm(
+    "_ZN7testing4Test18HasNonfatalFailureEv");
+
+namespace {
+
+// For a test with GoogleTest but not the harness, which could otherwise pass.
+bool HasUnreportedFailure() {
+  return linked_test_bridge == nullptr && HasFatalFailure != nullptr &&
+         (HasFatalFailure() || HasNonfatalFailure());
+}
+
+[[noreturn]] void LoseLink() {
+  constexpr int kStatus = 70;
+  constexpr std::string_view kText =
+      "lockstep: this worker cannot reach its launcher. Did it close a file "
+      "descriptor that was not its own?\n";
+  [[maybe_unused]] const ssize_t written =
+      write(STDERR_FILENO, kText.data(), kText.size());
+  _exit(kStatus);
+}
+
+}  // namespace
+
+WorkerLink::WorkerLink(Channel channel)
+    : channel_(std::move(channel)),
+      pid_(getpid()),
+      inherited_failure_(HasUnreportedFailure()) {}
+
+WorkerLink& WorkerLink::Open(Channel channel, bool forked) {
+  // Never destroyed, as other threads may use it until the process is gone.
+  auto* const link = new WorkerLink(std::move(channel));
+  WatchEnding(*link, forked);
+  if (linked_test_bridge != nullptr) {
+    linked_test_bridge->Forward([link](const TestFailure& failure) {
+      link->Tell(kTestFailure, failure.line,
+                 {CutMiddle(failure.file, kMaxNameBytes),
+                  CutMiddle(failure.message, kMaxMessageBytes)});
+    });
+  }
+  link->Tell(kArrived);
+  return *link;
+}
+
+std::pair<int, Parcel> WorkerLink::AwaitOrder() {
+  std::pair<int, Parcel> order;
+  while (true) {
+    absl::StatusOr<std::optional<Message>> received = channel_.Receive();
+    if (!received.ok()) LoseLink();
+    Message& message = **received;
+    if (message.type == kLocalRank)
+      order.first = static_cast<int>(message.number);
+    if (OrThrow(TakeParcelPart(message, order.second))) return order;
+  }
+}
+
+void WorkerLink::TellOfThrow(const ExceptionText& exception) {
+  EndIfAFork(EXIT_FAILURE);
+  finished_ = true;
+  const auto stack = std::make_unique<RawStack>();
+  stack->Capture();
+  Tell(kException, 0,
+       {CutMiddle(exception.message, kMaxMessageBytes),
+        CutMiddle(exception.type, kMaxNameBytes), stack->text()});
+}
+
+void WorkerLink::EndIfAFork(int status) const {
+  if (getpid() == pid_) return;
+  std::fflush(nullptr);
+  _exit(status);
+}
+
+bool WorkerLink::Return(const Parcel& result) {
+  if (HasUnreportedFailure() && !inherited_failure_) {
+    throw std::runtime_error(
+        "a GoogleTest assertion failed in it: see its output");
+  }
+  // A peer may yet fail, and we be killed.
+  std::cout.flush();
+  std::fflush(nullptr);
+  if (!SendParcel(channel_, result)) {
+    OrThrow(absl::ErrnoToStatus(errno, "cannot send the result"));
+  }
+  finished_ = true;
+  return channel_.Receive(Uptime() + kLinger)
+      .value_or(std::nullopt)
+      .has_value();
+}
+
+void WorkerLink::Tell(MessageType type, int64_t number,
+                      absl::Span<const std::string_view> texts) const {
+  if (!channel_.Send(type, number, texts)) LoseLink();
+}
+
+}  // namespace lockstep::internal::launch

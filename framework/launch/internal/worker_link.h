@@ -1,0 +1,63 @@
+// A worker's end of its connection to the launcher.
+
+#ifndef LOCKSTEP_LAUNCH_INTERNAL_WORKER_LINK_H_
+#define LOCKSTEP_LAUNCH_INTERNAL_WORKER_LINK_H_
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <string_view>
+#include <utility>
+
+#include "lockstep/launch/internal/protocol.h"
+#include "lockstep/process/ending.h"
+#include "lockstep/process/exception_text.h"
+
+namespace lockstep::internal::launch {
+
+// Ends the process if the launcher cannot be reached.
+class WorkerLink final : EndingListener {
+ public:
+  // From now on the launcher hears of crashes, exits and failed assertions.
+  static WorkerLink& Open(Channel channel, bool forked);
+
+  // The local rank and the order.
+  std::pair<int, Parcel> AwaitOrder();
+
+  // Call it from within the throw.
+  void TellOfThrow(const ExceptionText& exception);
+
+  // A process that the worker forked must not speak for it.
+  void EndIfAFork(int status) const;
+
+  // Sends the result, and lingers. Returns whether all workers have returned.
+  bool Return(const Parcel& result);
+
+ private:
+  explicit WorkerLink(Channel channel);
+
+  void Tell(MessageType type, int64_t number = 0,
+            absl::Span<const std::string_view> texts = {}) const;
+
+  void OnFault(int signal) override { Tell(kFault, signal); }
+  void OnRecovered() override { Tell(kRecovered); }
+  void OnFinalStack(std::string_view stack) override {
+    Tell(kStack, 0, {stack});
+  }
+  void OnRequestedStack(std::string_view stack) override {
+    Tell(kStack, 0, {stack});
+  }
+  void OnLastWords(std::string_view words) override {
+    Tell(kLastWords, 0, {words});
+  }
+  bool Finished() const override { return finished_; }
+
+  const Channel channel_;
+  const pid_t pid_;
+  const bool inherited_failure_;
+  std::atomic<bool> finished_ = false;
+};
+
+}  // namespace lockstep::internal::launch
+
+#endif  // LOCKSTEP_LAUNCH_INTERNAL_WORKER_LINK_H_

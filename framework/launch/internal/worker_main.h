@@ -1,0 +1,35 @@
+// The life of a worker, from its order to its exit.
+
+#ifndef LOCKSTEP_LAUNCH_INTERNAL_WORKER_MAIN_H_
+#define LOCKSTEP_LAUNCH_INTERNAL_WORKER_MAIN_H_
+
+#include <filesystem>
+#include <optional>
+
+#include "lockstep/cluster/cluster.h"
+#include "lockstep/launch/internal/call.h"
+#include "lockstep/launch/launcher.h"
+#include "lockstep/launch/snapshot.h"
+#include "lockstep/process/channel.h"
+
+namespace lockstep::internal {
+
+// The same for all workers of a launch.
+struct Order {
+  LaunchOptions options;
+  int depth;  // 1 unless the launcher is itself a worker.
+  std::filesystem::path dir;
+  std::filesystem::path working_dir;
+  EnvironmentVariables variables;
+  std::optional<Snapshot> snapshot;
+  Call call;
+};
+
+// That of this process's order, or 0.
+int LaunchDepth();
+
+[[noreturn]] void RunWorker(Channel channel, bool forked);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_LAUNCH_INTERNAL_WORKER_MAIN_H_

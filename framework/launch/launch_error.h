@@ -1,0 +1,37 @@
+// What a launch throws when one of its workers fails.
+
+#ifndef LOCKSTEP_LAUNCH_LAUNCH_ERROR_H_
+#define LOCKSTEP_LAUNCH_LAUNCH_ERROR_H_
+
+#include <stdexcept>
+#include <string>
+
+namespace lockstep {
+
+// Names the first cause. what() has the worker's message and stack.
+class LaunchError : public std::runtime_error {
+ public:
+  enum class Cause {
+    kException,
+    kCrash,  // Death by a signal.
+    kExit,   // An exit() that was not the launcher's.
+    kTimeout,
+    kAssertion,  // It failed a GoogleTest assertion and left its peers waiting.
+    kNotStarted,
+  };
+
+  LaunchError(int rank, Cause cause, const std::string& message)
+      : std::runtime_error(message), rank_(rank), cause_(cause) {}
+
+  // In the world of all nodes.
+  int rank() const { return rank_; }
+  Cause cause() const { return cause_; }
+
+ private:
+  int rank_;
+  Cause cause_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCH_LAUNCH_ERROR_H_

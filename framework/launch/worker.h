@@ -1,0 +1,54 @@
+// What a launched function is told about its process.
+
+#ifndef LOCKSTEP_LAUNCH_WORKER_H_
+#define LOCKSTEP_LAUNCH_WORKER_H_
+
+#include <filesystem>
+#include <utility>
+
+#include "c10/core/Device.h"
+#include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
+#include "torch/csrc/distributed/c10d/Store.hpp"
+
+namespace lockstep {
+namespace internal {
+class Membership;
+}  // namespace internal
+
+class Worker {
+ public:
+  // For Lockstep's own use.
+  Worker(internal::Membership& membership, std::filesystem::path dir)
+      : membership_(membership), dir_(std::move(dir)) {}
+  internal::Membership& internal_membership() const { return membership_; }
+
+  // Among the workers of all nodes.
+  int rank() const;
+  int world_size() const;
+
+  // Among those of this launch.
+  int local_rank() const;
+  int local_world_size() const;
+
+  int node_rank() const;
+
+  // Where this worker's tensors belong.
+  c10::Device device() const;
+
+  // All workers: on NCCL if they have GPUs, and otherwise on Gloo. With
+  // `connect_lazily`, the first call of either blocks until all have made one.
+  const c10::intrusive_ptr<c10d::ProcessGroup>& group() const;
+  c10::intrusive_ptr<c10d::Store> store() const;
+
+  // A new directory, common to the workers of this launch. It is removed when
+  // the Launch is destroyed, or its process dies.
+  const std::filesystem::path& dir() const { return dir_; }
+
+ private:
+  internal::Membership& membership_;
+  const std::filesystem::path dir_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCH_WORKER_H_

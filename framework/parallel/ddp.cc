@@ -1,0 +1,202 @@
+#include "lockstep/parallel/ddp.h"
+
+#include <algorithm>
+#include <atomic>
+#include <set>
+#include <string>
+#include <unordered_map>
+
+#include "absl/strings/str_join.h"
+#include "lockstep/parallel/replicas.h"
+#include "torch/csrc/autograd/engine.h"
+#include "torch/csrc/distributed/c10d/reducer.hpp"
+#include "torch/nn/modules/embedding.h"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr size_t kMaxNamesShown = 10;
+
+// Later releases of LibTorch take one more argument.
+template <typename... Arguments>
+std::unique_ptr<c10d::Reducer> NewReducer(const Arguments&... arguments) {
+  if constexpr (std::is_constructible_v<c10d::Reducer, Arguments...>) {
+    return std::make_unique<c10d::Reducer>(arguments...);
+  } else {
+    return std::make_unique<c10d::Reducer>(
+        arguments...,
+        /*bucket_bytes_cap_list=*/std::vector<int64_t>());
+  }
+}
+
+std::set<const void*> WithSparseGradients(torch::nn::Module& root) {
+  std::set<const void*> weights;
+  const auto note = [&](const auto* layer) {
+    if (layer != nullptr && layer->options.sparse()) {
+      weights.insert(layer->weight.unsafeGetTensorImpl());
+    }
+  };
+  root.apply(
+      torch::nn::Module::ModuleApplyFunction([&](torch::nn::Module& module) {
+        note(module.as<torch::nn::Embedding>());
+        note(module.as<torch::nn::EmbeddingBag>());
+      }));
+  return weights;
+}
+
+void AtEndOfBackward(std::function<void()> action) {
+  torch::autograd::Engine::get_default_engine().queue_callback(
+      std::move(action));
+}
+
+}  // namespace
+
+struct DdpCore::State {
+  struct Trained {
+    std::string name;
+    at::Tensor tensor;
+    unsigned hook = 0;
+  };
+
+  ~State() {
+    for (const Trained& each : trained) each.tensor.remove_hook(each.hook);
+  }
+
+  void MakeReducer();
+  void RequireReduced() const;
+
+  std::shared_ptr<torch::nn::Module> module;
+  GroupPtr group;
+  DdpOptions options;
+  std::vector<Trained> trained;
+  // Whether each of those has had a gradient since the last forward.
+  std::vector<std::atomic<bool>> reached;
+  std::shared_ptr<c10d::Reducer> reducer;
+  bool sync = true;
+  bool step_begins = true;
+};
+
+void DdpCore::State::MakeReducer() {
+  const std::set<const void*> sparse_weights = WithSparseGradients(*module);
+  std::set<const void*> seen;
+  std::vector<at::Tensor> tensors;
+  std::vector<bool> sparse;
+  std::unordered_map<size_t, std::string> names;
+  for (const auto& item : module->named_parameters()) {
+    const void* identity = item->unsafeGetTensorImpl();
+    if (!item->requires_grad() || !seen.insert(identity).second) continue;
+    const size_t index = tensors.size();
+    names[index] = item.key();
+    tensors.push_back(item.value());
+    sparse.push_back(sparse_weights.contains(identity));
+    trained.push_back({item.key(), item.value(),
+                       item->register_hook([this, index](const at::Tensor&) {
+                         reached[index] = true;
+                       })});
+  }
+  TORCH_CHECK(!tensors.empty(), "DistributedDataParallel: ", module->name(),
+              " has no parameter that requires a gradient");
+  reached = std::vector<std::atomic<bool>>(tensors.size());
+
+  // Backward reaches the first parameters last, and all wait for their bucket.
+  const int64_t first_bytes =
+      std::min<int64_t>(c10d::kDefaultFirstBucketBytes, options.bucket_bytes);
+  auto [buckets, limits] = c10d::compute_bucket_assignment_by_size(
+      tensors,
+      {static_cast<size_t>(first_bytes),
+       static_cast<size_t>(options.bucket_bytes)},
+      sparse);
+  std::ranges::reverse(buckets);
+  reducer = NewReducer(tensors, buckets, group, sparse, options.bucket_bytes,
+                       options.find_unused_parameters,
+                       /*gradient_as_bucket_view=*/false, names, first_bytes,
+                       /*skip_all_reduce_unused_params=*/false,
+                       /*use_python_reducer=*/false);
+}
+
+// The Reducer would say nothing before the next forward, when the optimizer has
+// used the rank's own gradients already.
+void DdpCore::State::RequireReduced() const {
+  try {
+    reducer->check_finalized();
+  } catch (const c10::Error&) {
+    std::vector<std::string> missed;
+    for (size_t i = 0; i < trained.size() && missed.size() <= kMaxNamesShown;
+         ++i) {
+      if (reached[i]) continue;
+      missed.push_back(missed.size() < kMaxNamesShown
+                           ? '"' + trained[i].name + '"'
+                           : "and more");
+    }
+    TORCH_CHECK(false,
+                "DistributedDataParallel: gradients were not averaged, because "
+                "on rank ",
+                group->getRank(), " backward did not reach ",
+                absl::StrJoin(missed, ", "), ". ",
+                options.find_unused_parameters
+                    ? "The loss must use every output of the forward"
+                    : "Set DdpOptions::find_unused_parameters, or freeze what "
+                      "is not used");
+  }
+}
+
+DdpCore::DdpCore(std::shared_ptr<torch::nn::Module> module, GroupPtr group,
+                 const DdpOptions& options)
+    : state_(std::make_shared<State>()) {
+  TORCH_CHECK(
+      module && group,
+      "DistributedDataParallel needs a module and a group, and one is null");
+  RequireSameStructure(
+      *module,
+      c10::str("{bucket_bytes ", options.bucket_bytes,
+               ", find_unused_parameters ", options.find_unused_parameters,
+               ", broadcast_buffers ", options.broadcast_buffers, "}"),
+      group);
+  TORCH_CHECK(options.bucket_bytes > 0,
+              "DdpOptions::bucket_bytes must be positive");
+  state_->module = std::move(module);
+  state_->group = std::move(group);
+  state_->options = options;
+  TakeFromFirstRank(state_->module->parameters(), state_->group);
+  SyncBuffers();
+  state_->MakeReducer();
+}
+
+void DdpCore::BeforeForward() {
+  if (!c10::GradMode::is_enabled()) return;
+  State& state = *state_;
+  state.RequireReduced();
+  if (state.sync) state.reducer->prepare_for_forward();
+  // Once, into the order in which the first backward gave gradients.
+  state.reducer->rebuild_buckets();
+  if (state.options.broadcast_buffers && state.step_begins) SyncBuffers();
+}
+
+void DdpCore::AfterForward(const std::vector<at::Tensor>& outputs) {
+  if (!c10::GradMode::is_enabled()) return;
+  State& state = *state_;
+  state.step_begins = state.sync;
+  if (!state.sync) return;
+  for (std::atomic<bool>& flag : state.reached) flag = false;
+  state.reducer->prepare_for_backward(state.options.find_unused_parameters
+                                          ? outputs
+                                          : std::vector<at::Tensor>());
+  const auto check = [weak = std::weak_ptr(state_)] {
+    if (const auto alive = weak.lock()) alive->RequireReduced();
+  };
+  for (const at::Tensor& output : outputs) {
+    if (output.is_leaf()) continue;
+    // In two hops, to come after the Reducer's own callback.
+    output.register_hook([check](const at::Tensor&) {
+      AtEndOfBackward([check] { AtEndOfBackward(check); });
+    });
+  }
+}
+
+void DdpCore::SyncBuffers() {
+  TakeFromFirstRank(state_->module->buffers(), state_->group);
+}
+
+bool DdpCore::SetSync(bool sync) { return std::exchange(state_->sync, sync); }
+
+}  // namespace lockstep::internal

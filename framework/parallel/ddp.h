@@ -1,0 +1,154 @@
+// Data parallelism: each rank holds the whole module and works on its own part
+// of the batch, and backward leaves all with the mean of their gradients.
+//
+//   lockstep::DistributedDataParallel ddp(net, group);
+//   torch::optim::SGD optimizer(net->parameters(), 0.1);
+//   for (const Batch& batch : batches) {
+//     optimizer.zero_grad();
+//     torch::mse_loss(ddp.forward(batch.x), batch.y).backward();
+//     optimizer.step();
+//   }
+//
+// Every rank must make the constructor's call, and the same forward and
+// backward calls. Each blocks for at most the group's timeout. Move the module
+// to its device, and freeze parameters, before you wrap it.
+//
+// Needs neither GoogleTest nor the harness.
+
+#ifndef LOCKSTEP_PARALLEL_DDP_H_
+#define LOCKSTEP_PARALLEL_DDP_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
+#include "torch/nn/module.h"
+
+namespace lockstep {
+
+struct DdpOptions {
+  // Gradients are reduced in buckets of about this size, as they become ready.
+  int64_t bucket_bytes = int64_t{25} << 20;
+  // Lets a forward leave parameters out, other ones on each rank. It costs a
+  // walk of the graph and one more allreduce. Without it, such a backward
+  // throws.
+  bool find_unused_parameters = false;
+  // Whether each training step begins with rank 0's buffers.
+  bool broadcast_buffers = true;
+};
+
+namespace internal {
+
+class DdpCore {
+ public:
+  DdpCore(std::shared_ptr<torch::nn::Module> module,
+          c10::intrusive_ptr<c10d::ProcessGroup> group,
+          const DdpOptions& options);
+
+  void BeforeForward();
+  void AfterForward(const std::vector<at::Tensor>& outputs);
+  void SyncBuffers();
+
+  // Returns the earlier value.
+  bool SetSync(bool sync);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+template <typename T>
+void CollectTensors(const T& value, std::vector<at::Tensor>& tensors) {
+  if constexpr (std::is_same_v<T, at::Tensor>) {
+    if (value.defined()) tensors.push_back(value);
+  } else if constexpr (requires {
+                         value.has_value();
+                         *value;
+                       }) {
+    if (value.has_value()) CollectTensors(*value, tensors);
+  } else if constexpr (std::ranges::range<T>) {
+    for (const auto& element : value) CollectTensors(element, tensors);
+  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    std::apply(
+        [&](const auto&... parts) { (CollectTensors(parts, tensors), ...); },
+        value);
+  } else {
+    static_assert(
+        std::is_arithmetic_v<T> || std::is_enum_v<T>,
+        "Lockstep: DistributedDataParallel must find the tensors in what a "
+        "forward returns. Return tensors, in tuples, containers or optionals.");
+  }
+}
+
+}  // namespace internal
+
+template <typename Module>
+class DistributedDataParallel {
+ public:
+  // While it lives, a forward's backward only adds to the rank's own gradients.
+  // The next one outside it averages the whole sum.
+  class [[nodiscard]] NoSyncScope {
+   public:
+    explicit NoSyncScope(internal::DdpCore& core)
+        : core_(core), outer_(core.SetSync(false)) {}
+    NoSyncScope(const NoSyncScope&) = delete;
+    NoSyncScope& operator=(const NoSyncScope&) = delete;
+    ~NoSyncScope() { core_.SetSync(outer_); }
+
+   private:
+    internal::DdpCore& core_;
+    const bool outer_;
+  };
+
+  // Gives the module rank 0's parameters and buffers. If the ranks' modules or
+  // options differ, it throws c10::Error on all and names the parameter.
+  DistributedDataParallel(std::shared_ptr<Module> module,
+                          c10::intrusive_ptr<c10d::ProcessGroup> group,
+                          const DdpOptions& options = {})
+      : module_(module), core_(std::move(module), std::move(group), options) {}
+  DistributedDataParallel(const torch::nn::ModuleHolder<Module>& module,
+                          c10::intrusive_ptr<c10d::ProcessGroup> group,
+                          const DdpOptions& options = {})
+      : DistributedDataParallel(module.ptr(), std::move(group), options) {}
+
+  // One backward must then reach all outputs. Without grad mode, this does not
+  // communicate.
+  template <typename... Arguments>
+  auto forward(Arguments&&... arguments) {
+    return Run([&] {
+      return module_->forward(std::forward<Arguments>(arguments)...);
+    });
+  }
+
+  // The same for any other use of the module.
+  template <typename Function>
+  auto Run(Function compute) {
+    core_.BeforeForward();
+    auto result = compute();
+    std::vector<at::Tensor> outputs;
+    internal::CollectTensors(result, outputs);
+    core_.AfterForward(outputs);
+    return result;
+  }
+
+  NoSyncScope NoSync() { return NoSyncScope(core_); }
+
+  // Takes rank 0's buffers, as before an evaluation. Every rank must call it.
+  void SyncBuffers() { core_.SyncBuffers(); }
+
+  Module& module() const { return *module_; }
+
+ private:
+  std::shared_ptr<Module> module_;
+  internal::DdpCore core_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_PARALLEL_DDP_H_

@@ -1,0 +1,120 @@
+#include "lockstep/parallel/replicas.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_split.h"
+#include "lockstep/parallel/gather.h"
+#include "torch/csrc/distributed/c10d/comm.hpp"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr size_t kBroadcastBytes = size_t{250} << 20;
+
+// One line for each tensor: what it is, a tab, and how it is.
+std::string Describe(const torch::nn::Module& module,
+                     const std::string& settings) {
+  std::string text = c10::str("the options\t", settings, "\n");
+  std::map<const void*, std::string> first_names;
+  const auto add = [&](const char* kind, const auto& tensors) {
+    for (const auto& item : tensors) {
+      const at::Tensor& tensor = item.value();
+      const std::string name =
+          c10::str(kind, " \"", absl::Utf8SafeCEscape(item.key()), "\"");
+      const auto [first, is_new] =
+          first_names.try_emplace(tensor.unsafeGetTensorImpl(), name);
+      text += c10::str(name, "\t", tensor.scalar_type(), tensor.sizes(),
+                       tensor.is_contiguous()
+                           ? ""
+                           : c10::str(" with strides ", tensor.strides()),
+                       tensor.requires_grad() ? " (trained)" : " (not trained)",
+                       is_new ? "" : " and tied to " + first->second, "\n");
+    }
+  };
+  add("parameter", module.named_parameters());
+  add("buffer", module.named_buffers());
+  return text;
+}
+
+using Entry = std::pair<std::string_view, std::string_view>;
+
+std::vector<Entry> EntriesOf(std::string_view description) {
+  std::vector<Entry> entries;
+  for (const std::string_view line :
+       absl::StrSplit(description, '\n', absl::SkipEmpty())) {
+    entries.emplace_back(absl::StrSplit(line, '\t'));
+  }
+  return entries;
+}
+
+// `first` is rank 0's description, and differs from `other`.
+std::string Difference(std::string_view first, std::string_view other,
+                       size_t rank) {
+  const std::vector<Entry> ours = EntriesOf(first);
+  const std::vector<Entry> theirs = EntriesOf(other);
+  const auto [our, their] = std::ranges::mismatch(ours, theirs);
+  const auto lacks = [](const std::vector<Entry>& entries, const Entry& entry) {
+    return std::ranges::count(entries, entry.first, &Entry::first) == 0;
+  };
+  if (our != ours.end() && lacks(theirs, *our)) {
+    return c10::str("rank ", rank, " lacks ", our->first, ", which rank 0 has");
+  }
+  if (lacks(ours, *their)) {
+    return c10::str("rank ", rank, " has ", their->first,
+                    ", which rank 0 lacks");
+  }
+  if (our->first != their->first) {
+    return c10::str("rank 0 registers ", our->first, " before ", their->first,
+                    ", and rank ", rank, " after it");
+  }
+  return c10::str("for ", our->first, ", rank 0 has ", our->second,
+                  " and rank ", rank, " has ", their->second);
+}
+
+}  // namespace
+
+std::vector<std::string> GatherText(const std::string& text, c10::Device device,
+                                    const GroupPtr& group) {
+  const at::Tensor bytes = at::empty({std::ssize(text)}, at::kByte);
+  std::ranges::copy(text, bytes.data_ptr<uint8_t>());
+  std::vector<std::string> texts;
+  for (const at::Tensor& each :
+       GatherTensor(bytes.to(device), Backprop::kNone, group)) {
+    const at::Tensor here = each.cpu();
+    texts.emplace_back(here.data_ptr<uint8_t>(),
+                       here.data_ptr<uint8_t>() + here.numel());
+  }
+  return texts;
+}
+
+void RequireSameStructure(const torch::nn::Module& module,
+                          const std::string& settings, const GroupPtr& group) {
+  const std::vector<at::Tensor> parameters = module.parameters();
+  const c10::Device device = parameters.empty()
+                                 ? group->getBoundDeviceId().value_or(c10::kCPU)
+                                 : parameters[0].device();
+  const std::vector<std::string> all =
+      GatherText(Describe(module, settings), device, group);
+  for (size_t rank = 1; rank < all.size(); ++rank) {
+    TORCH_CHECK(all[rank] == all[0], "the ranks have different models: ",
+                Difference(all[0], all[rank], rank));
+  }
+}
+
+void TakeFromFirstRank(const std::vector<at::Tensor>& tensors,
+                       const GroupPtr& group) {
+  std::vector<at::Tensor> data;
+  for (const at::Tensor& tensor : tensors) {
+    // With a version of its own, the write spoils no graph that saved a buffer.
+    if (tensor.numel() > 0) data.push_back(tensor.variable_data());
+  }
+  if (!data.empty()) c10d::broadcast_coalesced(group, data, kBroadcastBytes);
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,32 @@
+// Makes the ranks' copies of a module equal. Every rank must make these calls.
+
+#ifndef LOCKSTEP_PARALLEL_REPLICAS_H_
+#define LOCKSTEP_PARALLEL_REPLICAS_H_
+
+#include <string>
+#include <vector>
+
+#include "c10/core/Device.h"
+#include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
+#include "torch/nn/module.h"
+
+namespace lockstep::internal {
+
+using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
+
+// Each rank's `text`, in rank order. It travels by way of `device`.
+std::vector<std::string> GatherText(const std::string& text, c10::Device device,
+                                    const GroupPtr& group);
+
+// Throws c10::Error on all ranks, and names the first parameter or buffer in
+// which they differ by more than its values, or the `settings` if those do.
+void RequireSameStructure(const torch::nn::Module& module,
+                          const std::string& settings, const GroupPtr& group);
+
+// Gives `tensors` the values of rank 0, unseen by autograd.
+void TakeFromFirstRank(const std::vector<at::Tensor>& tensors,
+                       const GroupPtr& group);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PARALLEL_REPLICAS_H_

@@ -1,0 +1,48 @@
+#include "lockstep/parallel/tie_weights.h"
+
+#include <optional>
+#include <string>
+
+namespace lockstep {
+namespace {
+
+// Module has no public way to unregister a parameter.
+struct Registry : torch::nn::Module {
+  static auto& Of(Module& module) { return module.*&Registry::parameters_; }
+};
+
+std::string NameOf(const torch::nn::Module& root, const at::Tensor& tensor,
+                   const char* role) {
+  std::optional<std::string> name;
+  for (const auto& item : root.named_parameters()) {
+    if (!name && item.value().is_same(tensor)) name = item.key();
+  }
+  TORCH_CHECK(name, "TieWeights: the ", role, " is no parameter of ",
+              root.name(), ". Register both layers first");
+  return *name;
+}
+
+}  // namespace
+
+void TieWeights(torch::nn::Module& root, at::Tensor& member,
+                const at::Tensor& source) {
+  const std::string member_name = NameOf(root, member, "member");
+  const std::string source_name = NameOf(root, source, "source");
+  if (member.is_same(source)) return;
+  TORCH_CHECK(
+      member.sizes() == source.sizes() && member.dtype() == source.dtype() &&
+          member.device() == source.device(),
+      "TieWeights: \"", member_name, "\" is ", member.toString(),
+      member.sizes(), " on ", member.device(), ", but \"", source_name,
+      "\" is ", source.toString(), source.sizes(), " on ", source.device());
+  root.apply(
+      torch::nn::Module::ModuleApplyFunction([&](torch::nn::Module& module) {
+        for (const auto& item : module.named_parameters(/*recurse=*/false)) {
+          if (item.value().is_same(member))
+            Registry::Of(module).erase(item.key());
+        }
+      }));
+  member = source;
+}
+
+}  // namespace lockstep
