@@ -1,0 +1,70 @@
+// Code of yours that runs at fixed points of a trainer's work.
+
+#ifndef LOCKSTEP_TRAIN_CALLBACK_H_
+#define LOCKSTEP_TRAIN_CALLBACK_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "c10/core/Device.h"
+#include "lockstep/train/trainable_module.h"
+#include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
+
+namespace lockstep {
+
+class RpcPlugin;
+
+enum class Stage { kFit, kValidate, kTest };
+
+// One rank's view of a call of Fit(), Validate() or Test().
+struct TrainingRun {
+  Stage stage = Stage::kFit;
+  TrainableModule* model = nullptr;
+  RpcPlugin* rpc_plugin = nullptr;
+  int rank = 0;
+  int world_size = 1;
+  c10::Device device = c10::kCPU;
+
+  // Both are null in OnFitStart(). The group also is for a rank that works
+  // alone, and the optimizer outside a fit.
+  c10::intrusive_ptr<c10d::ProcessGroup> group;
+  torch::optim::Optimizer* optimizer = nullptr;
+
+  // How many are complete.
+  int64_t epochs = 0;
+  int64_t steps = 0;
+
+  // The latest of each, equal on all ranks. "train_loss" is that of one step.
+  Metrics metrics;
+  std::filesystem::path best_checkpoint;
+
+  // Set it on any rank, and the fit ends on all before the next step.
+  bool stop = false;
+};
+
+// Every rank calls each hook, in the order in which the callbacks were given.
+// What a hook throws ends the run.
+class Callback {
+ public:
+  virtual ~Callback() = default;
+
+  // The model has arrived, and no device or group has been touched.
+  virtual void OnFitStart(TrainingRun& /*run*/) {}
+  // After the optimizer's step.
+  virtual void OnBatchEnd(TrainingRun& /*run*/) {}
+  // After a validation or a test, within a fit too.
+  virtual void OnEvaluationEnd(TrainingRun& /*run*/) {}
+  // After the epoch's validation, and before its checkpoint.
+  virtual void OnEpochEnd(TrainingRun& /*run*/) {}
+  virtual void OnFitEnd(TrainingRun& /*run*/) {}
+
+  // The state travels to launched workers, and comes back from the first. A
+  // checkpoint keeps that of rank 0, under the name of the callback's class.
+  virtual std::string SaveState() const { return ""; }
+  virtual void LoadState(const std::string& /*state*/) {}
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_TRAIN_CALLBACK_H_

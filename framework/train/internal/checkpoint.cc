@@ -1,0 +1,108 @@
+#include "lockstep/train/internal/checkpoint.h"
+
+#include <sstream>
+
+#include "lockstep/process/checked_file.h"
+#include "lockstep/process/or_throw.h"
+#include "torch/csrc/jit/serialization/pickle.h"
+#include "torch/serialize/archive.h"
+
+namespace lockstep::internal {
+namespace {
+
+using Dict = c10::impl::GenericDict;
+using Tensors = std::map<std::string, at::Tensor>;
+
+constexpr FileFormat kFormat = {.kind = "lockstep-checkpoint", .version = 1};
+
+// A pickled string must be UTF-8.
+at::Tensor FromBytes(const std::string& bytes) {
+  at::Tensor tensor = at::empty({std::ssize(bytes)}, at::kByte);
+  std::ranges::copy(bytes, tensor.data_ptr<uint8_t>());
+  return tensor;
+}
+
+std::string ToBytes(const c10::IValue& value) {
+  const at::Tensor& tensor = value.toTensor();
+  return {tensor.data_ptr<uint8_t>(),
+          tensor.data_ptr<uint8_t>() + tensor.numel()};
+}
+
+c10::IValue FromTensors(const Tensors& tensors) {
+  c10::Dict<std::string, at::Tensor> dict;
+  for (const auto& [name, tensor] : tensors)
+    dict.insert(name, tensor.detach().cpu());
+  return dict;
+}
+
+Tensors ToTensors(const c10::IValue& value) {
+  Tensors tensors;
+  for (const auto& entry : value.toGenericDict()) {
+    tensors[entry.key().toStringRef()] = entry.value().toTensor();
+  }
+  return tensors;
+}
+
+}  // namespace
+
+void WriteCheckpoint(const std::filesystem::path& path,
+                     const Checkpoint& checkpoint) {
+  const Progress& progress = checkpoint.progress;
+  Tensors callbacks;
+  for (const auto& [name, state] : checkpoint.callbacks)
+    callbacks[name] = FromBytes(state);
+  Dict dict(c10::StringType::get(), c10::AnyType::get());
+  dict.insert("weights", FromTensors(checkpoint.weights));
+  dict.insert("optimizer", FromBytes(checkpoint.optimizer));
+  dict.insert("epochs", progress.epochs);
+  dict.insert("steps", progress.steps);
+  dict.insert("batches", progress.batches);
+  dict.insert("data_order", progress.data_order);
+  dict.insert("metrics", FromTensors(progress.metrics));
+  dict.insert("best_checkpoint", FromBytes(progress.best_checkpoint));
+  dict.insert("best_value", progress.best_value);
+  dict.insert("generators", checkpoint.generators);
+  dict.insert("callbacks", FromTensors(callbacks));
+  const std::vector<char> bytes = torch::jit::pickle_save(dict);
+  OrThrow(WriteCheckedFile(path, kFormat, {bytes.data(), bytes.size()}));
+}
+
+Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
+  const Dict dict = [&] {
+    const std::string bytes = OrThrow(ReadCheckedFile(path, kFormat));
+    return torch::jit::pickle_load({bytes.begin(), bytes.end()})
+        .toGenericDict();
+  }();
+  Checkpoint checkpoint{
+      .weights = ToTensors(dict.at("weights")),
+      .optimizer = ToBytes(dict.at("optimizer")),
+      .progress = {.epochs = dict.at("epochs").toInt(),
+                   .steps = dict.at("steps").toInt(),
+                   .batches = dict.at("batches").toInt(),
+                   .data_order = dict.at("data_order").toStringRef(),
+                   .metrics = ToTensors(dict.at("metrics")),
+                   .best_checkpoint = ToBytes(dict.at("best_checkpoint")),
+                   .best_value = dict.at("best_value").toOptional<double>()},
+      .generators = dict.at("generators").toTensorVector()};
+  for (const auto& [name, state] : ToTensors(dict.at("callbacks"))) {
+    checkpoint.callbacks[name] = ToBytes(state);
+  }
+  return checkpoint;
+}
+
+std::string SaveOptimizer(const torch::optim::Optimizer& optimizer) {
+  torch::serialize::OutputArchive archive;
+  optimizer.save(archive);
+  std::ostringstream bytes;
+  archive.save_to(bytes);
+  return std::move(bytes).str();
+}
+
+void LoadOptimizer(const std::string& saved, c10::Device device,
+                   torch::optim::Optimizer& optimizer) {
+  torch::serialize::InputArchive archive;
+  archive.load_from(saved.data(), saved.size(), device);
+  optimizer.load(archive);
+}
+
+}  // namespace lockstep::internal

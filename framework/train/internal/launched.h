@@ -1,0 +1,33 @@
+// Runs a task in launched workers, and brings back what the parent needs.
+
+#ifndef LOCKSTEP_TRAIN_INTERNAL_LAUNCHED_H_
+#define LOCKSTEP_TRAIN_INTERNAL_LAUNCHED_H_
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/train/internal/task.h"
+
+namespace lockstep::internal {
+
+struct WorkerOutput {
+  Metrics returned;
+  Progress progress;
+  std::vector<std::string> callback_states;
+  // After a fit. It has a folder of its own in the launch's directory.
+  std::optional<std::filesystem::path> weights_file;
+};
+
+// The launched function. Only a node's first worker has an output.
+std::optional<WorkerOutput> WorkOnTask(const Worker& worker, const Task& task,
+                                       const Progress& progress);
+
+// In the parent: gives the task's model and callbacks the worker's state, and
+// removes the weights file with its folder.
+void TakeOutput(const WorkerOutput& output, const Task& task);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_TRAIN_INTERNAL_LAUNCHED_H_

@@ -1,0 +1,42 @@
+#include "lockstep/train/internal/progress_line.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "lockstep/process/fd.h"
+
+namespace lockstep::internal {
+
+ProgressLine::ProgressLine(bool wanted)
+    : enabled_(wanted && isatty(STDERR_FILENO) != 0) {}
+
+ProgressLine::~ProgressLine() {
+  if (text_.empty()) return;
+  Print();
+  WriteAll(STDERR_FILENO, "\n").IgnoreError();
+}
+
+void ProgressLine::Show(std::string text) {
+  if (!enabled_) return;
+  text_ = std::move(text);
+  if (Uptime() >= printed_at_ + absl::Milliseconds(100)) Print();
+}
+
+void ProgressLine::Print() {
+  size_t width = std::max(text_.size(), printed_width_);
+  // A line that wraps cannot be written over.
+  winsize size = {};
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1) {
+    width = std::min<size_t>(width, size.ws_col - 1);
+  }
+  std::string line = text_;
+  line.resize(width, ' ');
+  WriteAll(STDERR_FILENO, "\r" + line).IgnoreError();
+  printed_width_ = text_.size();
+  printed_at_ = Uptime();
+}
+
+}  // namespace lockstep::internal

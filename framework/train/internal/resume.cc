@@ -1,0 +1,111 @@
+#include "lockstep/train/internal/resume.h"
+
+#include <cmath>
+#include <mutex>
+#include <stdexcept>
+#include <typeinfo>
+
+#include "ATen/CPUGeneratorImpl.h"
+#include "absl/strings/str_cat.h"
+#include "lockstep/parallel/gather.h"
+
+namespace lockstep::internal {
+namespace {
+
+// By the name of the class, and a number among those of one class.
+std::map<std::string, Callback*> NamedCallbacks(const TrainerOptions& options) {
+  std::map<std::string, int> counts;
+  std::map<std::string, Callback*> named;
+  for (const Portable<Callback>& portable : options.callbacks) {
+    Callback& callback = *portable;
+    const std::string type = c10::demangle(typeid(callback).name());
+    named[absl::StrCat(type, " ", ++counts[type])] = &callback;
+  }
+  return named;
+}
+
+std::vector<at::Tensor> GatherGenerators(const TrainingRun& run) {
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  std::unique_lock lock(generator.mutex());
+  const at::Tensor own = generator.get_state();
+  lock.unlock();
+  if (!run.group) return {own};
+  std::vector<at::Tensor> all =
+      GatherTensor(own.to(run.device), Backprop::kNone, run.group);
+  for (at::Tensor& state : all) state = state.cpu();
+  return all;
+}
+
+std::optional<double> Monitored(const std::string& monitor,
+                                const Metrics& metrics) {
+  const auto found = metrics.find(monitor.empty() ? "val_loss" : monitor);
+  if (found != metrics.end() && found->second.numel() == 1)
+    return found->second.item<double>();
+  if (monitor.empty()) return std::nullopt;
+  std::string names;
+  for (const auto& [name, value] : metrics) {
+    if (value.numel() == 1)
+      absl::StrAppend(&names, names.empty() ? "" : ", ", name);
+  }
+  throw std::invalid_argument(
+      absl::StrCat("the fit is to monitor \"", monitor,
+                   "\", but the metrics that are one number are: ", names));
+}
+
+}  // namespace
+
+void SaveFit(const Task& task, TrainingRun& run, Progress& progress) {
+  const std::filesystem::path dir =
+      std::filesystem::absolute(task.options.checkpoint_dir);
+  Checkpoint checkpoint{.weights = run.model->GetWeights(),
+                        .progress = progress,
+                        .generators = GatherGenerators(run)};
+  const std::optional<double> value =
+      Monitored(task.options.monitor, run.metrics);
+  const bool best = value && *value < progress.best_value.value_or(INFINITY);
+  if (best) checkpoint.progress.best_value = value;
+  if (best || !progress.best_value) {
+    checkpoint.progress.best_checkpoint =
+        dir / (best ? "best.ckpt" : "last.ckpt");
+  }
+
+  const auto save = [&] {
+    if (run.rank == 0) {
+      checkpoint.optimizer = SaveOptimizer(*run.optimizer);
+      for (const auto& [name, callback] : NamedCallbacks(task.options)) {
+        checkpoint.callbacks[name] = callback->SaveState();
+      }
+      // First, so that last.ckpt never names a file that is not there.
+      if (best) WriteCheckpoint(dir / "best.ckpt", checkpoint);
+      WriteCheckpoint(dir / "last.ckpt", checkpoint);
+    }
+    progress = checkpoint.progress;
+    run.best_checkpoint = progress.best_checkpoint;
+  };
+  RpcPlugin defaults;
+  RpcPlugin& plugin = run.rpc_plugin != nullptr ? *run.rpc_plugin : defaults;
+  plugin.SaveModel(run, dir / "last.ckpt", save);
+  plugin.Barrier(run);
+}
+
+Progress ResumeFit(const Task& task, const TrainingRun& run) {
+  const Checkpoint checkpoint = ReadCheckpoint(task.resume_from);
+  if (checkpoint.optimizer.empty()) {
+    throw std::invalid_argument(
+        task.resume_from.native() +
+        " has only weights. Load them with ReadWeights()");
+  }
+  run.model->LoadWeights(checkpoint.weights, Strictness::kStrict);
+  LoadOptimizer(checkpoint.optimizer, run.device, *run.optimizer);
+  for (const auto& [name, callback] : NamedCallbacks(task.options)) {
+    if (checkpoint.callbacks.contains(name))
+      callback->LoadState(checkpoint.callbacks.at(name));
+  }
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_state(
+      checkpoint.generators.at(run.rank % checkpoint.generators.size()));
+  return checkpoint.progress;
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,41 @@
+#include "lockstep/train/internal/task.h"
+
+#include "lockstep/train/internal/evaluation.h"
+#include "lockstep/train/internal/fit.h"
+
+namespace lockstep::internal {
+
+Metrics RunTask(const Task& task, const Seat& seat, History& history) {
+  TrainingRun run{.stage = task.stage,
+                  .model = task.model.get(),
+                  .rank = seat.rank,
+                  .world_size = seat.world_size,
+                  .device = seat.devices[0],
+                  .epochs = history.progress.epochs,
+                  .steps = history.progress.steps,
+                  .metrics = history.progress.metrics,
+                  .best_checkpoint = history.progress.best_checkpoint};
+  if (task.stage == Stage::kFit) {
+    run.rpc_plugin = task.options.rpc_plugin.get();
+    for (const auto& callback : task.options.callbacks)
+      callback->OnFitStart(run);
+  }
+  run.group = seat.connect();
+  run.model->to(run.device);
+  if (task.stage == Stage::kFit) {
+    Fit(task, seat.devices, run, history);
+    return run.metrics;
+  }
+
+  if (run.group) {
+    RequireSameStructure(*run.model, "", run.group);
+    TakeFromFirstRank(run.model->parameters(), run.group);
+    TakeFromFirstRank(run.model->buffers(), run.group);
+  }
+  RequireSameWork(task, run);
+  Metrics metrics = Evaluate(task.options, task.data, run);
+  history.progress.metrics = run.metrics;
+  return metrics;
+}
+
+}  // namespace lockstep::internal

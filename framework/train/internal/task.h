@@ -1,0 +1,47 @@
+// One call of a trainer, as each rank gets it.
+
+#ifndef LOCKSTEP_TRAIN_INTERNAL_TASK_H_
+#define LOCKSTEP_TRAIN_INTERNAL_TASK_H_
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "lockstep/parallel/replicas.h"
+#include "lockstep/train/internal/checkpoint.h"
+#include "lockstep/train/trainer.h"
+
+namespace lockstep::internal {
+
+// Travels.
+struct Task {
+  Stage stage;
+  TrainerOptions options;
+  Portable<TrainableModule> model;
+  Dataset data;
+  Dataset validation;
+  std::filesystem::path resume_from;
+};
+
+struct Seat {
+  int rank = 0;
+  int world_size = 1;
+  // The first holds the model.
+  std::vector<c10::Device> devices;
+  // Returns null for a process by itself.
+  std::function<GroupPtr()> connect;
+};
+
+// What outlasts a call.
+struct History {
+  Progress progress;
+  std::unique_ptr<torch::optim::Optimizer> optimizer;
+};
+
+// Does this rank's part. Returns what the trainer's call does.
+Metrics RunTask(const Task& task, const Seat& seat, History& history);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_TRAIN_INTERNAL_TASK_H_

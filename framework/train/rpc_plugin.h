@@ -1,0 +1,62 @@
+// Lets one main process of a fit direct the others.
+//
+// Once the group is connected and the weights are equal, every rank calls
+// Connect(), IsMainProcess() and WorkersReturn(). Then:
+//
+//   the main process     OnMainConnected(), and trains
+//   each worker          OnWorkerExit(), and then returns or trains too
+//
+// In each step, a rank that trains asks IsMainProcess() again, and the main
+// process calls StepWorkers() between backward and its optimizer's step. For
+// each checkpoint it calls SaveModel() and Barrier(). All end in Disconnect().
+
+#ifndef LOCKSTEP_TRAIN_RPC_PLUGIN_H_
+#define LOCKSTEP_TRAIN_RPC_PLUGIN_H_
+
+#include <filesystem>
+
+#include "absl/functional/function_ref.h"
+#include "lockstep/train/callback.h"
+
+namespace lockstep {
+
+class RpcPlugin {
+ public:
+  virtual ~RpcPlugin() = default;
+
+  // `run` stays valid until Disconnect().
+  virtual void Connect(TrainingRun& /*run*/) {}
+
+  // Unless `orderly`, the fit has failed: it must neither block nor throw.
+  virtual void Disconnect(bool /*orderly*/) {}
+
+  // True on exactly one rank, which must be rank 0 if workers return.
+  virtual bool IsMainProcess(const TrainingRun& run) { return run.rank == 0; }
+
+  virtual void OnMainConnected(TrainingRun& /*run*/) {}
+
+  // The trainer lets go of a worker process.
+  virtual void OnWorkerExit(TrainingRun& /*run*/) {}
+
+  // Whether workers return from Fit() after that. The main process then trains
+  // alone, on all rows, without a group. The same on all ranks.
+  virtual bool WorkersReturn() { return false; }
+
+  virtual void StepWorkers(TrainingRun& /*run*/) {}
+
+  // `save` writes the checkpoint to `path` if this is rank 0. It does not
+  // communicate.
+  virtual void SaveModel(TrainingRun& /*run*/,
+                         const std::filesystem::path& /*path*/,
+                         absl::FunctionRef<void()> save) {
+    save();
+  }
+
+  virtual void Barrier(TrainingRun& run) {
+    if (run.group) run.group->getDefaultBackend()->barrier()->wait();
+  }
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_TRAIN_RPC_PLUGIN_H_

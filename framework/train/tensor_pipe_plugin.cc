@@ -1,0 +1,92 @@
+#include "lockstep/train/tensor_pipe_plugin.h"
+
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "lockstep/train/internal/checkpoint.h"
+
+namespace lockstep {
+namespace {
+
+// The text has a character for each parameter: whether it has a gradient. The
+// tensors are those gradients, then the buffers.
+RpcMessage StepRequest(const TrainableModule& model) {
+  RpcMessage request;
+  for (const at::Tensor& parameter : model.parameters()) {
+    request.text += parameter.grad().defined() ? '1' : '0';
+    if (parameter.grad().defined()) request.tensors.push_back(parameter.grad());
+  }
+  for (const at::Tensor& buffer : model.buffers())
+    request.tensors.push_back(buffer);
+  return request;
+}
+
+void Step(const RpcMessage& request, TrainingRun& run) {
+  const std::vector<at::Tensor> parameters = run.model->parameters();
+  size_t next = 0;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    parameters[i].mutable_grad() =
+        request.text.at(i) == '1' ? request.tensors.at(next++).to(run.device)
+                                  : at::Tensor();
+  }
+  for (const at::Tensor& buffer : run.model->buffers())
+    buffer.detach().copy_(request.tensors.at(next++));
+  run.optimizer->step();
+}
+
+}  // namespace
+
+std::map<std::string, Rpc::Handler> TensorPipePlugin::MakeHandlers(
+    TrainingRun& run) {
+  const auto step = [&run](const RpcMessage& request) {
+    Step(request, run);
+    return RpcMessage();
+  };
+  const auto save = [&run](const RpcMessage& request) {
+    internal::WriteCheckpoint(
+        std::filesystem::path(request.text)
+            .replace_extension(absl::StrCat("rank", run.rank, ".ckpt")),
+        {.weights = run.model->GetWeights()});
+    return RpcMessage();
+  };
+  return {{"step", step}, {"save", save}};
+}
+
+void TensorPipePlugin::Connect(TrainingRun& run) {
+  if (run.world_size == 1) return;
+  rpc_.emplace(run.group->getStore(), run.rank, run.world_size,
+               MakeHandlers(run), timeout_);
+}
+
+void TensorPipePlugin::Disconnect(bool orderly) {
+  const absl::Cleanup drop = [&] { rpc_.reset(); };
+  if (orderly && rpc_) rpc_->Shutdown();
+}
+
+void TensorPipePlugin::OnWorkerExit(TrainingRun& /*run*/) {
+  if (WorkersReturn()) rpc_->Shutdown();
+}
+
+void TensorPipePlugin::StepWorkers(TrainingRun& run) {
+  if (WorkersReturn()) CallWorkers(run, "step", StepRequest(*run.model));
+}
+
+void TensorPipePlugin::SaveModel(TrainingRun& run,
+                                 const std::filesystem::path& path,
+                                 absl::FunctionRef<void()> save) {
+  save();
+  if (WorkersReturn()) CallWorkers(run, "save", {.text = path});
+}
+
+void TensorPipePlugin::CallWorkers(const TrainingRun& run,
+                                   const std::string& name,
+                                   const RpcMessage& request) {
+  std::vector<std::future<RpcMessage>> replies;
+  for (int rank = 0; rank < run.world_size; ++rank) {
+    if (rank != run.rank) replies.push_back(rpc_->Call(rank, name, request));
+  }
+  for (std::future<RpcMessage>& reply : replies) reply.get();
+}
+
+}  // namespace lockstep

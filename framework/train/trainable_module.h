@@ -1,0 +1,60 @@
+// A module that knows its loss and its optimizer.
+
+#ifndef LOCKSTEP_TRAIN_TRAINABLE_MODULE_H_
+#define LOCKSTEP_TRAIN_TRAINABLE_MODULE_H_
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ATen/core/Tensor.h"
+#include "torch/nn/module.h"
+#include "torch/optim/optimizer.h"
+
+namespace lockstep {
+
+// Tensors whose first dimension is the row, such as inputs and targets.
+using Dataset = std::vector<at::Tensor>;
+// Some rows of each of them, on the model's device.
+using Batch = std::vector<at::Tensor>;
+
+// Of any shape. A trainer's are float64, on the CPU.
+using Metrics = std::map<std::string, at::Tensor>;
+
+// Parameters and buffers.
+using Weights = std::map<std::string, at::Tensor>;
+
+enum class Strictness {
+  kStrict,
+  kLenient,  // A missing or an extra name is no error.
+};
+
+class TrainableModule : public torch::nn::Module {
+ public:
+  // The mean loss of the rows.
+  virtual at::Tensor TrainingStep(const Batch& batch) = 0;
+
+  // Means over the rows. By default, the loss as "val_loss" and "test_loss".
+  virtual Metrics ValidationStep(const Batch& batch);
+  virtual Metrics TestStep(const Batch& batch);
+
+  // Is called once the module is on its device.
+  virtual std::unique_ptr<torch::optim::Optimizer> MakeOptimizer() = 0;
+
+  // A trainer calls it on all ranks or on none, so it may communicate.
+  virtual Weights GetWeights() const;
+
+  // Copies the values. Throws std::invalid_argument, and changes nothing, if a
+  // shape differs.
+  virtual void LoadWeights(const Weights& weights, Strictness strictness);
+};
+
+// Those in a trainer's checkpoint. Throws std::runtime_error if the file is
+// missing, damaged or foreign.
+Weights ReadWeights(const std::filesystem::path& checkpoint);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_TRAIN_TRAINABLE_MODULE_H_

@@ -1,0 +1,118 @@
+// A small trainer, which is here to be tested and to show how to test.
+//
+//   auto model = lockstep::MakePortable<Regression>(/*features=*/8);
+//   lockstep::Trainer trainer({.strategy = lockstep::Strategy::kDdpSpawn,
+//                              .devices = 2,
+//                              .limits = {.epochs = 3}});
+//   trainer.Fit(model, {inputs, targets});
+//   lockstep::Metrics metrics = trainer.Test(model, {new_inputs, new_targets});
+//
+// Ranks weigh their losses by their rows, so each step is the one that a single
+// process takes with all their rows, even where the rows do not divide evenly.
+//
+// Where ranks already exist, all must make each call. A strategy that launches
+// needs InitLauncher(), moves the data to shared memory, and throws LaunchError
+// for what goes wrong in a worker. Needs neither GoogleTest nor the harness.
+
+#ifndef LOCKSTEP_TRAIN_TRAINER_H_
+#define LOCKSTEP_TRAIN_TRAINER_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "lockstep/launch/launcher.h"
+#include "lockstep/parallel/ddp.h"
+#include "lockstep/train/callback.h"
+#include "lockstep/train/rpc_plugin.h"
+#include "lockstep/train/sampler.h"
+#include "lockstep/train/strategy.h"
+#include "lockstep/train/trainable_module.h"
+
+namespace lockstep {
+
+struct Limits {
+  // Totals, with those before a resumed checkpoint. A fit ends at the first
+  // that it reaches, and after one epoch if neither is given.
+  std::optional<int64_t> epochs;
+  std::optional<int64_t> steps;
+  // In each epoch, and in each validation or test.
+  std::optional<int64_t> train_batches;
+  std::optional<int64_t> eval_batches;
+};
+
+struct TrainerOptions {
+  Strategy strategy = Strategy::kSingle;
+  // On each node. See Strategy.
+  int devices = 1;
+  // GPUs and NCCL, in place of the CPU and Gloo.
+  bool gpu = false;
+
+  SamplerOptions sampler;
+  Limits limits;
+  DdpOptions ddp;
+
+  // If given, rank 0 writes last.ckpt there after each epoch and at the end. It
+  // also writes best.ckpt when the metric `monitor` is the lowest so far.
+  std::filesystem::path checkpoint_dir;
+  // If empty: "val_loss" where there is one, and otherwise the last is the
+  // best.
+  std::string monitor;
+
+  std::vector<Portable<Callback>> callbacks;
+  // For fits. Not with Strategy::kSingle.
+  Portable<RpcPlugin> rpc_plugin;
+
+  // Whether a fit shows its progress, if stderr is a terminal.
+  bool progress = true;
+  // How long a rank waits for its peers, to connect and in each collective.
+  absl::Duration group_timeout = absl::Minutes(30);
+};
+
+class Trainer {
+ public:
+  // Reads the cluster's variables, but connects nothing. A strategy for ranks
+  // that exist uses `group` if it is given. Throws std::invalid_argument for
+  // options that make no sense or that the machine cannot meet.
+  explicit Trainer(TrainerOptions options,
+                   c10::intrusive_ptr<c10d::ProcessGroup> group = nullptr);
+  Trainer(Trainer&&) noexcept;
+  Trainer& operator=(Trainer&&) noexcept;
+  ~Trainer();
+
+  // Trains `model`, validates after each epoch if there is data for it, and
+  // returns metrics(). With the same data and options, a fit that resumes from
+  // a checkpoint ends as one that never stopped, random numbers on GPUs apart.
+  //
+  // A second fit of one model goes on where the first ended. A strategy that
+  // launches refuses any second fit, as the optimizer ended with its workers.
+  Metrics Fit(const Portable<TrainableModule>& model, const Dataset& train,
+              const Dataset& validation = {},
+              const std::filesystem::path& resume_from = {});
+
+  // Return the means over all rows, with rank 0's weights.
+  Metrics Validate(const Portable<TrainableModule>& model, const Dataset& data);
+  Metrics Test(const Portable<TrainableModule>& model, const Dataset& data);
+
+  // Raise them to let a second fit go on.
+  Limits& limits();
+
+  // The latest of each.
+  const Metrics& metrics() const;
+  int64_t epochs() const;
+  int64_t steps() const;
+  // Empty until one is written.
+  const std::filesystem::path& best_checkpoint() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_TRAIN_TRAINER_H_
