@@ -18,6 +18,7 @@ using testing::TestInfo;
 using testing::TestSuite;
 using testing::UnitTest;
 using testing::internal::TestFactoryBase;
+using Reporter = testing::TestPartResultReporterInterface;
 
 // An explicit instantiation may name a private member. This one hands it on as
 // the result of Member(Tag()).
@@ -56,10 +57,11 @@ struct UnitTestImplMirror {
   void* vtable;
   UnitTest* parent;
   testing::internal::FilePath original_working_dir;
-  void* default_reporters[4];
+  void* default_global_reporter[2];
+  void* default_thread_reporter[2];
   void* global_reporter;
   testing::internal::Mutex global_reporter_mutex;
-  testing::internal::ThreadLocal<void*> thread_reporter;
+  testing::internal::ThreadLocal<Reporter*> thread_reporter;
   std::vector<testing::Environment*> environments;
   std::vector<TestSuite*> suites;
 };
@@ -88,6 +90,15 @@ class IdleFixture : public Test {
 void KeepAlive(const void* object) {
   static absl::NoDestructor<std::vector<const void*>> objects;
   objects->push_back(object);
+}
+
+UnitTestImplMirror& ImplMirror() {
+  UnitTest& unit = *UnitTest::GetInstance();
+  auto& mirror = *reinterpret_cast<UnitTestImplMirror*>(unit.*kMember<Impl>);
+  ABSL_CHECK(mirror.parent == &unit &&
+             std::ssize(mirror.suites) == unit.total_test_suite_count())
+      << "Lockstep does not know this version of GoogleTest. Use 1.17.";
+  return mirror;
 }
 
 }  // namespace
@@ -154,12 +165,14 @@ void SetHooks(TestSuite& suite, SuiteHooks hooks) {
 }
 
 std::vector<testing::Environment*>& Environments() {
-  UnitTest& unit = *UnitTest::GetInstance();
-  auto& mirror = *reinterpret_cast<UnitTestImplMirror*>(unit.*kMember<Impl>);
-  ABSL_CHECK(mirror.parent == &unit &&
-             std::ssize(mirror.suites) == unit.total_test_suite_count())
-      << "Lockstep does not know this version of GoogleTest. Use 1.17.";
-  return mirror.environments;
+  return ImplMirror().environments;
+}
+
+void UseDefaultReporters() {
+  UnitTestImplMirror& mirror = ImplMirror();
+  mirror.global_reporter = static_cast<void*>(mirror.default_global_reporter);
+  mirror.thread_reporter.set(
+      reinterpret_cast<Reporter*>(mirror.default_thread_reporter));
 }
 
 void CallSetUp(Test& fixture) { (fixture.*kMember<SetUp>)(); }

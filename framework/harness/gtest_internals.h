@@ -49,6 +49,10 @@ void SetHooks(testing::TestSuite& suite, SuiteHooks hooks);
 // The list that testing::AddGlobalTestEnvironment() appends to.
 std::vector<testing::Environment*>& Environments();
 
+// Ends the effect of EXPECT_NONFATAL_FAILURE and its like on the calling
+// thread.
+void UseDefaultReporters();
+
 void CallSetUp(testing::Test& fixture);
 void CallTestBody(testing::Test& fixture);
 void CallTearDown(testing::Test& fixture);

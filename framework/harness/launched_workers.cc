@@ -38,6 +38,7 @@ class Bridge final : public TestBridge {
     GTEST_FLAG_SET(break_on_failure, false);
     GTEST_FLAG_SET(throw_on_failure, false);
     PreferFastDeathTests();
+    UseDefaultReporters();
     DropListeners();
     Listeners().push_back(new Forwarder(std::move(sink)));
   }

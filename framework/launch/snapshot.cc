@@ -22,11 +22,10 @@ using PrecisionKey = std::pair<at::Float32Backend, at::Float32Op>;
 
 struct RegistryLock : std::mutex {};
 
-template <typename Action>
-auto WithRegistry(Action action) {
+void WithRegistry(absl::FunctionRef<void(Registry&)> action) {
   static absl::NoDestructor<Registry> registry;
   const std::scoped_lock<std::mutex> lock(ProcessLocal<RegistryLock>());
-  return action(*registry);
+  action(*registry);
 }
 
 // LibTorch has an older and a newer way to set precisions, and the getters of
@@ -156,8 +155,9 @@ Snapshot Codec<Snapshot>::Read(Reader& reader) {
 }  // namespace internal
 
 Snapshot Snapshot::Capture() {
-  const internal::Registry registry =
-      internal::WithRegistry([](const internal::Registry& own) { return own; });
+  internal::Registry registry;
+  internal::WithRegistry(
+      [&](const internal::Registry& own) { registry = own; });
   internal::Writer writer;
   Write(writer, registry);
   for (const auto& [name, state] : registry) state.write(writer, state.capture);

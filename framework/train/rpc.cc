@@ -11,6 +11,7 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "lockstep/groups/error_text.h"
@@ -63,6 +64,13 @@ FuturePtr NewFuture() {
 void Reply(rpc::JitFuture& future, const std::string& error,
            const RpcMessage& reply = {}) {
   future.markCompleted(Pack(rpc::SCRIPT_RET, error, reply));
+}
+
+// In words by which a report tells a consequence from a cause.
+std::string WhyNoAnswer(const std::string& error) {
+  return absl::StrContains(error, "timeout")
+             ? error
+             : "connection closed by the peer (" + error + ")";
 }
 
 class Dispatcher : public rpc::RequestCallback {
@@ -199,21 +207,21 @@ class Rpc::Agent {
     const auto promise = std::make_shared<std::promise<RpcMessage>>();
     std::future<RpcMessage> future = promise->get_future();
     Count(1);
-    sent->addCallback([this, promise,
-                       failure = std::move(failure)](rpc::JitFuture& done) {
-      auto [error, reply] =
-          done.hasError()
-              ? std::pair("no answer came: " + done.tryRetrieveErrorMessage(),
-                          RpcMessage())
-              : Unpack(*done.value().toCustomClass<rpc::Message>());
-      if (error.empty()) {
-        promise->set_value(std::move(reply));
-      } else {
-        promise->set_exception(
-            std::make_exception_ptr(RpcError(failure + error)));
-      }
-      Count(-1);
-    });
+    sent->addCallback(
+        [this, promise, failure = std::move(failure)](rpc::JitFuture& done) {
+          auto [error, reply] =
+              done.hasError()
+                  ? std::pair(WhyNoAnswer(done.tryRetrieveErrorMessage()),
+                              RpcMessage())
+                  : Unpack(*done.value().toCustomClass<rpc::Message>());
+          if (error.empty()) {
+            promise->set_value(std::move(reply));
+          } else {
+            promise->set_exception(
+                std::make_exception_ptr(RpcError(failure + error)));
+          }
+          Count(-1);
+        });
     return future;
   }
 

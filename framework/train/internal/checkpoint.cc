@@ -43,6 +43,11 @@ Tensors ToTensors(const c10::IValue& value) {
   return tensors;
 }
 
+// Paths are stored relative to it, so that it can be moved.
+std::filesystem::path FolderOf(const std::filesystem::path& path) {
+  return std::filesystem::absolute(path).lexically_normal().parent_path();
+}
+
 }  // namespace
 
 void WriteCheckpoint(const std::filesystem::path& path,
@@ -54,12 +59,15 @@ void WriteCheckpoint(const std::filesystem::path& path,
   Dict dict(c10::StringType::get(), c10::AnyType::get());
   dict.insert("weights", FromTensors(checkpoint.weights));
   dict.insert("optimizer", FromBytes(checkpoint.optimizer));
+  dict.insert("optimizer_class", checkpoint.optimizer_class);
   dict.insert("epochs", progress.epochs);
   dict.insert("steps", progress.steps);
   dict.insert("batches", progress.batches);
   dict.insert("data_order", progress.data_order);
   dict.insert("metrics", FromTensors(progress.metrics));
-  dict.insert("best_checkpoint", FromBytes(progress.best_checkpoint));
+  dict.insert(
+      "best_checkpoint",
+      FromBytes(progress.best_checkpoint.lexically_relative(FolderOf(path))));
   dict.insert("best_value", progress.best_value);
   dict.insert("generators", checkpoint.generators);
   dict.insert("callbacks", FromTensors(callbacks));
@@ -73,15 +81,20 @@ Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
     return torch::jit::pickle_load({bytes.begin(), bytes.end()})
         .toGenericDict();
   }();
+  const std::string best = ToBytes(dict.at("best_checkpoint"));
   Checkpoint checkpoint{
       .weights = ToTensors(dict.at("weights")),
       .optimizer = ToBytes(dict.at("optimizer")),
+      .optimizer_class = dict.at("optimizer_class").toStringRef(),
       .progress = {.epochs = dict.at("epochs").toInt(),
                    .steps = dict.at("steps").toInt(),
                    .batches = dict.at("batches").toInt(),
                    .data_order = dict.at("data_order").toStringRef(),
                    .metrics = ToTensors(dict.at("metrics")),
-                   .best_checkpoint = ToBytes(dict.at("best_checkpoint")),
+                   .best_checkpoint =
+                       best.empty()
+                           ? ""
+                           : (FolderOf(path) / best).lexically_normal(),
                    .best_value = dict.at("best_value").toOptional<double>()},
       .generators = dict.at("generators").toTensorVector()};
   for (const auto& [name, state] : ToTensors(dict.at("callbacks"))) {

@@ -21,7 +21,7 @@ struct Progress {
   // What those batches depend on, in words.
   std::string data_order;
   Metrics metrics;
-  std::string best_checkpoint;
+  std::filesystem::path best_checkpoint;
   std::optional<double> best_value;
 };
 
@@ -29,6 +29,7 @@ struct Progress {
 struct Checkpoint {
   Weights weights;
   std::string optimizer;
+  std::string optimizer_class;
   Progress progress;
   std::vector<at::Tensor> generators;  // Each rank's, of the CPU.
   std::map<std::string, std::string> callbacks;

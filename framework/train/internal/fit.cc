@@ -29,6 +29,7 @@ class Loop {
 
   void Run() {
     NoteDataOrder();
+    PrepareToSave(task_, run_);
     const int64_t epochs =
         limits_.epochs.value_or(limits_.steps ? INT64_MAX : 1);
     while (progress_.epochs < epochs && MayStep()) RunEpoch();

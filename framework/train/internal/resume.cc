@@ -1,5 +1,8 @@
 #include "lockstep/train/internal/resume.h"
 
+#include <unistd.h>
+
+#include <cerrno>
 #include <cmath>
 #include <mutex>
 #include <stdexcept>
@@ -12,13 +15,18 @@
 namespace lockstep::internal {
 namespace {
 
+template <typename T>
+std::string ClassOf(const T& object) {
+  return c10::demangle(typeid(object).name());
+}
+
 // By the name of the class, and a number among those of one class.
 std::map<std::string, Callback*> NamedCallbacks(const TrainerOptions& options) {
   std::map<std::string, int> counts;
   std::map<std::string, Callback*> named;
   for (const Portable<Callback>& portable : options.callbacks) {
     Callback& callback = *portable;
-    const std::string type = c10::demangle(typeid(callback).name());
+    const std::string type = ClassOf(callback);
     named[absl::StrCat(type, " ", ++counts[type])] = &callback;
   }
   return named;
@@ -39,9 +47,12 @@ std::vector<at::Tensor> GatherGenerators(const TrainingRun& run) {
 std::optional<double> Monitored(const std::string& monitor,
                                 const Metrics& metrics) {
   const auto found = metrics.find(monitor.empty() ? "val_loss" : monitor);
-  if (found != metrics.end() && found->second.numel() == 1)
-    return found->second.item<double>();
-  if (monitor.empty()) return std::nullopt;
+  if (found == metrics.end() || found->second.numel() != 1) return std::nullopt;
+  return found->second.item<double>();
+}
+
+[[noreturn]] void RefuseMonitor(const std::string& monitor,
+                                const Metrics& metrics) {
   std::string names;
   for (const auto& [name, value] : metrics) {
     if (value.numel() == 1)
@@ -54,9 +65,21 @@ std::optional<double> Monitored(const std::string& monitor,
 
 }  // namespace
 
+void PrepareToSave(const Task& task, const TrainingRun& run) {
+  const std::filesystem::path& dir = task.options.checkpoint_dir;
+  if (dir.empty() || run.rank != 0) return;
+  std::error_code error;
+  std::filesystem::create_directories(dir, error);
+  if (!error && access(dir.c_str(), W_OK | X_OK) != 0)
+    error.assign(errno, std::generic_category());
+  if (error)
+    throw std::runtime_error(absl::StrCat("checkpoints cannot be saved in ",
+                                          dir.native(), ": ", error.message()));
+}
+
 void SaveFit(const Task& task, TrainingRun& run, Progress& progress) {
   const std::filesystem::path dir =
-      std::filesystem::absolute(task.options.checkpoint_dir);
+      std::filesystem::absolute(task.options.checkpoint_dir).lexically_normal();
   Checkpoint checkpoint{.weights = run.model->GetWeights(),
                         .progress = progress,
                         .generators = GatherGenerators(run)};
@@ -72,6 +95,7 @@ void SaveFit(const Task& task, TrainingRun& run, Progress& progress) {
   const auto save = [&] {
     if (run.rank == 0) {
       checkpoint.optimizer = SaveOptimizer(*run.optimizer);
+      checkpoint.optimizer_class = ClassOf(*run.optimizer);
       for (const auto& [name, callback] : NamedCallbacks(task.options)) {
         checkpoint.callbacks[name] = callback->SaveState();
       }
@@ -86,6 +110,9 @@ void SaveFit(const Task& task, TrainingRun& run, Progress& progress) {
   RpcPlugin& plugin = run.rpc_plugin != nullptr ? *run.rpc_plugin : defaults;
   plugin.SaveModel(run, dir / "last.ckpt", save);
   plugin.Barrier(run);
+  // Only now, so that the epoch is not lost.
+  if (!value && !task.options.monitor.empty())
+    RefuseMonitor(task.options.monitor, run.metrics);
 }
 
 Progress ResumeFit(const Task& task, const TrainingRun& run) {
@@ -94,6 +121,12 @@ Progress ResumeFit(const Task& task, const TrainingRun& run) {
     throw std::invalid_argument(
         task.resume_from.native() +
         " has only weights. Load them with ReadWeights()");
+  }
+  if (checkpoint.optimizer_class != ClassOf(*run.optimizer)) {
+    throw std::invalid_argument(absl::StrCat(
+        task.resume_from.native(), " is for ", checkpoint.optimizer_class,
+        ", and the model has ", ClassOf(*run.optimizer),
+        ". Load only its weights, with ReadWeights()"));
   }
   run.model->LoadWeights(checkpoint.weights, Strictness::kStrict);
   LoadOptimizer(checkpoint.optimizer, run.device, *run.optimizer);

@@ -7,6 +7,9 @@
 
 namespace lockstep::internal {
 
+// Throws if the first checkpoint would fail for its folder.
+void PrepareToSave(const Task& task, const TrainingRun& run);
+
 // Every rank that trains must call it. Writes last.ckpt, and perhaps best.ckpt.
 void SaveFit(const Task& task, TrainingRun& run, Progress& progress);
 

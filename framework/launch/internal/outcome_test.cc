@@ -1,0 +1,61 @@
+// The orders of events that real processes give only now and then.
+
+#include "lockstep/launch/internal/outcome.h"
+
+#include <csignal>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "lockstep/launch/internal/protocol.h"
+
+namespace lockstep::internal::launch {
+namespace {
+
+using ::testing::HasSubstr;
+
+WorkerRecord Threw(int rank, int second, const std::string& message) {
+  WorkerRecord worker{.rank = rank, .arrived = true};
+  worker.Apply({.type = kException,
+                .time = absl::Seconds(second),
+                .texts = {message, "error"}});
+  return worker;
+}
+
+WorkerRecord Ended(int rank, int second, ExitStatus status) {
+  return {.rank = rank,
+          .arrived = true,
+          .end = ChildEnd{.status = status, .time = absl::Seconds(second)}};
+}
+
+TEST(FirstCause, IsTheEarliest) {
+  EXPECT_EQ(FirstCause({Threw(4, 2, "a"), Threw(5, 1, "b")}, {}).rank(), 5);
+}
+
+TEST(FirstCause, IsNoLostConnectionThatWasHeardOfBeforeTheDeath) {
+  const WorkerRecord killed = Ended(2, 9, ExitStatus::Killed(SIGKILL));
+  EXPECT_EQ(FirstCause({Threw(0, 1, "Connection closed by peer"),
+                        Ended(1, 2, ExitStatus::Killed(SIGPIPE)), killed},
+                       {})
+                .rank(),
+            2);
+}
+
+TEST(FirstCause, DatesACrashByItsFaultUnlessThatWasMended) {
+  WorkerRecord crashed = Ended(1, 9, ExitStatus::Killed(SIGSEGV));
+  crashed.Apply({.type = kFault, .number = SIGSEGV, .time = absl::Seconds(1)});
+  EXPECT_EQ(FirstCause({Threw(0, 2, "a"), crashed}, {}).rank(), 1);
+  crashed.Apply({.type = kRecovered});
+  EXPECT_EQ(FirstCause({Threw(0, 2, "a"), crashed}, {}).rank(), 0);
+}
+
+TEST(TimedOut, TellsAProgramThatNeverHandsOverFromOneThatNeverExits) {
+  EXPECT_THAT(TimedOut({{}}, {}, absl::Seconds(1)).what(),
+              HasSubstr("InitLauncher"));
+  EXPECT_THAT(TimedOut({{.arrived = true, .returned = absl::Seconds(1)}}, {},
+                       absl::Seconds(3))
+                  .what(),
+              HasSubstr("rank 0 returned, but did not exit within 3s"));
+}
+
+}  // namespace
+}  // namespace lockstep::internal::launch
