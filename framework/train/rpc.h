@@ -4,8 +4,11 @@
 //       {"double", [](lockstep::RpcMessage request) {
 //          return lockstep::RpcMessage{.tensors = {request.tensors[0] * 2}};
 //        }}});
-//   if (rank == 0) at::Tensor two = rpc.Call(1, "double", {.tensors =
-//   {one}}).get().tensors[0]; rpc.Shutdown();
+//   if (rank == 0) {
+//     auto reply = rpc.Call(1, "double", {.tensors = {one}});
+//     at::Tensor two = reply.get().tensors[0];
+//   }
+//   rpc.Shutdown();
 //
 // It listens on loopback, unless TP_SOCKET_IFNAME names another interface. Who
 // can reach its port can call its handlers.

@@ -63,7 +63,7 @@ TEST(Sampler, ReshufflesForEachEpochAndSeed) {
 
 // A checkpoint from within an epoch depends on it.
 TEST(Sampler, HasTheSameOrderInEveryRelease) {
-  EXPECT_THAT(Order(7, 2), ElementsAre(0, 0, 0, 0, 0, 0, 0, 0, 0, 0));
+  EXPECT_THAT(Order(7, 2), ElementsAre(2, 9, 8, 3, 1, 4, 5, 0, 7, 6));
 }
 
 TEST(Sampler, RefusesWhatMakesNoSense) {

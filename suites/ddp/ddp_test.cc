@@ -58,7 +58,7 @@ void ExpectMeanGradients(const Model& model, LossOfRank loss) {
 
 DIST_TEST(Ddp, StartsAllRanksFromTheFirstsValues, Everywhere(1, 3)) {
   const auto model = OnDevice<TiedNet>();
-  for (const auto& [name, tensor] : model->GetWeights()) tensor += Rank();
+  for (const auto& [name, tensor] : model->GetWeights()) tensor.add_(Rank());
   const DistributedDataParallel ddp(model, Group());
   ExpectSameWeights(model->GetWeights(), NewModel<TiedNet>()->GetWeights());
 }

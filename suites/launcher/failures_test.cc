@@ -14,6 +14,8 @@
 #include <thread>
 #include <vector>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "gtest/gtest-spi.h"
 #include "suites/models/launches.h"
 
@@ -132,14 +134,25 @@ void Hang() {
   while (true) pause();
 }
 
+// Nothing tells of the moment at which a process blocks.
+void AwaitBlocked(pid_t pid) {
+  std::string stat;
+  while (!absl::StrContains(stat, ") S ")) {
+    std::this_thread::yield();
+    std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), stat);
+  }
+}
+
 TEST_P(Failures, AHangIsBlamedOnTheRankThatWaitsForNoPeer) {
   // Wait() judges the timeout, so the workers are in place however slow they
   // are.
   const Arrivals arrivals;
+  const at::Tensor pids = at::zeros({3}, at::kInt);
   auto launch =
       Launcher({.ranks = 3, .start = GetParam(), .timeout = absl::Seconds(1)})
           .Start(
-              [](const Worker& worker, const std::filesystem::path& ready) {
+              [](const Worker& worker, const at::Tensor& own, const std::filesystem::path& ready) {
+                own[worker.rank()] = getpid();
                 const auto work =
                     worker.rank() == 1
                         ? nullptr
@@ -147,8 +160,9 @@ TEST_P(Failures, AHangIsBlamedOnTheRankThatWaitsForNoPeer) {
                 Arrivals::Arrive(ready);
                 work ? static_cast<void>(work->wait()) : Hang();
               },
-              arrivals.path);
+              pids, arrivals.path);
   arrivals.Await(3);
+  for (const at::Tensor& pid : pids.unbind()) AwaitBlocked(pid.item<pid_t>());
   EXPECT_THAT(
       [&] { launch.Wait(); },
       FailsAs(

@@ -1,6 +1,7 @@
 // How much shared memory a launch takes, and for how long.
 
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -75,7 +76,7 @@ std::vector<std::string> AllSegments(
 }
 
 // A segment without a name cannot outlive those who have it.
-void ExpectNameless(const at::Tensor& tensor) {
+bool IsNameless(const at::Tensor& tensor) {
   const auto address = reinterpret_cast<uintptr_t>(tensor.data_ptr());
   for (const std::string& line : SegmentsOf("/proc/self")) {
     if (line.starts_with('/')) continue;
@@ -83,9 +84,9 @@ void ExpectNameless(const at::Tensor& tensor) {
     const uintptr_t start = std::stoull(line, &dash, 16);
     if (start <= address &&
         address < std::stoull(line.substr(dash + 1), nullptr, 16))
-      return;
+      return true;
   }
-  ADD_FAILURE() << "the tensor is in no anonymous segment";
+  return false;
 }
 
 class Segments : public EachStartMethod {};
@@ -165,7 +166,7 @@ TEST_P(Segments, EndWithTheirTensors) {
     const at::Tensor tensor = at::ones({kMiB});
     const auto results = On(2).Run(
         [](const Worker&, const at::Tensor& own) { return own * 2; }, tensor);
-    ExpectNameless(tensor);
+    EXPECT_TRUE(IsNameless(tensor));
     EXPECT_FALSE(IsShared(results[0]));
     EXPECT_THAT(AllSegments(), Not(IsEmpty()));
   }
@@ -175,12 +176,35 @@ TEST_P(Segments, EndWithTheirTensors) {
 TEST_P(Segments, EndWhenWorkersAreKilled) {
   EXPECT_THROW(On(2).Run(
                    [](const Worker& worker, const at::Tensor& own) {
-                     ExpectNameless(own);
+                     EXPECT_TRUE(IsNameless(own));
                      worker.rank() == 0 ? raise(SIGKILL) : pause();
                    },
                    at::ones({kMiB})),
                LaunchError);
   EXPECT_THAT(AllSegments(), IsEmpty());
+}
+
+TEST_P(Segments, EndWhenTheParentIsKilled) {
+  // The orphans come to this process, which can then wait for their ends.
+  ASSERT_EQ(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+  const pid_t parent = fork();
+  if (parent == 0) {
+    On(2).Run(
+        [](const Worker& worker, const at::Tensor& own, pid_t victim) {
+          if (!IsNameless(own)) return;
+          Barrier(worker);
+          if (worker.rank() == 0) kill(victim, SIGKILL);
+          pause();
+        },
+        at::ones({kMiB}), getpid());
+    _exit(0);
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(parent, &status, 0), parent);
+  EXPECT_EQ(WTERMSIG(status), SIGKILL);
+  // Whoever lives on with the segment keeps this loop from its end.
+  while (wait(nullptr) > 0) {
+  }
 }
 
 TEST_P(Segments, RunningOutIsAnErrorThatLosesNothing) {

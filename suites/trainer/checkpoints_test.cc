@@ -7,6 +7,8 @@
 
 #include "ATen/CPUGeneratorImpl.h"
 #include "suites/models/models.h"
+#include "torch/optim/adam.h"
+#include "torch/optim/sgd.h"
 
 namespace lockstep {
 namespace {
@@ -135,7 +137,9 @@ TEST_F(Checkpoints, ThatAreDamagedOrForeignChangeNothing) {
                 ThrowsMessage<std::exception>(HasSubstr(problem)));
     ExpectSameWeights(model->GetWeights(), before);
   };
-  expect_refused(NewModel<TiedNet>(), "they lack \"column\"");
+  const Portable<Regression> longer = NewModel();
+  longer->register_buffer("extra", at::ones(1));
+  expect_refused(longer, "they lack \"extra\"");
   const Portable<Regression> wider = NewModel();
   wider->output->weight.set_data(at::ones({5, 6}, at::kDouble));
   expect_refused(
@@ -163,6 +167,25 @@ TEST_F(Checkpoints, OfAnotherOptimizerChangeNothing) {
       [&] { Trainer({}).Fit(model, MakeData(4), {}, Last()); },
       ThrowsMessage<std::invalid_argument>(HasSubstr(
           "is for torch::optim::SGD, and the model has torch::optim::Adam")));
+  ExpectSameWeights(model->GetWeights(), NewModel()->GetWeights());
+}
+
+class WithLayersSwapped : public Regression {
+ public:
+  std::unique_ptr<torch::optim::Optimizer> MakeOptimizer() override {
+    return std::make_unique<torch::optim::SGD>(
+        std::vector{output->weight, output->bias, hidden->weight, hidden->bias}, 0.1);
+  }
+};
+
+TEST_F(Checkpoints, OfOtherParameterGroupsChangeNothing) {
+  Trainer(Saving({})).Fit(NewModel(), MakeData(4));
+  const Portable<WithLayersSwapped> model = NewModel<WithLayersSwapped>();
+  EXPECT_THAT(
+      [&] { Trainer({}).Fit(model, MakeData(4), {}, Last()); },
+      ThrowsMessage<std::invalid_argument>(HasSubstr(
+          "is for the parameter groups [hidden.weight, hidden.bias, output.weight, "
+          "output.bias], and the model has [output.weight, ")));
   ExpectSameWeights(model->GetWeights(), NewModel()->GetWeights());
 }
 

@@ -60,6 +60,7 @@ void WriteCheckpoint(const std::filesystem::path& path,
   dict.insert("weights", FromTensors(checkpoint.weights));
   dict.insert("optimizer", FromBytes(checkpoint.optimizer));
   dict.insert("optimizer_class", checkpoint.optimizer_class);
+  dict.insert("optimizer_groups", checkpoint.optimizer_groups);
   dict.insert("epochs", progress.epochs);
   dict.insert("steps", progress.steps);
   dict.insert("batches", progress.batches);
@@ -86,6 +87,7 @@ Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
       .weights = ToTensors(dict.at("weights")),
       .optimizer = ToBytes(dict.at("optimizer")),
       .optimizer_class = dict.at("optimizer_class").toStringRef(),
+      .optimizer_groups = dict.at("optimizer_groups").toStringRef(),
       .progress = {.epochs = dict.at("epochs").toInt(),
                    .steps = dict.at("steps").toInt(),
                    .batches = dict.at("batches").toInt(),

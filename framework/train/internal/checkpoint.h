@@ -30,6 +30,7 @@ struct Checkpoint {
   Weights weights;
   std::string optimizer;
   std::string optimizer_class;
+  std::string optimizer_groups;
   Progress progress;
   std::vector<at::Tensor> generators;  // Each rank's, of the CPU.
   std::map<std::string, std::string> callbacks;

@@ -10,6 +10,7 @@
 
 #include "ATen/CPUGeneratorImpl.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "lockstep/parallel/gather.h"
 
 namespace lockstep::internal {
@@ -18,6 +19,23 @@ namespace {
 template <typename T>
 std::string ClassOf(const T& object) {
   return c10::demangle(typeid(object).name());
+}
+
+// Such as "[a.weight, a.bias] [b.weight]". LibTorch matches an optimizer's state
+// with its parameters by their places alone.
+std::string GroupsOf(const TrainingRun& run) {
+  std::map<const c10::TensorImpl*, std::string> names;
+  for (const auto& item : run.model->named_parameters())
+    names.emplace(item->unsafeGetTensorImpl(), item.key());
+  std::vector<std::string> groups;
+  for (const auto& group : run.optimizer->param_groups()) {
+    const auto name = [&](std::string* out, const at::Tensor& parameter) {
+      const auto found = names.find(parameter.unsafeGetTensorImpl());
+      out->append(found == names.end() ? "?" : found->second);
+    };
+    groups.push_back("[" + absl::StrJoin(group.params(), ", ", name) + "]");
+  }
+  return absl::StrJoin(groups, " ");
 }
 
 // By the name of the class, and a number among those of one class.
@@ -96,6 +114,7 @@ void SaveFit(const Task& task, TrainingRun& run, Progress& progress) {
     if (run.rank == 0) {
       checkpoint.optimizer = SaveOptimizer(*run.optimizer);
       checkpoint.optimizer_class = ClassOf(*run.optimizer);
+      checkpoint.optimizer_groups = GroupsOf(run);
       for (const auto& [name, callback] : NamedCallbacks(task.options)) {
         checkpoint.callbacks[name] = callback->SaveState();
       }
@@ -122,12 +141,15 @@ Progress ResumeFit(const Task& task, const TrainingRun& run) {
         task.resume_from.native() +
         " has only weights. Load them with ReadWeights()");
   }
-  if (checkpoint.optimizer_class != ClassOf(*run.optimizer)) {
+  const auto require_same = [&](std::string_view what, const std::string& saved,
+                                const std::string& own) {
+    if (saved == own) return;
     throw std::invalid_argument(absl::StrCat(
-        task.resume_from.native(), " is for ", checkpoint.optimizer_class,
-        ", and the model has ", ClassOf(*run.optimizer),
-        ". Load only its weights, with ReadWeights()"));
-  }
+        task.resume_from.native(), " is for ", what, saved, ", and the model has ",
+        own, ". Load only its weights, with ReadWeights()"));
+  };
+  require_same("", checkpoint.optimizer_class, ClassOf(*run.optimizer));
+  require_same("the parameter groups ", checkpoint.optimizer_groups, GroupsOf(run));
   run.model->LoadWeights(checkpoint.weights, Strictness::kStrict);
   LoadOptimizer(checkpoint.optimizer, run.device, *run.optimizer);
   for (const auto& [name, callback] : NamedCallbacks(task.options)) {
