@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "lockstep/launch/launcher.h"
 #include "lockstep/torch.h"
 
 namespace {
@@ -24,6 +25,24 @@ INSTANTIATE_TEST_SUITE_P(, Passing, testing::Range(0, 101));
 DIST_TEST_P(Passing, On2, World(2)) { SumOverRanks(); }
 DIST_TEST_P(Passing, On8, World(8)) { SumOverRanks(); }
 DIST_TEST_P(Passing, Spawned, World(2).Spawn()) { SumOverRanks(); }
+
+void LaunchTwo(lockstep::StartMethod start) {
+  const auto sum = [](const lockstep::Worker& worker, const at::Tensor& rows) {
+    std::vector<at::Tensor> values = {rows[worker.rank()].clone()};
+    worker.group()->allreduce(values)->wait();
+    return values[0].sum().item<int>();
+  };
+  EXPECT_THAT(lockstep::Launcher({.ranks = 2, .start = start}).Run(sum, at::ones({2, 4})),
+              testing::ElementsAre(8, 8));
+}
+
+// Plain tests, so that one process makes all launches and keeps its server.
+class Launching : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, Launching, testing::Range(0, 101));
+
+TEST_P(Launching, Fork) { LaunchTwo(lockstep::StartMethod::kFork); }
+TEST_P(Launching, ForkServer) { LaunchTwo(lockstep::StartMethod::kForkServer); }
+TEST_P(Launching, Spawn) { LaunchTwo(lockstep::StartMethod::kSpawn); }
 
 // In each, rank 0 waits for a rank 1 that never comes.
 class Failing : public testing::TestWithParam<int> {};
