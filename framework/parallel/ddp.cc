@@ -51,7 +51,7 @@ void AtEndOfBackward(std::function<void()> action) {
 
 }  // namespace
 
-struct DdpCore::State {
+struct DdpCore::State : std::enable_shared_from_this<State> {
   struct Trained {
     std::string name;
     at::Tensor tensor;
@@ -64,6 +64,7 @@ struct DdpCore::State {
 
   void MakeReducer();
   void RequireReduced() const;
+  void OnOutputReached();
 
   std::shared_ptr<torch::nn::Module> module;
   GroupPtr group;
@@ -71,7 +72,10 @@ struct DdpCore::State {
   std::vector<Trained> trained;
   // Whether each of those has had a gradient since the last forward.
   std::vector<std::atomic<bool>> reached;
+  std::vector<std::pair<std::string, at::Tensor>> frozen;
   std::shared_ptr<c10d::Reducer> reducer;
+  // Whether the Reducer will average the next backward.
+  std::atomic<bool> prepared = false;
   bool sync = true;
   bool step_begins = true;
 };
@@ -84,6 +88,7 @@ void DdpCore::State::MakeReducer() {
   std::unordered_map<size_t, std::string> names;
   for (const auto& item : module->named_parameters()) {
     const void* identity = item->unsafeGetTensorImpl();
+    if (!item->requires_grad()) frozen.push_back(item.pair());
     if (!item->requires_grad() || !seen.insert(identity).second) continue;
     const size_t index = tensors.size();
     names[index] = item.key();
@@ -140,6 +145,23 @@ void DdpCore::State::RequireReduced() const {
   }
 }
 
+void DdpCore::State::OnOutputReached() {
+  // grad() names the tensors that it wants, and accumulates nothing.
+  const auto* wanted = torch::autograd::get_current_graph_task_exec_info();
+  const bool accumulates = wanted == nullptr || wanted->empty();
+  TORCH_CHECK(prepared || !accumulates || !sync,
+              "DistributedDataParallel: this is a second backward since the "
+              "last forward, and its gradients would not be averaged. Add the "
+              "losses, and call backward() once");
+  // In two hops, to come after the Reducer's own callback.
+  AtEndOfBackward([self = shared_from_this(), accumulates] {
+    AtEndOfBackward([self, accumulates] {
+      self->RequireReduced();
+      if (accumulates) self->prepared = false;
+    });
+  });
+}
+
 DdpCore::DdpCore(std::shared_ptr<torch::nn::Module> module, GroupPtr group,
                  const DdpOptions& options)
     : state_(std::make_shared<State>()) {
@@ -166,6 +188,12 @@ void DdpCore::BeforeForward() {
   if (!c10::GradMode::is_enabled()) return;
   State& state = *state_;
   state.RequireReduced();
+  for (const auto& [name, tensor] : state.frozen) {
+    TORCH_CHECK(
+        !tensor.requires_grad(), "DistributedDataParallel: \"", name,
+        "\" was frozen when the module was wrapped, so its gradient would not "
+        "be averaged. Wrap the module again, or begin a new fit");
+  }
   if (state.sync) state.reducer->prepare_for_forward();
   // Once, into the order in which the first backward gave gradients.
   state.reducer->rebuild_buckets();
@@ -181,14 +209,11 @@ void DdpCore::AfterForward(const std::vector<at::Tensor>& outputs) {
   state.reducer->prepare_for_backward(state.options.find_unused_parameters
                                           ? outputs
                                           : std::vector<at::Tensor>());
-  const auto check = [weak = std::weak_ptr(state_)] {
-    if (const auto alive = weak.lock()) alive->RequireReduced();
-  };
+  state.prepared = true;
   for (const at::Tensor& output : outputs) {
     if (output.is_leaf()) continue;
-    // In two hops, to come after the Reducer's own callback.
-    output.register_hook([check](const at::Tensor&) {
-      AtEndOfBackward([check] { AtEndOfBackward(check); });
+    output.register_hook([weak = std::weak_ptr(state_)](const at::Tensor&) {
+      if (const auto alive = weak.lock()) alive->OnOutputReached();
     });
   }
 }

@@ -1,7 +1,9 @@
 #include "lockstep/parallel/tie_weights.h"
 
+#include <algorithm>
 #include <optional>
 #include <string>
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -35,6 +37,15 @@ void TieWeights(torch::nn::Module& root, at::Tensor& member,
       "TieWeights: \"", member_name, "\" is ", member.toString(),
       member.sizes(), " on ", member.device(), ", but \"", source_name,
       "\" is ", source.toString(), source.sizes(), " on ", source.device());
+  const auto registrations = std::ranges::count_if(
+      root.parameters(),
+      [&](const at::Tensor& each) { return each.is_same(member); });
+  TORCH_CHECK(
+      std::cmp_less_equal(member.use_count(), registrations + 1),
+      "TieWeights: an earlier tie, an optimizer or another handle has \"",
+      member_name,
+      "\", and would keep the old weight. Tie each member once, to a source "
+      "that is never tied itself, before anything else uses it");
   root.apply(
       torch::nn::Module::ModuleApplyFunction([&](torch::nn::Module& module) {
         for (const auto& item : module.named_parameters(/*recurse=*/false)) {

@@ -24,7 +24,8 @@ namespace lockstep {
 // and its gradient is the sum of both uses. clone() of the module then throws.
 //
 // Throws c10::Error, and changes nothing, unless both are parameters within
-// `root` of one shape, dtype and device. Call it before making an optimizer.
+// `root` of one shape, dtype and device. So it does if anything else holds the
+// old parameter, such as an optimizer or an earlier tie.
 void TieWeights(torch::nn::Module& root, at::Tensor& member,
                 const at::Tensor& source);
 

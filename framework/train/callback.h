@@ -39,7 +39,8 @@ struct TrainingRun {
   Metrics metrics;
   std::filesystem::path best_checkpoint;
 
-  // Set it on any rank, and the fit ends on all before the next step.
+  // Set it on any rank, and the fit ends on all before the next step. It
+  // cannot be taken back.
   bool stop = false;
 };
 

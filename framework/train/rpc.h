@@ -63,7 +63,8 @@ class Rpc {
                                const RpcMessage& request = {});
 
   // Every rank must call it. Serves until all have and no call is pending,
-  // however long that takes. Throws RpcError if a peer is gone.
+  // however long that takes. Throws RpcError if a peer is gone. The store must
+  // last until all have returned from it.
   void Shutdown();
 
  private:

@@ -1,7 +1,7 @@
 // Lets one main process of a fit direct the others.
 //
 // Once the group is connected and the weights are equal, every rank calls
-// Connect(), IsMainProcess() and WorkersReturn(). Then:
+// Connect() and IsMainProcess(). Then:
 //
 //   the main process     OnMainConnected(), and trains
 //   each worker          OnWorkerExit(), and then returns or trains too
@@ -39,7 +39,8 @@ class RpcPlugin {
   virtual void OnWorkerExit(TrainingRun& /*run*/) {}
 
   // Whether workers return from Fit() after that. The main process then trains
-  // alone, on all rows, without a group. The same on all ranks.
+  // alone, on all rows, without a group, and only it has metrics. The same on
+  // all ranks.
   virtual bool WorkersReturn() { return false; }
 
   virtual void StepWorkers(TrainingRun& /*run*/) {}

@@ -57,11 +57,18 @@ void TensorPipePlugin::Connect(TrainingRun& run) {
   if (run.world_size == 1) return;
   rpc_.emplace(run.group->getStore(), run.rank, run.world_size,
                MakeHandlers(run), timeout_);
+  group_ = run.group;
 }
 
 void TensorPipePlugin::Disconnect(bool orderly) {
-  const absl::Cleanup drop = [&] { rpc_.reset(); };
-  if (orderly && rpc_) rpc_->Shutdown();
+  const absl::Cleanup drop = [&] {
+    rpc_.reset();
+    group_.reset();
+  };
+  if (!orderly || !rpc_) return;
+  rpc_->Shutdown();
+  // Rank 0 may serve the store, which the others use until they have shut down.
+  group_->getDefaultBackend()->barrier()->wait();
 }
 
 void TensorPipePlugin::OnWorkerExit(TrainingRun& /*run*/) {

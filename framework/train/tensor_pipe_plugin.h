@@ -45,6 +45,7 @@ class TensorPipePlugin : public RpcPlugin {
  private:
   const absl::Duration timeout_;
   std::optional<Rpc> rpc_;
+  c10::intrusive_ptr<c10d::ProcessGroup> group_;
 };
 
 }  // namespace lockstep

@@ -43,7 +43,8 @@ class TrainableModule : public torch::nn::Module {
   // Is called once the module is on its device.
   virtual std::unique_ptr<torch::optim::Optimizer> MakeOptimizer() = 0;
 
-  // A trainer calls it on all ranks or on none, so it may communicate.
+  // A trainer calls it on all ranks or on none, so it may communicate,
+  // except with an RPC plugin whose workers return.
   virtual Weights GetWeights() const;
 
   // Copies the values. Throws std::invalid_argument, and changes nothing, if a

@@ -52,15 +52,26 @@ void CheckData(const char* name, const Dataset& data) {
   }
 }
 
-Cluster ClusterFor(Strategy strategy, const internal::GroupPtr& group) {
+int GpuFor(const c10d::ProcessGroup& group) {
+  if (const std::optional<c10::Device> device = group.getBoundDeviceId())
+    return device->index();
+  const Cluster cluster = internal::OrThrow(DetectCluster());
+  Require(cluster.kind != ClusterKind::kLocal || group.getSize() == 1,
+          "nothing says which GPU this rank takes. Call setBoundDeviceId() on "
+          "the group");
+  return cluster.local_rank;
+}
+
+Cluster ClusterFor(const TrainerOptions& options,
+                   const internal::GroupPtr& group) {
+  const Strategy strategy = options.strategy;
   if (group) {
     Require(strategy == Strategy::kDdp || strategy == Strategy::kDdp2 ||
                 strategy == Strategy::kDdpCpu,
             "the strategy ", NameOf(strategy), " takes no group");
-    const std::optional<c10::Device> device = group->getBoundDeviceId();
     return {.rank = group->getRank(),
             .world_size = group->getSize(),
-            .local_rank = device ? device->index() : 0};
+            .local_rank = options.gpu ? GpuFor(*group) : 0};
   }
   return strategy == Strategy::kSingle ? Cluster()
                                        : internal::OrThrow(DetectCluster());
@@ -137,7 +148,7 @@ Trainer::Trainer(TrainerOptions options,
                                                              : strategy,
       options.devices,
       options.gpu ? std::optional(ThisMachine().gpus) : std::nullopt,
-      ClusterFor(strategy, group));
+      ClusterFor(options, group));
   state_->options = std::move(options);
   state_->group = std::move(group);
 }

@@ -87,6 +87,8 @@ class Trainer {
   // Trains `model`, validates after each epoch if there is data for it, and
   // returns metrics(). With the same data and options, a fit that resumes from
   // a checkpoint ends as one that never stopped, random numbers on GPUs apart.
+  // A stop within an epoch adds a validation, which callbacks see and which may
+  // give the best checkpoint.
   //
   // A second fit of one model goes on where the first ended. A strategy that
   // launches refuses any second fit, as the optimizer ended with its workers.

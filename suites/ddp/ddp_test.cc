@@ -190,6 +190,28 @@ DIST_TEST(Ddp, LeavesFrozenParametersAndInputGradientsAlone, World(2)) {
   });
 }
 
+DIST_TEST(Ddp, RefusesWhatItWouldNotAverage, World(2)) {
+  const auto model = OnDevice();
+  model->hidden->bias.set_requires_grad(false);
+  DistributedDataParallel ddp(model, Group());
+  const at::Tensor first = Loss(ddp.forward(InputOf(Rank(), 0)));
+  const at::Tensor second = Loss(ddp.forward(InputOf(Rank(), 1)));
+  torch::autograd::grad({first}, {model->output->weight}, {},
+                        /*retain_graph=*/true);
+  first.backward();
+  EXPECT_THAT([&] { second.backward(); },
+              ThrowsMessage<c10::Error>(HasSubstr("a second backward")));
+  ExpectMeanGradients(*model, [](Regression& own, int rank) {
+    own.hidden->bias.set_requires_grad(false);
+    return Loss(own.forward(InputOf(rank, 0)));
+  });
+
+  model->hidden->bias.set_requires_grad(true);
+  EXPECT_THAT(
+      [&] { ddp.forward(InputOf(Rank())); },
+      ThrowsMessage<c10::Error>(HasSubstr("\"hidden.bias\" was frozen")));
+}
+
 class Words : public torch::nn::Module {
  public:
   Words() {

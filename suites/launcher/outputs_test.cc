@@ -117,11 +117,12 @@ TEST_P(Launching, TheParentLoadsTheWeightsOnceAndNotStrictly) {
         run.model->register_buffer("extra", at::ones(1));
         run.model->unregister_module("output");
       })};
-  Weights expected = ReferenceFit(MakeData(8), {.batch_size = 4}, 1);
-  for (const auto& item : model->output->named_parameters())
-    expected["output." + item.key()] = item->clone();
-
   Trainer(options).Fit(model, MakeData(8));
+
+  // Only now, as a backward initialises CUDA, and a fork would be refused.
+  Weights expected = ReferenceFit(MakeData(8), {.batch_size = 4}, 1);
+  for (const auto& item : NewModel()->output->named_parameters())
+    expected["output." + item.key()] = item.value();
   EXPECT_THAT(loads, ElementsAre(Strictness::kLenient));
   ExpectSameWeights(model->GetWeights(), expected);
 }

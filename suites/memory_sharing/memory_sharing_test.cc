@@ -276,6 +276,18 @@ DIST_TEST(Ties, AreSteppedOnceAndSurviveAChangeOfDtype, Parent()) {
   EXPECT_EQ(model->second->weight.data_ptr(), model->first->weight.data_ptr());
 }
 
+DIST_TEST(Ties, LeaveNoMemberWithAWeightThatIsNotRegistered, Parent()) {
+  TiedNet model;
+  auto third = model.register_module("third", torch::nn::Linear(4, 4));
+  for (at::Tensor* member : {&model.first->weight, &model.second->weight}) {
+    EXPECT_THAT([&] { TieWeights(model, *member, third->weight); },
+                ThrowsMessage<c10::Error>(HasSubstr("an earlier tie")));
+  }
+  TieWeights(model, third->weight, model.second->weight);
+  EXPECT_TRUE(third->weight.is_same(model.first->weight));
+  EXPECT_EQ(model.parameters().size(), 4);
+}
+
 DIST_TEST(Ties, NeedTwoParametersThatMatch, Parent()) {
   Regression model;
   EXPECT_THAT(

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 #include <filesystem>
 #include <future>
 #include <optional>
@@ -17,6 +18,13 @@
 #include "lockstep/train/tensor_pipe_plugin.h"
 #include "suites/models/models.h"
 #include "torch/csrc/distributed/c10d/FileStore.hpp"
+
+// A name that does not stand for 127.0.0.1, as that of many machines does.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int gethostname(char* name, size_t size) {
+  std::snprintf(name, size, "127.0.0.2");
+  return 0;
+}
 
 namespace lockstep {
 namespace {
@@ -55,8 +63,8 @@ DIST_TEST(Calls, GoFromEveryRankToEveryRank, WithRpc(World(1, 3).NoGroup())) {
   }
 }
 
-DIST_TEST(Calls, AreServedOnLoopbackByDefault,
-          WithRpc(World(1).NoGroup().Env("TP_SOCKET_IFNAME", ""))) {
+DIST_TEST(Calls, AreServedOnLoopbackByDefault, WithRpc(World(1).NoGroup())) {
+  unsetenv("TP_SOCKET_IFNAME");
   const Rpc rpc(Store(), 0, 1, {});
   std::vector<uint32_t> listeners;
   for (int fd = 0; fd < 1024; ++fd) {
@@ -200,6 +208,19 @@ DIST_TEST(StockPlugin, MakesWorkersStepAndSave, WithRpc(World(1, 2, 3))) {
                        ? "last.ckpt"
                        : "last.rank" + std::to_string(Rank()) + ".ckpt")),
       expected);
+}
+
+DIST_TEST(StockPlugin, LetsATestAndAnotherFitFollow, WithRpc(World(2))) {
+  const Portable<Regression> model = NewModel();
+  Trainer trainer(WithStockPlugin(Strategy::kDdp), Group());
+  trainer.Fit(model, MakeData(6));
+  const Metrics tested = trainer.Test(model, MakeData(3));
+  EXPECT_THAT(tested.at("test_loss"),
+              TensorNear(model->TrainingStep(MakeData(3))));
+  trainer.limits().epochs = 3;
+  trainer.Fit(model, MakeData(6));
+  ExpectSameWeights(model->GetWeights(),
+                    ReferenceFit(MakeData(6), {.batch_size = 2}, 3));
 }
 
 DIST_TEST(StockPlugin, WorksInLaunchedWorkers, WithRpc(Parent())) {

@@ -25,6 +25,13 @@ TrainerOptions Saving(Limits limits) {
           .checkpoint_dir = SharedDir()};
 }
 
+// A fit of it ends right only if it has read its weights from a checkpoint.
+Portable<Regression> BlankModel(double dropout = 0) {
+  Portable<Regression> model = NewModel(dropout);
+  for (const auto& [name, tensor] : model->GetWeights()) tensor.zero_();
+  return model;
+}
+
 // Its state is no UTF-8.
 class StepCounter : public Callback {
  public:
@@ -46,7 +53,9 @@ DIST_TEST_P(Resuming, EndsAsAFitThatNeverStopped, Parent(GetParam())) {
     generator.set_current_seed(run.rank);
   };
   const auto fit = [&](int64_t steps, const fs::path& resume_from) {
-    const Portable<Regression> model = NewModel(/*dropout=*/0.3);
+    const Portable<Regression> model = resume_from.empty()
+                                           ? NewModel(/*dropout=*/0.3)
+                                           : BlankModel(/*dropout=*/0.3);
     const Portable<StepCounter> counter = MakePortable<StepCounter>();
     TrainerOptions options = Saving({.steps = steps});
     options.strategy = GetParam();
@@ -71,7 +80,7 @@ TEST_F(Checkpoints, ResumeOnOtherRanksWithTheSameWholeBatch) {
   options.devices = 3;
   Trainer(options).Fit(NewModel(), MakeData(12));
 
-  const Portable<Regression> model = NewModel();
+  const Portable<Regression> model = BlankModel();
   EXPECT_THAT(
       [&] {
         Trainer(Saving({.epochs = 3})).Fit(model, MakeData(12), {}, Last());
@@ -95,7 +104,7 @@ TEST_F(Checkpoints, TheBestHasTheLowestMetricAlsoAcrossAResume) {
   Trainer(options).Fit(NewModel(), MakeData(4));
   options.limits.epochs = 5;
   Trainer resumed(options);
-  resumed.Fit(NewModel(), MakeData(4), {}, Last());
+  resumed.Fit(BlankModel(), MakeData(4), {}, Last());
   ExpectSameWeights(ReadWeights(resumed.best_checkpoint()),
                     ReferenceFit(MakeData(4), {.batch_size = 2}, 3));
   ExpectSameWeights(ReadWeights(Last()),
@@ -174,35 +183,27 @@ class WithLayersSwapped : public Regression {
  public:
   std::unique_ptr<torch::optim::Optimizer> MakeOptimizer() override {
     return std::make_unique<torch::optim::SGD>(
-        std::vector{output->weight, output->bias, hidden->weight, hidden->bias}, 0.1);
+        std::vector{output->weight, output->bias, hidden->weight, hidden->bias},
+        0.1);
   }
 };
 
 TEST_F(Checkpoints, OfOtherParameterGroupsChangeNothing) {
   Trainer(Saving({})).Fit(NewModel(), MakeData(4));
   const Portable<WithLayersSwapped> model = NewModel<WithLayersSwapped>();
-  EXPECT_THAT(
-      [&] { Trainer({}).Fit(model, MakeData(4), {}, Last()); },
-      ThrowsMessage<std::invalid_argument>(HasSubstr(
-          "is for the parameter groups [hidden.weight, hidden.bias, output.weight, "
-          "output.bias], and the model has [output.weight, ")));
+  EXPECT_THAT([&] { Trainer({}).Fit(model, MakeData(4), {}, Last()); },
+              ThrowsMessage<std::invalid_argument>(HasSubstr(
+                  "is for the parameter groups [hidden.weight, hidden.bias, "
+                  "output.weight, "
+                  "output.bias], and the model has [output.weight, ")));
   ExpectSameWeights(model->GetWeights(), NewModel()->GetWeights());
 }
 
 // The file is the last.ckpt of Saving({.steps = 3}) on NewModel() and
 // MakeData(4), with a StepCounter. It must never be written again.
 TEST_F(Checkpoints, OfFormatVersionOneStillResume) {
-  const Portable<Regression> model = NewModel();
+  const Portable<Regression> model = BlankModel();
   const Portable<StepCounter> counter = MakePortable<StepCounter>();
-  if (const char* to = std::getenv("MAKE_GOLDEN")) {  // GOLDEN
-    fs::current_path(SharedDir());                    // GOLDEN
-    Trainer({.sampler = {.batch_size = 2},
-             .limits = {.steps = 3},
-             .checkpoint_dir = to,
-             .callbacks = {counter}})
-        .Fit(model, MakeData(4));  // GOLDEN
-    return;                        // GOLDEN
-  }  // GOLDEN
   Trainer({.sampler = {.batch_size = 2},
            .limits = {.epochs = 3},
            .callbacks = {counter}})

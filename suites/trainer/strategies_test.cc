@@ -109,6 +109,26 @@ DIST_TEST(Ddp2, GivesEachDeviceAModelOfItsOwn, Parent()) {
                                   testing::Pair(testing::Ne(model.get()), 2)));
 }
 
+DIST_TEST(Ddp2, FollowsWhatACallbackUnfreezesOrPutsInEvalMode, Parent()) {
+  const auto change = [](TrainingRun& run, const Probe::Notes&) {
+    for (const at::Tensor& each : run.model->parameters())
+      each.set_requires_grad(true);
+    run.model->eval();
+  };
+  const auto fit = [&](int devices) {
+    // In the first step, it drops everything.
+    const Portable<Regression> model = NewModel(/*dropout=*/1.0);
+    model->hidden->weight.set_requires_grad(false);
+    Trainer({.strategy = Strategy::kDdp2,
+             .devices = devices,
+             .limits = {.epochs = 2},
+             .callbacks = {Probe::At(Probe::kBatchEnd, change)}})
+        .Fit(model, MakeData(5));
+    return model->GetWeights();
+  };
+  ExpectSameWeights(fit(2), fit(1));
+}
+
 DIST_TEST(DdpSpawn, JoinsTheWorkersOfAllNodes, World(2).NoGroup()) {
   EnterSlurmNode();
   ExpectAsOneProcess({.strategy = Strategy::kDdpSpawn, .devices = 2}, 4);
@@ -121,6 +141,44 @@ DIST_TEST(Ddp, EvaluatesWithTheFirstRanksWeights, World(2)) {
                               .Validate(model, MakeData(3));
   EXPECT_THAT(metrics.at("val_loss"),
               TensorNear(NewModel()->TrainingStep(MakeData(3))));
+}
+
+class Communicating : public Regression {
+  Metrics ValidationStep(const Batch& /*batch*/) override {
+    std::vector<at::Tensor> ranks = {at::ones({}, at::kDouble)};
+    Group()->allreduce(ranks)->wait();
+    return {{"ranks", ranks[0]}};
+  }
+};
+
+DIST_TEST(Ddp, EvaluatesOnARankWithoutRowsToo, World(2)) {
+  Trainer trainer({.strategy = Strategy::kDdp, .sampler = {.batch_size = 1}},
+                  Group());
+  EXPECT_EQ(trainer.Validate(NewModel<Communicating>(), MakeData(3))
+                .at("ranks")
+                .item<double>(),
+            2);
+}
+
+DIST_TEST(Ddp, TakesTheGpuOfItsLocalRankForAnUnboundGroup, World(2)) {
+  Machine machine = ThisMachine();
+  machine.gpus = 2;
+  const ScopedMachine described(machine);
+  const TrainerOptions options = {
+      .strategy = Strategy::kDdp,
+      .gpu = true,
+      .callbacks = {Probe::At(Probe::kFitStart,
+                              [](TrainingRun& run, const Probe::Notes&) {
+                                throw std::domain_error(run.device.str());
+                              })}};
+  const auto fit = [&] {
+    Trainer(options, Group()).Fit(NewModel(), MakeData(4));
+  };
+  EXPECT_THAT(fit,
+              ThrowsMessage<std::domain_error>(absl::StrCat("cuda:", Rank())));
+  SetVariables({{"RANK", ""}, {"WORLD_SIZE", ""}});
+  EXPECT_THAT(fit, ThrowsMessage<std::invalid_argument>(
+                       HasSubstr("setBoundDeviceId()")));
 }
 
 DIST_TEST(Ddp, ReportsTheLossOfTheWholeBatch, World(3)) {
@@ -147,10 +205,14 @@ DIST_TEST(Ddp, StopsAllRanksWhenOneAsksForIt, World(2)) {
   const auto stop = [](TrainingRun& run, const Probe::Notes&) {
     run.stop = run.rank == 1 && run.steps == 3;
   };
+  const auto go_on = [](TrainingRun& run, const Probe::Notes&) {
+    run.stop = false;
+  };
   Trainer trainer({.strategy = Strategy::kDdp,
                    .sampler = {.batch_size = 1},
                    .limits = {.epochs = 9},
-                   .callbacks = {Probe::At(Probe::kBatchEnd, stop)}},
+                   .callbacks = {Probe::At(Probe::kBatchEnd, stop),
+                                 Probe::At(Probe::kBatchEnd, go_on)}},
                   Group());
   trainer.Fit(NewModel(), MakeData(4));
   EXPECT_EQ(trainer.steps(), 3);

@@ -48,11 +48,14 @@ Totals OwnTotals(const TrainerOptions& options, const Dataset& data,
   Totals totals;
   for (int64_t i = 0; i < batches; ++i) {
     const std::vector<int64_t> rows = sampler.Rows(i, DataRank(run));
+    // A step may communicate, so a rank without rows takes it all the same.
+    const Batch batch =
+        BatchOf(data, rows.empty() ? sampler.Rows(i) : rows, run.device);
+    const Metrics means = run.stage == Stage::kTest
+                              ? run.model->TestStep(batch)
+                              : run.model->ValidationStep(batch);
     if (rows.empty()) continue;
-    const Batch batch = BatchOf(data, rows, run.device);
-    for (const auto& [name, mean] : run.stage == Stage::kTest
-                                        ? run.model->TestStep(batch)
-                                        : run.model->ValidationStep(batch)) {
+    for (const auto& [name, mean] : means) {
       TORCH_CHECK(mean.defined(), "the metric \"", name,
                   "\" is an undefined tensor");
       NoteShape(name, mean.sizes(), shapes);
@@ -91,6 +94,10 @@ void RequireSameWork(const Task& task, const TrainingRun& run) {
   if (!run.group) return;
   const SamplerOptions& sampler = task.options.sampler;
   const Limits& limits = task.options.limits;
+  // Workers that return from a fit count no steps.
+  const bool all_step =
+      task.stage == Stage::kFit &&
+      (run.rpc_plugin == nullptr || !run.rpc_plugin->WorkersReturn());
   using Work = std::map<std::string, int64_t>;
   const Work own = {
       {"the number of rows", task.data[0].size(0)},
@@ -106,7 +113,7 @@ void RequireSameWork(const Task& task, const TrainingRun& run) {
       {"whether there is a checkpoint_dir",
        !task.options.checkpoint_dir.empty()},
       {"whether there is an rpc_plugin", run.rpc_plugin != nullptr},
-      {"the number of steps so far", run.steps}};
+      {"the number of steps so far", all_step ? run.steps : 0}};
   const std::vector<std::string> all =
       GatherText(Encode(own).bytes, run.device, run.group);
   const auto first = Decode<Work>({.bytes = all[0]});
@@ -140,7 +147,7 @@ Metrics Evaluate(const TrainerOptions& options, const Dataset& data,
         Sum(total.rows > 0 ? total.sum : at::zeros(shape, at::kDouble), run)
             .div_(rows);
   }
-  for (const auto& callback : options.callbacks) callback->OnEvaluationEnd(run);
+  CallHook(options, &Callback::OnEvaluationEnd, run);
   return metrics;
 }
 

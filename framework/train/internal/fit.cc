@@ -103,9 +103,8 @@ class Loop {
     Tell(&Callback::OnBatchEnd);
   }
 
-  void Tell(void (Callback::*hook)(TrainingRun&)) {
-    for (const Portable<Callback>& callback : task_.options.callbacks)
-      (*callback.*hook)(run_);
+  void Tell(Hook hook) {
+    CallHook(task_.options, hook, run_);
     progress_.metrics = run_.metrics;
   }
 

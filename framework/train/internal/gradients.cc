@@ -79,6 +79,13 @@ at::Tensor Gradients::RunReplica(const Replica& replica,
   const std::vector<at::Tensor> copies = replica.model->parameters();
   CopyValues(originals, copies);
   CopyValues(run_.model->buffers(), replica.model->buffers());
+  for (size_t i = 0; i < copies.size(); ++i)
+    copies[i].set_requires_grad(originals[i].requires_grad());
+  // Parents come first, and their train() also sets their children.
+  const auto layers = run_.model->modules();
+  const auto copied_layers = replica.model->modules();
+  for (size_t i = 0; i < layers.size(); ++i)
+    copied_layers[i]->train(layers[i]->is_training());
   const at::Tensor loss =
       LossOf(*replica.model, BatchOf(task_.data, rows, replica.device)) * share;
   loss.backward();

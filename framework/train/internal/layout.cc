@@ -47,7 +47,10 @@ Layout LayOut(Strategy strategy, int devices, std::optional<int> gpus,
   const int64_t first =
       sees_own ? 0 : int64_t{cluster.local_rank} * layout.devices;
   require(first + layout.devices <= *gpus, "needs ", first + layout.devices,
-          " GPUs on this node, and found ", *gpus);
+          " GPUs on this node, and found ", *gpus,
+          first == 0 ? ""
+                     : absl::StrCat(". This is local rank ", cluster.local_rank,
+                                    ": set LOCAL_RANK if that is wrong"));
   for (int i = 0; i < layout.devices; ++i)
     layout.gpus.push_back(static_cast<int>(first + i));
   return layout;

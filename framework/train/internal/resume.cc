@@ -21,8 +21,8 @@ std::string ClassOf(const T& object) {
   return c10::demangle(typeid(object).name());
 }
 
-// Such as "[a.weight, a.bias] [b.weight]". LibTorch matches an optimizer's state
-// with its parameters by their places alone.
+// Such as "[a.weight, a.bias] [b.weight]". LibTorch matches an optimizer's
+// state with its parameters by their places alone.
 std::string GroupsOf(const TrainingRun& run) {
   std::map<const c10::TensorImpl*, std::string> names;
   for (const auto& item : run.model->named_parameters())
@@ -144,12 +144,14 @@ Progress ResumeFit(const Task& task, const TrainingRun& run) {
   const auto require_same = [&](std::string_view what, const std::string& saved,
                                 const std::string& own) {
     if (saved == own) return;
-    throw std::invalid_argument(absl::StrCat(
-        task.resume_from.native(), " is for ", what, saved, ", and the model has ",
-        own, ". Load only its weights, with ReadWeights()"));
+    throw std::invalid_argument(
+        absl::StrCat(task.resume_from.native(), " is for ", what, saved,
+                     ", and the model has ", own,
+                     ". Load only its weights, with ReadWeights()"));
   };
   require_same("", checkpoint.optimizer_class, ClassOf(*run.optimizer));
-  require_same("the parameter groups ", checkpoint.optimizer_groups, GroupsOf(run));
+  require_same("the parameter groups ", checkpoint.optimizer_groups,
+               GroupsOf(run));
   run.model->LoadWeights(checkpoint.weights, Strictness::kStrict);
   LoadOptimizer(checkpoint.optimizer, run.device, *run.optimizer);
   for (const auto& [name, callback] : NamedCallbacks(task.options)) {

@@ -5,6 +5,14 @@
 
 namespace lockstep::internal {
 
+void CallHook(const TrainerOptions& options, Hook hook, TrainingRun& run) {
+  for (const Portable<Callback>& callback : options.callbacks) {
+    const bool stop = run.stop;
+    (*callback.*hook)(run);
+    run.stop |= stop;
+  }
+}
+
 Metrics RunTask(const Task& task, const Seat& seat, History& history) {
   TrainingRun run{.stage = task.stage,
                   .model = task.model.get(),
@@ -17,8 +25,7 @@ Metrics RunTask(const Task& task, const Seat& seat, History& history) {
                   .best_checkpoint = history.progress.best_checkpoint};
   if (task.stage == Stage::kFit) {
     run.rpc_plugin = task.options.rpc_plugin.get();
-    for (const auto& callback : task.options.callbacks)
-      callback->OnFitStart(run);
+    CallHook(task.options, &Callback::OnFitStart, run);
   }
   run.group = seat.connect();
   run.model->to(run.device);

@@ -39,6 +39,11 @@ struct History {
   std::unique_ptr<torch::optim::Optimizer> optimizer;
 };
 
+using Hook = void (Callback::*)(TrainingRun&);
+
+// On each callback. None can take back a request to stop.
+void CallHook(const TrainerOptions& options, Hook hook, TrainingRun& run);
+
 // Does this rank's part. Returns what the trainer's call does.
 Metrics RunTask(const Task& task, const Seat& seat, History& history);
 
