@@ -32,7 +32,8 @@ struct HostedStores {
   std::map<int, StorePtr> by_port;
 };
 
-StorePtr JoinMaster(const Cluster& place, milliseconds timeout) {
+StorePtr JoinMaster(const Cluster& place, int64_t meeting,
+                    milliseconds timeout) {
   if (place.rank == 0) HostStore(place);
   // TCPStore would try an unknown host until its timeout.
   OrThrow(AddressToward(place.master_address));
@@ -42,22 +43,25 @@ StorePtr JoinMaster(const Cluster& place, milliseconds timeout) {
                             .waitWorkers = false,
                             .timeout = timeout});
   // The server outlives us, so each rank counts its visits.
-  const std::string world =
-      absl::StrCat("lockstep/", place.restarts, "/", place.world_size, "/");
+  const std::string world = absl::StrCat("lockstep/", place.restarts, "/",
+                                         place.world_size, "/", meeting, "/");
   const int64_t visit =
       store->add(absl::StrCat(world, "visits/", place.rank), 1);
   return c10::make_intrusive<c10d::PrefixStore>(absl::StrCat(world, visit),
                                                 store);
 }
 
+// Is set once all ranks have come, or to the reason why they never will.
+constexpr char kEveryone[] = "everyone";
+
 // Gloo would only say that it timed out.
 void AwaitEveryone(c10d::Store& store, const Cluster& place,
                    milliseconds timeout) {
   const auto key = [](int rank) { return absl::StrCat("here/", rank); };
   store.set(key(place.rank), "");
-  if (store.add("count", 1) == place.world_size) store.set("everyone", "");
+  if (store.add("count", 1) == place.world_size) store.set(kEveryone, "");
   try {
-    store.wait({"everyone"}, timeout);
+    store.wait({kEveryone}, timeout);
   } catch (const c10::DistStoreError&) {
     std::vector<int> missing;
     for (int rank = 0; rank < place.world_size; ++rank) {
@@ -69,6 +73,20 @@ void AwaitEveryone(c10d::Store& store, const Cluster& place,
                      " did not connect within ",
                      absl::FormatDuration(absl::FromChrono(timeout))));
   }
+  const std::string problem = store.get_to_str(kEveryone);
+  if (!problem.empty()) throw std::runtime_error(problem);
+}
+
+// The master's name may stand for loopback on its own machine, as on Debian.
+// Its ranks then take the address that leads to a rank elsewhere.
+std::string OwnAddress(c10d::Store& store, const Cluster& place) {
+  const auto key = [](int rank) { return absl::StrCat("address/", rank); };
+  std::string own = OrThrow(AddressToward(place.master_address));
+  store.set(key(place.rank), own);
+  for (int rank = place.world_size - 1; rank >= 0 && IsLoopback(own); --rank) {
+    own = OrThrow(AddressToward(store.get_to_str(key(rank))));
+  }
+  return own;
 }
 
 }  // namespace
@@ -99,7 +117,7 @@ const c10::intrusive_ptr<c10d::ProcessGroup>& Membership::group() {
   const milliseconds timeout = absl::ToChronoMilliseconds(
       std::clamp(options_.timeout, absl::Milliseconds(1), absl::Hours(500)));
   store_ = options_.store_file.empty()
-               ? JoinMaster(place, timeout)
+               ? JoinMaster(place, options_.meeting, timeout)
                : OpenRendezvousStore(options_.store_file, timeout);
   AwaitEveryone(*store_, place, timeout);
 
@@ -118,7 +136,7 @@ const c10::intrusive_ptr<c10d::ProcessGroup>& Membership::group() {
   if (!loopback) {
     group.interface =
         absl::NullSafeStringView(std::getenv("GLOO_SOCKET_IFNAME"));
-    group.address = OrThrow(AddressToward(place.master_address));
+    group.address = OwnAddress(*store_, place);
   }
   group_ = ConnectGloo(store_, group);
   // A rank that exits while a peer is still connecting would hang it.
@@ -133,6 +151,12 @@ StorePtr Membership::store() {
 
 void Membership::Leave(bool orderly) {
   const std::scoped_lock lock(mutex_);
+  if (!store_ && !orderly && !options_.store_file.empty()) {
+    OpenRendezvousStore(options_.store_file, c10d::Store::kDefaultTimeout)
+        ->set(kEveryone,
+              absl::StrCat("connection closed by rank ", options_.place.rank,
+                           ", which never asked for its group"));
+  }
   if (!group_ || !options_.device.is_cuda()) return;
   orderly ? group_->shutdown() : group_->abort();
 }

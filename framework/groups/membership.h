@@ -26,6 +26,8 @@ class Membership {
     Cluster place;
     // Where the ranks meet. If empty, they do so at the master's address.
     std::filesystem::path store_file;
+    // Tells apart the groups that meet at the master's address at one time.
+    int64_t meeting = 0;
     // NCCL for a GPU, otherwise Gloo.
     c10::Device device = c10::kCPU;
     // How long to wait for the other ranks, at first and in each collective.
@@ -41,7 +43,8 @@ class Membership {
   // Empty at first, also where earlier memberships met at the same address.
   c10::intrusive_ptr<c10d::Store> store();
 
-  // Ends an NCCL group. Unless `orderly`, peers may not take part.
+  // Ends an NCCL group. Unless `orderly`, peers may not take part, and those
+  // that wait to connect through a file get an error.
   void Leave(bool orderly);
 
  private:

@@ -1,12 +1,19 @@
 #include "lockstep/harness/launched_workers.h"
 
+#include <optional>
+#include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "gtest/gtest.h"
 #include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/live_mocks.h"
 #include "lockstep/process/launch_seam.h"
+#include "lockstep/process/run_in_child.h"
 
 namespace lockstep::internal {
 namespace {
@@ -33,14 +40,50 @@ class Forwarder : public testing::EmptyTestEventListener {
   const Sink sink_;
 };
 
+// Only a lock that another thread held at the fork makes it take so long.
+constexpr absl::Duration kMockProbeLimit = absl::Seconds(10);
+
+std::string PlaceOf(const TestFailure& failure) {
+  return absl::StrCat(failure.file, ":", failure.line);
+}
+
 class Bridge final : public TestBridge {
   void Forward(Sink sink) override {
+    sink_ = std::move(sink);
+    excused_.emplace();
     GTEST_FLAG_SET(break_on_failure, false);
     GTEST_FLAG_SET(throw_on_failure, false);
     PreferFastDeathTests();
     UseDefaultReporters();
     DropListeners();
-    Listeners().push_back(new Forwarder(std::move(sink)));
+    Listeners().push_back(
+        new Forwarder([this](const TestFailure& failure) { sink_(failure); }));
+  }
+
+  // To check mocks ends a process, so a fork does it.
+  void ExcuseInheritedMocks() override {
+    const absl::StatusOr<std::string> places = AskChild(
+        [&](Answer answer) {
+          std::string text;
+          sink_ = [&](const TestFailure& failure) {
+            text += PlaceOf(failure) + "\n";
+          };
+          VerifyLiveMocksAndEnd([&] { answer(text); });
+        },
+        kMockProbeLimit);
+    excused_.reset();
+    if (!places.ok()) return;
+    const std::vector<std::string> lines = absl::StrSplit(*places, '\n');
+    excused_.emplace(lines.begin(), lines.end());
+  }
+
+  void EndForked(absl::FunctionRef<void()> end) override {
+    if (!excused_) return end();
+    DropListeners();
+    Listeners().push_back(new Forwarder([this](const TestFailure& failure) {
+      if (excused_->extract(PlaceOf(failure)).empty()) sink_(failure);
+    }));
+    VerifyLiveMocksAndEnd(end);
   }
 
   void Add(const TestFailure& failure) override {
@@ -48,13 +91,18 @@ class Bridge final : public TestBridge {
               failure.file.empty() ? nullptr : failure.file.c_str(),
               failure.line, failure.message);
   }
+
+  Sink sink_;
+  // The places of inherited expectations, or nothing if they could not be
+  // found.
+  std::optional<std::multiset<std::string>> excused_;
 };
 
 }  // namespace
 
 void ServeLauncher(int argc, char** argv) {
-  static Bridge bridge;
-  linked_test_bridge = &bridge;
+  static absl::NoDestructor<Bridge> bridge;
+  linked_test_bridge = bridge.get();
   if (linked_init_launcher != nullptr) linked_init_launcher(argc, argv);
 }
 

@@ -2,8 +2,11 @@
 
 #include <cstdio>
 #include <iostream>
+#include <map>
+#include <mutex>
 #include <set>
 #include <stdexcept>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/groups/membership.h"
@@ -12,6 +15,7 @@
 #include "lockstep/launch/internal/worker_main.h"
 #include "lockstep/process/launch_seam.h"
 #include "lockstep/process/or_throw.h"
+#include "lockstep/process/process_local.h"
 
 namespace lockstep {
 namespace {
@@ -53,6 +57,17 @@ void Check(const LaunchOptions& options) {
   internal::RequireAvailable(options.start);
 }
 
+// Nodes make their launches in one order, so their counts agree.
+int64_t CountLaunch(const Cluster& nodes) {
+  struct Counts {
+    std::mutex mutex;
+    std::map<std::tuple<int, int, int>, int64_t> by_place;
+  };
+  auto& counts = internal::ProcessLocal<Counts>();
+  const std::scoped_lock lock(counts.mutex);
+  return ++counts.by_place[{nodes.master_port, nodes.world_size, nodes.rank}];
+}
+
 }  // namespace
 
 void InitLauncher(int argc, char** argv) {
@@ -66,6 +81,8 @@ Launcher::Launcher(LaunchOptions options) : options_(std::move(options)) {
 namespace internal {
 
 Workers::Workers(const LaunchOptions& options, const Call& call) {
+  // First, as a launch that fails on one node counts on the others.
+  const int64_t meeting = CountLaunch(options.nodes);
   OrThrow(launch::CheckMayStart(options.start));
   if (LaunchDepth() >= kMaxDepth) {
     throw std::logic_error(
@@ -75,6 +92,7 @@ Workers::Workers(const LaunchOptions& options, const Call& call) {
   std::error_code ignored;
   Order order{.options = options,
               .depth = LaunchDepth() + 1,
+              .meeting = meeting,
               .working_dir = std::filesystem::current_path(ignored),
               .variables = ProcessVariables(),
               .call = call};

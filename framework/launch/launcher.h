@@ -77,8 +77,8 @@ struct LaunchOptions {
   bool connect_lazily = false;
 
   // For a world on several nodes: the launching process's place among those,
-  // one for each node, that make the same launch. The first of them serves a
-  // store at the master's address from then on.
+  // one for each node, that make the same launches in the same order. The first
+  // of them serves a store at the master's address from then on.
   Cluster nodes;
 };
 

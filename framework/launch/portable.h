@@ -11,7 +11,9 @@
 //
 // - Of a module, the parameters and buffers as private copies on the CPU, views
 //   intact, with their requires_grad and the training flags. No gradients.
-// - Of any object with `State SaveState()` and `LoadState(State)`, that state.
+// - Of any object with `State SaveState()` and `LoadState(State)`, a copy of
+//   that state. The type that the factory returns must have them: if that is a
+//   base class, make them virtual there.
 //
 // The factory must make the structure: all members, and all ties between
 // weights. If the original has others, the receiver throws and names them.
@@ -80,11 +82,11 @@ constexpr bool RequirePlainFunction() {
 template <typename Made, typename... Parameters, typename... Arguments>
 auto CallFactory(Made (*function)(Parameters...), Arguments&&... arguments) {
   using Maker = Factory<Made, Parameters...>;
-  typename Maker::Values own(std::forward<Arguments>(arguments)...);
-  auto recipe = std::make_shared<const Recipe>(Maker::RecipeFor(function, own));
-  auto object = Maker::Call(function, std::move(own));
-  return Portable<typename Maker::Object>({object, std::move(recipe)},
-                                          object.get());
+  using Object = Maker::Object;
+  const Rebuildable made =
+      Maker::Make({function, std::tuple<std::decay_t<Parameters>...>(
+                                 std::forward<Arguments>(arguments)...)});
+  return Portable<Object>(made, static_cast<Object*>(made.object.get()));
 }
 
 template <typename T>

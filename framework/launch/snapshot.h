@@ -83,8 +83,9 @@ struct Codec<Snapshot> {
 
 // Adds state of your own to later snapshots, in place of any under that name.
 // Both are plain functions or lambdas without captures, and the state is of a
-// type that travels: see launcher.h. Its tensors are copied. Workers need not
-// register it themselves. States are restored in the order of their names.
+// type that travels: see launcher.h. Each of its tensors is copied to the CPU.
+// Workers need not register it themselves. States are restored in the order of
+// their names.
 //
 //   lockstep::RegisterState("verbosity", [] { return verbosity; },
 //                           [](int value) { verbosity = value; });

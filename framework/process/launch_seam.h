@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/base/no_destructor.h"
+#include "absl/functional/function_ref.h"
 
 namespace lockstep::internal {
 
@@ -22,6 +23,13 @@ class TestBridge {
  public:
   // In a worker: gives all failures from now on to `sink` alone.
   virtual void Forward(std::function<void(const TestFailure&)> sink) = 0;
+
+  // In a worker that is a fork of its launcher: leaves the expectations that
+  // mocks have now, and that are not met yet, for the launcher to check.
+  virtual void ExcuseInheritedMocks() = 0;
+
+  // The last act of any forked worker: checks its mocks, and calls `end`.
+  virtual void EndForked(absl::FunctionRef<void()> end) = 0;
 
   // In the process that launched it: fails the running test.
   virtual void Add(const TestFailure& failure) = 0;

@@ -19,11 +19,14 @@ namespace {
 // ignores SIGCHLD never sees one.
 constexpr char kResultMark = '=';
 
-[[noreturn]] void Answer(absl::FunctionRef<std::string()> function,
-                         const Fd& pipe) noexcept {
+[[noreturn]] void BeChild(absl::FunctionRef<void(Answer)> function,
+                          const Fd& pipe) noexcept {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  const bool written = WriteAll(pipe.get(), kResultMark + function()).ok();
-  _exit(written ? EXIT_SUCCESS : EXIT_FAILURE);
+  function([&](const std::string& result) {
+    const bool written = WriteAll(pipe.get(), kResultMark + result).ok();
+    _exit(written ? EXIT_SUCCESS : EXIT_FAILURE);
+  });
+  _exit(EXIT_FAILURE);
 }
 
 // Returns false if the pipe was still open at `deadline`.
@@ -43,10 +46,15 @@ bool ReadToEnd(const Fd& pipe, absl::Duration deadline, std::string& bytes) {
 
 absl::StatusOr<std::string> RunInChild(
     absl::FunctionRef<std::string()> function, absl::Duration limit) {
+  return AskChild([&](Answer answer) { answer(function()); }, limit);
+}
+
+absl::StatusOr<std::string> AskChild(absl::FunctionRef<void(Answer)> function,
+                                     absl::Duration limit) {
   absl::StatusOr<Pipe> pipe = MakePipe();
   const pid_t pid = pipe.ok() ? fork() : -1;
   if (pid < 0) return absl::ErrnoToStatus(errno, "could not be started");
-  if (pid == 0) Answer(function, pipe->write_end);
+  if (pid == 0) BeChild(function, pipe->write_end);
   pipe->write_end.Reset();
 
   std::string bytes;

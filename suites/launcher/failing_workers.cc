@@ -2,6 +2,7 @@
 // runs them.
 
 #include <cstdlib>
+#include <stdexcept>
 
 #include "lockstep/launch/launcher.h"
 #include "lockstep/lockstep.h"
@@ -12,7 +13,11 @@ void Launch() {
   lockstep::Launcher(
       {.ranks = 2, .start = lockstep::ParseStartMethod(std::getenv("METHOD"))})
       .Run([](const lockstep::Worker& worker) {
+        if (std::getenv("SKIP") != nullptr && worker.rank() == 1)
+          GTEST_SKIP() << "its own words";
         EXPECT_EQ(worker.rank(), 0) << "its own words";
+        if (std::getenv("THROW") != nullptr && worker.rank() == 1)
+          throw std::runtime_error("expected");
       });
 }
 

@@ -151,7 +151,8 @@ TEST_P(Failures, AHangIsBlamedOnTheRankThatWaitsForNoPeer) {
   auto launch =
       Launcher({.ranks = 3, .start = GetParam(), .timeout = absl::Seconds(1)})
           .Start(
-              [](const Worker& worker, const at::Tensor& own, const std::filesystem::path& ready) {
+              [](const Worker& worker, const at::Tensor& own,
+                 const std::filesystem::path& ready) {
                 own[worker.rank()] = getpid();
                 const auto work =
                     worker.rank() == 1
@@ -188,6 +189,25 @@ TEST_P(Failures, AFailedExpectFailsTheTest) {
       launch([] { std::thread([] { FAIL() << "from a thread"; }).join(); }),
       "from a thread");
   EXPECT_NONFATAL_FAILURE(launch([] { GTEST_SKIP(); }), "cannot skip");
+}
+
+testing::MockFunction<void()> global_mock;
+
+TEST_P(Failures, AnUnmetExpectationFailsTheTestIfItIsTheWorkersOwn) {
+  testing::MockFunction<void()> pending;
+  EXPECT_CALL(pending, Call);
+  EXPECT_NONFATAL_FAILURE(
+      On(1).Run([](const Worker&) { EXPECT_CALL(global_mock, Call); }),
+      "never called");
+  pending.Call();
+}
+
+TEST_P(Failures, ARankThatReturnsUnconnectedHangsNobody) {
+  const Launcher lazy(
+      {.ranks = 3, .start = GetParam(), .connect_lazily = true});
+  EXPECT_THAT([&] { lazy.Run(WhilePeersWait, +[] {}); },
+              testing::ThrowsMessage<LaunchError>(
+                  HasSubstr("rank 1, which never asked for its group")));
 }
 
 TEST_P(Failures, AFailedAssertIsTheCauseOfItsPeersErrors) {

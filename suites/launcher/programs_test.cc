@@ -87,11 +87,14 @@ TEST_P(Programs, FailTheTestWhoseWorkerFailsAnAssertion) {
 }
 
 TEST_P(Programs, ThrowForAFailedAssertionWithoutTheHarness) {
-  EXPECT_THAT(
-      RunProgram(PathOf("failing_workers"), {},
-                 {{"METHOD", GetParam()}, {"NO_HARNESS", "1"}}),
-      AllOf(FailsWith({}), SaysLike("rank 1 threw [^\n]*assertion failed"),
-            Says("its own words")));
+  for (const std::string deed : {"FAIL", "SKIP", "THROW"}) {
+    EXPECT_THAT(
+        RunProgram(PathOf("failing_workers"), {},
+                   {{"METHOD", GetParam()}, {"NO_HARNESS", "1"}, {deed, "1"}}),
+        AllOf(FailsWith({}), SaysLike("rank 1 threw [^\n]*assertion failed"),
+              Says("its own words")))
+        << deed;
+  }
 }
 
 TEST(Compiler, SaysWhatCannotTravel) {

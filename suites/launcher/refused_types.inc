@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
 #include <string_view>
 
@@ -17,6 +18,9 @@ struct WithReference { const int& count; };
 struct WithArray { int counts[2]; };
 struct Base { int count; };
 struct Derived : Base { int more; };
+struct Rows : std::vector<int> { Rows() {} int id; };
+template <typename T> struct Tagged : std::vector<T> { int id; };
+using Ordered = std::set<int, bool (*)(int, int)>;
 class WithPrivate { int count_ = 0; };
 
 template <typename T>
@@ -42,6 +46,9 @@ void Refused(const lockstep::Launcher& launcher, int local) {
   launcher.Run(Take<WithReference>, WithReference{local});  // this type cannot travel
   launcher.Run(Take<WithArray>, WithArray());  // this type cannot travel
   launcher.Run(Take<Derived>, Derived());  // this type cannot travel
+  launcher.Run(Take<Rows>, Rows());  // this type cannot travel
+  launcher.Run(Take<Tagged<int>>, Tagged<int>());  // this type cannot travel
+  launcher.Run(Take<Ordered>, Ordered());  // this type cannot travel
   launcher.Run(Take<WithPrivate>, WithPrivate());  // this type cannot travel
   launcher.Run(Take<torch::nn::Linear>, torch::nn::Linear(1, 1));  // lockstep::FromFactory()
   launcher.Run([](const Worker&) -> float* { return nullptr; });  // this type cannot travel

@@ -129,17 +129,20 @@ TEST_P(Starting, TheDirectoryLastsAsLongAsTheLaunch) {
   EXPECT_FALSE(std::filesystem::exists(dir));
 }
 
+Launcher Node(int node, int ranks, StartMethod method) {
+  return Launcher(
+      {.ranks = ranks,
+       .start = method,
+       .connect_lazily = true,
+       .nodes = {.rank = node, .world_size = 2, .master_port = Port(0)}});
+}
+
 TEST_P(Starting, TwoNodesFormOneWorldAgainAndAgain) {
   const auto start = [](int node) {
-    return Launcher({.ranks = 2,
-                     .start = GetParam(),
-                     .nodes = {.rank = node,
-                               .world_size = 2,
-                               .master_port = Port(0)}})
-        .Start([](const Worker& worker) {
-          return absl::StrCat(worker.node_rank(), worker.local_rank(),
-                              worker.rank(), " ", SumOverRanks(worker));
-        });
+    return Node(node, 2, GetParam()).Start([](const Worker& worker) {
+      return absl::StrCat(worker.node_rank(), worker.local_rank(),
+                          worker.rank(), " ", SumOverRanks(worker));
+    });
   };
   for (int round = 0; round < 2; ++round) {
     auto first = start(0);
@@ -147,6 +150,22 @@ TEST_P(Starting, TwoNodesFormOneWorldAgainAndAgain) {
     EXPECT_THAT(second.Wait(), ElementsAre("102 10", "113 10"));
     EXPECT_THAT(first.Wait(), ElementsAre("000 10", "011 10"));
   }
+}
+
+TEST_P(Starting, NodesPairTheirLaunchesByOrderAndNotByArrival) {
+  const auto sum = +[](const Worker& worker, int value) {
+    if (value == 0) pause();
+    std::vector<at::Tensor> values = {at::full({1}, value)};
+    worker.group()->allreduce(values)->wait();
+    return values[0].item<int>();
+  };
+  // The first launch never connects on node 0.
+  const auto stuck = Node(0, 1, GetParam()).Start(sum, 0);
+  const auto waiting = Node(1, 1, GetParam()).Start(sum, 100);
+  auto first = Node(0, 1, GetParam()).Start(sum, 1);
+  auto second = Node(1, 1, GetParam()).Start(sum, 2);
+  ASSERT_THAT(first.Wait(), ElementsAre(3));
+  EXPECT_THAT(second.Wait(), ElementsAre(3));
 }
 
 DIST_TEST(Nodes, ThatDoNotComeAreNamed, Parent()) {

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "suites/models/launches.h"
 
 namespace lockstep {
@@ -54,6 +55,7 @@ TEST_P(Values, PlainOnesAndContainersGoThereAndBack) {
       std::map<std::string, std::vector<int>>{{"a", {1}}, {"b", {}}},
       std::unordered_map<int, Colour>{{1, Colour::kRed}},
       absl::flat_hash_map<std::string, int>{{"k", 2}},
+      absl::InlinedVector<int, 2>{1, 2, 3}, c10::SmallVector<int, 2>{4},
       std::optional<std::optional<int>>(std::in_place),
       std::variant<std::monostate, int, std::string>("v"),
       Tree{"root", std::nullopt, {{"leaf", 1.5}}});
@@ -113,6 +115,33 @@ TEST_P(Values, AnObjectIsRebuiltWithOnlyItsState) {
   EXPECT_EQ(results[1]->name, "steps");
   EXPECT_EQ(results[1]->value, 6);
   EXPECT_EQ(counter->value, 5);
+}
+
+struct Average {
+  explicit Average(Portable<Counter> own) : counter(std::move(own)) {}
+  at::Tensor SaveState() const { return sum; }
+  void LoadState(at::Tensor state) { sum = std::move(state); }
+
+  Portable<Counter> counter;
+  at::Tensor sum = at::zeros(1);
+};
+
+TEST_P(Values, AnObjectsStateIsPrivateAndItsArgumentsAreTheOthers) {
+  const Portable<Counter> counter = MakePortable<Counter>("steps");
+  const Portable<Average> average = MakePortable<Average>(counter);
+  counter->value = 5;
+  average->sum += 10;
+  const auto results = On(2).Run(
+      [](const Worker& worker, Portable<Average> own,
+         const Portable<Counter>& own_counter) {
+        EXPECT_EQ(own->counter.get(), own_counter.get());
+        own->sum += own->counter->value++ + worker.rank();
+        return own;
+      },
+      average, counter);
+  EXPECT_EQ(results[1]->sum.item<int>(), 16);
+  EXPECT_EQ(results[1]->counter->value, 6);
+  EXPECT_EQ(average->sum.item<int>(), 10);
 }
 
 // Views of a few storages, with every kind of stride.

@@ -153,11 +153,16 @@ TEST_P(Segments, TensorsOfManyEarlierLaunchesTravelTogether) {
   const auto sum = [](const Worker&, const std::vector<at::Tensor>& own) {
     return at::stack(own).sum().item<int>();
   };
-  for (int i = 1; i < 10; ++i) {
+  for (int i = 1; i <= 50; ++i) {
     tensors.push_back(at::full({1}, i));
     Launcher({.start = StartMethod::kForkServer}).Run(sum, tensors);
   }
-  EXPECT_THAT(On(2).Run(sum, tensors), Each(45));
+  // Fewer than are on their way to the workers.
+  rlimit limit;
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = 128;
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+  EXPECT_THAT(On(4).Run(sum, tensors), Each(1275));
 }
 
 TEST_P(Segments, EndWithTheirTensors) {

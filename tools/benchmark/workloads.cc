@@ -32,7 +32,8 @@ void LaunchTwo(lockstep::StartMethod start) {
     worker.group()->allreduce(values)->wait();
     return values[0].sum().item<int>();
   };
-  EXPECT_THAT(lockstep::Launcher({.ranks = 2, .start = start}).Run(sum, at::ones({2, 4})),
+  EXPECT_THAT(lockstep::Launcher({.ranks = 2, .start = start})
+                  .Run(sum, at::ones({2, 4})),
               testing::ElementsAre(8, 8));
 }
 

@@ -44,13 +44,28 @@ concept Scalar =
     kIs<T, c10::complex> || kIs<T, std::chrono::duration> ||
     OneOf<T, c10::Half, c10::BFloat16, c10::Device, absl::Duration, absl::Time>;
 
+template <typename T>
+inline constexpr bool kIsInstance = false;
+template <template <typename...> class Template, typename... Arguments>
+inline constexpr bool kIsInstance<Template<Arguments...>> = true;
+template <template <typename, auto, typename...> class Template,
+          typename Element, auto kSize, typename... Rest>
+inline constexpr bool kIsInstance<Template<Element, kSize, Rest...>> = true;
+
+// A class that derives from a container may have fields, and so may the
+// comparator or the hasher. They would be lost.
+template <typename T>
+concept OnlyElements = kIsInstance<T> && !std::is_aggregate_v<T> && !requires {
+  requires !std::is_empty_v<typename T::key_compare>;
+} && !requires { requires !std::is_empty_v<typename T::hasher>; };
+
 // Owns its elements, as a view or a span does not.
 template <typename T>
-concept Container =
-    std::ranges::sized_range<T> && std::is_default_constructible_v<T> &&
-    requires(T container, T::value_type element) {
-      container.insert(container.end(), std::move(element));
-    };
+concept Container = std::ranges::sized_range<T> && OnlyElements<T> &&
+                    std::is_default_constructible_v<T> &&
+                    requires(T container, T::value_type element) {
+                      container.insert(container.end(), std::move(element));
+                    };
 
 template <typename T>
 concept ScalarArray = std::ranges::contiguous_range<T> &&
@@ -96,7 +111,8 @@ void Refuse() {
       "Lockstep: this type cannot travel to another process. Numbers, "
       "enums, strings, containers, tensors, functions, Portable objects "
       "and plain structs of up to 20 of these can. Pointers, references, "
-      "views, C arrays, std::function and capturing lambdas cannot.");
+      "views, C arrays, derived structs, std::function and capturing lambdas "
+      "cannot.");
 }
 
 template <typename T>
@@ -152,8 +168,8 @@ T Read(Reader& reader) {
 }
 
 template <typename T>
-Encoded Encode(const T& value, bool may_share = true) {
-  Writer writer(may_share);
+Encoded Encode(const T& value) {
+  Writer writer;
   Write(writer, value);
   return std::move(writer).Finish();
 }

@@ -26,8 +26,9 @@ constexpr absl::Duration kSymbolWait = absl::Seconds(1);
 // turn. Far more than its channel can hold.
 constexpr int kMessagesPerTurn = 4096;
 
-// Above this many workers, the usual 1,024 open files may not do.
-constexpr int kManyWorkers = 128;
+// Above this many, the usual limit on open files may not do. Descriptors that
+// are on their way to workers count against it too.
+constexpr int kManyDescriptors = 128;
 
 // For loading the program, and for exiting. Holds without a timeout too.
 absl::Duration Allowance(int workers) { return absl::Seconds(120 + workers); }
@@ -49,7 +50,8 @@ int Job::ReservePort() {
 }
 
 void Job::Start(const Parcel& order) {
-  if (options_.workers > kManyWorkers) RaiseOpenFileLimit();
+  if (options_.workers * std::ssize(order) > kManyDescriptors)
+    RaiseOpenFileLimit();
   start_time_ = Uptime();
   results_.resize(options_.workers);
   for (int i = 0; i < options_.workers; ++i) {
@@ -61,7 +63,11 @@ void Job::Start(const Parcel& order) {
     const bool sent = channel.Send(kLocalRank, i) && SendParcel(channel, order);
     // If the worker is gone, the server will say how.
     if (!sent && errno != EPIPE && errno != ECONNRESET) {
-      OrThrow(absl::ErrnoToStatus(errno, "cannot send a worker its arguments"));
+      OrThrow(absl::ErrnoToStatus(
+          errno, errno == ETOOMANYREFS
+                     ? "cannot send a worker its arguments within the limit on "
+                       "open files (ulimit -n)"
+                     : "cannot send a worker its arguments"));
     }
     channels_.push_back(std::move(channel));
     records_.push_back({.rank = options_.first_rank + i});

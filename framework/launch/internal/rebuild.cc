@@ -117,20 +117,22 @@ void KeepingGenerator(absl::FunctionRef<void()> action) {
 }
 
 void WriteRebuildable(Writer& writer, const Rebuildable& original) {
-  Write(writer, *original.recipe);
-  if (writer.Object(original.object)) {
-    original.recipe->write_state(writer, original.object.get());
-  }
+  if (writer.Object(original.object)) original.send(writer, original);
 }
 
 Rebuildable ReadRebuildable(Reader& reader) {
-  const auto recipe = std::make_shared<const Recipe>(Read<Recipe>(reader));
-  std::shared_ptr<void>& object = reader.Object();
-  if (!object) {
-    KeepingGenerator([&] { object = recipe->build(recipe->call); });
-    recipe->read_state(reader, object.get());
+  std::shared_ptr<void>& slot = reader.Object();
+  if (!slot) {
+    slot = std::make_shared<Rebuildable>();
+    Read<Receiver>(reader)(reader, *static_cast<Rebuildable*>(slot.get()));
   }
-  return {object, recipe};
+  const auto& rebuilt = *static_cast<const Rebuildable*>(slot.get());
+  if (!rebuilt.object) {
+    throw std::invalid_argument(
+        "a Portable cannot be built again, as the state of one of its "
+        "factory's arguments holds it");
+  }
+  return rebuilt;
 }
 
 }  // namespace lockstep::internal

@@ -42,65 +42,77 @@ auto Own(const Holder& holder)
   return holder.ptr();
 }
 
-// The pointers are to an object of the type that the factory returns.
-struct Recipe {
-  Encoded call;  // The factory and its arguments.
-  std::shared_ptr<void> (*build)(const Encoded& call);
-  void (*write_state)(Writer& writer, void* object);
-  void (*read_state)(Reader& reader, void* object);
+struct Rebuildable {
+  std::shared_ptr<void> object;
+  // The factory and its arguments, of a type that `send` knows.
+  std::shared_ptr<const void> call;
+  // Writes a Receiver, and then what that reads.
+  void (*send)(Writer& writer, const Rebuildable& original) = nullptr;
 };
 
-template <typename Made, typename... Parameters>
-struct Factory {
-  using Object = decltype(Own(std::declval<Made>()))::element_type;
-  using Function = Made (*)(Parameters...);
-  using Values = std::tuple<std::decay_t<Parameters>...>;
+// Assigns `rebuilt` before it reads the state, which may refer to it.
+using Receiver = void (*)(Reader& reader, Rebuildable& rebuilt);
 
-  static Recipe RecipeFor(Function function, const Values& arguments) {
-    Encoded call = Encode(std::pair(function, arguments));
-    // Nothing of a module is shared, nor changed by building it again.
-    if (IsModule<Object>) call = DeepCopy(std::move(call));
-    return {std::move(call), Build, WriteState, ReadState};
+template <typename Made, typename... Parameters>
+class Factory {
+ public:
+  using Object = decltype(Own(std::declval<Made>()))::element_type;
+  using Invocation = std::pair<Made (*)(Parameters...),
+                               std::tuple<std::decay_t<Parameters>...>>;
+
+  static Rebuildable Make(Invocation invocation) {
+    std::shared_ptr<const void> call;
+    if constexpr (IsModule<Object>) {
+      call = std::make_shared<Kept>(DeepCopy(Encode(invocation)));
+    } else {
+      call = std::make_shared<Kept>(invocation);
+    }
+    return {Call(std::move(invocation)), std::move(call), Send};
   }
 
-  static std::shared_ptr<Object> Call(Function function, Values arguments) {
+ private:
+  // Nothing of a module is shared, nor changed by building it again. The
+  // arguments of another object travel as they are at the time.
+  using Kept = std::conditional_t<IsModule<Object>, Encoded, Invocation>;
+
+  static std::shared_ptr<Object> Call(Invocation invocation) {
     std::shared_ptr<Object> object = Own(std::apply(
         [&](auto&... each) {
-          return function(std::forward<Parameters>(each)...);
+          return invocation.first(std::forward<Parameters>(each)...);
         },
-        arguments));
+        invocation.second));
     if (!object)
       throw std::invalid_argument("a factory returned a null pointer");
     return object;
   }
 
-  static std::shared_ptr<void> Build(const Encoded& call) {
-    auto [function, arguments] = Decode<std::pair<Function, Values>>(
-        IsModule<Object> ? DeepCopy(call) : call);
-    return Call(function, std::move(arguments));
+  static void Send(Writer& writer, const Rebuildable& original) {
+    Write<Receiver>(writer, Receive);
+    Write(writer, *static_cast<const Kept*>(original.call.get()));
+    [[maybe_unused]] auto& object =
+        *static_cast<Object*>(original.object.get());
+    if constexpr (IsModule<Object>) WriteModule(writer, object);
+    if constexpr (HasState<Object>) {
+      writer.Privately([&] { Write(writer, object.SaveState()); });
+    }
   }
 
-  static void WriteState([[maybe_unused]] Writer& writer,
-                         [[maybe_unused]] void* object) {
-    if constexpr (IsModule<Object>)
-      WriteModule(writer, *static_cast<Object*>(object));
-    if constexpr (HasState<Object>)
-      Write(writer, static_cast<Object*>(object)->SaveState());
-  }
-
-  static void ReadState([[maybe_unused]] Reader& reader, void* untyped) {
-    [[maybe_unused]] auto& object = *static_cast<Object*>(untyped);
+  static void Receive(Reader& reader, Rebuildable& rebuilt) {
+    const auto call = std::make_shared<const Kept>(Read<Kept>(reader));
+    KeepingGenerator([&] {
+      if constexpr (IsModule<Object>) {
+        rebuilt = {Call(Decode<Invocation>(DeepCopy(*call))), call, Send};
+      } else {
+        rebuilt = {Call(*call), call, Send};
+      }
+    });
+    [[maybe_unused]] auto& object = *static_cast<Object*>(rebuilt.object.get());
     if constexpr (IsModule<Object>) ReadModule(reader, object);
     if constexpr (HasState<Object>) {
       object.LoadState(
           Read<std::decay_t<decltype(object.SaveState())>>(reader));
     }
   }
-};
-
-struct Rebuildable {
-  std::shared_ptr<void> object;
-  std::shared_ptr<const Recipe> recipe;
 };
 
 void WriteRebuildable(Writer& writer, const Rebuildable& original);

@@ -83,7 +83,7 @@ absl::Status CheckMayStart(StartMethod method) {
   if (method == StartMethod::kFork && CudaIsInitialised()) {
     return absl::FailedPreconditionError(
         "cannot fork workers, because this process has initialised CUDA and "
-        "they could not use it. torch::manual_seed() and "
+        "they could not use it. torch::manual_seed(), any backward() and "
         "torch::cuda::is_available() initialise it too. Launch earlier, or by "
         "spawn or fork server");
   }

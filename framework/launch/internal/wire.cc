@@ -44,6 +44,12 @@ void Writer::Tensor(const CarriedTensor& carried) {
   Write(*this, entry->second);
 }
 
+void Writer::Privately(absl::FunctionRef<void()> write) {
+  const bool before = std::exchange(may_share_, false);
+  write();
+  may_share_ = before;
+}
+
 void Writer::Function(AnyFunction function) {
   Write(*this, function == nullptr ? std::nullopt
                                    : std::optional(OrThrow(RefTo(function))));

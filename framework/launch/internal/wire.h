@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "ATen/core/Tensor.h"
+#include "absl/functional/function_ref.h"
 #include "lockstep/launch/internal/code_ref.h"
 
 namespace lockstep::internal {
@@ -29,12 +30,13 @@ struct Encoded {
 
 class Writer {
  public:
-  explicit Writer(bool may_share = true) : may_share_(may_share) {}
-
   void Bytes(const void* data, size_t size);
 
   // Throws std::invalid_argument for a kind of tensor that cannot travel.
   void Tensor(const CarriedTensor& carried);
+
+  // Shares none of the tensors that `write` writes.
+  void Privately(absl::FunctionRef<void()> write);
 
   void Function(AnyFunction function);
 
@@ -45,7 +47,7 @@ class Writer {
   Encoded Finish() && { return std::move(encoded_); }
 
  private:
-  const bool may_share_;
+  bool may_share_ = true;
   Encoded encoded_;
   std::map<std::pair<const void*, bool>, size_t> tensor_indices_;
   std::map<std::shared_ptr<void>, size_t> object_indices_;

@@ -17,17 +17,21 @@
 
 namespace lockstep::internal::launch {
 
-// Two static members of testing::Test. Null in a program without GoogleTest.
+// Static members of testing::Test. Null in a program without GoogleTest.
 [[gnu::weak]] bool HasFatalFailure() asm("_ZN7testing4Test15HasFatalFailureEv");
 [[gnu::weak]] bool HasNonfatalFailure() asm(
     "_ZN7testing4Test18HasNonfatalFailureEv");
+[[gnu::weak]] bool IsSkipped() asm("_ZN7testing4Test9IsSkippedEv");
 
 namespace {
+
+constexpr char kUnreported[] =
+    "a GoogleTest assertion failed in it, or it skipped: see its output";
 
 // For a test with GoogleTest but not the harness, which could otherwise pass.
 bool HasUnreportedFailure() {
   return linked_test_bridge == nullptr && HasFatalFailure != nullptr &&
-         (HasFatalFailure() || HasNonfatalFailure());
+         (HasFatalFailure() || HasNonfatalFailure() || IsSkipped());
 }
 
 [[noreturn]] void LoseLink() {
@@ -79,8 +83,10 @@ void WorkerLink::TellOfThrow(const ExceptionText& exception) {
   finished_ = true;
   const auto stack = std::make_unique<RawStack>();
   stack->Capture();
+  // A test that expects the exception must not take that for all there is.
+  const bool failed = HasUnreportedFailure() && !inherited_failure_;
   Tell(kException, 0,
-       {CutMiddle(exception.message, kMaxMessageBytes),
+       {CutMiddle(failed ? kUnreported : exception.message, kMaxMessageBytes),
         CutMiddle(exception.type, kMaxNameBytes), stack->text()});
 }
 
@@ -91,10 +97,8 @@ void WorkerLink::EndIfAFork(int status) const {
 }
 
 bool WorkerLink::Return(const Parcel& result) {
-  if (HasUnreportedFailure() && !inherited_failure_) {
-    throw std::runtime_error(
-        "a GoogleTest assertion failed in it: see its output");
-  }
+  if (HasUnreportedFailure() && !inherited_failure_)
+    throw std::runtime_error(kUnreported);
   // A peer may yet fail, and we be killed.
   std::cout.flush();
   std::fflush(nullptr);
@@ -105,6 +109,10 @@ bool WorkerLink::Return(const Parcel& result) {
   return channel_.Receive(Uptime() + kLinger)
       .value_or(std::nullopt)
       .has_value();
+}
+
+void WorkerLink::EndForked(absl::FunctionRef<void()> end) {
+  linked_test_bridge != nullptr ? linked_test_bridge->EndForked(end) : end();
 }
 
 void WorkerLink::Tell(MessageType type, int64_t number,

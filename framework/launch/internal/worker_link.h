@@ -51,6 +51,7 @@ class WorkerLink final : EndingListener {
     Tell(kLastWords, 0, {words});
   }
   bool Finished() const override { return finished_; }
+  void EndForked(absl::FunctionRef<void()> end) override;
 
   const Channel channel_;
   const pid_t pid_;

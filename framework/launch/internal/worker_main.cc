@@ -10,12 +10,14 @@
 
 #include "ATen/Parallel.h"
 #include "absl/strings/str_cat.h"
+#include "c10/core/impl/VirtualGuardImpl.h"
 #include "lockstep/groups/error_text.h"
 #include "lockstep/groups/membership.h"
 #include "lockstep/launch/internal/parcel.h"
 #include "lockstep/launch/internal/worker_link.h"
 #include "lockstep/process/exception_text.h"
 #include "lockstep/process/launch_seam.h"
+#include "lockstep/runif/gpu_probe.h"
 
 namespace lockstep::internal {
 namespace {
@@ -68,6 +70,9 @@ void Work(launch::WorkerLink& link) {
   const Cluster place = PlaceOf(options, local_rank);
   depth = order.depth;
   GuardedDir() = order.dir;
+  if (options.start == StartMethod::kFork && linked_test_bridge != nullptr) {
+    linked_test_bridge->ExcuseInheritedMocks();
+  }
   EnterEnvironment(order, place);
   at::set_num_threads(options.threads);
   if (order.snapshot) order.snapshot->Restore();
@@ -77,6 +82,7 @@ void Work(launch::WorkerLink& link) {
   membership = new Membership(
       {.place = place,
        .store_file = *place.nodes > 1 ? "" : order.dir / ".store",
+       .meeting = order.meeting,
        .device = options.gpus.empty()
                      ? c10::Device(c10::kCPU)
                      : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(
@@ -88,6 +94,11 @@ void Work(launch::WorkerLink& link) {
                                              membership->group();
                                          });
   link.EndIfAFork(EXIT_SUCCESS);
+  // Its last kernels may yet fail, and its last collectives need their peers.
+  if (const c10::Device device = membership->options().device;
+      device.is_cuda() && CudaIsInitialised()) {
+    c10::impl::VirtualGuardImpl(c10::kCUDA).synchronizeDevice(device.index());
+  }
   membership->Leave(link.Return(launch::Pack(result)));
 }
 

@@ -17,7 +17,8 @@ namespace lockstep::internal {
 // The same for all workers of a launch.
 struct Order {
   LaunchOptions options;
-  int depth;  // 1 unless the launcher is itself a worker.
+  int depth;            // 1 unless the launcher is itself a worker.
+  int64_t meeting = 0;  // The same for the parts of a launch on several nodes.
   std::filesystem::path dir;
   std::filesystem::path working_dir;
   EnvironmentVariables variables;
