@@ -78,11 +78,13 @@ void CheckConsistent(const Placement& p, VariableReader& reader) {
 }
 
 bool SpansNodes(const Placement& p) {
-  return (p.nodes && p.nodes->value > 1) ||
-         (p.node_rank && p.node_rank->value > 0) ||
-         (p.local_world_size &&
-          p.local_world_size->value < p.world_size->value) ||
-         (p.local_rank && p.local_rank->value != p.rank->value);
+  if ((p.nodes && p.nodes->value > 1) ||
+      (p.node_rank && p.node_rank->value > 0))
+    return true;
+  // Open MPI may number the ranks of its only node in another order.
+  if (p.local_world_size)
+    return p.local_world_size->value < p.world_size->value;
+  return p.local_rank && p.local_rank->value != p.rank->value;
 }
 
 void ReadMaster(const Placement& placement, VariableReader& reader,

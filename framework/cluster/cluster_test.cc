@@ -120,6 +120,13 @@ TEST(Cluster, TakesNoShellOrBatchScriptForASlurmTask) {
   EXPECT_EQ(ReadCluster(ClusterKind::kSlurm, cases[0])->rank, 8);
 }
 
+TEST(Cluster, TakesAnyOrderOfLocalRanksOnOneNode) {
+  const Cluster cluster =
+      Detected(OpenMpi({{"OMPI_COMM_WORLD_LOCAL_RANK", "0"}}));
+  EXPECT_EQ(cluster.local_rank, 0);
+  EXPECT_EQ(cluster.master_address, "127.0.0.1");
+}
+
 TEST(Cluster, ReadsMpi) {
   EXPECT_THAT(Detected(OpenMpi()),
               FieldsAre(ClusterKind::kMpi, 1, 2, 1, 2, std::nullopt,

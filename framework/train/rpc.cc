@@ -15,7 +15,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "lockstep/groups/error_text.h"
-#include "lockstep/process/address.h"
 #include "torch/csrc/distributed/rpc/tensorpipe_agent.h"
 
 namespace lockstep {
@@ -111,10 +110,10 @@ bool ListensOnLoopback() {
   constexpr char kVariable[] = "TP_SOCKET_IFNAME";
   const bool chosen = !absl::NullSafeStringView(std::getenv(kVariable)).empty();
   if (!chosen) setenv(kVariable, "lo", /*replace=*/1);
-  const bool loopback =
-      internal::IsLoopback(rpc::TensorPipeAgent::guessAddress());
+  // With a port, as in "127.0.0.1:0".
+  const std::string address = rpc::TensorPipeAgent::guessAddress();
   if (!chosen) unsetenv(kVariable);
-  return loopback;
+  return address.starts_with("127.") || address.starts_with("[::1]");
 }
 
 void RequireReachable(c10d::Store& store, int rank, int world_size) {

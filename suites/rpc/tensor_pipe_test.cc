@@ -19,10 +19,12 @@
 #include "suites/models/models.h"
 #include "torch/csrc/distributed/c10d/FileStore.hpp"
 
-// A name that does not stand for 127.0.0.1, as that of many machines does.
+// Unlike the names of many machines, it does not stand for 127.0.0.1.
+const char* host_name = "127.0.0.2";
+
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" int gethostname(char* name, size_t size) {
-  std::snprintf(name, size, "127.0.0.2");
+  std::snprintf(name, size, "%s", host_name);
   return 0;
 }
 
@@ -79,6 +81,14 @@ DIST_TEST(Calls, AreServedOnLoopbackByDefault, WithRpc(World(1).NoGroup())) {
     listeners.push_back(ntohl(address.sin_addr.s_addr));
   }
   EXPECT_THAT(listeners, testing::ElementsAre(INADDR_LOOPBACK));
+}
+
+DIST_TEST(Calls, ToAnotherHostNeedAnInterface, WithRpc(World(2).NoGroup())) {
+  unsetenv("TP_SOCKET_IFNAME");
+  if (Rank() == 1) host_name = "127.0.0.3";
+  EXPECT_THAT([] { Rpc(Store(), Rank(), 2, {}); },
+              ThrowsMessage<c10::Error>(
+                  HasSubstr("is on another host. Set TP_SOCKET_IFNAME")));
 }
 
 DIST_TEST(Calls, BringBackARemoteException, WithRpc(World(2).NoGroup())) {
