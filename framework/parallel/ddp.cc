@@ -44,6 +44,10 @@ std::set<const void*> WithSparseGradients(torch::nn::Module& root) {
   return weights;
 }
 
+const void* AccumulatorOf(const at::Tensor& parameter) {
+  return torch::autograd::impl::try_get_grad_accumulator(parameter).get();
+}
+
 void AtEndOfBackward(std::function<void()> action) {
   torch::autograd::Engine::get_default_engine().queue_callback(
       std::move(action));
@@ -56,6 +60,8 @@ struct DdpCore::State : std::enable_shared_from_this<State> {
     std::string name;
     at::Tensor tensor;
     unsigned hook = 0;
+    // The Reducer hears of gradients only through this one, and keeps it alive.
+    const void* accumulator = nullptr;
   };
 
   ~State() {
@@ -63,6 +69,7 @@ struct DdpCore::State : std::enable_shared_from_this<State> {
   }
 
   void MakeReducer();
+  void RequireUnchanged() const;
   void RequireReduced() const;
   void OnOutputReached();
 
@@ -117,6 +124,22 @@ void DdpCore::State::MakeReducer() {
                        /*gradient_as_bucket_view=*/false, names, first_bytes,
                        /*skip_all_reduce_unused_params=*/false,
                        /*use_python_reducer=*/false);
+  for (Trained& each : trained) each.accumulator = AccumulatorOf(each.tensor);
+}
+
+void DdpCore::State::RequireUnchanged() const {
+  const auto require = [](bool holds, const std::string& name,
+                          const char* change) {
+    TORCH_CHECK(holds, "DistributedDataParallel: \"", name, "\" was ", change,
+                " after the module was wrapped, so its gradient would not be "
+                "averaged. Do that first, or wrap the module again");
+  };
+  for (const auto& [name, tensor] : frozen)
+    require(!tensor.requires_grad(), name, "unfrozen");
+  for (const Trained& each : trained) {
+    require(AccumulatorOf(each.tensor) == each.accumulator, each.name,
+            "replaced, as by torch::load() or to(),");
+  }
 }
 
 // The Reducer would say nothing before the next forward, when the optimizer has
@@ -188,12 +211,7 @@ void DdpCore::BeforeForward() {
   if (!c10::GradMode::is_enabled()) return;
   State& state = *state_;
   state.RequireReduced();
-  for (const auto& [name, tensor] : state.frozen) {
-    TORCH_CHECK(
-        !tensor.requires_grad(), "DistributedDataParallel: \"", name,
-        "\" was frozen when the module was wrapped, so its gradient would not "
-        "be averaged. Wrap the module again, or begin a new fit");
-  }
+  state.RequireUnchanged();
   if (state.sync) state.reducer->prepare_for_forward();
   // Once, into the order in which the first backward gave gradients.
   state.reducer->rebuild_buckets();

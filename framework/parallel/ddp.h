@@ -10,8 +10,8 @@
 //   }
 //
 // Every rank must make the constructor's call, and the same forward and
-// backward calls. Each blocks for at most the group's timeout. Move the module
-// to its device, and freeze parameters, before you wrap it.
+// backward calls. Each blocks for at most the group's timeout. Load the module,
+// move or convert it, and freeze parameters before you wrap it.
 //
 // Needs neither GoogleTest nor the harness.
 

@@ -89,8 +89,11 @@ class Dispatcher : public rpc::RequestCallback {
       return future;
     }
     auto [name, message] = Unpack(request);
+    if (!handlers_.contains(name)) {
+      Reply(*future, "it has no handler of that name");
+      return future;
+    }
     try {
-      TORCH_CHECK(handlers_.contains(name), "it has no handler of that name");
       Reply(*future, "", handlers_.at(name)(std::move(message)));
     } catch (const std::exception& exception) {
       Reply(*future, "it threw: " + internal::MessageWithoutStack(exception));

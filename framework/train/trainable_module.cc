@@ -44,8 +44,8 @@ void TrainableModule::LoadWeights(const Weights& weights,
     require(lenient || own.contains(key), "it has no \"", key, "\"");
     if (!own.contains(key)) continue;
     require(tensor.sizes() == own.at(key).sizes(), "\"", key,
-            "\" has the shape ", tensor.sizes(), " in them and ",
-            own.at(key).sizes(), " in it");
+            "\" has the shape ", tensor.sizes(), ", and the module needs ",
+            own.at(key).sizes());
   }
   for (const auto& [key, tensor] : weights) {
     if (own.contains(key)) own.at(key).copy_(tensor.detach());

@@ -57,7 +57,8 @@ struct TrainerOptions {
   DdpOptions ddp;
 
   // If given, rank 0 writes last.ckpt there after each epoch and at the end. It
-  // also writes best.ckpt when the metric `monitor` is the lowest so far.
+  // also writes best.ckpt when the metric `monitor` is the lowest so far. A new
+  // fit refuses a folder that has a last.ckpt.
   std::filesystem::path checkpoint_dir;
   // If empty: "val_loss" where there is one, and otherwise the last is the
   // best.

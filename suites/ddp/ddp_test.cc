@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <sstream>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "torch/csrc/autograd/autograd.h"
 #include "torch/nn/modules/batchnorm.h"
 #include "torch/nn/modules/embedding.h"
+#include "torch/serialize.h"
 
 namespace lockstep {
 namespace {
@@ -209,7 +211,30 @@ DIST_TEST(Ddp, RefusesWhatItWouldNotAverage, World(2)) {
   model->hidden->bias.set_requires_grad(true);
   EXPECT_THAT(
       [&] { ddp.forward(InputOf(Rank())); },
-      ThrowsMessage<c10::Error>(HasSubstr("\"hidden.bias\" was frozen")));
+      ThrowsMessage<c10::Error>(HasSubstr("\"hidden.bias\" was unfrozen")));
+}
+
+DIST_TEST(Ddp, RefusesAModuleThatWasLoadedOrConvertedSince, World(2)) {
+  void (*const changes[])(const std::shared_ptr<Regression>&) = {
+      [](const std::shared_ptr<Regression>& model) {
+        std::stringstream bytes;
+        torch::save(model, bytes);
+        torch::load(model, bytes);
+      },
+      [](const std::shared_ptr<Regression>& model) {
+        model->to(at::kFloat);
+        model->to(at::kDouble);
+      }};
+  for (const auto change : changes) {
+    const auto model = OnDevice();
+    DistributedDataParallel ddp(model, Group());
+    model->LoadWeights(NewModel()->GetWeights(), Strictness::kStrict);
+    Loss(ddp.forward(InputOf(Rank()))).backward();
+    change(model);
+    EXPECT_THAT(
+        [&] { ddp.forward(InputOf(Rank())); },
+        ThrowsMessage<c10::Error>(HasSubstr("\"hidden.weight\" was replaced")));
+  }
 }
 
 class Words : public torch::nn::Module {

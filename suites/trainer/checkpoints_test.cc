@@ -66,6 +66,7 @@ DIST_TEST_P(Resuming, EndsAsAFitThatNeverStopped, Parent(GetParam())) {
     return model->GetWeights();
   };
   const Weights uninterrupted = fit(11, "");
+  fs::remove(Last());
   fit(4, "");      // At the end of an epoch.
   fit(7, Last());  // Within one.
   ExpectSameWeights(fit(11, Last()), uninterrupted);
@@ -137,6 +138,24 @@ TEST_F(Checkpoints, AFolderThatCannotBeMadeIsRefusedBeforeTheFirstStep) {
   EXPECT_EQ(trainer.steps(), 0);
 }
 
+TEST_F(Checkpoints, OfAnEarlierFitAreKeptAndItsPartialFilesAreNot) {
+  Trainer(Saving({})).Fit(NewModel(), MakeData(4));
+  EXPECT_THAT(
+      [] { Trainer(Saving({})).Fit(BlankModel(), MakeData(4)); },
+      ThrowsMessage<std::invalid_argument>(HasSubstr("would write over")));
+
+  const fs::path ours = SharedDir() / "best.ckpt.7-1.partial";
+  const fs::path foreign = SharedDir() / "last.csv.partial";
+  std::ofstream(ours) << "x";
+  std::ofstream(foreign) << "x";
+  const Portable<Regression> model = BlankModel();
+  Trainer(Saving({.epochs = 2})).Fit(model, MakeData(4), {}, Last());
+  ExpectSameWeights(model->GetWeights(),
+                    ReferenceFit(MakeData(4), {.batch_size = 2}, 2));
+  EXPECT_FALSE(fs::exists(ours));
+  EXPECT_TRUE(fs::exists(foreign));
+}
+
 TEST_F(Checkpoints, ThatAreDamagedOrForeignChangeNothing) {
   Trainer(Saving({})).Fit(NewModel(), MakeData(4));
   const auto expect_refused = [](const Portable<TrainableModule>& model,
@@ -152,7 +171,8 @@ TEST_F(Checkpoints, ThatAreDamagedOrForeignChangeNothing) {
   const Portable<Regression> wider = NewModel();
   wider->output->weight.set_data(at::ones({5, 6}, at::kDouble));
   expect_refused(
-      wider, "\"output.weight\" has the shape [4, 6] in them and [5, 6] in it");
+      wider,
+      "\"output.weight\" has the shape [4, 6], and the module needs [5, 6]");
 
   fs::resize_file(Last(), fs::file_size(Last()) - 1);
   expect_refused(NewModel(), "last.ckpt is truncated");

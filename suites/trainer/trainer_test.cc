@@ -4,6 +4,7 @@
 #include <pty.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <string>
 #include <utility>
 
@@ -156,6 +157,12 @@ TEST_F(Training, ShowsOneProgressLineAndOnlyOnATerminal) {
                                     "\repoch 2/2  batch 2/2  train_loss "
                                     "[0-9.]+  val_loss [0-9.]+ *\r\n"));
   EXPECT_THAT(OnATerminal(10, {}), testing::EndsWith("\repoch 2/2\r\n"));
+  const auto log = [](TrainingRun&, const Probe::Notes&) {
+    std::fputs("log\n", stderr);
+  };
+  EXPECT_THAT(
+      OnATerminal(80, {.callbacks = {Probe::At(Probe::kEpochEnd, log)}}),
+      testing::ContainsRegex("val_loss [0-9.]+ *\r +\rlog\r\n\repoch 2/2"));
   EXPECT_EQ(OnATerminal(80, {.progress = false}), "");
   int ends[2];
   ASSERT_EQ(pipe(ends), 0);

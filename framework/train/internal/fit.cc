@@ -79,8 +79,10 @@ class Loop {
     }
 
     gradients_.SyncBuffers();
-    if (!task_.validation.empty())
+    if (!task_.validation.empty()) {
+      MakeRoomForCallbacks();
       Evaluate(task_.options, task_.validation, run_);
+    }
     Show(epoch, batches);
     if (progress_.batches >= batches) {
       run_.epochs = ++progress_.epochs;
@@ -103,7 +105,13 @@ class Loop {
     Tell(&Callback::OnBatchEnd);
   }
 
+  // They may print.
+  void MakeRoomForCallbacks() {
+    if (!task_.options.callbacks.empty()) line_.Clear();
+  }
+
   void Tell(Hook hook) {
+    MakeRoomForCallbacks();
     CallHook(task_.options, hook, run_);
     progress_.metrics = run_.metrics;
   }

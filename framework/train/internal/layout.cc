@@ -47,7 +47,8 @@ Layout LayOut(Strategy strategy, int devices, std::optional<int> gpus,
   const int64_t first =
       sees_own ? 0 : int64_t{cluster.local_rank} * layout.devices;
   require(first + layout.devices <= *gpus, "needs ", first + layout.devices,
-          " GPUs on this node, and found ", *gpus,
+          first + layout.devices == 1 ? " GPU" : " GPUs",
+          " on this node, and found ", *gpus,
           first == 0 ? ""
                      : absl::StrCat(". This is local rank ", cluster.local_rank,
                                     ": set LOCAL_RANK if that is wrong"));

@@ -21,8 +21,11 @@ class ProgressLine {
   // Prints at most ten times a second.
   void Show(std::string text);
 
+  // Makes room for other output, until the next Show().
+  void Clear();
+
  private:
-  void Print();
+  void Print(std::string line);
 
   const bool enabled_;
   std::string text_;

@@ -9,6 +9,7 @@
 #include <typeinfo>
 
 #include "ATen/CPUGeneratorImpl.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "lockstep/parallel/gather.h"
@@ -93,6 +94,20 @@ void PrepareToSave(const Task& task, const TrainingRun& run) {
   if (error)
     throw std::runtime_error(absl::StrCat("checkpoints cannot be saved in ",
                                           dir.native(), ": ", error.message()));
+  if (run.steps == 0 && task.resume_from.empty() &&
+      std::filesystem::exists(dir / "last.ckpt")) {
+    throw std::invalid_argument(absl::StrCat(
+        "a new fit would write over ", (dir / "last.ckpt").native(),
+        ". Resume from it, remove it, or take another checkpoint_dir"));
+  }
+  // What fits that were killed were writing.
+  for (const auto& entry : std::filesystem::directory_iterator(dir, error)) {
+    const std::string name = entry.path().filename();
+    if ((name.starts_with("last.") || name.starts_with("best.")) &&
+        absl::StrContains(name, ".ckpt.") && name.ends_with(".partial")) {
+      std::filesystem::remove(entry, error);
+    }
+  }
 }
 
 void SaveFit(const Task& task, TrainingRun& run, Progress& progress) {
