@@ -39,8 +39,8 @@ class Portable {
 
   template <typename Derived>
     requires std::is_convertible_v<Derived*, T*>
-  Portable(
-      const Portable<Derived>& other)  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Portable(const Portable<Derived>& other)
       : whole_(other.whole_), part_(other.part_) {}
 
   // For Lockstep's own use.

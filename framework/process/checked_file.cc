@@ -57,7 +57,7 @@ absl::Status WriteCheckedFile(const fs::path& path, const FileFormat& format,
   const fs::path partial =
       absl::StrCat(path.native(), ".", gettid(), "-",
                    absl::ToInt64Nanoseconds(Uptime()), ".partial");
-  const absl::Status status =
+  absl::Status status =
       Replace(path, partial,
               absl::StrCat(format.kind, " ", format.version, " ",
                            contents.size(), " ", Checksum(contents), "\n"),

@@ -52,7 +52,8 @@ std::pair<std::string, RpcMessage> Unpack(const rpc::Message& message) {
   std::pair<std::string, std::string> parts = absl::StrSplit(
       std::string_view(message.payload().data(), message.payload().size()),
       absl::MaxSplits('\0', 1));
-  return {std::move(parts.first), {std::move(parts.second), message.tensors()}};
+  return {std::move(parts.first),
+          RpcMessage{std::move(parts.second), message.tensors()}};
 }
 
 FuturePtr NewFuture() {
@@ -114,7 +115,7 @@ bool ListensOnLoopback() {
   const bool chosen = !absl::NullSafeStringView(std::getenv(kVariable)).empty();
   if (!chosen) setenv(kVariable, "lo", /*replace=*/1);
   // With a port, as in "127.0.0.1:0".
-  const std::string address = rpc::TensorPipeAgent::guessAddress();
+  const std::string& address = rpc::TensorPipeAgent::guessAddress();
   if (!chosen) unsetenv(kVariable);
   return address.starts_with("127.") || address.starts_with("[::1]");
 }

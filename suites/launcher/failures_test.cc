@@ -42,7 +42,7 @@ using ::testing::Property;
 using ::testing::StartsWith;
 
 template <typename... Matchers>
-auto FailsAs(int rank, Cause cause, Matchers... message) {
+auto FailsAs(int rank, Cause cause, const Matchers&... message) {
   return testing::Throws<LaunchError>(
       AllOf(Property("rank", &LaunchError::rank, rank),
             Property("cause", &LaunchError::cause, cause),

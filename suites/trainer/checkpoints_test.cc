@@ -131,7 +131,7 @@ TEST_F(Checkpoints, AMisspeltMetricIsNamedAndTheEpochIsNotLost) {
 }
 
 TEST_F(Checkpoints, AFolderThatCannotBeMadeIsRefusedBeforeTheFirstStep) {
-  std::ofstream(SharedDir() / "file");
+  std::ofstream(SharedDir() / "file") << "x";
   Trainer trainer({.checkpoint_dir = SharedDir() / "file/folder"});
   EXPECT_THAT([&] { trainer.Fit(NewModel(), MakeData(4)); },
               ThrowsMessage<std::runtime_error>(HasSubstr("file/folder")));

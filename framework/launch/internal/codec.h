@@ -8,7 +8,6 @@
 #include <chrono>
 #include <complex>
 #include <cstddef>
-#include <cstring>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -142,8 +141,8 @@ T Read(Reader& reader) {
   if constexpr (HasCodec<T>) {
     return Codec<T>::Read(reader);
   } else if constexpr (Scalar<T>) {
-    alignas(T) std::byte bytes[sizeof(T)];
-    std::memcpy(bytes, reader.Bytes(sizeof(T)).data(), sizeof(T));
+    alignas(T) char bytes[sizeof(T)];
+    reader.Bytes(sizeof(T)).copy(bytes, sizeof(T));
     return *std::launder(reinterpret_cast<T*>(bytes));
   } else if constexpr (Container<T>) {
     const auto size = Read<size_t>(reader);
