@@ -33,10 +33,15 @@ INSTANTIATE_TEST_SUITE_P(, Programs,
 TEST_P(Programs, NeedNoGoogleTestAndPrintEverythingOnce) {
   const Outcome outcome = RunProgram(PathOf("program"), {"sum", GetParam()});
   EXPECT_EQ(outcome.status, ExitStatus::Exited(0));
-  EXPECT_THAT(std::vector<std::string>(absl::StrSplit(outcome.output, '\n')),
-              testing::UnorderedElementsAre("main goes on", "before", "out 0",
-                                            "out 1", "out 2", "err 0", "err 1",
-                                            "err 2", "sum 6", ""));
+  // The Gloo of LibTorch 2.10 tells of each connection.
+  const auto not_gloos = [](std::string_view line) {
+    return !line.starts_with("[Gloo]");
+  };
+  EXPECT_THAT(
+      std::vector<std::string>(absl::StrSplit(outcome.output, '\n', not_gloos)),
+      testing::UnorderedElementsAre("main goes on", "before", "out 0", "out 1",
+                                    "out 2", "err 0", "err 1", "err 2", "sum 6",
+                                    ""));
   EXPECT_THAT(outcome.output, testing::StartsWith("main goes on\nbefore\n"));
 }
 
