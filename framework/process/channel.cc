@@ -114,7 +114,15 @@ bool Channel::Send(int type, int64_t number,
     control->cmsg_len = CMSG_LEN(size);
     std::memcpy(CMSG_DATA(control), fds.data(), size);
   }
-  return TEMP_FAILURE_RETRY(sendmsg(fd(), &envelope, MSG_NOSIGNAL)) >= 0;
+  const auto send = [&] {
+    return TEMP_FAILURE_RETRY(sendmsg(fd(), &envelope, MSG_NOSIGNAL)) >= 0;
+  };
+  if (send()) return true;
+  if (errno != ETOOMANYREFS) return false;
+  // All descriptors that this user's processes have on the way count against
+  // the sender's limit.
+  RaiseOpenFileLimit();
+  return send();
 }
 
 void Channel::LimitSendTime(absl::Duration limit) {

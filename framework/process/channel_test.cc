@@ -1,6 +1,7 @@
 #include "lockstep/process/channel.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -27,6 +28,16 @@ class ChannelTest : public testing::Test {
   Channel near;
   Channel far;
 };
+
+TEST_F(ChannelTest, HasMoreDescriptorsOnTheWayThanItsSoftLimit) {
+  rlimit limit;
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
+  limit.rlim_cur = 32;
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+  const std::vector<int> fds(20, STDERR_FILENO);
+  for (int i = 0; i < 4; ++i) EXPECT_TRUE(near.Send(1, 0, {}, fds));
+  RaiseOpenFileLimit();
+}
 
 TEST_F(ChannelTest, AnyMessageArrivesAsItWasSent) {
   std::mt19937_64 random(1);

@@ -26,8 +26,8 @@ constexpr absl::Duration kSymbolWait = absl::Seconds(1);
 // turn. Far more than its channel can hold.
 constexpr int kMessagesPerTurn = 4096;
 
-// Above this many, the usual limit on open files may not do. Descriptors that
-// are on their way to workers count against it too.
+// Above this many, the usual limit on open files may not do. Each result may
+// bring back as many as the order has.
 constexpr int kManyDescriptors = 128;
 
 // For loading the program, and for exiting. Holds without a timeout too.
