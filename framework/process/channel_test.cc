@@ -34,8 +34,8 @@ TEST_F(ChannelTest, HasMoreDescriptorsOnTheWayThanItsSoftLimit) {
   ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
   limit.rlim_cur = 32;
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
-  const std::vector<int> fds(20, STDERR_FILENO);
-  for (int i = 0; i < 4; ++i) EXPECT_TRUE(near.Send(1, 0, {}, fds));
+  const std::vector<int> fds(Channel::kMaxFds, STDERR_FILENO);
+  for (int i = 0; i < 8; ++i) EXPECT_TRUE(near.Send(1, 0, {}, fds));
   RaiseOpenFileLimit();
 }
 
