@@ -35,7 +35,7 @@ TEST_F(ChannelTest, HasMoreDescriptorsOnTheWayThanItsSoftLimit) {
   limit.rlim_cur = 32;
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
   const std::vector<int> fds(Channel::kMaxFds, STDERR_FILENO);
-  for (int i = 0; i < 8; ++i) EXPECT_TRUE(near.Send(1, 0, {}, fds));
+  for (int i = 0; i < 16; ++i) EXPECT_TRUE(near.Send(1, 0, {}, fds));
   RaiseOpenFileLimit();
 }
 
