@@ -72,7 +72,15 @@ class Bridge final : public TestBridge {
         },
         kMockProbeLimit);
     excused_.reset();
-    if (!places.ok()) return;
+    if (!places.ok()) {
+      return sink_(
+          {.line = -1,
+           .message = absl::StrCat(
+               "The mocks of this forked worker cannot be checked: ",
+               places.status().message(),
+               ". Another thread may have been in a mock's call at the fork. "
+               "Launch by spawn or fork server.")});
+    }
     const std::vector<std::string> lines = absl::StrSplit(*places, '\n');
     excused_.emplace(lines.begin(), lines.end());
   }
