@@ -14,6 +14,16 @@ namespace {
 
 Incident FromFailure(const Result& failure) {
   const bool thrown = failure.type == kException;
+  if (const auto finding = ParseFinding(failure.message); finding && !thrown) {
+    return {.kind = finding->kind,
+            .time = failure.time,
+            .predicate = finding->sentence,
+            .whole_sentence = true,
+            .where = failure.where,
+            .file = failure.file,
+            .line = failure.line,
+            .detail = {.text = finding->details}};
+  }
   return {.kind = thrown ? Kind::kException : Kind::kAssertion,
           .time = failure.time,
           .predicate = absl::StrCat(
@@ -88,7 +98,9 @@ std::vector<Incident> IncidentsOf(int number, const TestRecord& record) {
 
 // How long before we heard of it an incident may have closed connections.
 absl::Duration HeadStart(const Incident& incident, const RankRecord& rank) {
-  if (incident.kind == Kind::kAssertion) return absl::ZeroDuration();
+  if (incident.kind == Kind::kAssertion || incident.whole_sentence) {
+    return absl::ZeroDuration();
+  }
   // The test may have caught it, or a future held it, and thrown it again.
   if (incident.kind == Kind::kException || rank.fault) {
     return absl::Milliseconds(50);

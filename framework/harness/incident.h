@@ -16,7 +16,8 @@ struct Incident {
   int rank = 0;
   Kind kind = Kind::kError;
   absl::Duration time;
-  std::string predicate;  // Completes "rank 1 ...".
+  std::string predicate;        // Completes "rank 1 ...".
+  bool whole_sentence = false;  // Unless this is set.
   std::string where;
   std::string file;
   int line = 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "lockstep/process/text.h"
@@ -13,6 +15,10 @@ constexpr absl::Duration kNever = absl::InfiniteDuration();
 
 bool IsRunning(const RankRecord& rank) {
   return !rank.finished && !rank.end && !rank.error;
+}
+
+bool IsWaiting(const RankRecord& rank) {
+  return rank.barrier && IsRunning(rank);
 }
 
 // When the rank ended in a way that fails the test.
@@ -36,25 +42,69 @@ bool StuckAtBarrier(const TestRecord& record) {
   return any && !PassBarrier(record);
 }
 
-}  // namespace
+// `first`, those for whom it waits, those for whom they wait, and so on.
+// Nothing if one of them is not at a barrier, and may yet come.
+std::optional<std::set<int>> AllAwaited(const TestRecord& record, int first) {
+  std::set<int> found = {first};
+  std::vector<int> open = {first};
+  const auto add = [&](int rank) {
+    if (found.insert(rank).second) open.push_back(rank);
+  };
+  while (!open.empty()) {
+    const RankRecord& rank = record.ranks[open.back()];
+    open.pop_back();
+    if (!IsWaiting(rank)) return std::nullopt;
+    std::ranges::for_each(rank.barrier_ranks, add);
+    if (rank.barrier_ranks.empty() && found.size() < record.ranks.size()) {
+      for (int i = 0; i < std::ssize(record.ranks); ++i) add(i);
+    }
+  }
+  return found;
+}
 
-std::optional<std::string> PassBarrier(const TestRecord& record) {
+// `ranks` wait for none but each other.
+std::optional<Release> Settle(const TestRecord& record,
+                              const std::set<int>& ranks) {
   std::map<std::string, std::vector<int>> ranks_by_call;
-  bool one_phase = true;
-  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+  std::set<Phase> phases;
+  bool broke_off = false;
+  for (const int i : ranks) {
     const RankRecord& rank = record.ranks[i];
-    if (!rank.barrier || !IsRunning(rank)) return std::nullopt;
-    ranks_by_call[*rank.barrier].push_back(i);
-    one_phase = one_phase && rank.phase == record.ranks[0].phase;
+    const std::vector<int>& among = rank.barrier_ranks;
+    ranks_by_call[*rank.barrier +
+                  (among.empty() ? "" : " among " + NameRanks(among))]
+        .push_back(i);
+    phases.insert(rank.phase);
+    broke_off = broke_off || HasLeftTheBody(rank);
   }
   // The teardown of a rank that broke off must not pair with a peer's body.
-  const bool broke_off = std::ranges::any_of(record.ranks, HasLeftTheBody);
-  if (broke_off && (!one_phase || ranks_by_call.size() > 1)) {
+  if (broke_off && (phases.size() > 1 || ranks_by_call.size() > 1)) {
     return std::nullopt;
   }
-  if (ranks_by_call.size() == 1) return "";
-  return "all ranks must make the same call here, but " +
-         NameRanksByKey(ranks_by_call, "called");
+  return Release{
+      .ranks = {ranks.begin(), ranks.end()},
+      .mistake = ranks_by_call.size() == 1
+                     ? ""
+                     : "all ranks must make the same call here, but " +
+                           NameRanksByKey(ranks_by_call, "called")};
+}
+
+}  // namespace
+
+std::optional<Release> PassBarrier(const TestRecord& record) {
+  // The fewest go first: those who wait for them may have nothing wrong.
+  std::set<std::vector<int>> tried;
+  std::optional<Release> release;
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    const RankRecord& rank = record.ranks[i];
+    if (!IsWaiting(rank) || !tried.insert(rank.barrier_ranks).second) continue;
+    const std::optional<std::set<int>> awaited = AllAwaited(record, i);
+    if (!awaited || (release && release->ranks.size() <= awaited->size())) {
+      continue;
+    }
+    if (auto settled = Settle(record, *awaited)) release = std::move(settled);
+  }
+  return release;
 }
 
 bool AllFinished(const TestRecord& record) {

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "lockstep/harness/record.h"
@@ -16,9 +17,13 @@ namespace lockstep::internal {
 inline constexpr absl::Duration kGrace = absl::Milliseconds(400);
 inline constexpr absl::Duration kLongestGrace = absl::Milliseconds(600);
 
-// Returns nothing while the ranks must stay at their barrier. Otherwise returns
-// the mistake that each is to be told of, which is empty if there is none.
-std::optional<std::string> PassBarrier(const TestRecord& record);
+struct Release {
+  std::vector<int> ranks;
+  std::string mistake;  // What each is to be told. Empty if there is none.
+};
+
+// Some ranks that may leave their barrier, or nothing while all must stay.
+std::optional<Release> PassBarrier(const TestRecord& record);
 
 bool AllFinished(const TestRecord& record);
 

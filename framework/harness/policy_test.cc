@@ -11,26 +11,55 @@ namespace {
 
 constexpr absl::Duration kNever = absl::InfiniteDuration();
 
+using ::testing::ElementsAre;
+using ::testing::FieldsAre;
+using ::testing::HasSubstr;
+using ::testing::Optional;
+
+template <typename... Ranks>
+auto LetsPass(Ranks... ranks) {
+  return Optional(FieldsAre(ElementsAre(ranks...), ""));
+}
+
 TEST(PassBarrier, WaitsForEveryLivingRank) {
-  EXPECT_EQ(PassBarrier(Story(2).Waits(0).Waits(1).record()), "");
-  EXPECT_EQ(PassBarrier(Story(2).Waits(0).record()), std::nullopt);
-  EXPECT_EQ(PassBarrier(Story(2).Waits(0).Waits(1).Ends(1).record()),
-            std::nullopt);
+  EXPECT_THAT(PassBarrier(Story(2).Waits(0).Waits(1).record()), LetsPass(0, 1));
+  EXPECT_FALSE(PassBarrier(Story(2).Waits(0).record()));
+  EXPECT_FALSE(PassBarrier(Story(2).Waits(0).Waits(1).Ends(1).record()));
 }
 
 TEST(PassBarrier, TellsRanksThatMadeDifferentCalls) {
   EXPECT_THAT(PassBarrier(Story(2).Waits(0, "A()").Waits(1, "B()").record()),
-              testing::Optional(testing::HasSubstr(
-                  "rank 0 called A() and rank 1 called B()")));
+              Optional(FieldsAre(
+                  ElementsAre(0, 1),
+                  HasSubstr("rank 0 called A() and rank 1 called B()"))));
 }
 
 TEST(PassBarrier, PairsPhasesOnlyWhileNoRankHasBrokenOff) {
   Story story(2);
   story.Waits(0);
-  EXPECT_EQ(PassBarrier(Story(story).TearsDown(1).Waits(1).record()), "");
+  EXPECT_THAT(PassBarrier(Story(story).TearsDown(1).Waits(1).record()),
+              LetsPass(0, 1));
   story.Throws(1, "x").TearsDown(1).Waits(1);
-  EXPECT_EQ(PassBarrier(story.record()), std::nullopt);
-  EXPECT_EQ(PassBarrier(story.TearsDown(0).record()), "");
+  EXPECT_FALSE(PassBarrier(story.record()));
+  EXPECT_THAT(PassBarrier(story.TearsDown(0).record()), LetsPass(0, 1));
+}
+
+TEST(PassBarrier, LetsASubgroupPassWhateverTheOthersDo) {
+  Story story(3);
+  EXPECT_FALSE(PassBarrier(story.Waits(1, "A()", "1,2").record()));
+  EXPECT_THAT(PassBarrier(story.Waits(2, "A()", "1,2").record()),
+              LetsPass(1, 2));
+  EXPECT_THAT(PassBarrier(story.Waits(0).record()), LetsPass(1, 2));
+}
+
+TEST(PassBarrier, TellsRanksThatWaitForEachOtherInDifferentSubgroups) {
+  Story story(4);
+  story.Waits(0, "A()", "0,1").Waits(1, "A()", "1,2");
+  EXPECT_FALSE(PassBarrier(story.record())) << "rank 2 may yet come";
+  EXPECT_THAT(
+      PassBarrier(story.Waits(2, "A()", "0,2").record()),
+      Optional(FieldsAre(ElementsAre(0, 1, 2),
+                         HasSubstr("rank 2 called A() among ranks 0,2"))));
 }
 
 TEST(GiveUpTime, NeverComesWhileTheTestMayGoOn) {

@@ -20,7 +20,7 @@ namespace lockstep::internal {
 enum MessageType {
   // From the supervisor.
   kAssignment,     // Always the first. See SendAssignment().
-  kBarrierPassed,  // ; why it was a mistake, if it was
+  kBarrierPassed,  // ; why it was a mistake, if it was; the bundle, if any
   kMayExit,        // 1 if all ranks finished and none failed
 
   // From a rank.
@@ -30,14 +30,16 @@ enum MessageType {
   kException,        // line; file, message, type, raw stack
   kSkip,             // line; file, message
   kProperty,         // ; key, value
-  kBarrier,          // ; the call, such as "Sync()", on which all must agree
-  kPortRequest,      // index; ; a channel for the kPortReply
-  kFinished,         // 1 if GoogleTest knows of a failure
-  kLastWords,        // ; what made it call std::terminate()
-  kFatalSignal,      // signal
-  kRecovered,        // A handler of the program's own mended that fault.
-  kFinalStack,       // ; raw stack at a fatal signal or at exit()
-  kRequestedStack,   // ; raw stack
+  // ; the call, such as "Sync()", on which all must agree, and the ranks that
+  // meet, as "0,2", unless all do; a parcel for them, if any
+  kBarrier,
+  kPortRequest,     // index; ; a channel for the kPortReply
+  kFinished,        // 1 if GoogleTest knows of a failure
+  kLastWords,       // ; what made it call std::terminate()
+  kFatalSignal,     // signal
+  kRecovered,       // A handler of the program's own mended that fault.
+  kFinalStack,      // ; raw stack at a fatal signal or at exit()
+  kRequestedStack,  // ; raw stack
 
   kPortReply,  // port, or 0; why there is none
 };

@@ -10,6 +10,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "lockstep/harness/parcels.h"
+#include "lockstep/process/or_throw.h"
 
 namespace lockstep::internal {
 namespace {
@@ -43,6 +46,23 @@ Message AwaitReply(MessageType type) {
   return *std::move(reply);
 }
 
+Message Meet(std::string_view call, std::string_view ranks,
+             absl::Span<const int> fds) {
+  AssignmentFor(call);
+  if (!IsTheRankItself() || HasFinished()) {
+    throw std::logic_error(absl::StrCat(
+        "lockstep::", call, " was called ",
+        HasFinished() ? "after the test" : "in a process that a rank forked"));
+  }
+  const std::scoped_lock lock(the_link->reply_mutex);
+  Tell(kBarrier, 0, {call, ranks}, fds);
+  Message reply = AwaitReply(kBarrierPassed);
+  if (!reply.text(0).empty()) {
+    throw std::logic_error(std::string(reply.text(0)));
+  }
+  return reply;
+}
+
 }  // namespace
 
 void OpenRankLink(Channel channel) {
@@ -74,19 +94,19 @@ void Tell(MessageType type, int64_t number,
   if (!the_link->channel.Send(type, number, texts, fds)) LoseLink();
 }
 
-void Barrier(std::string_view call) {
-  AssignmentFor(call);
-  if (!IsTheRankItself() || HasFinished()) {
-    throw std::logic_error(absl::StrCat(
-        "lockstep::", call, " was called ",
-        HasFinished() ? "after the test" : "in a process that a rank forked"));
+void Barrier(std::string_view call) { Meet(call, "", {}); }
+
+std::vector<std::string> Exchange(std::string_view call,
+                                  const std::vector<int>& ranks,
+                                  std::string_view bytes, bool receive) {
+  const Message reply =
+      Meet(call, absl::StrJoin(ranks, ","), {OrThrow(MakeParcel(bytes)).get()});
+  if (!receive) return {};
+  if (reply.fds.empty()) {
+    throw std::runtime_error(
+        absl::StrCat("lockstep::", call, " found no file descriptor free"));
   }
-  const std::scoped_lock lock(the_link->reply_mutex);
-  Tell(kBarrier, 0, {call});
-  const Message reply = AwaitReply(kBarrierPassed);
-  if (!reply.text(0).empty()) {
-    throw std::logic_error(std::string(reply.text(0)));
-  }
+  return OrThrow(Unbundle(reply.fds[0]));
 }
 
 bool FinishAndWait(bool failed) {

@@ -4,7 +4,9 @@
 #define LOCKSTEP_HARNESS_RANK_LINK_H_
 
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/types/span.h"
 #include "lockstep/harness/protocol.h"
@@ -32,6 +34,12 @@ void Tell(MessageType type, int64_t number = 0,
 // Blocks until all ranks have called it. Throws std::logic_error on all of them
 // if their `call`s differ.
 void Barrier(std::string_view call);
+
+// The same among `ranks`, which are ascending and include this one. Returns the
+// `bytes` of each in that order, or none unless `receive`.
+std::vector<std::string> Exchange(std::string_view call,
+                                  const std::vector<int>& ranks,
+                                  std::string_view bytes, bool receive = true);
 
 // Delivers the verdict, and blocks until the rank may exit. Returns whether all
 // ranks finished and none failed.

@@ -10,6 +10,7 @@
 #include <string>
 #include <thread>
 
+#include "lockstep/harness/rank_link.h"
 #include "lockstep/lockstep.h"
 #include "lockstep/process/proc_fs.h"
 
@@ -34,6 +35,19 @@ std::set<std::string> Distinct(const std::string& value) {
 
 DIST_TEST(Rank, IsAProcessOfItsOwn, World(1, 3, 200)) {
   EXPECT_THAT(Distinct(std::to_string(getpid())), SizeIs(WorldSize()));
+}
+
+DIST_TEST(Exchange, BringsBytesOfAnySizeFromASubgroup, World(4)) {
+  const auto bytes_of = [](int rank) {
+    return std::string(size_t{1'000'000} * rank, static_cast<char>(rank - 1));
+  };
+  const int first = Rank() % 2;
+  for (int round = 0; round <= first; ++round) {
+    EXPECT_TRUE(
+        internal::Exchange("A()", {first, first + 2}, bytes_of(Rank())) ==
+        std::vector({bytes_of(first), bytes_of(first + 2)}));
+  }
+  Sync();
 }
 
 DIST_TEST(Rank, IsTheSameInEveryThread, World(2)) {

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 namespace lockstep::internal {
 namespace {
@@ -33,6 +35,17 @@ void AddFailure(Result failure, RankRecord& rank) {
   }
   rank.failure_bytes += failure.message.size();
   rank.failures.push_back(std::move(failure));
+}
+
+std::vector<int> ParseRanks(std::string_view list, size_t world_size) {
+  std::vector<int> ranks;
+  for (const std::string_view word : absl::StrSplit(list, ',')) {
+    if (size_t rank; absl::SimpleAtoi(word, &rank) && rank < world_size) {
+      ranks.push_back(static_cast<int>(rank));
+    }
+  }
+  if (ranks.size() == world_size) ranks.clear();
+  return ranks;
 }
 
 void Finish(const Message& message, RankRecord& rank) {
@@ -83,6 +96,7 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
       break;
     case kBarrier:
       rank.barrier = message.text(0);
+      rank.barrier_ranks = ParseRanks(message.text(1), record.ranks.size());
       break;
     case kFinished:
       Finish(message, rank);

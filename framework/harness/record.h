@@ -65,6 +65,7 @@ struct RankRecord {
   Phase phase = Phase::kStartUp;
   std::string step = "starting the process";
   std::optional<std::string> barrier;  // Where it waits now.
+  std::vector<int> barrier_ranks;      // For whom, ascending. Empty for all.
 
   std::vector<Result> failures;
   size_t failure_bytes = 0;

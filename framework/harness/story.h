@@ -40,8 +40,9 @@ class Story {
   Story& Skips(int rank, const std::string& reason = "") {
     return Tells(rank, kSkip, {"a.cc", reason}, 1);
   }
-  Story& Waits(int rank, const std::string& call = "Sync()") {
-    return Tells(rank, kBarrier, {call});
+  Story& Waits(int rank, const std::string& call = "Sync()",
+               const std::string& among = "") {
+    return Tells(rank, kBarrier, {call, among});
   }
   Story& TearsDown(int rank) {
     return Tells(rank, kStep, {"TearDown()"},

@@ -11,6 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/harness/parcels.h"
 #include "lockstep/harness/policy.h"
 #include "lockstep/harness/rank_environment.h"
 #include "lockstep/harness/rank_output.h"
@@ -65,6 +66,7 @@ class TestRun {
   struct Rank {
     Child child;
     RankOutput output;
+    Fd parcel;  // What it brought to its barrier.
   };
 
   void Fail(const absl::Status& status) {
@@ -130,6 +132,7 @@ class TestRun {
   void Watch() {
     while (!record_.error && !AllEnded()) {
       const absl::Duration next_exit = LetRanksGoOn();
+      if (record_.error) break;
       const absl::Duration now = Uptime();
       const absl::Duration give_up = GiveUpTime(record_);
       if (now >= std::min(give_up, deadline_)) {
@@ -142,16 +145,36 @@ class TestRun {
     if (record_.error) record_.stop = {.time = record_.error->time};
   }
 
+  void LetPass(const Release& release) {
+    if (record_.ranks[release.ranks[0]].barrier == kStartBarrier) {
+      SetDeadline(options_.timeout);
+    }
+    std::vector<Fd> parcels;
+    parcels.reserve(release.ranks.size());
+    for (const int rank : release.ranks) {
+      record_.ranks[rank].barrier.reset();
+      parcels.push_back(std::move(ranks_[rank].parcel));
+    }
+    absl::StatusOr<Fd> bundle = Fd();
+    if (release.mistake.empty() && std::ranges::any_of(parcels, &Fd::valid)) {
+      bundle = Bundle(parcels);
+    }
+    if (!bundle.ok()) return Fail(bundle.status());
+    const std::vector<int> fds(bundle->valid() ? 1 : 0, bundle->get());
+    for (const int rank : release.ranks) {
+      // A rank that is gone has a story of its own.
+      if (!ranks_[rank].child.channel.Send(kBarrierPassed, 0, {release.mistake},
+                                           fds) &&
+          errno == ETOOMANYREFS) {
+        Fail(absl::ErrnoToStatus(errno, "cannot pass on a parcel"));
+      }
+    }
+  }
+
   // Returns when the next rank may exit early.
   absl::Duration LetRanksGoOn() {
-    if (const std::optional<std::string> mistake = PassBarrier(record_)) {
-      if (record_.ranks[0].barrier == kStartBarrier) {
-        SetDeadline(options_.timeout);
-      }
-      for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-        record_.ranks[rank].barrier.reset();
-        ranks_[rank].child.channel.Send(kBarrierPassed, 0, {*mistake});
-      }
+    while (const std::optional<Release> release = PassBarrier(record_)) {
+      LetPass(*release);
     }
 
     const bool all_finished = AllFinished(record_);
@@ -244,6 +267,9 @@ class TestRun {
       std::optional<Message>& message = *received;
       if (!message) return;
       if (message->type == kPortRequest) AnswerPortRequest(*message);
+      if (message->type == kBarrier && !message->fds.empty()) {
+        ranks_[rank].parcel = std::move(message->fds[0]);
+      }
       Apply(*message, rank, record_);
     }
   }

@@ -41,6 +41,7 @@ std::vector<int> RanksOf(const std::vector<Detail>& details) {
 std::vector<Cause> GroupIntoCauses(std::vector<Incident> incidents) {
   std::ranges::stable_sort(incidents, {}, &Incident::time);
   std::vector<Cause> causes;
+  std::vector<bool> needs_ranks;
   std::map<std::tuple<std::string, std::string, int>, size_t> indices;
   for (Incident& incident : incidents) {
     const auto [index, is_new] = indices.try_emplace(
@@ -50,11 +51,13 @@ std::vector<Cause> GroupIntoCauses(std::vector<Incident> incidents) {
                         .sentence = incident.predicate,
                         .file = incident.file,
                         .line = incident.line});
+      needs_ranks.push_back(!incident.whole_sentence);
     }
     AddDetail(std::move(incident.detail), causes[index->second].details);
   }
-  for (Cause& cause : causes) {
-    cause.sentence = NameRanks(RanksOf(cause.details)) + " " + cause.sentence;
+  for (size_t i = 0; i < causes.size(); ++i) {
+    if (!needs_ranks[i]) continue;
+    causes[i].sentence.insert(0, NameRanks(RanksOf(causes[i].details)) + " ");
   }
   return causes;
 }
@@ -171,26 +174,6 @@ bool EndedWell(const RankRecord& rank) {
 }
 
 }  // namespace
-
-std::string_view KindName(Kind kind) {
-  switch (kind) {
-    case Kind::kAssertion:
-      return "assertion";
-    case Kind::kException:
-      return "exception";
-    case Kind::kCrash:
-      return "crash";
-    case Kind::kEarlyExit:
-      return "early-exit";
-    case Kind::kTimeout:
-      return "timeout";
-    case Kind::kSkipMismatch:
-      return "skip-mismatch";
-    case Kind::kError:
-      break;
-  }
-  return "error";
-}
 
 Verdict Judge(const TestRecord& record) {
   Verdict verdict;

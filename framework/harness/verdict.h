@@ -6,25 +6,12 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "lockstep/harness/kind.h"
 #include "lockstep/harness/record.h"
 
 namespace lockstep::internal {
-
-enum class Kind {
-  kAssertion,
-  kException,
-  kCrash,
-  kEarlyExit,
-  kTimeout,
-  kSkipMismatch,
-  kError,  // The test could not be run as it was asked for.
-};
-
-// As in reports: "early-exit".
-std::string_view KindName(Kind kind);
 
 // Something that is the same on several ranks.
 struct Detail {

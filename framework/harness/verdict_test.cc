@@ -32,6 +32,16 @@ std::vector<std::string> Causes(const Story& story) {
   return lines;
 }
 
+TEST(Judge, GivesAFindingItsOwnKindAndSentence) {
+  const std::string message =
+      ToMessage({Kind::kParity, "a\nb is off", std::string("by ") + kClosed});
+  const Story story =
+      Story(2).Fails(1, message).Fails(0, message).Leaves(0).Leaves(1);
+  EXPECT_THAT(Causes(story), ElementsAre("parity: a\\nb is off"));
+  EXPECT_THAT(Judge(story.record()).causes[0].details,
+              ElementsAre(Field(&Detail::text, StartsWith("by Conn"))));
+}
+
 TEST(Judge, PassesRanksThatFinishAndExitWithZero) {
   const Verdict verdict = Judge(Story(2).Leaves(1).Leaves(0).record());
   EXPECT_THAT(verdict.causes, IsEmpty());

@@ -1,0 +1,43 @@
+// The kinds of failure that a report names.
+
+#ifndef LOCKSTEP_HARNESS_KIND_H_
+#define LOCKSTEP_HARNESS_KIND_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace lockstep::internal {
+
+enum class Kind {
+  kAssertion,
+  kException,
+  kCrash,
+  kEarlyExit,
+  kTimeout,
+  kSkipMismatch,
+  kReplicaDrift,
+  kParity,
+  kError,  // The test could not be run as it was asked for.
+};
+
+// As in reports: "early-exit".
+std::string_view KindName(Kind kind);
+
+// What a check across ranks has found. It travels as the message of an ordinary
+// GoogleTest failure, and the ranks that report the same share one cause.
+struct Finding {
+  Kind kind = Kind::kAssertion;
+  std::string sentence;
+  std::string details;
+};
+
+// "[lockstep] <kind>: <sentence>", then the lines of the details.
+std::string ToMessage(const Finding& finding);
+
+// Nothing for any other message.
+std::optional<Finding> ParseFinding(std::string_view message);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_KIND_H_

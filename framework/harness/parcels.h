@@ -1,0 +1,26 @@
+// Bytes of any size, in nameless files that go with a message. Nobody has to
+// wait for a reader, and they end with their last descriptor.
+
+#ifndef LOCKSTEP_HARNESS_PARCELS_H_
+#define LOCKSTEP_HARNESS_PARCELS_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lockstep/process/fd.h"
+
+namespace lockstep::internal {
+
+absl::StatusOr<Fd> MakeParcel(std::string_view bytes);
+
+// One parcel that holds all of `parcels`.
+absl::StatusOr<Fd> Bundle(const std::vector<Fd>& parcels);
+
+// The bytes of each parcel in it, in order. Several may read one at a time.
+absl::StatusOr<std::vector<std::string>> Unbundle(const Fd& bundle);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_PARCELS_H_
