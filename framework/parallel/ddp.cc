@@ -7,7 +7,8 @@
 #include <unordered_map>
 
 #include "absl/strings/str_join.h"
-#include "lockstep/parallel/replicas.h"
+#include "lockstep/parallel/internal/ownership.h"
+#include "lockstep/parallel/internal/replicas.h"
 #include "torch/csrc/autograd/engine.h"
 #include "torch/csrc/distributed/c10d/reducer.hpp"
 #include "torch/nn/modules/embedding.h"
@@ -191,6 +192,12 @@ DdpCore::DdpCore(std::shared_ptr<torch::nn::Module> module, GroupPtr group,
   TORCH_CHECK(
       module && group,
       "DistributedDataParallel needs a module and a group, and one is null");
+  for (const auto& item : module->named_parameters()) {
+    TORCH_CHECK(
+        !OwnerOf(item.value()).unit, "DistributedDataParallel: \"", item.key(),
+        "\" is in a sharded unit. For the rest of the model, wrap it in a "
+        "unit with Sharding::kNone");
+  }
   RequireSameStructure(
       *module,
       c10::str("{bucket_bytes ", options.bucket_bytes,

@@ -20,13 +20,10 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <ranges>
-#include <tuple>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "lockstep/parallel/internal/tensors_in.h"
 #include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
 #include "torch/nn/module.h"
 
@@ -62,29 +59,6 @@ class DdpCore {
   struct State;
   std::shared_ptr<State> state_;
 };
-
-template <typename T>
-void CollectTensors(const T& value, std::vector<at::Tensor>& tensors) {
-  if constexpr (std::is_same_v<T, at::Tensor>) {
-    if (value.defined()) tensors.push_back(value);
-  } else if constexpr (requires {
-                         value.has_value();
-                         *value;
-                       }) {
-    if (value.has_value()) CollectTensors(*value, tensors);
-  } else if constexpr (std::ranges::range<T>) {
-    for (const auto& element : value) CollectTensors(element, tensors);
-  } else if constexpr (requires { std::tuple_size<T>::value; }) {
-    std::apply(
-        [&](const auto&... parts) { (CollectTensors(parts, tensors), ...); },
-        value);
-  } else {
-    static_assert(
-        std::is_arithmetic_v<T> || std::is_enum_v<T>,
-        "Lockstep: DistributedDataParallel must find the tensors in what a "
-        "forward returns. Return tensors, in tuples, containers or optionals.");
-  }
-}
 
 }  // namespace internal
 
@@ -132,7 +106,8 @@ class DistributedDataParallel {
     core_.BeforeForward();
     auto result = compute();
     std::vector<at::Tensor> outputs;
-    internal::CollectTensors(result, outputs);
+    internal::ForEachTensor(
+        result, [&](const at::Tensor& each) { outputs.push_back(each); });
     core_.AfterForward(outputs);
     return result;
   }

@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "lockstep/parallel/internal/ownership.h"
+
 namespace lockstep {
 namespace {
 
@@ -32,6 +34,11 @@ void TieWeights(torch::nn::Module& root, at::Tensor& member,
   const std::string source_name = NameOf(root, source, "source");
   if (member.is_same(source)) return;
   TORCH_CHECK(
+      !internal::OwnerOf(member).unit && !internal::OwnerOf(source).unit,
+      "TieWeights: \"", member_name, "\" or \"", source_name,
+      "\" is in a sharded unit. Tie them first, then wrap a module that holds "
+      "both");
+  TORCH_CHECK(
       member.sizes() == source.sizes() && member.dtype() == source.dtype() &&
           member.device() == source.device(),
       "TieWeights: \"", member_name, "\" is ", member.toString(),
@@ -49,8 +56,12 @@ void TieWeights(torch::nn::Module& root, at::Tensor& member,
   root.apply(
       torch::nn::Module::ModuleApplyFunction([&](torch::nn::Module& module) {
         for (const auto& item : module.named_parameters(/*recurse=*/false)) {
-          if (item.value().is_same(member))
-            Registry::Of(module).erase(item.key());
+          if (!item.value().is_same(member)) continue;
+          Registry::Of(module).erase(item.key());
+          internal::Tie tie = {member_name, source_name, &module};
+          if (!module.weak_from_this().expired())
+            tie.life = module.weak_from_this();
+          internal::NoteTie(source, std::move(tie));
         }
       }));
   member = source;

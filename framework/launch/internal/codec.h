@@ -19,8 +19,8 @@
 
 #include "ATen/core/Tensor.h"
 #include "absl/time/time.h"
-#include "lockstep/launch/internal/fields.h"
 #include "lockstep/launch/internal/wire.h"
+#include "lockstep/process/fields.h"
 
 namespace torch::nn {
 class Module;

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "lockstep/parallel/replicas.h"
+#include "lockstep/parallel/internal/replicas.h"
 #include "lockstep/train/internal/checkpoint.h"
 #include "lockstep/train/trainer.h"
 

@@ -1,4 +1,4 @@
-#include "lockstep/parallel/replicas.h"
+#include "lockstep/parallel/internal/replicas.h"
 
 #include <algorithm>
 #include <cstring>
@@ -18,15 +18,14 @@ namespace {
 constexpr size_t kBroadcastBytes = size_t{250} << 20;
 
 // One line for each tensor: what it is, a tab, and how it is.
-std::string Describe(const torch::nn::Module& module,
-                     const std::string& settings) {
+std::string Describe(const NamedTensors& parameters,
+                     const NamedTensors& buffers, const std::string& settings) {
   std::string text = c10::str("the options\t", settings, "\n");
   std::map<const void*, std::string> first_names;
   const auto add = [&](const char* kind, const auto& tensors) {
-    for (const auto& item : tensors) {
-      const at::Tensor& tensor = item.value();
+    for (const auto& [key, tensor] : tensors) {
       const std::string name =
-          c10::str(kind, " \"", absl::Utf8SafeCEscape(item.key()), "\"");
+          c10::str(kind, " \"", absl::Utf8SafeCEscape(key), "\"");
       const auto [first, is_new] =
           first_names.try_emplace(tensor.unsafeGetTensorImpl(), name);
       text += c10::str(name, "\t", tensor.scalar_type(), tensor.sizes(),
@@ -37,8 +36,8 @@ std::string Describe(const torch::nn::Module& module,
                        is_new ? "" : " and tied to " + first->second, "\n");
     }
   };
-  add("parameter", module.named_parameters());
-  add("buffer", module.named_buffers());
+  add("parameter", parameters);
+  add("buffer", buffers);
   return text;
 }
 
@@ -79,13 +78,21 @@ std::string Difference(std::string_view first, std::string_view other,
 
 }  // namespace
 
+c10::Device DeviceFor(const GroupPtr& group, c10::Device device) {
+  const std::vector<c10::Device> served = group->getDeviceTypes();
+  if (served.empty() ||
+      std::ranges::count(served, device.type(), &c10::Device::type) > 0)
+    return device;
+  return group->getBoundDeviceId().value_or(served.front());
+}
+
 std::vector<std::string> GatherText(const std::string& text, c10::Device device,
                                     const GroupPtr& group) {
   const at::Tensor bytes = at::empty({std::ssize(text)}, at::kByte);
   std::ranges::copy(text, bytes.data_ptr<uint8_t>());
   std::vector<std::string> texts;
-  for (const at::Tensor& each :
-       GatherTensor(bytes.to(device), Backprop::kNone, group)) {
+  for (const at::Tensor& each : GatherTensor(bytes.to(DeviceFor(group, device)),
+                                             Backprop::kNone, group)) {
     const at::Tensor here = each.cpu();
     texts.emplace_back(here.data_ptr<uint8_t>(),
                        here.data_ptr<uint8_t>() + here.numel());
@@ -95,12 +102,18 @@ std::vector<std::string> GatherText(const std::string& text, c10::Device device,
 
 void RequireSameStructure(const torch::nn::Module& module,
                           const std::string& settings, const GroupPtr& group) {
-  const std::vector<at::Tensor> parameters = module.parameters();
-  const c10::Device device = parameters.empty()
-                                 ? group->getBoundDeviceId().value_or(c10::kCPU)
-                                 : parameters[0].device();
+  RequireSameStructure(module.named_parameters().pairs(),
+                       module.named_buffers().pairs(), settings, group);
+}
+
+void RequireSameStructure(const NamedTensors& parameters,
+                          const NamedTensors& buffers,
+                          const std::string& settings, const GroupPtr& group) {
   const std::vector<std::string> all =
-      GatherText(Describe(module, settings), device, group);
+      GatherText(Describe(parameters, buffers, settings),
+                 parameters.empty() ? c10::Device(c10::kCPU)
+                                    : parameters[0].second.device(),
+                 group);
   for (size_t rank = 1; rank < all.size(); ++rank) {
     TORCH_CHECK(all[rank] == all[0], "the ranks have different models: ",
                 Difference(all[0], all[rank], rank));
@@ -114,7 +127,14 @@ void TakeFromFirstRank(const std::vector<at::Tensor>& tensors,
     // With a version of its own, the write spoils no graph that saved a buffer.
     if (tensor.numel() > 0) data.push_back(tensor.variable_data());
   }
-  if (!data.empty()) c10d::broadcast_coalesced(group, data, kBroadcastBytes);
+  if (data.empty()) return;
+  std::vector<at::Tensor> staged = data;
+  for (at::Tensor& tensor : staged)
+    tensor = tensor.to(DeviceFor(group, tensor.device()));
+  c10d::broadcast_coalesced(group, staged, kBroadcastBytes);
+  for (size_t i = 0; i < data.size(); ++i) {
+    if (!staged[i].is_same(data[i])) data[i].copy_(staged[i]);
+  }
 }
 
 }  // namespace lockstep::internal

@@ -1,7 +1,7 @@
 // Takes a plain struct apart.
 
-#ifndef LOCKSTEP_LAUNCH_INTERNAL_FIELDS_H_
-#define LOCKSTEP_LAUNCH_INTERNAL_FIELDS_H_
+#ifndef LOCKSTEP_PROCESS_FIELDS_H_
+#define LOCKSTEP_PROCESS_FIELDS_H_
 
 #include <cstddef>
 #include <type_traits>
@@ -112,4 +112,4 @@ using FieldsOf = decltype(WithFields(std::declval<const T&>(), ListFields()));
 
 }  // namespace lockstep::internal
 
-#endif  // LOCKSTEP_LAUNCH_INTERNAL_FIELDS_H_
+#endif  // LOCKSTEP_PROCESS_FIELDS_H_

@@ -1,0 +1,69 @@
+// The files of full and sharded checkpoints. Nothing here is collective, and
+// all errors are exceptions that name the file.
+
+#ifndef LOCKSTEP_PARALLEL_INTERNAL_CHECKPOINT_FILES_H_
+#define LOCKSTEP_PARALLEL_INTERNAL_CHECKPOINT_FILES_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ATen/core/Tensor.h"
+#include "lockstep/parallel/internal/shard_layout.h"
+
+namespace lockstep::internal {
+
+using TensorsByKey = std::map<std::string, at::Tensor>;
+
+// What one file has of a tensor.
+struct Stored {
+  std::vector<int64_t> shape;  // Of the whole.
+  Span span;
+};
+using Catalogue = std::map<std::string, Stored>;
+
+// To send one to another rank.
+std::string EncodeCatalogue(const Catalogue& catalogue);
+Catalogue DecodeCatalogue(const std::string& bytes);
+
+// `optimizer` is its class, or empty. The tensors lie on the CPU.
+void WriteFullFile(const std::filesystem::path& file,
+                   const std::string& optimizer, const TensorsByKey& tensors);
+
+// Different each time, whatever has been seeded.
+std::string NewSaveId();
+std::string ShardFileName(const std::string& save_id, int rank);
+
+void WriteShardFile(const std::filesystem::path& file,
+                    const TensorsByKey& pieces);
+
+// Makes `files` the checkpoint of `folder`, and removes all other shard files.
+void WriteIndex(const std::filesystem::path& folder,
+                const std::string& optimizer,
+                const std::map<std::string, Catalogue>& files);
+
+class CheckpointReader {
+ public:
+  // Of a full checkpoint's file, or a sharded one's folder.
+  explicit CheckpointReader(const std::filesystem::path& path);
+
+  const std::string& optimizer() const { return optimizer_; }
+  std::map<std::string, std::vector<int64_t>> Shapes() const;
+
+  // The `wanted` elements of each tensor, in one dimension. Holds one shard
+  // file at a time.
+  TensorsByKey Read(const std::map<std::string, Span>& wanted) const;
+
+ private:
+  std::filesystem::path path_;
+  std::string optimizer_;
+  // By the name of the file, which is empty for a full checkpoint.
+  std::map<std::string, Catalogue> files_;
+  TensorsByKey full_;
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PARALLEL_INTERNAL_CHECKPOINT_FILES_H_

@@ -1,0 +1,110 @@
+#include "lockstep/parallel/internal/contents.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "lockstep/parallel/internal/module_walk.h"
+#include "lockstep/parallel/internal/ownership.h"
+#include "lockstep/parallel/internal/unit.h"
+#include "lockstep/parallel/internal/unit_module.h"
+#include "torch/nn/modules/embedding.h"
+#include "torch/nn/modules/linear.h"
+
+namespace lockstep::internal {
+namespace {
+
+// The layers whose weights people tie, often by assigning the handle.
+at::Tensor WeightInUse(const torch::nn::Module& module) {
+  if (const auto* layer = module.as<torch::nn::Linear>()) return layer->weight;
+  if (const auto* layer = module.as<torch::nn::Embedding>())
+    return layer->weight;
+  return {};
+}
+
+// Two tensors on one memory, as set_data() makes them, would each get their
+// own.
+void RequireApart(const Contents& contents) {
+  struct Extent {
+    const char* end;
+    const std::string* name;
+  };
+  std::multimap<const char*, Extent> extents;
+  for (const auto& [name, tensor] : contents.parameters) {
+    if (tensor.numel() == 0 || !tensor.is_non_overlapping_and_dense()) continue;
+    const auto* start = static_cast<const char*>(tensor.const_data_ptr());
+    extents.insert({start, {start + tensor.nbytes(), &name}});
+  }
+  const Extent* last = nullptr;
+  for (const auto& [start, extent] : extents) {
+    TORCH_CHECK(last == nullptr || last->end <= start, "Sharded: \"",
+                *last->name, "\" and \"", *extent.name,
+                "\" are two parameters on one memory, which sharding would "
+                "untie. Tie them with lockstep::TieWeights");
+    last = &extent;
+  }
+}
+
+}  // namespace
+
+Contents ContentsOf(const torch::nn::Module& module) {
+  Contents contents;
+  std::set<const void*> seen;
+  const auto add = [&](const Place& place, const std::string& name,
+                       const at::Tensor& tensor, NamedTensors& tensors) {
+    if (tensor.defined() && seen.insert(tensor.unsafeGetTensorImpl()).second) {
+      tensors.emplace_back(JoinPath(place.path, name), tensor);
+    }
+  };
+  const std::vector<Place> places = Walk(module, Depth::kOutsideUnits);
+  for (const Place& place : places) {
+    for (const auto& item : place.module->named_parameters(/*recurse=*/false)) {
+      add(place, item.key(), item.value(), contents.parameters);
+    }
+    for (const auto& item : place.module->named_buffers(/*recurse=*/false)) {
+      add(place, item.key(), item.value(), contents.buffers);
+    }
+  }
+  for (const Place& place : places) {
+    add(place, "weight", WeightInUse(*place.module), contents.borrowed);
+  }
+  return contents;
+}
+
+void RequireShardable(const torch::nn::Module& module,
+                      const Contents& contents) {
+  TORCH_CHECK(module.as<UnitModule>() == nullptr,
+              "Sharded: the module is a unit already");
+  const std::vector<Place> places = Walk(module);
+  for (const auto& [name, tensor] : contents.parameters) {
+    if (const auto [owner, index] = OwnerOf(tensor); owner) {
+      const auto place = std::ranges::find(places, owner, &Place::unit);
+      RefuseTie(
+          name,
+          place == places.end()
+              ? c10::str('"', owner->NameOf(index), "\" of ", owner->Name())
+              : c10::str(
+                    '"',
+                    JoinPath(place->path, owner->flat().members()[index].name),
+                    '"'));
+    }
+    for (const Tie& tie : TiesTo(tensor)) {
+      if (std::ranges::count(places, tie.layer, &Place::module) == 0) {
+        RefuseTie(tie.member_name, '"' + tie.source_name + '"');
+      }
+    }
+    TORCH_CHECK(tensor.is_leaf(), "Sharded: the parameter \"", name,
+                "\" was computed from others. Register a detached copy");
+  }
+  RequireOneKind(contents.parameters);
+  RequireApart(contents);
+}
+
+void RefuseTie(const std::string& name, const std::string& other) {
+  TORCH_CHECK(false, "Sharded: \"", name, "\" and ", other,
+              " are one weight, which would be used outside its unit. Keep it "
+              "in a unit that holds both layers");
+}
+
+}  // namespace lockstep::internal

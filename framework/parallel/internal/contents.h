@@ -1,0 +1,33 @@
+// What a new unit would take of a module, and whether it can.
+
+#ifndef LOCKSTEP_PARALLEL_INTERNAL_CONTENTS_H_
+#define LOCKSTEP_PARALLEL_INTERNAL_CONTENTS_H_
+
+#include <string>
+
+#include "lockstep/parallel/internal/replicas.h"
+#include "torch/nn/module.h"
+
+namespace lockstep::internal {
+
+// Of the modules that lie in no unit within it. Each tensor is there once.
+struct Contents {
+  NamedTensors parameters;
+  NamedTensors buffers;
+  // Weights that its linear and embedding layers use, and that are none of
+  // those.
+  NamedTensors borrowed;
+};
+
+Contents ContentsOf(const torch::nn::Module& module);
+
+// Throws c10::Error, with the names, if to cut them would break a tie.
+void RequireShardable(const torch::nn::Module& module,
+                      const Contents& contents);
+
+// `other` is in quotes already.
+[[noreturn]] void RefuseTie(const std::string& name, const std::string& other);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PARALLEL_INTERNAL_CONTENTS_H_

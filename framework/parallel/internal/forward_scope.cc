@@ -1,0 +1,229 @@
+// How a unit's forward enters autograd's graph.
+//
+//   pieces ──> FromPieces ──> whole parameters ──> the module ──> ToResults ──>
+//                  └────────────────── a token ──────────────────────┘
+//
+// Backward meets ToResults first, which gathers again, and FromPieces last,
+// which averages and reshards. The token leads there even on a rank that used
+// none of the parameters. Autograd runs the newest node that is ready, so all
+// ranks meet the units in one order, and two calls of a unit do not overlap.
+
+#include <algorithm>
+#include <utility>
+
+#include "ATen/ATen.h"
+#include "lockstep/parallel/internal/unit.h"
+#include "lockstep/parallel/internal/unit_module.h"
+#include "torch/csrc/autograd/custom_function.h"
+#include "torch/csrc/autograd/engine.h"
+#include "torch/csrc/autograd/graph_task.h"
+
+namespace lockstep::internal {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+// Leaves a state of the unit, at the latest when it is destroyed.
+class Stay {
+ public:
+  Stay(std::shared_ptr<Unit> unit, UnitState state, const char* action)
+      : unit_(std::move(unit)), ticket_(unit_->Enter(state, action)) {}
+  Stay(const Stay&) = delete;
+  Stay& operator=(const Stay&) = delete;
+  ~Stay() { End(); }
+
+  void End() const { unit_->Leave(ticket_); }
+
+ private:
+  const std::shared_ptr<Unit> unit_;
+  const uint64_t ticket_;
+};
+
+// What the two nodes of a forward share.
+struct Call : torch::CustomClassHolder {
+  bool FreesItsWhole() const {
+    return unit->options().sharding == Sharding::kFull &&
+           unit->flat().shard().numel() > 0;
+  }
+
+  std::shared_ptr<Unit> unit;
+  at::Tensor whole;  // Undefined once the graph has been used up.
+  bool trains = false;
+  std::weak_ptr<const Stay> backward;
+};
+using CallPtr = c10::intrusive_ptr<Call>;
+
+void SaveCall(AutogradContext* context, const CallPtr& call) {
+  context->saved_data["call"] = c10::IValue::make_capsule(call);
+  context->set_materialize_grads(false);
+}
+
+CallPtr SavedCall(AutogradContext* context) {
+  return c10::static_intrusive_pointer_cast<Call>(
+      context->saved_data["call"].toCapsule());
+}
+
+// Both lists end with the token.
+struct FromPieces : torch::autograd::Function<FromPieces> {
+  static variable_list forward(AutogradContext* context, at::TensorList pieces,
+                               const CallPtr& call) {
+    SaveCall(context, call);
+    variable_list parts = call->unit->flat().PartsOf(call->whole);
+    variable_list frozen;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      if (!pieces[i].requires_grad()) frozen.push_back(parts[i]);
+    }
+    context->mark_non_differentiable(frozen);
+    call->trains = frozen.size() < parts.size();
+    parts.push_back(pieces.back().clone());
+    return parts;
+  }
+
+  static variable_list backward(AutogradContext* context,
+                                variable_list gradients) {
+    const CallPtr call = SavedCall(context);
+    const auto stay = call->backward.lock();
+    TORCH_CHECK(stay, "Sharded: a backward came into ", call->unit->Name(),
+                " other than through the results of its forward");
+    stay->End();
+    gradients.pop_back();
+    if (call->trains) {
+      call->unit->Announce("the gradients");
+      gradients = call->unit->flat().Average(gradients);
+    }
+    gradients.resize(gradients.size() + 2);
+    return gradients;
+  }
+};
+
+// The inputs end with the token.
+struct ToResults : torch::autograd::Function<ToResults> {
+  // No input of the node, or all gradients would pass through it.
+  struct Parts {
+    variable_list tensors;
+  };
+
+  static variable_list forward(AutogradContext* context, at::TensorList inputs,
+                               const CallPtr& call, const Parts& parts) {
+    SaveCall(context, call);
+    context->saved_data["parts"] = parts.tensors;
+    variable_list results(inputs.size() - 1);
+    // An input or a view of it could not be changed in place afterwards.
+    for (size_t i = 0; i < results.size(); ++i)
+      results[i] = inputs[i].tensor_data();
+    return results;
+  }
+
+  static variable_list backward(AutogradContext* context,
+                                variable_list gradients) {
+    const CallPtr call = SavedCall(context);
+    Unit& unit = *call->unit;
+    TORCH_CHECK(!at::GradMode::is_enabled(),
+                "Sharded: a backward with create_graph cannot pass ",
+                unit.Name());
+    TORCH_CHECK(call->whole.defined(),
+                "Sharded: this is a second backward through one forward of ",
+                unit.Name(), ". Give the first retain_graph");
+    const auto stay = std::make_shared<const Stay>(
+        call->unit, UnitState::kBackward, "backward()");
+    call->backward = stay;
+    // For a backward that throws, or has no need of FromPieces.
+    torch::autograd::Engine::get_default_engine().queue_callback(
+        [stay] { stay->End(); });
+    const at::Tensor& shard = unit.flat().shard();
+    TORCH_CHECK(call->whole.dtype() == shard.dtype() &&
+                    call->whole.device() == shard.device(),
+                "Sharded: ", unit.Name(),
+                " was moved or converted between its forward and its backward");
+    if (call->FreesItsWhole()) {
+      unit.Announce("the backward");
+      RestoreMemory(call->whole);
+      unit.FreeOnLeaving(call->whole);
+      unit.flat().Gather(shard, call->whole);
+    }
+    // Nodes have saved the parameters themselves, and expect their history.
+    unit.flat().Show(context->saved_data["parts"].toTensorVector());
+    if (!torch::autograd::get_current_graph_task_keep_graph()) {
+      context->saved_data.erase("parts");
+      call->whole.reset();
+    }
+    gradients.resize(gradients.size() + 3);
+    return gradients;
+  }
+};
+
+std::vector<int64_t> VersionsOf(const FlatParameter& flat) {
+  std::vector<int64_t> versions;
+  for (const auto& member : flat.members())
+    versions.push_back(member.tensor._version());
+  return versions;
+}
+
+}  // namespace
+
+struct ForwardScope::State {
+  explicit State(const std::shared_ptr<Unit>& unit)
+      : stay(unit, UnitState::kForward, "forward()") {}
+
+  Stay stay;
+  CallPtr call = c10::make_intrusive<Call>();
+  variable_list parts;
+  at::Tensor token;  // Undefined unless a backward may come.
+  std::vector<int64_t> versions;
+};
+
+ForwardScope::ForwardScope(std::shared_ptr<Unit> unit)
+    : state_(std::make_unique<State>(unit)) {
+  const bool training = at::GradMode::is_enabled();
+  unit->PrepareForward(training);
+  FlatParameter& flat = unit->flat();
+  Call& call = *state_->call;
+  call.whole = unit->GatherForForward();
+  call.unit = std::move(unit);
+  if (training && !flat.members().empty()) {
+    variable_list pieces;
+    for (const auto& member : flat.members()) pieces.push_back(member.tensor);
+    // On the parameters' device, whose thread of autograd is to run both nodes.
+    pieces.push_back(
+        at::zeros({0}, at::device(flat.shard().device()).dtype(at::kFloat))
+            .requires_grad_());
+    state_->parts = FromPieces::apply(at::TensorList(pieces), state_->call);
+    state_->token = std::move(state_->parts.back());
+    state_->parts.pop_back();
+  } else {
+    state_->parts = flat.PartsOf(call.whole);
+  }
+  flat.Show(state_->parts);
+  state_->versions = VersionsOf(flat);
+}
+
+ForwardScope::~ForwardScope() = default;
+
+void ForwardScope::Finish(const std::vector<at::Tensor*>& results) {
+  Call& call = *state_->call;
+  const std::vector<int64_t> versions = VersionsOf(call.unit->flat());
+  const auto changed = std::ranges::mismatch(versions, state_->versions).in1;
+  TORCH_CHECK(changed == versions.end(), "Sharded: a forward changed \"",
+              call.unit->NameOf(changed - versions.begin()),
+              "\" in place, as an embedding with max_norm does. The ranks' "
+              "changes cannot be joined");
+
+  std::vector<at::Tensor*> differentiable;
+  variable_list inputs;
+  for (at::Tensor* result : results) {
+    if (result->has_storage() && result->is_alias_of(call.whole))
+      *result = result->clone();
+    if (!result->requires_grad()) continue;
+    differentiable.push_back(result);
+    inputs.push_back(*result);
+  }
+  if (inputs.empty() || !state_->token.defined()) return;
+  inputs.push_back(state_->token);
+  const variable_list outputs = ToResults::apply(
+      at::TensorList(inputs), state_->call, ToResults::Parts{state_->parts});
+  for (size_t i = 0; i < outputs.size(); ++i) *differentiable[i] = outputs[i];
+  if (call.FreesItsWhole()) call.unit->FreeOnLeaving(call.whole);
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,146 @@
+#include "lockstep/parallel/internal/module_walk.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "lockstep/parallel/gather.h"
+#include "lockstep/parallel/internal/ownership.h"
+#include "lockstep/parallel/internal/unit.h"
+#include "lockstep/parallel/internal/unit_module.h"
+
+namespace lockstep::internal {
+namespace {
+
+using Units = std::vector<std::shared_ptr<Unit>>;
+
+void Visit(Place place, Depth depth, std::vector<Place>& places) {
+  if (const auto* wrapper = place.module->as<UnitModule>()) {
+    if (depth == Depth::kOutsideUnits) return;
+    place.unit = wrapper->unit();
+    place.module = wrapper->children().front().get();
+  }
+  places.push_back(place);
+  for (const auto& child : place.module->named_children()) {
+    Visit({JoinPath(place.path, child.key()), child->get(), nullptr,
+           place.depth + 1},
+          depth, places);
+  }
+}
+
+void AddOnce(const std::shared_ptr<Unit>& unit, Units& units) {
+  if (unit && std::ranges::count(units, unit) == 0) units.push_back(unit);
+}
+
+Slot SlotOf(std::string name, const at::Tensor& tensor, bool is_buffer) {
+  Slot slot = {std::move(name),
+               tensor,
+               is_buffer,
+               tensor.sizes().vec(),
+               {0, tensor.numel()}};
+  const auto [unit, index] = OwnerOf(tensor);
+  if (!unit || !unit->flat().cut()) return slot;
+  const std::vector<int64_t>& shape = unit->flat().members()[index].shape;
+  // A summon may be for rank 0 only.
+  if (unit->state() != UnitState::kIdle && slot.shape == shape) return slot;
+  const Piece piece = unit->flat().OwnPiece(index);
+  slot.shape = shape;
+  slot.held = {piece.in_parameter, piece.size};
+  slot.cut_by = unit;
+  return slot;
+}
+
+}  // namespace
+
+std::string JoinPath(std::string_view path, std::string_view name) {
+  return absl::StrCat(path, path.empty() ? "" : ".", name);
+}
+
+std::vector<Place> Walk(const torch::nn::Module& root, Depth depth) {
+  std::vector<Place> places;
+  // As Module::children() does, this hands out what a const module holds.
+  Visit({"", const_cast<torch::nn::Module*>(&root), nullptr, 0}, depth, places);
+  return places;
+}
+
+Units UnitsAround(const torch::nn::Module& root) {
+  Units units;
+  for (const Place& place : Walk(root, Depth::kOutsideUnits)) {
+    for (const auto& item : place.module->named_parameters(/*recurse=*/false)) {
+      AddOnce(OwnerOf(item.value()).unit, units);
+    }
+  }
+  return units;
+}
+
+Units UnitsOf(const torch::nn::Module& root, bool recurse) {
+  Units units = UnitsAround(root);
+  if (!recurse && !units.empty()) return units;
+  int within = -1;  // The depth of the outermost unit that we are in.
+  for (const Place& place : Walk(root)) {
+    if (place.depth <= within) within = -1;
+    if (!place.unit || (!recurse && within >= 0)) continue;
+    if (within < 0) within = place.depth;
+    AddOnce(place.unit, units);
+  }
+  return units;
+}
+
+void RequireAtRest(const torch::nn::Module& root, std::string_view action) {
+  for (const std::shared_ptr<Unit>& unit : UnitsOf(root))
+    unit->RequireAtRest(action);
+}
+
+std::vector<Slot> SlotsOf(const torch::nn::Module& root) {
+  std::vector<Slot> slots;
+  std::set<const void*> seen;
+  const std::vector<Place> places = Walk(root);
+  for (const bool buffers : {false, true}) {
+    for (const Place& place : places) {
+      for (const auto& item :
+           buffers ? place.module->named_buffers(/*recurse=*/false)
+                   : place.module->named_parameters(/*recurse=*/false)) {
+        if (!seen.insert(item->unsafeGetTensorImpl()).second) continue;
+        slots.push_back(
+            SlotOf(JoinPath(place.path, item.key()), item.value(), buffers));
+      }
+    }
+  }
+  return slots;
+}
+
+void RequireFit(std::string_view source,
+                std::map<std::string, std::vector<int64_t>> shapes,
+                const std::vector<Slot>& slots) {
+  for (const Slot& slot : slots) {
+    const auto entry = shapes.extract(slot.name);
+    TORCH_CHECK(entry, source, " lacks \"", slot.name,
+                "\", which the model has");
+    TORCH_CHECK(entry.mapped() == slot.shape, source, " has \"", slot.name,
+                "\" in the shape ", at::IntArrayRef(entry.mapped()),
+                ", and the model in ", at::IntArrayRef(slot.shape));
+  }
+  TORCH_CHECK(shapes.empty(), source, " has \"", shapes.begin()->first,
+              "\", which the model lacks");
+}
+
+at::Tensor GatherSlot(const Slot& slot, const at::Tensor& piece) {
+  if (!slot.cut_by) {
+    return piece.detach().to(at::kCPU, piece.scalar_type(),
+                             /*non_blocking=*/false,
+                             /*copy=*/true, at::MemoryFormat::Contiguous);
+  }
+  const GroupPtr& group = slot.cut_by->group();
+  return GatherAndConcat(piece.to(DeviceFor(group, piece.device())),
+                         Backprop::kNone, group)
+      .cpu()
+      .view(slot.shape);
+}
+
+at::Tensor CutToSlot(const Slot& slot, const at::Tensor& whole) {
+  if (!slot.cut_by) return whole;
+  return whole.reshape({-1}).narrow(0, slot.held.start, slot.held.size);
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,111 @@
+#include "lockstep/parallel/internal/optimizer_state.h"
+
+#include <type_traits>
+
+#include "ATen/ATen.h"
+#include "torch/optim/adagrad.h"
+#include "torch/optim/adam.h"
+#include "torch/optim/adamw.h"
+#include "torch/optim/rmsprop.h"
+#include "torch/optim/sgd.h"
+
+namespace lockstep::internal {
+namespace {
+
+namespace optim = torch::optim;
+using Members = std::map<std::string, at::Tensor*>;
+
+Members MembersOf(optim::SGDParamState& state) {
+  return {{"momentum_buffer", &state.momentum_buffer()}};
+}
+
+Members MembersOf(optim::RMSpropParamState& state) {
+  return {{"square_avg", &state.square_avg()},
+          {"momentum_buffer", &state.momentum_buffer()},
+          {"grad_avg", &state.grad_avg()}};
+}
+
+Members MembersOf(optim::AdagradParamState& state) {
+  return {{"sum", &state.sum()}};
+}
+
+// Adam and AdamW.
+template <typename State>
+Members MembersOf(State& state) {
+  return {{"exp_avg", &state.exp_avg()},
+          {"exp_avg_sq", &state.exp_avg_sq()},
+          {"max_exp_avg_sq", &state.max_exp_avg_sq()}};
+}
+
+// Returns use(the class's name, a new state of that class).
+template <typename Use>
+auto WithClassOf(const optim::Optimizer& optimizer, Use use) {
+  const optim::Optimizer* base = &optimizer;
+  if (dynamic_cast<const optim::SGD*>(base))
+    return use("SGD", optim::SGDParamState());
+  if (dynamic_cast<const optim::Adam*>(base))
+    return use("Adam", optim::AdamParamState());
+  if (dynamic_cast<const optim::AdamW*>(base))
+    return use("AdamW", optim::AdamWParamState());
+  if (dynamic_cast<const optim::RMSprop*>(base))
+    return use("RMSprop", optim::RMSpropParamState());
+  TORCH_CHECK(
+      dynamic_cast<const optim::Adagrad*>(base), "the state of ",
+      c10::demangle(typeid(optimizer).name()),
+      " is not known. That of SGD, Adam, AdamW, RMSprop and Adagrad is");
+  return use("Adagrad", optim::AdagradParamState());
+}
+
+}  // namespace
+
+std::string ClassOf(const optim::Optimizer& optimizer) {
+  return WithClassOf(
+      optimizer, [](const char* name, const auto& /*state*/) { return name; });
+}
+
+StateFields FieldsFor(const optim::Optimizer& optimizer,
+                      const at::Tensor& parameter) {
+  const auto found = optimizer.state().find(parameter.unsafeGetTensorImpl());
+  if (found == optimizer.state().end()) return {};
+  return WithClassOf(optimizer, [&]<typename State>(const char* /*name*/,
+                                                    const State& /*blank*/) {
+    auto& state = dynamic_cast<State&>(*found->second);
+    StateFields fields;
+    for (const auto& [name, member] : MembersOf(state)) {
+      if (member->defined()) fields[name] = *member;
+    }
+    if constexpr (requires { state.step(); }) {
+      fields.emplace(kStepField, at::scalar_tensor(state.step(), at::kLong));
+    }
+    return fields;
+  });
+}
+
+std::unique_ptr<optim::OptimizerParamState> MakeState(
+    const optim::Optimizer& optimizer, const at::Tensor& parameter,
+    const StateFields& fields) {
+  using Result = std::unique_ptr<optim::OptimizerParamState>;
+  return WithClassOf(
+      optimizer, [&]<typename State>(const char* name, State state) -> Result {
+        if constexpr (std::is_same_v<State, optim::AdagradParamState>) {
+          state.sum() = at::zeros_like(parameter);
+        } else if (fields.empty()) {
+          return nullptr;
+        }
+        const Members members = MembersOf(state);
+        for (const auto& [field, values] : fields) {
+          if constexpr (requires { state.step(); }) {
+            if (field == kStepField) {
+              state.step() = values.template item<int64_t>();
+              continue;
+            }
+          }
+          TORCH_CHECK(members.contains(field), name, " has no state \"", field,
+                      "\"");
+          *members.at(field) = values.to(parameter.options());
+        }
+        return std::make_unique<State>(std::move(state));
+      });
+}
+
+}  // namespace lockstep::internal

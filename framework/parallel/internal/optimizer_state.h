@@ -1,0 +1,33 @@
+// The state of LibTorch's optimizers as tensors by name.
+
+#ifndef LOCKSTEP_PARALLEL_INTERNAL_OPTIMIZER_STATE_H_
+#define LOCKSTEP_PARALLEL_INTERNAL_OPTIMIZER_STATE_H_
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "torch/optim/optimizer.h"
+
+namespace lockstep::internal {
+
+// One parameter's, such as "exp_avg". All have its shape but kStepField.
+using StateFields = std::map<std::string, at::Tensor>;
+inline constexpr std::string_view kStepField = "step";
+
+// "Adam". All of these throw c10::Error for a class that they do not know.
+std::string ClassOf(const torch::optim::Optimizer& optimizer);
+
+// Empty if it has no state for `parameter` yet.
+StateFields FieldsFor(const torch::optim::Optimizer& optimizer,
+                      const at::Tensor& parameter);
+
+// Null for no `fields`, unless the optimizer needs a state from the start.
+std::unique_ptr<torch::optim::OptimizerParamState> MakeState(
+    const torch::optim::Optimizer& optimizer, const at::Tensor& parameter,
+    const StateFields& fields);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PARALLEL_INTERNAL_OPTIMIZER_STATE_H_

@@ -1,0 +1,176 @@
+#include "lockstep/parallel/internal/unit.h"
+
+#include <atomic>
+#include <utility>
+
+#include "absl/strings/strip.h"
+#include "lockstep/parallel/internal/collectives.h"
+#include "lockstep/parallel/internal/contents.h"
+#include "lockstep/parallel/internal/module_walk.h"
+#include "lockstep/parallel/internal/ownership.h"
+#include "torch/csrc/autograd/function.h"
+#include "torch/csrc/autograd/graph_task.h"
+
+namespace lockstep::internal {
+namespace {
+
+thread_local int forwards_on_this_thread = 0;
+
+bool InABackward() { return torch::autograd::get_current_graph_task_id() >= 0; }
+
+void ThrowIf(const std::optional<std::string>& problem) {
+  TORCH_CHECK(!problem, *problem);
+}
+
+}  // namespace
+
+std::shared_ptr<Unit> Unit::Make(std::shared_ptr<torch::nn::Module> module,
+                                 GroupPtr group,
+                                 const ShardingOptions& options) {
+  TORCH_CHECK(module && group, "Sharded needs a module and a group, and the ",
+              module ? "group is null. Is this rank in it?" : "module is null");
+  const Unrecorded unrecorded;
+  const Contents contents = ContentsOf(*module);
+  RequireShardable(*module, contents);
+  const c10::Device device = contents.parameters.empty()
+                                 ? c10::Device(c10::kCPU)
+                                 : contents.parameters[0].second.device();
+  RequireSameStep("the making of a unit", device, group);
+  RequireSameStructure(
+      contents.parameters, contents.buffers,
+      c10::str("{sharding ", options.sharding, ", broadcast_buffers ",
+               options.broadcast_buffers, ", check_order ", options.check_order,
+               "}"),
+      group);
+
+  const std::shared_ptr<Unit> unit(new Unit);
+  unit->module_ = std::move(module);
+  unit->group_ = std::move(group);
+  unit->options_ = options;
+  unit->borrowed_ = contents.borrowed;
+  unit->RequireTiesInReach();
+
+  static std::atomic<int64_t> count = 0;
+  const at::Tensor number =
+      at::full({1}, ++count, at::device(device).dtype(at::kLong));
+  std::vector<at::Tensor> values = {number};
+  for (const NamedTensors* tensors :
+       {&contents.parameters, &contents.buffers}) {
+    for (const auto& [name, tensor] : *tensors) values.push_back(tensor);
+  }
+  TakeFromFirstRank(values, unit->group_);
+  unit->number_ = number.item<int64_t>();
+  unit->flat_.emplace(contents.parameters, unit->group_,
+                      options.sharding != Sharding::kNone);
+  for (size_t i = 0; i < contents.parameters.size(); ++i) {
+    SetOwner(contents.parameters[i].second, {unit, i});
+  }
+  for (const Place& place : Walk(*unit->module_)) {
+    if (place.unit) place.unit->path_ = place.path;
+  }
+  return unit;
+}
+
+std::string Unit::Name() const {
+  const std::string& type = module_->name();
+  return c10::str(
+      "unit ", number_, " (", path_.empty() ? "" : '"' + path_ + "\", ",
+      absl::StripSuffix(absl::StripPrefix(type, "torch::nn::"), "Impl"), ")");
+}
+
+std::string Unit::NameOf(size_t parameter) const {
+  return JoinPath(path_, flat_->members()[parameter].name);
+}
+
+UnitState Unit::state() {
+  const std::scoped_lock lock(mutex_);
+  // That backward has thrown, and autograd has not let go of it yet.
+  if (state_ == UnitState::kBackward && !InABackward()) LeaveLocked();
+  return state_;
+}
+
+void Unit::RequireAtRest(std::string_view action) {
+  UnitState now = state();
+  if (now == UnitState::kIdle && InABackward()) now = UnitState::kBackward;
+  if (now == UnitState::kIdle && forwards_on_this_thread > 0)
+    now = UnitState::kForward;
+  ThrowIf(WhyNot(action, Name(), now, UnitState::kIdle));
+  flat_->Readopt();
+}
+
+uint64_t Unit::Enter(UnitState next, std::string_view action) {
+  ThrowIf(WhyNot(action, Name(), state(), next));
+  const std::scoped_lock lock(mutex_);
+  // Autograd is done with that call, but had no need of its last node.
+  if (state_ == UnitState::kBackward) LeaveLocked();
+  flat_->Readopt();
+  state_ = next;
+  if (next == UnitState::kForward) ++forwards_on_this_thread;
+  return ++ticket_;
+}
+
+void Unit::Leave(uint64_t ticket) {
+  const std::scoped_lock lock(mutex_);
+  if (ticket == ticket_ && state_ != UnitState::kIdle) LeaveLocked();
+}
+
+void Unit::LeaveLocked() {
+  if (state_ == UnitState::kForward) --forwards_on_this_thread;
+  state_ = UnitState::kIdle;
+  flat_->Show(flat_->PiecesOf(flat_->shard()));
+  if (to_free_.defined()) FreeMemory(std::exchange(to_free_, at::Tensor()));
+}
+
+void Unit::Announce(std::string_view step) const {
+  if (!options_.check_order) return;
+  RequireSameStep(c10::str(step, " of ", Name()), flat_->shard().device(),
+                  group_);
+}
+
+void Unit::RequireTiesInReach() const {
+  for (const auto& [name, tensor] : borrowed_) {
+    const auto [owner, index] = OwnerOf(tensor);
+    if (!owner || owner->state() == UnitState::kForward) continue;
+    RefuseTie(JoinPath(path_, name),
+              c10::str('"', owner->NameOf(index), "\" of ", owner->Name()));
+  }
+}
+
+void Unit::PrepareForward(bool training) {
+  RequireTiesInReach();
+  std::vector<at::Tensor> buffers;
+  for (const Place& place : Walk(*module_, Depth::kOutsideUnits)) {
+    for (const auto& item : place.module->named_parameters(/*recurse=*/false)) {
+      TORCH_CHECK(
+          OwnerOf(item.value()).unit.get() == this, "Sharded: \"",
+          JoinPath(place.path, item.key()), "\" was added to ", Name(),
+          " after it was wrapped, so its gradient would not be averaged");
+    }
+    for (const auto& item : place.module->named_buffers(/*recurse=*/false)) {
+      buffers.push_back(item.value());
+    }
+  }
+  if (!training || !options_.broadcast_buffers || buffers.empty()) return;
+  Announce("the buffers");
+  TakeFromFirstRank(buffers, group_);
+}
+
+at::Tensor Unit::GatherForForward() {
+  if (!flat_->cut() || flat_->members().empty()) return flat_->shard();
+  at::Tensor whole;
+  if (const auto kept = kept_ ? kept_->lock() : nullptr)
+    whole = at::Tensor(kept);
+  if (!whole.defined() || whole.dtype() != flat_->shard().dtype() ||
+      whole.device() != flat_->shard().device()) {
+    whole = flat_->NewWhole();
+  }
+  if (options_.sharding == Sharding::kGradientsAndOptimizer) {
+    kept_.emplace(whole.getIntrusivePtr());
+  }
+  // Also into one that was kept: not all ranks need still have it.
+  Announce("the forward");
+  flat_->Gather(flat_->shard(), whole);
+  return whole;
+}
+
+}  // namespace lockstep::internal

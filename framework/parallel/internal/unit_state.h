@@ -1,0 +1,26 @@
+// What a sharded unit is doing, and what it may do next.
+//
+//               ┌─ kForward ──┐    Each action begins in kIdle and returns
+//   kIdle ──────┼─ kBackward ─┼──> there, also by an exception. Only a backward
+//               └─ kSummoned ─┘    may follow another at once.
+
+#ifndef LOCKSTEP_PARALLEL_INTERNAL_UNIT_STATE_H_
+#define LOCKSTEP_PARALLEL_INTERNAL_UNIT_STATE_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace lockstep::internal {
+
+// In all but kIdle, its parameters are whole.
+enum class UnitState { kIdle, kForward, kBackward, kSummoned };
+
+// Says why `unit`, in `state`, cannot begin `action`, which leads to `next`.
+std::optional<std::string> WhyNot(std::string_view action,
+                                  std::string_view unit, UnitState state,
+                                  UnitState next);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PARALLEL_INTERNAL_UNIT_STATE_H_

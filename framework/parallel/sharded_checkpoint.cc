@@ -1,0 +1,280 @@
+#include "lockstep/parallel/sharded_checkpoint.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "lockstep/groups/error_text.h"
+#include "lockstep/parallel/internal/checkpoint_files.h"
+#include "lockstep/parallel/internal/collectives.h"
+#include "lockstep/parallel/internal/module_walk.h"
+#include "lockstep/parallel/internal/optimizer_state.h"
+#include "lockstep/parallel/internal/unit.h"
+
+namespace lockstep {
+namespace internal {
+namespace {
+
+namespace fs = std::filesystem;
+using torch::optim::Optimizer;
+
+// Keys are "model/<name>" and "optimizer/<field>/<the parameter's name>".
+constexpr std::string_view kModel = "model/";
+constexpr std::string_view kOptimizer = "optimizer/";
+
+// The ranks that make one call together.
+class Team {
+ public:
+  Team(const torch::nn::Module& root, std::string action)
+      : action_(std::move(action)) {
+    RequireAtRest(root, action_);
+    const std::vector<std::shared_ptr<Unit>> units = UnitsOf(root);
+    for (const std::shared_ptr<Unit>& unit : units) {
+      TORCH_CHECK(unit->group() == units[0]->group(), action_, ": ",
+                  units[0]->Name(), " and ", unit->Name(),
+                  " have different groups. Save the parts of the model apart");
+      group_ = unit->group();
+      if (!unit->flat().members().empty())
+        device_ = unit->flat().shard().device();
+    }
+    Meet("");
+  }
+
+  int rank() const { return group_ ? group_->getRank() : 0; }
+
+  void Meet(const std::string& detail) const {
+    if (group_) RequireSameStep(action_ + detail, device_, group_);
+  }
+
+  std::vector<std::string> Gather(const std::string& text) const {
+    return group_ ? GatherText(text, device_, group_) : std::vector{text};
+  }
+
+  // Throws on all ranks if `work` does on any, and first calls `undo`.
+  void Do(
+      const std::function<void()>& work,
+      const std::function<void()>& undo = [] {}) const {
+    std::string problem;
+    try {
+      work();
+    } catch (const std::exception& error) {
+      problem = ": " + MessageWithoutStack(error);
+    }
+    const std::vector<std::string> all = Gather(problem);
+    const auto first = std::ranges::find_if_not(all, &std::string::empty);
+    if (first == all.end()) return;
+    undo();
+    TORCH_CHECK(false, action_,
+                group_ ? c10::str(", on rank ", first - all.begin()) : "",
+                *first);
+  }
+
+ private:
+  const std::string action_;
+  GroupPtr group_;
+  c10::Device device_ = c10::kCPU;
+};
+
+// The slots that `optimizer` steps, by name.
+std::map<std::string, Slot> SteppedBy(const Optimizer& optimizer,
+                                      const std::vector<Slot>& slots) {
+  std::set<const void*> parameters;
+  for (const auto& group : optimizer.param_groups()) {
+    for (const at::Tensor& each : group.params())
+      parameters.insert(each.unsafeGetTensorImpl());
+  }
+  std::map<std::string, Slot> stepped;
+  for (const Slot& slot : slots) {
+    if (parameters.erase(slot.tensor.unsafeGetTensorImpl()) > 0)
+      stepped[slot.name] = slot;
+  }
+  TORCH_CHECK(parameters.empty(),
+              "the optimizer has a parameter that is not the model's");
+  return stepped;
+}
+
+// A field is cut as its parameter is.
+Slot SlotOfField(const Slot& parameter, const std::string& field) {
+  return field == kStepField ? Slot{.held = {0, 1}} : parameter;
+}
+
+struct Snapshot {
+  std::string optimizer;
+  std::map<std::string, Slot> slots;  // By key.
+};
+
+Snapshot Take(const Team& team, const torch::nn::Module& root,
+              const Optimizer* optimizer) {
+  Snapshot snapshot;
+  team.Do([&] {
+    const std::vector<Slot> slots = SlotsOf(root);
+    for (const Slot& slot : slots)
+      snapshot.slots[c10::str(kModel, slot.name)] = slot;
+    if (optimizer == nullptr) return;
+    snapshot.optimizer = ClassOf(*optimizer);
+    for (const auto& [name, parameter] : SteppedBy(*optimizer, slots)) {
+      for (const auto& [field, values] :
+           FieldsFor(*optimizer, parameter.tensor)) {
+        Slot slot = SlotOfField(parameter, field);
+        TORCH_CHECK(
+            values.numel() == slot.held.size, "the optimizer's state of \"",
+            name,
+            "\" is not cut as that is. Make the optimizer after the units");
+        slot.tensor = values;
+        snapshot.slots[c10::str(kOptimizer, field, "/", name)] = slot;
+      }
+    }
+  });
+  team.Meet(c10::str(" of ", snapshot.slots.size(), " tensors"));
+  return snapshot;
+}
+
+// All that a load will write, while nothing has been written yet.
+struct Staged {
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;  // To and from.
+  std::vector<
+      std::pair<void*, std::unique_ptr<torch::optim::OptimizerParamState>>>
+      states;
+};
+
+void StageOptimizer(const CheckpointReader& reader, const std::string& source,
+                    const std::vector<Slot>& slots, const Optimizer& optimizer,
+                    Staged& staged) {
+  TORCH_CHECK(reader.optimizer() == ClassOf(optimizer), source,
+              " has the state of ",
+              reader.optimizer().empty() ? "no optimizer" : reader.optimizer(),
+              ", and was to be loaded into ", ClassOf(optimizer));
+  const std::map<std::string, Slot> stepped = SteppedBy(optimizer, slots);
+  const auto split =
+      [](std::string_view key) -> std::pair<std::string, std::string> {
+    return absl::StrSplit(absl::StripPrefix(key, kOptimizer),
+                          absl::MaxSplits('/', 1));
+  };
+  std::map<std::string, Span> wanted;
+  for (const auto& [key, shape] : reader.Shapes()) {
+    if (!key.starts_with(kOptimizer)) continue;
+    const auto [field, name] = split(key);
+    TORCH_CHECK(stepped.contains(name), source, " has the state of \"", name,
+                "\", which the optimizer lacks");
+    wanted[key] = SlotOfField(stepped.at(name), field).held;
+  }
+  std::map<std::string, StateFields> fields;
+  for (const auto& [key, piece] : reader.Read(wanted)) {
+    const auto [field, name] = split(key);
+    fields[name][field] = field == kStepField
+                              ? piece
+                              : piece.view(stepped.at(name).tensor.sizes());
+  }
+  for (const auto& [name, slot] : stepped) {
+    staged.states.emplace_back(slot.tensor.unsafeGetTensorImpl(),
+                               MakeState(optimizer, slot.tensor, fields[name]));
+  }
+}
+
+Staged Stage(const torch::nn::Module& root, const fs::path& path,
+             const Optimizer* optimizer) {
+  const CheckpointReader reader(path);
+  std::map<std::string, std::vector<int64_t>> shapes;
+  for (const auto& [key, shape] : reader.Shapes()) {
+    if (key.starts_with(kModel)) shapes[key.substr(kModel.size())] = shape;
+  }
+  const std::vector<Slot> slots = SlotsOf(root);
+  RequireFit(path.native(), std::move(shapes), slots);
+
+  Staged staged;
+  if (optimizer != nullptr)
+    StageOptimizer(reader, path.native(), slots, *optimizer, staged);
+  std::map<std::string, Span> wanted;
+  for (const Slot& slot : slots)
+    wanted[c10::str(kModel, slot.name)] = slot.held;
+  const TensorsByKey pieces = reader.Read(wanted);
+  for (const Slot& slot : slots) {
+    staged.copies.emplace_back(slot.tensor,
+                               pieces.at(c10::str(kModel, slot.name))
+                                   .view(slot.tensor.sizes())
+                                   .to(slot.tensor.scalar_type()));
+  }
+  return staged;
+}
+
+}  // namespace
+}  // namespace internal
+
+void SaveFullCheckpoint(const torch::nn::Module& root,
+                        const std::filesystem::path& file,
+                        const torch::optim::Optimizer* optimizer) {
+  const internal::Team team(root, "SaveFullCheckpoint");
+  const internal::Snapshot snapshot = Take(team, root, optimizer);
+  internal::TensorsByKey tensors;
+  for (const auto& [key, slot] : snapshot.slots) {
+    const at::Tensor whole = GatherSlot(slot, slot.tensor);
+    if (team.rank() == 0) tensors[key] = whole;
+  }
+  team.Do([&] {
+    if (team.rank() == 0)
+      internal::WriteFullFile(file, snapshot.optimizer, tensors);
+  });
+}
+
+void SaveShardedCheckpoint(const torch::nn::Module& root,
+                           const std::filesystem::path& folder,
+                           const torch::optim::Optimizer* optimizer) {
+  const internal::Team team(root, "SaveShardedCheckpoint");
+  const internal::Snapshot snapshot = Take(team, root, optimizer);
+  const std::string id = team.Gather(internal::NewSaveId())[0];
+  const std::filesystem::path own =
+      folder / internal::ShardFileName(id, team.rank());
+  internal::Catalogue catalogue;
+  const auto write_own = [&] {
+    TORCH_CHECK(!folder.empty(), "the folder's name is empty");
+    internal::TensorsByKey pieces;
+    for (const auto& [key, slot] : snapshot.slots) {
+      if (!slot.cut_by && team.rank() != 0) continue;
+      catalogue[key] = {slot.shape, slot.held};
+      // A view would be saved with all of its unit's memory.
+      pieces[key] = internal::GatherSlot({}, slot.tensor);
+    }
+    internal::WriteShardFile(own, pieces);
+  };
+  // If a collective breaks, the index may yet be in place: keep the file then.
+  const auto or_remove_own = [&](const std::function<void()>& work) {
+    team.Do(work, [&] {
+      std::error_code ignored;
+      std::filesystem::remove(own, ignored);
+    });
+  };
+  or_remove_own(write_own);
+  const std::vector<std::string> catalogues =
+      team.Gather(EncodeCatalogue(catalogue));
+  or_remove_own([&] {
+    if (team.rank() != 0) return;
+    std::map<std::string, internal::Catalogue> files;
+    for (int rank = 0; rank < std::ssize(catalogues); ++rank) {
+      files[internal::ShardFileName(id, rank)] =
+          internal::DecodeCatalogue(catalogues[rank]);
+    }
+    WriteIndex(folder, snapshot.optimizer, files);
+  });
+}
+
+void LoadCheckpoint(torch::nn::Module& root, const std::filesystem::path& path,
+                    torch::optim::Optimizer* optimizer) {
+  const internal::Team team(root, "LoadCheckpoint");
+  const internal::Unrecorded unrecorded;
+  internal::Staged staged;
+  team.Do([&] { staged = internal::Stage(root, path, optimizer); });
+  for (const auto& [to, from] : staged.copies) to.copy_(from);
+  for (auto& [parameter, state] : staged.states) {
+    optimizer->state().erase(parameter);
+    if (state) optimizer->state()[parameter] = std::move(state);
+  }
+}
+
+}  // namespace lockstep
