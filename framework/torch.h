@@ -1,5 +1,5 @@
-// The harness, with process groups and tensor matchers. Leaves torch/torch.h
-// out, which is slow to compile.
+// The harness, with process groups, tensor matchers and checks across ranks.
+// Leaves torch/torch.h out, which is slow to compile.
 //
 //   DIST_TEST(AllReduce, SumsOverRanks, lockstep::World(2)) {
 //     std::vector<at::Tensor> values = {at::full({4}, lockstep::Rank() + 1.0)};
@@ -12,6 +12,9 @@
 
 // IWYU pragma: begin_exports
 #include "lockstep/expect/group.h"
+#include "lockstep/expect/parity.h"
+#include "lockstep/expect/rank_values.h"
+#include "lockstep/expect/replicated.h"
 #include "lockstep/expect/tensor_matchers.h"
 #include "lockstep/lockstep.h"
 // IWYU pragma: end_exports

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lockstep/torch.h"
+#include "torch/nn/modules/linear.h"
 
 // Stands in for a resolver that knows no name, so that none is ever looked up.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
@@ -88,6 +89,37 @@ DIST_TEST_F(BarrierInTearDown, PairsWithOneOfTheBody, World(2)) {
 
 DIST_TEST(Gloo, DisagreesOnASubgroup, World(3)) {
   lockstep::NewGroup({0, Rank() == 2 ? 2 : 1});
+}
+
+DIST_TEST(Gloo, Drifts, World(3)) {
+  const at::Tensor weight = at::arange(4.0);
+  for (int step = 0; step < 2; ++step) {
+    if (Rank() == 1) weight[2] += 0.5;
+    EXPECT_REPLICATED(weight) << "step " << step;
+  }
+}
+
+DIST_TEST(Gloo, FailsWhilePeersCheck, World(3)) {
+  ASSERT_NE(Rank(), 1);
+  EXPECT_REPLICATED(1, {1, 2});
+}
+
+DIST_TEST(Gloo, SumsWhereItShouldAverage, World(2)) {
+  using torch::nn::Linear;
+  const auto loss = [](Linear& model, const lockstep::Batch& batch) {
+    return model(batch[0]).square().mean();
+  };
+  ASSERT_PARITY([] { return Linear(2, 2); }, {at::rand({4, 2})}, loss,
+                [&](Linear& model, const lockstep::Batch& batch) {
+                  const at::Tensor own = loss(model, lockstep::OwnRows(batch));
+                  own.backward();
+                  for (const at::Tensor& parameter : model->parameters()) {
+                    std::vector<at::Tensor> gradients = {parameter.grad()};
+                    Group()->allreduce(gradients)->wait();
+                  }
+                  return own;
+                });
+  ADD_FAILURE() << "not reached";
 }
 
 DIST_TEST(Last, Passes, World(2)) { SumGradients(); }

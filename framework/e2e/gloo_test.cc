@@ -74,6 +74,30 @@ TEST_P(Gloo, RanksMustAgreeOnASubgroup) {
                          "NewGroup({0, 2})")));
 }
 
+TEST_P(Gloo, DriftIsOneCauseWithItsElementAndEachStep) {
+  EXPECT_THAT(
+      RunCase("Drifts"),
+      AllOf(FailsWith({"replica-drift"}),
+            SaysLike("gloo_subject.cc:[0-9]+: Failure"),
+            Says("[lockstep] replica-drift: weight differs between ranks 0,2 "
+                 "and rank 1\n"),
+            Says("The first is at [2]"), Says("rank 1: 2.5"), Says("step 1")));
+}
+
+TEST_P(Gloo, ACheckDoesNotWaitForARankThatHasFailed) {
+  EXPECT_THAT(RunCase("FailsWhilePeersCheck"),
+              AllOf(FailsWith({"assertion"}), Says("at EXPECT_REPLICATED()"),
+                    Not(Says("deadline"))));
+}
+
+TEST_P(Gloo, ALackOfParityIsOneCause) {
+  EXPECT_THAT(RunCase("SumsWhereItShouldAverage"),
+              AllOf(FailsWith({"parity"}),
+                    Says("[lockstep] parity: in step 1 of 3, the gradient of "
+                         "\"weight\" on ranks 0-1 is 2 times "
+                         "that of one process (factor W)\n")));
+}
+
 TEST_P(Gloo, AHardKillLeavesNoStoreOrSharedMemory) {
   Subject subject("gloo_subject",
                   {"--gtest_filter=*.WaitsToBeKilled", "--lockstep_live_output",

@@ -3,6 +3,7 @@
 #include "lockstep/expect/group.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <numeric>
 #include <ranges>
@@ -37,6 +38,12 @@ std::chrono::milliseconds BackendTimeout(const Assignment& assignment) {
       std::clamp(assignment.longest_life, absl::Minutes(30), absl::Hours(500)));
 }
 
+std::vector<int> AllRanks(int world_size) {
+  std::vector<int> all(world_size);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
 class TorchAdapter : public Adapter {
  public:
   TorchAdapter() {
@@ -55,9 +62,7 @@ class TorchAdapter : public Adapter {
       generator.set_current_seed(assignment.seed);
     }
     if (!assignment.group) return;
-    std::vector<int> all(assignment.world_size);
-    std::iota(all.begin(), all.end(), 0);
-    world_ = Connect(assignment, "world", all);
+    world_ = Connect(assignment, "world", AllRanks(assignment.world_size));
   }
 
   void AwaitDevice() override {
@@ -87,6 +92,13 @@ class TorchAdapter : public Adapter {
     return Connect(assignment, name, ranks);
   }
 
+  // Empty for a group that is not ours.
+  std::vector<int> MembersOf(const GroupPtr& group) {
+    const std::scoped_lock lock(members_mutex_);
+    const auto found = members_.find(group.get());
+    return found == members_.end() ? std::vector<int>() : found->second;
+  }
+
   c10::intrusive_ptr<c10d::Store> UserStore(const Assignment& assignment) {
     const std::scoped_lock lock(user_store_mutex_);
     if (!user_store_) {
@@ -108,9 +120,12 @@ class TorchAdapter : public Adapter {
         .timeout = BackendTimeout(assignment)};
     const auto store =
         OpenRendezvousStore(assignment.dir / name, options.timeout);
-    return groups_.emplace_back(assignment.backend == Backend::kNccl
-                                    ? ConnectNccl(store, options)
-                                    : ConnectGloo(store, options));
+    groups_.push_back(assignment.backend == Backend::kNccl
+                          ? ConnectNccl(store, options)
+                          : ConnectGloo(store, options));
+    const std::scoped_lock lock(members_mutex_);
+    members_[groups_.back().get()] = ranks;
+    return groups_.back();
   }
 
   GroupPtr world_;
@@ -119,11 +134,25 @@ class TorchAdapter : public Adapter {
   std::vector<GroupPtr> groups_;
   int subgroups_ = 0;
 
+  std::mutex members_mutex_;
+  std::map<const void*, std::vector<int>> members_;
+
   std::mutex user_store_mutex_;
   c10::intrusive_ptr<c10d::Store> user_store_;
 };
 
 absl::NoDestructor<TorchAdapter> adapter;
+
+// `ranks` are ascending.
+void RequireRanks(const std::vector<int>& ranks, int world_size,
+                  const std::string& call) {
+  if (ranks.empty() || ranks.front() < 0 || ranks.back() >= world_size ||
+      std::ranges::adjacent_find(ranks) != ranks.end()) {
+    throw std::invalid_argument(absl::StrCat(
+        "lockstep::", call, " needs one or more different ranks from 0 to ",
+        world_size - 1));
+  }
+}
 
 }  // namespace
 }  // namespace internal
@@ -144,18 +173,38 @@ c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks) {
   std::ranges::sort(ranks);
   const std::string call =
       absl::StrCat("NewGroup({", absl::StrJoin(ranks, ", "), "})");
-  if (ranks.empty() || ranks.front() < 0 ||
-      ranks.back() >= assignment.world_size ||
-      std::ranges::adjacent_find(ranks) != ranks.end()) {
-    throw std::invalid_argument(absl::StrCat(
-        "lockstep::", call, " needs one or more different ranks from 0 to ",
-        assignment.world_size - 1));
-  }
+  internal::RequireRanks(ranks, assignment.world_size, call);
   return internal::adapter->Subgroup(assignment, ranks, call);
 }
 
 c10::intrusive_ptr<c10d::Store> Store() {
   return internal::adapter->UserStore(internal::AssignmentFor("Store()"));
+}
+
+Among::Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group)
+    : outside_(!group) {
+  if (outside_ ||
+      group->getSize() == internal::AssignmentFor("Among()").world_size)
+    return;
+  ranks_ = internal::adapter->MembersOf(group);
+  if (ranks_->empty()) {
+    throw std::invalid_argument(
+        "Lockstep does not know which ranks are in a subgroup that is not from "
+        "NewGroup(). List them in its place, as in {0, 2}");
+  }
+}
+
+std::vector<int> Among::Resolve() const {
+  const internal::Assignment& assignment = internal::AssignmentFor("Among()");
+  if (outside_) return {};
+  std::vector<int> ranks =
+      ranks_ ? *ranks_ : internal::AllRanks(assignment.world_size);
+  std::ranges::sort(ranks);
+  internal::RequireRanks(
+      ranks, assignment.world_size,
+      absl::StrCat("Among({", absl::StrJoin(ranks, ", "), "})"));
+  if (!std::ranges::binary_search(ranks, assignment.rank)) ranks.clear();
+  return ranks;
 }
 
 c10::Device Device() {

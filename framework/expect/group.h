@@ -6,6 +6,9 @@
 #ifndef LOCKSTEP_EXPECT_GROUP_H_
 #define LOCKSTEP_EXPECT_GROUP_H_
 
+#include <initializer_list>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "c10/core/Device.h"
@@ -30,6 +33,26 @@ c10::intrusive_ptr<c10d::Store> Store();
 // Where this rank's tensors belong: the CPU on Backend::kGloo, GPU Rank() on
 // kNccl, GPU 0 on kGlooOneGpu. A GPU is also the main thread's current one.
 c10::Device Device();
+
+// The ranks that take part in a check: all, those listed, or those of a group.
+// It does nothing on any other rank, where NewGroup() gave null.
+class Among {
+ public:
+  Among() = default;
+  // NOLINTBEGIN(google-explicit-constructor): each is written as an argument.
+  Among(std::initializer_list<int> ranks) : ranks_(ranks) {}
+  Among(std::vector<int> ranks) : ranks_(std::move(ranks)) {}
+  // Throws for a subgroup that is not from NewGroup(): list its ranks instead.
+  Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group);
+  // NOLINTEND(google-explicit-constructor)
+
+  // Ascending, or empty if this rank is not among them. Throws for a bad list.
+  std::vector<int> Resolve() const;
+
+ private:
+  std::optional<std::vector<int>> ranks_;
+  bool outside_ = false;
+};
 
 }  // namespace lockstep
 

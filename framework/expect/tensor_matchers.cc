@@ -1,7 +1,6 @@
 #include "lockstep/expect/tensor_matchers.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <string>
@@ -10,6 +9,7 @@
 #include "ATen/ATen.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/expect/tensor_text.h"
 
 namespace lockstep {
 namespace {
@@ -36,55 +36,11 @@ Bounds DefaultBounds(at::ScalarType dtype) {
   }
 }
 
-// "float32[4, 8]"
-std::string TypeText(const at::Tensor& tensor) {
-  return absl::StrCat(c10::getDtypeNames(tensor.scalar_type()).first, "[",
-                      absl::StrJoin(tensor.sizes(), ", "), "]");
-}
-
-// The elements in one row on the CPU, cut off from autograd.
-at::Tensor Elements(const at::Tensor& tensor) {
-  at::Tensor dense = tensor.detach();
-  if (dense.is_quantized()) dense = dense.dequantize();
-  if (dense.layout() != at::kStrided) dense = dense.to_dense();
-  return dense.cpu().reshape({-1});
-}
-
-at::Tensor Widen(const at::Tensor& tensor) {
-  return tensor.to(tensor.is_complex() ? at::kComplexDouble : at::kDouble);
-}
-
-// The fewest digits that tell the value from its neighbours.
-template <typename Real>
-std::string Digits(Real value) {
-  char text[32];
-  return {text, std::to_chars(text, text + sizeof(text), value).ptr};
-}
-
-std::string ElementText(const at::Tensor& element) {
-  if (element.is_complex()) {
-    return absl::StrCat("(", ElementText(at::real(element)), ", ",
-                        ElementText(at::imag(element)), ")");
-  }
-  if (element.scalar_type() == at::kDouble) {
-    return Digits(element.item<double>());
-  }
-  if (element.is_floating_point()) {
-    return Digits(static_cast<float>(Widen(element).item<double>()));
-  }
-  if (element.scalar_type() == at::kUInt64) {
-    return absl::StrCat(element.item().toUInt64());
-  }
-  return absl::StrCat(element.item().toLong());
-}
-
-std::string IndexText(int64_t flat_index, at::IntArrayRef sizes) {
-  std::vector<int64_t> index(sizes.size());
-  for (size_t dim = sizes.size(); dim-- > 0; flat_index /= sizes[dim]) {
-    index[dim] = flat_index % sizes[dim];
-  }
-  return absl::StrCat("[", absl::StrJoin(index, ", "), "]");
-}
+using internal::Elements;
+using internal::ElementText;
+using internal::IndexText;
+using internal::TypeText;
+using internal::Widen;
 
 class NearMatcher : public testing::MatcherInterface<const at::Tensor&> {
  public:

@@ -1,0 +1,66 @@
+// How what the ranks hold of a tensor differs from one process's. Pure
+// functions. All values are float64 or complex128, in one row.
+
+#ifndef LOCKSTEP_EXPECT_DIVERGENCE_H_
+#define LOCKSTEP_EXPECT_DIVERGENCE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ATen/core/Tensor.h"
+
+namespace lockstep::internal {
+
+// The distance from 1 to the next number of `dtype`; 0 for whole numbers.
+double EpsilonOf(at::ScalarType dtype);
+
+// What rounding may do to a sum of `terms` over `ranks`, relative to the
+// largest element of its tensor.
+double RelativeTolerance(at::ScalarType dtype, int64_t terms, int ranks);
+
+// One rank's elements of a tensor.
+struct Held {
+  int rank = 0;
+  // Where they are in the whole: at `positions`, or else from `start` on.
+  at::Tensor positions;
+  int64_t start = 0;
+  at::Tensor values;
+  at::ScalarType dtype = at::kDouble;  // That they have on the rank.
+
+  at::Tensor Select(const at::Tensor& whole) const;
+};
+
+// Each element of the result is that of the lowest rank that has it.
+at::Tensor Assemble(const std::vector<Held>& helds, const at::Tensor& fallback);
+
+struct Expectation {
+  at::Tensor values;
+  std::vector<int64_t> shape;
+  at::Tensor allowed;  // For each element.
+  // How far from 1 the factor may be that fits all elements best. Rounding
+  // cancels out in it, so it shows a wrong scale that single elements would
+  // hide.
+  std::optional<double> allowed_factor;
+};
+
+// The factor that brings `expected` nearest to `actual`, unless that is all
+// zeros.
+std::optional<double> BestFactor(const at::Tensor& actual,
+                                 const at::Tensor& expected);
+
+struct Divergence {
+  std::vector<int> ranks;
+  std::string predicate;  // "is 2 times (W) that of one process"
+  std::string details;    // Whole lines.
+};
+
+// `world` is the W by which factors are named.
+std::optional<Divergence> FindDivergence(const Expectation& expectation,
+                                         const std::vector<Held>& helds,
+                                         int world);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_EXPECT_DIVERGENCE_H_

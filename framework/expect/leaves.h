@@ -1,0 +1,156 @@
+// Takes a value apart into tensors and texts, which ranks can compare exactly.
+// GoogleTest's printing would not do: it rounds numbers and cuts containers
+// short.
+
+#ifndef LOCKSTEP_EXPECT_LEAVES_H_
+#define LOCKSTEP_EXPECT_LEAVES_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <filesystem>
+#include <ranges>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <vector>
+
+#include "ATen/core/Tensor.h"
+#include "lockstep/expect/tensor_text.h"
+#include "lockstep/process/fields.h"
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+
+namespace lockstep::internal {
+
+struct Leaf {
+  std::string path;   // What follows the value's name: "[2]", ".hidden.weight".
+  at::Tensor tensor;  // If it is defined, `text` is empty.
+  std::string text;   // One line.
+};
+using Leaves = std::vector<Leaf>;
+
+std::string Quoted(std::string_view text);
+std::string BytesText(const void* bytes, size_t size);
+void AddModule(const torch::nn::Module& module, const std::string& path,
+               Leaves& leaves);
+void AddArray(const void* data, size_t size, at::ScalarType dtype,
+              const std::string& path, Leaves& leaves);
+
+// Its elements in one row on the CPU, with nothing left to be resolved.
+at::Tensor PlainElements(const at::Tensor& tensor);
+std::string_view BytesOf(const at::Tensor& plain_elements);
+
+// Type and digest of a tensor, or else the text.
+std::string Summary(const Leaf& leaf);
+// A line for each: its path, a tab and its summary.
+std::string Summary(const Leaves& leaves);
+
+template <typename T>
+void AddLeaves(const T& value, const std::string& path, Leaves& leaves);
+
+template <typename T, typename... Types>
+concept OneOf = (std::is_same_v<T, Types> || ...);
+
+template <typename T>
+void AddElements(const T& range, const std::string& path, Leaves& leaves) {
+  std::vector<Leaves> elements;
+  bool named = true;
+  for (const auto& element : range) {
+    Leaves& own = elements.emplace_back();
+    if constexpr (requires {
+                    Quoted(element.key());
+                    element.value();
+                  }) {
+      AddLeaves(element.value(), "[" + Quoted(element.key()) + "]", own);
+    } else if constexpr (requires {
+                           typename T::mapped_type;
+                           Quoted(element.first);
+                         }) {
+      AddLeaves(element.second, "[" + Quoted(element.first) + "]", own);
+    } else {
+      AddLeaves(element, "", own);
+      named = false;
+    }
+  }
+  // Equal ones may list their elements in different orders.
+  if constexpr (requires { typename T::hasher; }) {
+    std::ranges::sort(elements, {},
+                      [](const Leaves& each) { return Summary(each); });
+  }
+  leaves.push_back({path + ".size()", {}, std::to_string(elements.size())});
+  for (size_t i = 0; i < elements.size(); ++i) {
+    for (Leaf& leaf : elements[i]) {
+      leaf.path.insert(0, named ? path : path + "[" + std::to_string(i) + "]");
+      leaves.push_back(std::move(leaf));
+    }
+  }
+}
+
+template <typename T>
+void AddLeaves(const T& value, const std::string& path, Leaves& leaves) {
+  const auto add_text = [&](std::string text) {
+    leaves.push_back({path, {}, std::move(text)});
+  };
+  const auto add_parts = [&](const auto&... parts) {
+    [[maybe_unused]] int index = 0;
+    (AddLeaves(parts, path + "<" + std::to_string(index++) + ">", leaves), ...);
+  };
+  if constexpr (std::is_same_v<T, at::Tensor>) {
+    leaves.push_back(
+        {path, value, value.defined() ? "" : "an undefined tensor"});
+  } else if constexpr (std::is_base_of_v<torch::nn::Module, T>) {
+    AddModule(value, path, leaves);
+  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    add_text(Quoted(value.native()));
+  } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
+    add_text(Quoted(value));
+  } else if constexpr (std::is_same_v<T, bool>) {
+    add_text(value ? "true" : "false");
+  } else if constexpr (std::is_enum_v<T>) {
+    add_text(Digits(+static_cast<std::underlying_type_t<T>>(value)));
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    const bool is_nan = std::is_floating_point_v<T> && std::isnan(+value);
+    // The last bytes of a long double are padding.
+    constexpr size_t kBytes = std::min<size_t>(sizeof(T), 10);
+    add_text(Digits(+value) + (is_nan ? ", " + BytesText(&value, kBytes) : ""));
+  } else if constexpr (requires {
+                         !value;
+                         *value;
+                         requires !std::is_array_v<T>;
+                       }) {
+    static_assert(
+        !std::is_pointer_v<T> || std::is_class_v<std::remove_pointer_t<T>>,
+        "Lockstep cannot know how many elements lie behind a pointer. Give it "
+        "a span.");
+    !value ? add_text("nothing") : AddLeaves(*value, path, leaves);
+  } else if constexpr (requires {
+                         requires std::ranges::contiguous_range<T>;
+                         requires OneOf<std::ranges::range_value_t<T>, float,
+                                        double, uint8_t, int32_t, int64_t>;
+                       }) {
+    AddArray(std::ranges::data(value), std::ranges::size(value),
+             c10::CppTypeToScalarType<std::ranges::range_value_t<T>>::value,
+             path, leaves);
+  } else if constexpr (std::ranges::range<const T>) {
+    AddElements(value, path, leaves);
+  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    std::apply(add_parts, value);
+  } else if constexpr (PlainStruct<T>) {
+    WithFields(value, add_parts);
+  } else {
+    static_assert(
+        std::has_unique_object_representations_v<T>,
+        "Lockstep cannot compare this type across ranks. Give it tensors, "
+        "modules, numbers "
+        "or strings, alone or in containers, tuples or plain structs.");
+    add_text(BytesText(&value, sizeof(value)));
+  }
+}
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_EXPECT_LEAVES_H_

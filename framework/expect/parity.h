@@ -1,0 +1,174 @@
+// Checks that distributed training does what one process does.
+//
+//   at::Tensor Loss(Net& net, const lockstep::Batch& batch) {
+//     return torch::mse_loss(net(batch[0]), batch[1]);
+//   }
+//
+//   EXPECT_PARITY([] { return Net(); }, {x, y}, Loss, [](Net& net, const
+//   lockstep::Batch& batch) {
+//     const at::Tensor loss = Loss(net, lockstep::OwnRows(batch));
+//     loss.backward();
+//     AverageGradients(net);  // The code under test.
+//     return loss;
+//   });
+//
+// The arguments are:
+//
+//   factory      Returns a new plain model, as a holder or a shared_ptr. All
+//   models
+//                are given the values of the first that the lowest rank makes.
+//   batch        The whole batch, the same on all ranks. Every step uses it.
+//   loss         (model, batch) -> the loss in one process. It must not
+//   communicate,
+//                and may be called several times in a step.
+//   distributed  Your step: (model, batch) -> loss, as Scheme::step. Or a
+//   set-up that
+//                is called once: (model) -> a Scheme, or just its step.
+//   options      ParityOptions, if any.
+//
+// In each step the lowest rank also runs the reference, and compares the loss,
+// the gradients and the updated parameters, by name. The reference then goes on
+// from the ranks' values, so that rounding does not pile up. Buffers are not
+// compared.
+//
+// Each rank must make the call, which blocks until all are done, and fails on
+// all alike. It never touches a process group itself.
+
+#ifndef LOCKSTEP_EXPECT_PARITY_H_
+#define LOCKSTEP_EXPECT_PARITY_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "ATen/core/Tensor.h"
+#include "lockstep/expect/check_macro.h"
+#include "lockstep/expect/group.h"
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+namespace torch::optim {
+class Optimizer;
+}  // namespace torch::optim
+
+#define EXPECT_PARITY(...)                            \
+  EXPECT_PRED_FORMAT1(::lockstep::internal::Verbatim, \
+                      ::lockstep::internal::CheckParity(__VA_ARGS__))
+#define ASSERT_PARITY(...)                            \
+  ASSERT_PRED_FORMAT1(::lockstep::internal::Verbatim, \
+                      ::lockstep::internal::CheckParity(__VA_ARGS__))
+
+namespace lockstep {
+
+using Batch = std::vector<at::Tensor>;
+
+// This rank's rows of each tensor, as tensor_split() cuts them among `group`,
+// or among all ranks.
+Batch OwnRows(const Batch& batch,
+              const c10::intrusive_ptr<c10d::ProcessGroup>& group = {});
+
+// A way to train on several ranks. Only `step` must be set.
+struct Scheme {
+  // Gets the whole batch, runs forward and backward, and leaves the gradients
+  // as the optimizer is to see them. Returns a loss whose mean over the ranks
+  // is that of the whole batch. A rank that has none returns an undefined
+  // tensor.
+  std::function<at::Tensor(const Batch&)> step;
+
+  // What is trained, if not the model that the set-up was given. It takes that
+  // one's values by name, and may lack those that other ranks have. Sharded
+  // units are understood.
+  std::shared_ptr<torch::nn::Module> model;
+
+  // For a scheme that splits tensors: this rank's part of `whole`, which is all
+  // of it for one that is not split. It may only pick elements, as chunk(),
+  // narrow(), t() and cat() do, since it is given their positions.
+  std::function<at::Tensor(const std::string& name, const at::Tensor& whole)>
+      part;
+
+  // Your own optimizer step, which then also clears the gradients. It must do
+  // what that of the options does.
+  std::function<void()> update;
+
+  // If the gradients are not in grad() after `step`: each of them, shaped as
+  // this rank's parameter, by name.
+  std::function<std::map<std::string, at::Tensor>()> gradients;
+};
+
+struct ParityOptions {
+  int steps = 3;
+  // For the reference and the ranks. The default is SGD, with a rate of 0.01
+  // and a momentum of 0.9.
+  std::function<std::shared_ptr<torch::optim::Optimizer>(
+      const std::vector<at::Tensor>& parameters)>
+      optimizer;
+  // What the reference does to its gradients before they are compared, such as
+  // to clip them.
+  std::function<void(torch::nn::Module&)> after_backward;
+  // The coarsest dtype that the scheme computes or sends, if that is not the
+  // model's own: for autocast, or compressed gradients.
+  std::optional<at::ScalarType> precision;
+  Among ranks;
+};
+
+namespace internal {
+
+using ModulePtr = std::shared_ptr<torch::nn::Module>;
+
+// A new model, and the user's functions bound to it.
+struct BoundModel {
+  ModulePtr module;
+  std::function<at::Tensor(const Batch&)> loss;
+  std::function<Scheme()> distribute;
+};
+
+CheckResult RunParity(const std::function<BoundModel()>& make,
+                      const Batch& batch, const ParityOptions& options);
+
+template <typename Model, typename Distributed>
+Scheme SchemeOf(Model& model, Distributed& distributed) {
+  if constexpr (std::is_invocable_v<Distributed&, Model&, const Batch&>) {
+    return {
+        .step = [&](const Batch& batch) { return distributed(model, batch); }};
+  } else if constexpr (std::is_same_v<
+                           std::invoke_result_t<Distributed&, Model&>,
+                           Scheme>) {
+    return distributed(model);
+  } else {
+    // It may hold what cannot be copied.
+    auto step = std::make_shared<std::invoke_result_t<Distributed&, Model&>>(
+        distributed(model));
+    return {.step = [step](const Batch& batch) { return (*step)(batch); }};
+  }
+}
+
+template <typename Factory, typename Loss, typename Distributed>
+CheckResult CheckParity(Factory factory, const Batch& batch, Loss loss,
+                        Distributed distributed,
+                        const ParityOptions& options = {}) {
+  const auto make = [&] {
+    const auto model = std::make_shared<decltype(factory())>(factory());
+    BoundModel bound = {
+        .loss = [model,
+                 &loss](const Batch& rows) { return loss(*model, rows); },
+        .distribute = [model,
+                       &distributed] { return SchemeOf(*model, distributed); }};
+    if constexpr (requires { model->ptr(); }) {
+      bound.module = model->ptr();
+    } else {
+      bound.module = *model;
+    }
+    return bound;
+  };
+  return RunParity(make, batch, options);
+}
+
+}  // namespace internal
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_EXPECT_PARITY_H_

@@ -1,0 +1,43 @@
+// Test data that shows a mixed-up rank or position, where constants would not.
+//
+//   std::vector<at::Tensor> values = {lockstep::RankValues({4, 8},
+//   at::kBFloat16)}; lockstep::Group()->allreduce(values)->wait();
+//   EXPECT_THAT(values[0], lockstep::TensorEq(lockstep::SumOfRankValues({4, 8},
+//   at::kBFloat16)));
+//
+// For use in a rank. No other need make the call, and no generator is touched.
+
+#ifndef LOCKSTEP_EXPECT_RANK_VALUES_H_
+#define LOCKSTEP_EXPECT_RANK_VALUES_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "ATen/core/Tensor.h"
+#include "lockstep/harness/rank.h"
+
+namespace lockstep {
+
+// The values of `rank`: positive whole numbers in no order, on Device() unless
+// `options` names one. They are so small that any sum over ranks, taken in any
+// order, is exact in the dtype.
+//
+// No two ranks have one value at one position, and no two neighbours of a rank
+// are equal. All elements of all ranks differ if the dtype has room for that.
+// Another `round` gives other values.
+//
+// Throws c10::Error for bool, and for more ranks than the dtype has room for:
+// 11 for int8, 15 for uint8, 16 for bfloat16, 45 for float16, 181 for int16.
+at::Tensor RankValues(at::IntArrayRef sizes,
+                      const at::TensorOptions& options = {}, int rank = Rank(),
+                      uint64_t round = 0);
+
+// Their sum over `ranks`, or over all if that is empty.
+at::Tensor SumOfRankValues(at::IntArrayRef sizes,
+                           const at::TensorOptions& options = {},
+                           const std::vector<int>& ranks = {},
+                           uint64_t round = 0);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_EXPECT_RANK_VALUES_H_

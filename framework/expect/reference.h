@@ -1,0 +1,91 @@
+// The one process of a parity check.
+
+#ifndef LOCKSTEP_EXPECT_REFERENCE_H_
+#define LOCKSTEP_EXPECT_REFERENCE_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ATen/core/Generator.h"
+#include "lockstep/expect/divergence.h"
+#include "lockstep/expect/parity.h"
+#include "lockstep/harness/kind.h"
+#include "lockstep/parallel/internal/module_walk.h"
+
+namespace lockstep::internal {
+
+// The state of this rank's default generators, of the CPU and of Device().
+class RandomState {
+ public:
+  RandomState();
+  void Restore() const;
+  bool IsCurrent() const;
+
+ private:
+  std::vector<std::pair<at::Generator, at::Tensor>> saved_;
+};
+
+std::shared_ptr<torch::optim::Optimizer> OptimizerFor(
+    const std::vector<Slot>& slots, const ParityOptions& options);
+
+// A step or a loss may change what it is given.
+Batch CopyOfBatch(Batch batch);
+
+// What the ranks have of each parameter, by its name.
+using Holdings = std::map<std::string, std::vector<Held>>;
+
+// What the ranks have made of one step.
+struct RanksStep {
+  std::vector<Held> losses;
+  Holdings gradients;
+  Holdings parameters;  // After the update.
+};
+
+class Reference {
+ public:
+  Reference(BoundModel model, Batch batch, const ParityOptions& options,
+            int world);
+
+  // Takes the values of `twin`, the model that the scheme is given.
+  std::optional<Finding> TakeValuesOf(const torch::nn::Module& twin);
+
+  // Compares the parameters with which the ranks begin.
+  std::optional<Finding> Begin(const Holdings& parameters);
+
+  // Takes the same step, from the same `random` state, and compares.
+  std::optional<Finding> Step(int step, const RandomState& random,
+                              const RanksStep& ranks);
+
+ private:
+  // The loss, and then each parameter's gradient, in one row of float64.
+  using Results = std::vector<at::Tensor>;
+  using Divergences = std::vector<std::pair<std::string, Divergence>>;
+
+  Results Compute(const Batch& batch, const RandomState& random);
+  std::optional<Finding> WhyUseless(int step, const Results& results) const;
+  std::vector<Expectation> Expect(const Results& results) const;
+  void AllowForRounding(const RandomState& random,
+                        const std::vector<at::Tensor>& buffers,
+                        std::vector<Expectation>& expectations);
+  Divergences CompareResults(const std::vector<Expectation>& expectations,
+                             const RanksStep& ranks) const;
+  Divergences Update(const std::vector<bool>& reached, const RanksStep& ranks);
+  Divergences FollowRanks(const std::vector<at::Tensor>& before,
+                          const Holdings& parameters);
+
+  const BoundModel model_;
+  const Batch batch_;
+  const ParityOptions& options_;
+  const int world_;
+  std::vector<Slot> parameters_;
+  std::vector<Slot> buffers_;
+  std::shared_ptr<torch::optim::Optimizer> optimizer_;
+  at::ScalarType precision_ = at::kDouble;
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_EXPECT_REFERENCE_H_

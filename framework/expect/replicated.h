@@ -1,0 +1,67 @@
+// Checks that the ranks hold the same value, or different ones.
+//
+//   EXPECT_REPLICATED(model);                // Its parameters and buffers.
+//   EXPECT_REPLICATED(loss) << "step " << step;
+//   EXPECT_REPLICATED(norm->weight, tensor_parallel_group);
+//   EXPECT_REPLICATED(epoch, {0, 2});
+//   EXPECT_DISTINCT(dropout_mask);           // No two ranks have the same.
+//
+// A value is a tensor, a module, a number, an enum or a string; or a container,
+// tuple, optional, smart pointer or plain struct of those. The same means bit
+// for bit, with one shape and dtype, on whatever device. Of a module,
+// parameters that are cut into shards are left out: summon them to compare
+// them.
+//
+// The second argument is an Among. Each of those ranks must make the call,
+// which blocks until all have, and fails on all alike. It never touches a
+// process group.
+
+#ifndef LOCKSTEP_EXPECT_REPLICATED_H_
+#define LOCKSTEP_EXPECT_REPLICATED_H_
+
+#include <string_view>
+
+#include "lockstep/expect/check_macro.h"
+#include "lockstep/expect/group.h"
+#include "lockstep/expect/leaves.h"
+
+#define EXPECT_REPLICATED(...) \
+  LOCKSTEP_ACROSS_RANKS_(EXPECT, kReplicated, __VA_ARGS__)
+#define ASSERT_REPLICATED(...) \
+  LOCKSTEP_ACROSS_RANKS_(ASSERT, kReplicated, __VA_ARGS__)
+#define EXPECT_DISTINCT(...) \
+  LOCKSTEP_ACROSS_RANKS_(EXPECT, kDistinct, __VA_ARGS__)
+#define ASSERT_DISTINCT(...) \
+  LOCKSTEP_ACROSS_RANKS_(ASSERT, kDistinct, __VA_ARGS__)
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define LOCKSTEP_ACROSS_RANKS_(severity, wanted, value, ...)                \
+  severity##_PRED_FORMAT1(::lockstep::internal::Verbatim,                   \
+                          ::lockstep::internal::CheckAcrossRanks(           \
+                              ::lockstep::internal::Wanted::wanted, #value, \
+                              value __VA_OPT__(, ) __VA_ARGS__))
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace lockstep::internal {
+
+enum class Wanted { kReplicated, kDistinct };
+
+CheckResult CompareLeaves(Wanted wanted, std::string_view expression,
+                          const Leaves& leaves, const std::vector<int>& ranks);
+
+// Throws outside a rank, in the macro's name.
+std::vector<int> RanksFor(Wanted wanted, const Among& among);
+
+template <typename T>
+CheckResult CheckAcrossRanks(Wanted wanted, std::string_view expression,
+                             const T& value, const Among& among = {}) {
+  const std::vector<int> ranks = RanksFor(wanted, among);
+  if (ranks.empty()) return std::nullopt;
+  Leaves leaves;
+  AddLeaves(value, "", leaves);
+  return CompareLeaves(wanted, expression, leaves, ranks);
+}
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_EXPECT_REPLICATED_H_

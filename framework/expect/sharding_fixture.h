@@ -1,0 +1,105 @@
+// A base for tests of sharded models. Depend on
+// "@lockstep//framework/expect:sharding_fixture".
+//
+//   class MyNet : public lockstep::ShardingTest {};
+//
+//   DIST_TEST_F(MyNet, InitialisesAsThePlainOne, MyNet::Worlds()) {
+//     Net plain(std::nullopt), net(Units());
+//     lockstep::SetState(*net, lockstep::GatherState(*plain));
+//     plain->apply(Initialise);
+//     lockstep::Apply(*net, Initialise);
+//     EXPECT_TRUE(SameState(*net, *plain));
+//     EXPECT_TRUE(HoldsOnlyShards(*net));
+//   }
+
+#ifndef LOCKSTEP_EXPECT_SHARDING_FIXTURE_H_
+#define LOCKSTEP_EXPECT_SHARDING_FIXTURE_H_
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/parallel/sharded.h"
+#include "lockstep/torch.h"
+
+namespace lockstep {
+
+// How a model is to make its units.
+struct UnitRecipe {
+  c10::intrusive_ptr<c10d::ProcessGroup> group;
+  ShardingOptions options;
+};
+
+// A layer that is a unit if there is a recipe, so that one class is both the
+// sharded model and the plain one to compare it with.
+template <typename Holder>
+class MaybeSharded {
+ public:
+  // Registers it in `parent`.
+  MaybeSharded(torch::nn::Module& parent, const std::string& name, Holder layer,
+               const std::optional<UnitRecipe>& recipe)
+      : layer_(std::move(layer)) {
+    if (!recipe) {
+      parent.register_module(name, layer_);
+      return;
+    }
+    unit_ = parent.register_module(
+        name, Sharded<Holder>(layer_, recipe->group, recipe->options));
+  }
+
+  template <typename... Arguments>
+  auto operator()(Arguments&&... arguments) {
+    return unit_ ? unit_(std::forward<Arguments>(arguments)...)
+                 : layer_->forward(std::forward<Arguments>(arguments)...);
+  }
+
+  auto* operator->() { return layer_.get(); }
+
+ private:
+  Holder layer_;
+  Sharded<Holder> unit_ = nullptr;
+};
+
+class ShardingTest : public testing::Test {
+ public:
+  // On Gloo with the CPU, on NCCL, and on Gloo with one GPU. Each skips on a
+  // LibTorch without distributed support.
+  static World Worlds(const std::vector<int>& sizes = {1, 2, 3, 4});
+  // On the CPU, with ranks that are spawned. It also skips under the sanitizers
+  // that keep a rank from starting in time.
+  static World SpawnedWorld(int size);
+
+  // On Group().
+  static UnitRecipe Units(Sharding sharding = Sharding::kFull) {
+    return {Group(), {.sharding = sharding}};
+  }
+
+  // Whether the whole parameters and buffers match, by name: exactly, or as
+  // TensorNear() has it with a `tolerance`. Every rank must call it.
+  static testing::AssertionResult SameState(const torch::nn::Module& actual,
+                                            const torch::nn::Module& expected,
+                                            const Tolerance& tolerance = {
+                                                .rtol = 0, .atol = 0});
+
+  // Whether there are units, all are idle, and the parameters of each lie in no
+  // more memory than this rank's share of it, rounded up.
+  static testing::AssertionResult HoldsOnlyShards(
+      const torch::nn::Module& root);
+};
+
+// For DIST_TEST_P, with INSTANTIATE_TEST_SUITE_P(, Suite, EachSharding::All(),
+// testing::PrintToStringParamName()).
+class EachSharding : public ShardingTest,
+                     public testing::WithParamInterface<Sharding> {
+ public:
+  static auto All() {
+    return testing::Values(Sharding::kFull, Sharding::kGradientsAndOptimizer,
+                           Sharding::kNone);
+  }
+  static UnitRecipe Units() { return ShardingTest::Units(GetParam()); }
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_EXPECT_SHARDING_FIXTURE_H_
