@@ -1,0 +1,62 @@
+// A small model, and hand-written ways to train it, for tests of the parity
+// check.
+
+#ifndef LOCKSTEP_SUITES_PARITY_SCHEMES_H_
+#define LOCKSTEP_SUITES_PARITY_SCHEMES_H_
+
+#include <memory>
+#include <vector>
+
+#include "lockstep/torch.h"
+#include "torch/nn/modules/linear.h"
+
+namespace lockstep {
+
+struct MlpImpl : torch::nn::Module {
+  explicit MlpImpl(at::ScalarType dtype = at::kFloat, int64_t width = 24)
+      : up(register_module("up", torch::nn::Linear(6, width))),
+        down(register_module("down", torch::nn::Linear(width, 3))) {
+    to(Device(), dtype);
+  }
+  at::Tensor forward(const at::Tensor& input) { return down(up(input).relu()); }
+
+  torch::nn::Linear up;
+  torch::nn::Linear down;
+};
+TORCH_MODULE(Mlp);
+
+inline Mlp NewMlp() { return Mlp(); }
+
+// The same on all ranks, as their generators are.
+inline Batch MlpBatch(at::ScalarType dtype = at::kFloat, int64_t rows = 24) {
+  return {at::randn({rows, 6}).to(Device(), dtype),
+          at::randn({rows, 3}).to(Device(), dtype)};
+}
+
+inline at::Tensor MlpLoss(Mlp& model, const Batch& batch) {
+  return at::mse_loss(model(batch[0]), batch[1]);
+}
+
+// In place.
+inline at::Tensor SumOverRanks(const at::Tensor& tensor) {
+  std::vector<at::Tensor> tensors = {tensor};
+  Group()->allreduce(tensors)->wait();
+  return tensor;
+}
+
+// Leaves each gradient as `scale` times its sum over the ranks.
+inline at::Tensor DataParallel(Mlp& model, const Batch& batch, double scale) {
+  const at::Tensor loss = MlpLoss(model, OwnRows(batch));
+  loss.backward();
+  for (const at::Tensor& parameter : model->parameters())
+    SumOverRanks(parameter.grad()).mul_(scale);
+  return loss;
+}
+
+inline at::Tensor Averaged(Mlp& model, const Batch& batch) {
+  return DataParallel(model, batch, 1.0 / WorldSize());
+}
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_PARITY_SCHEMES_H_

@@ -1,0 +1,276 @@
+// Full and sharded checkpoints.
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "lockstep/parallel/sharded_checkpoint.h"
+#include "suites/models/sharding_checks.h"
+#include "torch/optim.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+namespace optim = torch::optim;
+using ::testing::SizeIs;
+using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
+using MakeOptimizer = std::function<std::shared_ptr<optim::Optimizer>(
+    const std::vector<at::Tensor>&)>;
+
+// A model with its optimizer. Plain if there is no group.
+struct Training {
+  explicit Training(const GroupPtr& group, const MakeOptimizer& make = Adam,
+                    Sharding sharding = Sharding::kFull,
+                    ModelKind kind = ModelKind::kTransformer)
+      : group(group),
+        kind(kind),
+        example(group
+                    ? MakeTrainableExample(kind, {group, {sharding}}, Float64())
+                    : MakeExample(kind, std::nullopt, Float64())),
+        optimizer(make(model().parameters())) {}
+
+  torch::nn::Module& model() const { return *example.root; }
+
+  void Step(uint64_t seed) const {
+    const Batch batch = BatchFor(kind, Float64(), seed);
+    optimizer->zero_grad();
+    example.loss(group ? OwnRows(batch, group) : batch).backward();
+    optimizer->step();
+  }
+
+  GroupPtr group;
+  ModelKind kind;
+  Example example;
+  std::shared_ptr<optim::Optimizer> optimizer;
+};
+
+std::vector<fs::path> FilesIn(const fs::path& folder) {
+  return {fs::directory_iterator(folder), fs::directory_iterator()};
+}
+
+// Lets rank 0 alone do something to the files.
+void OnRankZero(const std::function<void()>& action) {
+  Sync();
+  if (Rank() == 0) action();
+  Sync();
+}
+
+class Checkpoints : public ShardingTest,
+                    public testing::WithParamInterface<std::string> {
+ protected:
+  static bool IsFull() { return GetParam() == "full"; }
+
+  void Save(const Training& training, bool with_optimizer = true) const {
+    (IsFull() ? SaveFullCheckpoint : SaveShardedCheckpoint)(
+        training.model(), path_,
+        with_optimizer ? training.optimizer.get() : nullptr);
+  }
+
+  void Load(const Training& training) const {
+    LoadCheckpoint(training.model(), path_, training.optimizer.get());
+  }
+
+  // The file with rank 1's pieces.
+  fs::path FileOfRankOne() const {
+    if (IsFull()) return path_;
+    const std::vector<fs::path> files = FilesIn(path_);
+    return *std::ranges::find_if(files, [](const fs::path& file) {
+      return file.native().ends_with("rank1.shard");
+    });
+  }
+
+  // The load must throw, and the training go on as if it had not been tried.
+  template <typename... Texts>
+  void ExpectRefusal(Texts... texts) const {
+    const Training training(Group());
+    const Training untouched(nullptr);
+    for (const Training* each : {&training, &untouched}) each->Step(7);
+    EXPECT_THAT([&] { Load(training); }, Refuses("LoadCheckpoint", texts...));
+    for (const Training* each : {&training, &untouched}) each->Step(8);
+    EXPECT_TRUE(SameState(training.model(), untouched.model(), kRounding));
+  }
+
+  const fs::path path_ = SharedDir() / "a folder" / "model";
+};
+INSTANTIATE_TEST_SUITE_P(, Checkpoints, testing::Values("full", "sharded"),
+                         [](const auto& kind) { return kind.param; });
+
+DIST_TEST_P(Checkpoints, SavedOnFourRanksLoadOnThreeOnOneAndIntoThePlainModel,
+            ShardingTest::Worlds({4})) {
+  for (const ModelKind kind : {ModelKind::kNested, ModelKind::kTransformer}) {
+    const Training saved(Group(), Adam, Sharding::kFull, kind);
+    const Training reference(nullptr, Adam, {}, kind);
+    for (const Training* each : {&saved, &reference}) each->Step(1);
+    Save(saved);
+    const Training exact(nullptr, Adam, {}, kind);
+    Load(exact);
+    EXPECT_TRUE(SameState(saved.model(), exact.model()));
+
+    const GroupPtr three = NewGroup({1, 2, 3});
+    const GroupPtr one = NewGroup({0});
+    const Training resumed(three ? three : one, Adam, Sharding::kFull, kind);
+    const Training replicated(Group(), Adam, Sharding::kNone, kind);
+    reference.Step(2);
+    for (const Training* each : {&resumed, &replicated}) {
+      Load(*each);
+      each->Step(2);
+      EXPECT_TRUE(SameState(each->model(), reference.model(), kRounding));
+    }
+    exact.Step(2);
+    EXPECT_TRUE(SameState(exact.model(), reference.model(), kRounding));
+  }
+}
+
+DIST_TEST_P(Checkpoints, CarryTheStateOfEveryStockOptimizer,
+            ShardingTest::Worlds({1, 2, 3})) {
+  using Parameters = const std::vector<at::Tensor>&;
+  const std::map<std::string, MakeOptimizer> optimizers = {
+      {"SGD", Momentum},
+      {"AdamW",
+       [](Parameters all) {
+         return std::make_shared<optim::AdamW>(
+             all, optim::AdamWOptions().amsgrad(true));
+       }},
+      {"RMSprop",
+       [](Parameters all) {
+         return std::make_shared<optim::RMSprop>(
+             all, optim::RMSpropOptions().momentum(0.5).centered(true));
+       }},
+      {"Adagrad", [](Parameters all) {
+         return std::make_shared<optim::Adagrad>(
+             all, optim::AdagradOptions().lr_decay(0.5));
+       }}};
+  for (const auto& [name, make] : optimizers) {
+    const Training saved(Group(), make, Sharding::kFull, ModelKind::kNested);
+    const Training resumed(Group(), make, Sharding::kFull, ModelKind::kNested);
+    for (const int steps : {0, 2}) {
+      for (int step = 0; step < steps; ++step) saved.Step(step);
+      Save(saved);
+      resumed.Step(9);
+      Load(resumed);
+      for (const Training* each : {&saved, &resumed}) each->Step(3);
+      EXPECT_TRUE(SameState(resumed.model(), saved.model()))
+          << name << " after " << steps;
+    }
+  }
+}
+
+DIST_TEST_P(Checkpoints, OfAPlainModelLoadIntoAShardedOne,
+            ShardingTest::Worlds({3})) {
+  const Training plain(nullptr);
+  plain.Step(1);
+  plain.model().buffers()[1].add_(int64_t{1} << 60);
+  OnRankZero([&] { Save(plain, /*with_optimizer=*/false); });
+  const Training sharded(Group());
+  EXPECT_THAT([&] { Load(sharded); },
+              Refuses("state of no optimizer", "into Adam"));
+  LoadCheckpoint(sharded.model(), path_);
+  EXPECT_TRUE(SameState(sharded.model(), plain.model()));
+}
+
+DIST_TEST_P(Checkpoints, ThatAreDamagedOrForeignChangeNothing,
+            ShardingTest::Worlds({2})) {
+  ExpectRefusal(path_.native(), "No such file");
+  Save(Training(Group()));
+  const fs::path file = FileOfRankOne();
+  OnRankZero([&] { std::fstream(file).seekp(-9, std::ios::end).put('x'); });
+  ExpectRefusal(file.native(), "checksum");
+  OnRankZero([&] { fs::resize_file(file, fs::file_size(file) - 1); });
+  ExpectRefusal(file.native(), "is truncated",
+                IsFull() ? "on rank 0" : "on rank 1");
+  OnRankZero([&] { std::ofstream(file) << "PK and so on"; });
+  ExpectRefusal(file.native(), "is not a lockstep-");
+  const char* const kind =
+      IsFull() ? "lockstep-full-checkpoint" : "lockstep-shard";
+  OnRankZero([&] { std::ofstream(file) << kind << " 1 0 0\n"; });
+  ExpectRefusal(file.native(), "does not hold what");
+  OnRankZero([&] { std::ofstream(file) << kind << " 2 0 0\n"; });
+  ExpectRefusal("version 2");
+
+  Save(Training(Group(), Adam, Sharding::kFull, ModelKind::kNested));
+  ExpectRefusal("lacks \"embedding.weight\"");
+  Save(Training(Group(), Momentum));
+  ExpectRefusal("state of SGD");
+  OnRankZero([&] {
+    fs::remove_all(path_);
+    fs::create_directory(path_);
+  });
+  ExpectRefusal("no sharded checkpoint was completed");
+}
+
+DIST_TEST_P(Checkpoints, StayWholeWhenASaveFails, ShardingTest::Worlds({3})) {
+  const Training training(Group());
+  const Training earlier(nullptr);
+  Save(training);
+  const size_t files = IsFull() ? 1 : 4;
+  const fs::path folder = IsFull() ? path_.parent_path() : path_;
+  training.Step(1);
+
+  // As if the disk of one rank that writes were full.
+  rlimit limit;
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit small = {100, limit.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  if (Rank() == (IsFull() ? 0 : 2)) setrlimit(RLIMIT_FSIZE, &small);
+  EXPECT_THAT([&] { Save(training); },
+              Refuses("was not saved", "File too large"));
+  setrlimit(RLIMIT_FSIZE, &limit);
+  Sync();
+  EXPECT_THAT(FilesIn(folder), SizeIs(files));
+  const Training loaded(Group());
+  Load(loaded);
+  EXPECT_TRUE(SameState(loaded.model(), earlier.model()));
+
+  // What a killed save left goes with the old shards, and nothing else does.
+  OnRankZero([&] {
+    std::ofstream(folder / "notes.shard") << "mine";
+    if (!IsFull())
+      std::ofstream(folder / "lockstep-00-rank7.shard.1-2.partial") << "half";
+  });
+  Save(training);
+  EXPECT_THAT(FilesIn(folder), SizeIs(files + 1));
+  Load(loaded);
+  EXPECT_TRUE(SameState(loaded.model(), training.model()));
+}
+
+DIST_TEST_P(Checkpoints, SavedByOneRankAloneAreAnErrorAndNoHang,
+            ShardingTest::Worlds({2})) {
+  const Training training(Group());
+  EXPECT_THAT([&] { Rank() == 0 ? Save(training) : training.Step(1); },
+              Refuses("rank 0 at Save", "rank 1 at the"));
+}
+
+void TakeFixedStep(auto& layer, optim::Optimizer& optimizer) {
+  optimizer.zero_grad();
+  layer(at::arange(3, Float64())).sin().sum().backward();
+  optimizer.step();
+}
+
+// These were saved on 2 ranks, from the layer and optimizer after
+// TakeFixedStep().
+DIST_TEST_P(Checkpoints, OfVersionOneStillLoad, ShardingTest::Worlds({3})) {
+  torch::nn::Linear layers[] = {torch::nn::Linear(3, 2),
+                                torch::nn::Linear(3, 2)};
+  for (auto& layer : layers) layer->to(Device(), at::kDouble);
+  SetState(*layers[0],
+           {{"weight", at::arange(6).view({2, 3})}, {"bias", at::arange(2)}});
+  Sharded unit(layers[1], Group());
+  const auto reference = Adam(layers[0]->parameters());
+  const auto loaded = Adam(unit->parameters());
+  TakeFixedStep(layers[0], *reference);
+  LoadCheckpoint(*unit, "suites/sharded_apply/version_1/" + GetParam(),
+                 loaded.get());
+  TakeFixedStep(layers[0], *reference);
+  TakeFixedStep(unit, *loaded);
+  EXPECT_TRUE(SameState(*unit, *layers[0], kRounding));
+}
+
+}  // namespace
+}  // namespace lockstep
