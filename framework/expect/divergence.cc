@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "ATen/ATen.h"
-#include "ATen/Dispatch.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "lockstep/expect/tensor_text.h"
@@ -126,31 +125,23 @@ std::string WorstElement(const Expectation& expectation,
                       held->rank, ": ", values, margin);
 }
 
-bool DisagreeWithEachOther(const Expectation& expectation,
-                           const std::vector<Held>& helds) {
-  const Expectation assembled = {.values = Assemble(helds, expectation.values),
-                                 .allowed = 2 * expectation.allowed};
-  return assembled.values.isfinite().all().item<bool>() &&
-         Sample(assembled, helds).Beyond().any().item<bool>();
+// Those that differ from a lower rank in an element that both hold.
+std::vector<Held> Dissenters(const Expectation& expectation,
+                             const std::vector<Held>& helds) {
+  std::vector<Held> dissenters;
+  if (!expectation.allowed_between_ranks) return dissenters;
+  const at::Tensor first = Assemble(helds, expectation.values);
+  std::ranges::copy_if(helds, std::back_inserter(dissenters),
+                       [&](const Held& held) {
+                         return ((held.values - held.Select(first)).abs() >
+                                 *expectation.allowed_between_ranks)
+                             .any()
+                             .item<bool>();
+                       });
+  return dissenters;
 }
 
 }  // namespace
-
-double EpsilonOf(at::ScalarType dtype) {
-  dtype = c10::toRealValueType(dtype);
-  if (!at::isFloatingType(dtype)) return 0;
-  return AT_DISPATCH_FLOATING_TYPES_AND2(
-      at::kHalf, at::kBFloat16, dtype, "EXPECT_PARITY", [] {
-        return static_cast<double>(std::numeric_limits<scalar_t>::epsilon());
-      });
-}
-
-double RelativeTolerance(at::ScalarType dtype, int64_t terms, int ranks) {
-  // Kernels add narrow dtypes up in float32. Backends do not.
-  const double of_kernels = std::min(EpsilonOf(dtype), EpsilonOf(at::kFloat));
-  return EpsilonOf(dtype) * std::sqrt(ranks + 2) +
-         4 * of_kernels * std::sqrt(static_cast<double>(terms));
-}
 
 at::Tensor Held::Select(const at::Tensor& whole) const {
   return positions.defined() ? whole.index_select(0, positions)
@@ -183,20 +174,26 @@ std::optional<Divergence> FindDivergence(const Expectation& expectation,
   std::ranges::copy_if(helds, std::back_inserter(off), [&](const Held& held) {
     return Sample(expectation, {held}).Beyond().any().item<bool>();
   });
+  const std::vector<Held> dissenters = Dissenters(expectation, helds);
+  if (off.empty()) off = dissenters;
+  std::string scale;
   if (off.empty()) {
     const Sample all(expectation, helds);
     const std::optional<double> factor = BestFactor(all.actual, all.expected);
-    if (!factor ||
-        std::abs(*factor - 1) <= expectation.allowed_factor.value_or(kInfinity))
-      return std::nullopt;
+    const double allowed = expectation.allowed_factor.value_or(kInfinity);
+    if (!factor || std::abs(*factor - 1) <= allowed) return std::nullopt;
+    scale = absl::StrFormat(
+        "As a whole it is %.9g times as large (allowed: 1 +- %.3g)\n", *factor,
+        allowed);
     std::ranges::copy_if(helds, std::back_inserter(off), [](const Held& held) {
       return held.values.numel() > 0;
     });
   }
 
   const Sample sample(expectation, off);
-  Divergence divergence = {.predicate = "differs from that of one process",
-                           .details = WorstElement(expectation, off, sample)};
+  Divergence divergence = {
+      .predicate = "differs from that of one process",
+      .details = scale + WorstElement(expectation, off, sample)};
   for (const Held& held : off) divergence.ranks.push_back(held.rank);
   if (!sample.actual.ne(0).any().item<bool>()) {
     divergence.predicate = "is zero or missing, unlike that of one process";
@@ -207,10 +204,16 @@ std::optional<Divergence> FindDivergence(const Expectation& expectation,
                                         " that of one process", factor->symbol);
     if (!factor->hint.empty())
       absl::StrAppend(&divergence.details, factor->hint, "\n");
-  } else if (DisagreeWithEachOther(expectation, helds)) {
+  } else if (!dissenters.empty()) {
     divergence.details +=
         "Ranks that hold the same elements also differ from each other. Is a "
         "collective missing?\n";
+  }
+  if (expectation.too_sensitive) {
+    divergence.details +=
+        "The last bit of the weights changes it so much that this may be "
+        "rounding. Try a wider dtype, "
+        "or weights without ties.\n";
   }
   return divergence;
 }

@@ -13,13 +13,6 @@
 
 namespace lockstep::internal {
 
-// The distance from 1 to the next number of `dtype`; 0 for whole numbers.
-double EpsilonOf(at::ScalarType dtype);
-
-// What rounding may do to a sum of `terms` over `ranks`, relative to the
-// largest element of its tensor.
-double RelativeTolerance(at::ScalarType dtype, int64_t terms, int ranks);
-
 // One rank's elements of a tensor.
 struct Held {
   int rank = 0;
@@ -43,6 +36,10 @@ struct Expectation {
   // cancels out in it, so it shows a wrong scale that single elements would
   // hide.
   std::optional<double> allowed_factor;
+  // How far apart ranks may be that hold the same element.
+  std::optional<double> allowed_between_ranks;
+  double floor = 0;  // The part of `allowed` that is due to other tensors.
+  bool too_sensitive = false;  // Rounding can do more than is allowed.
 };
 
 // The factor that brings `expected` nearest to `actual`, unless that is all

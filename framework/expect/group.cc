@@ -3,6 +3,7 @@
 #include "lockstep/expect/group.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <numeric>
@@ -88,9 +89,15 @@ class TorchAdapter : public Adapter {
     const std::scoped_lock lock(groups_mutex_);
     Barrier(call);
     const std::string name = absl::StrCat("group", ++subgroups_);
-    if (!std::ranges::binary_search(ranks, assignment.rank)) return nullptr;
+    if (!std::ranges::binary_search(ranks, assignment.rank)) {
+      left_out_ = true;
+      return nullptr;
+    }
     return Connect(assignment, name, ranks);
   }
+
+  // Whether NewGroup() has given this rank null.
+  bool left_out() const { return left_out_; }
 
   // Empty for a group that is not ours.
   std::vector<int> MembersOf(const GroupPtr& group) {
@@ -133,6 +140,7 @@ class TorchAdapter : public Adapter {
   std::mutex groups_mutex_;
   std::vector<GroupPtr> groups_;
   int subgroups_ = 0;
+  std::atomic<bool> left_out_ = false;
 
   std::mutex members_mutex_;
   std::map<const void*, std::vector<int>> members_;
@@ -183,6 +191,11 @@ c10::intrusive_ptr<c10d::Store> Store() {
 
 Among::Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group)
     : outside_(!group) {
+  if (outside_ && !internal::adapter->left_out()) {
+    throw std::invalid_argument(
+        "A check was given a null group that is not from NewGroup(), and would "
+        "pass without looking");
+  }
   if (outside_ ||
       group->getSize() == internal::AssignmentFor("Among()").world_size)
     return;

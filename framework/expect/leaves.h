@@ -9,6 +9,7 @@
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <ranges>
 #include <string>
 #include <string_view>
@@ -17,6 +18,7 @@
 #include <vector>
 
 #include "ATen/core/Tensor.h"
+#include "absl/time/time.h"
 #include "lockstep/expect/tensor_text.h"
 #include "lockstep/process/fields.h"
 
@@ -32,6 +34,8 @@ struct Leaf {
   std::string text;   // One line.
 };
 using Leaves = std::vector<Leaf>;
+
+inline constexpr char kUndefined[] = "an undefined tensor";
 
 std::string Quoted(std::string_view text);
 std::string BytesText(const void* bytes, size_t size);
@@ -100,14 +104,23 @@ void AddLeaves(const T& value, const std::string& path, Leaves& leaves) {
     (AddLeaves(parts, path + "<" + std::to_string(index++) + ">", leaves), ...);
   };
   if constexpr (std::is_same_v<T, at::Tensor>) {
-    leaves.push_back(
-        {path, value, value.defined() ? "" : "an undefined tensor"});
+    leaves.push_back({path, value, value.defined() ? "" : kUndefined});
   } else if constexpr (std::is_base_of_v<torch::nn::Module, T>) {
     AddModule(value, path, leaves);
   } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
     add_text(Quoted(value.native()));
+  } else if constexpr (std::is_same_v<T, char[sizeof(T)]>) {
+    add_text(Quoted({value, sizeof(value)}));
+  } else if constexpr (OneOf<T, char*, const char*>) {
+    add_text(value == nullptr ? "nothing" : Quoted(value));
   } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
     add_text(Quoted(value));
+  } else if constexpr (!std::is_same_v<T, std::unwrap_reference_t<T>>) {
+    AddLeaves(value.get(), path, leaves);
+  } else if constexpr (OneOf<T, at::Half, at::BFloat16>) {
+    AddLeaves(static_cast<float>(value), path, leaves);
+  } else if constexpr (std::is_same_v<T, absl::Duration>) {
+    add_text(absl::FormatDuration(value));
   } else if constexpr (std::is_same_v<T, bool>) {
     add_text(value ? "true" : "false");
   } else if constexpr (std::is_enum_v<T>) {
@@ -142,12 +155,11 @@ void AddLeaves(const T& value, const std::string& path, Leaves& leaves) {
   } else if constexpr (PlainStruct<T>) {
     WithFields(value, add_parts);
   } else {
-    static_assert(
-        std::has_unique_object_representations_v<T>,
-        "Lockstep cannot compare this type across ranks. Give it tensors, "
-        "modules, numbers "
-        "or strings, alone or in containers, tuples or plain structs.");
-    add_text(BytesText(&value, sizeof(value)));
+    // Its bytes may be addresses, which are equal in forked ranks.
+    static_assert(sizeof(T) == 0,
+                  "Lockstep cannot compare this type across ranks. Give it "
+                  "tensors, modules, numbers or strings, "
+                  "alone or in containers, tuples or plain structs.");
   }
 }
 

@@ -4,26 +4,24 @@
 //     return torch::mse_loss(net(batch[0]), batch[1]);
 //   }
 //
-//   EXPECT_PARITY([] { return Net(); }, {x, y}, Loss, [](Net& net, const
-//   lockstep::Batch& batch) {
+//   at::Tensor Step(Net& net, const lockstep::Batch& batch) {
 //     const at::Tensor loss = Loss(net, lockstep::OwnRows(batch));
 //     loss.backward();
 //     AverageGradients(net);  // The code under test.
 //     return loss;
-//   });
+//   }
+//
+//   EXPECT_PARITY([] { return Net(); }, {x, y}, Loss, Step);
 //
 // The arguments are:
 //
 //   factory      Returns a new plain model, as a holder or a shared_ptr. All
-//   models
-//                are given the values of the first that the lowest rank makes.
-//   batch        The whole batch, the same on all ranks. Every step uses it.
+//                models get the values of the lowest rank's first.
+//   batch        The whole batch, the same on all ranks, for every step.
 //   loss         (model, batch) -> the loss in one process. It must not
-//   communicate,
-//                and may be called several times in a step.
+//                communicate, and may be called several times in a step.
 //   distributed  Your step: (model, batch) -> loss, as Scheme::step. Or a
-//   set-up that
-//                is called once: (model) -> a Scheme, or just its step.
+//                set-up, called once: (model) -> a Scheme, or just its step.
 //   options      ParityOptions, if any.
 //
 // In each step the lowest rank also runs the reference, and compares the loss,
@@ -68,7 +66,7 @@ namespace lockstep {
 using Batch = std::vector<at::Tensor>;
 
 // This rank's rows of each tensor, as tensor_split() cuts them among `group`,
-// or among all ranks.
+// or among all ranks. A scalar is left as it is.
 Batch OwnRows(const Batch& batch,
               const c10::intrusive_ptr<c10d::ProcessGroup>& group = {});
 
@@ -80,24 +78,31 @@ struct Scheme {
   // tensor.
   std::function<at::Tensor(const Batch&)> step;
 
-  // What is trained, if not the model that the set-up was given. It takes that
-  // one's values by name, and may lack those that other ranks have. Sharded
-  // units are understood.
+  // What is trained, if not the model that the set-up was given. Its names are
+  // that one's, and it may lack those that other ranks have. Sharded units are
+  // understood.
   std::shared_ptr<torch::nn::Module> model;
+  // Whether `model` is given that one's values, after the set-up. Turn it off
+  // if the set-up copies them itself, as one with master weights must.
+  bool fill_model = true;
 
-  // For a scheme that splits tensors: this rank's part of `whole`, which is all
-  // of it for one that is not split. It may only pick elements, as chunk(),
-  // narrow(), t() and cat() do, since it is given their positions.
-  std::function<at::Tensor(const std::string& name, const at::Tensor& whole)>
-      part;
+  // This rank's part of `whole`, which is all of it for a tensor that is not
+  // split. It may only pick elements, as chunk(), narrow(), t() and cat() do,
+  // since it is given their positions. Pad with -1.
+  using Part = std::function<at::Tensor(const std::string& name,
+                                        const at::Tensor& whole)>;
+  // For a scheme that splits parameters and buffers.
+  Part part;
 
   // Your own optimizer step, which then also clears the gradients. It must do
   // what that of the options does.
   std::function<void()> update;
 
-  // If the gradients are not in grad() after `step`: each of them, shaped as
-  // this rank's parameter, by name.
+  // The gradients after `step`, by name, if they are not in grad(). One that is
+  // missing counts as zero.
   std::function<std::map<std::string, at::Tensor>()> gradients;
+  // If those are split in another way than the parameters. It may be empty.
+  Part gradient_part;
 };
 
 struct ParityOptions {

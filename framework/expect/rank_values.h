@@ -1,9 +1,8 @@
 // Test data that shows a mixed-up rank or position, where constants would not.
 //
-//   std::vector<at::Tensor> values = {lockstep::RankValues({4, 8},
-//   at::kBFloat16)}; lockstep::Group()->allreduce(values)->wait();
-//   EXPECT_THAT(values[0], lockstep::TensorEq(lockstep::SumOfRankValues({4, 8},
-//   at::kBFloat16)));
+//   std::vector<at::Tensor> values = {RankValues({4, 8}, at::kHalf)};
+//   Group()->allreduce(values)->wait();
+//   EXPECT_THAT(values[0], TensorEq(SumOfRankValues({4, 8}, at::kHalf)));
 //
 // For use in a rank. No other need make the call, and no generator is touched.
 

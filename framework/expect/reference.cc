@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "ATen/ATen.h"
-#include "ATen/CPUGeneratorImpl.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/expect/leaves.h"
+#include "lockstep/expect/rounding.h"
 #include "lockstep/parallel/sharded_access.h"
 #include "lockstep/process/text.h"
 #include "torch/optim/sgd.h"
@@ -17,24 +17,11 @@ namespace {
 
 constexpr size_t kMaxOthersShown = 8;
 
-// How often the reference runs again on nudged values, and how many times the
-// largest change that it sees is put down to rounding.
-constexpr int kProbePairs = 8;
-constexpr double kProbeMargin = 2;
-// A tensor whose scale wobbles more than this is only noise, as the gradient of
-// a bias before a normalisation is.
-constexpr double kMostFactorNoise = 0.25;
+// How often the reference runs again, on nudged values, before it reports.
+constexpr int kProbes = 16;
 
 at::Tensor Row(const at::Tensor& tensor) {
   return Widen(Elements(tensor)).clone();
-}
-
-double Largest(const at::Tensor& row) {
-  return row.numel() == 0 ? 0 : row.abs().max().item<double>();
-}
-
-at::Tensor ForEach(const at::Tensor& row, double value) {
-  return at::full({1}, value, at::kDouble).expand(row.sizes());
 }
 
 std::vector<at::Tensor> CopiesOf(const std::vector<Slot>& slots) {
@@ -51,28 +38,25 @@ void Assign(const std::vector<Slot>& slots,
     slots[i].tensor.detach().copy_(values[i]);
 }
 
-// Each element moved up or down by the least that `precision` can. Whole
-// numbers of a batch stay, as they may be labels.
-std::vector<at::Tensor> Nudged(std::vector<at::Tensor> tensors,
-                               at::ScalarType precision, int probe,
-                               bool of_batch) {
-  at::Generator generator = at::make_generator<at::CPUGeneratorImpl>(
-      probe / 2 * 2 + (of_batch ? 1 : 0));
-  const double step = EpsilonOf(precision) / (probe % 2 == 0 ? 2 : -2);
-  for (at::Tensor& tensor : tensors) {
-    if (!tensor.defined() || EpsilonOf(tensor.scalar_type()) == 0 ||
-        tensor.layout() != at::kStrided)
-      continue;
-    const at::Tensor wide = Widen(tensor.detach());
-    at::Tensor signs =
-        (2 * at::randint(2, tensor.sizes(), generator, at::kDouble) - 1)
-            .to(tensor.device());
-    if (of_batch && !wide.is_complex()) signs = signs * wide.ne(wide.round());
-    tensor = at::where(wide.isfinite(), wide + wide * signs * step, wide)
-                 .to(tensor.scalar_type())
-                 .set_requires_grad(tensor.requires_grad());
+// `what` comes before the parameter's name.
+std::optional<Finding> FindGap(const Slot& slot, const Holdings& holdings,
+                               const char* what) {
+  const std::string start = "before step 1, no rank has ";
+  if (!holdings.contains(slot.name)) {
+    return Finding{Kind::kParity, start + "the parameter " + Quoted(slot.name),
+                   "Names must be those of the plain model."};
   }
-  return tensors;
+  std::vector<Held> ones = holdings.at(slot.name);
+  for (Held& held : ones) held.values = at::ones_like(held.values);
+  const at::Tensor missing =
+      Assemble(ones, at::zeros_like(Row(slot.tensor))).eq(0).nonzero();
+  if (missing.numel() == 0) return std::nullopt;
+  return Finding{
+      Kind::kParity,
+      absl::StrCat(start, missing.numel(), " elements of ", what,
+                   Quoted(slot.name), ", from ",
+                   IndexText(missing[0].item<int64_t>(), slot.shape), " on"),
+      "The ranks' parts must cover the whole."};
 }
 
 template <typename Divergences>
@@ -156,7 +140,6 @@ Reference::Reference(BoundModel model, Batch batch,
       world_(world) {
   for (Slot& slot : SlotsOf(*model_.module))
     (slot.is_buffer ? buffers_ : parameters_).push_back(std::move(slot));
-  optimizer_ = OptimizerFor(parameters_, options);
   precision_ = options.precision.value_or(at::kDouble);
   for (const Slot& slot : parameters_) {
     precision_ =
@@ -167,7 +150,7 @@ Reference::Reference(BoundModel model, Batch batch,
 std::optional<Finding> Reference::TakeValuesOf(const torch::nn::Module& twin) {
   for (const Slot& theirs : SlotsOf(twin)) {
     for (const Slot& ours : parameters_) {
-      if (!ours.tensor.is_alias_of(theirs.tensor)) continue;
+      if (theirs.is_buffer || !ours.tensor.is_alias_of(theirs.tensor)) continue;
       return Finding{
           Kind::kError,
           absl::StrCat("two models from the factory share ", Quoted(ours.name)),
@@ -179,31 +162,26 @@ std::optional<Finding> Reference::TakeValuesOf(const torch::nn::Module& twin) {
   return std::nullopt;
 }
 
-std::optional<Finding> Reference::Begin(const Holdings& parameters) {
-  const auto finding = [](const std::string& sentence, const char* details) {
-    return Finding{Kind::kParity, "before step 1, " + sentence, details};
-  };
-  for (const Slot& slot : parameters_) {
-    std::vector<Held> ones = parameters.contains(slot.name)
-                                 ? parameters.at(slot.name)
-                                 : std::vector<Held>();
-    for (Held& held : ones) held.values = at::ones_like(held.values);
-    const at::Tensor missing =
-        Assemble(ones, at::zeros_like(Row(slot.tensor))).eq(0).nonzero();
-    if (ones.empty())
-      return finding("no rank has the parameter " + Quoted(slot.name),
-                     "Names must be those of the plain model.");
-    if (missing.numel() > 0) {
-      return finding(
-          absl::StrCat("no rank has ", missing.numel(), " elements of ",
-                       Quoted(slot.name), ", from ",
-                       IndexText(missing[0].item<int64_t>(), slot.shape),
-                       " on"),
-          "The ranks' parts must cover the whole.");
+std::optional<Finding> Reference::Begin(const RanksStep& ranks,
+                                        bool own_update) {
+  stepped_ = parameters_;
+  for (Slot& slot : stepped_) {
+    if (auto gap = FindGap(slot, ranks.parameters, "")) return gap;
+    if (auto gap = FindGap(slot, ranks.gradients, "the gradient of "))
+      return gap;
+    // Such an update may have master weights, and Adam cannot work in float16.
+    if (own_update &&
+        EpsilonOf(slot.tensor.scalar_type()) > EpsilonOf(at::kFloat)) {
+      slot.tensor = slot.tensor.detach().to(at::kFloat).requires_grad_();
     }
   }
-  return Report("before step 1", FollowRanks({}, parameters),
-                "The set-up has changed it.");
+  optimizer_ = OptimizerFor(stepped_, options_);
+
+  Divergences divergences;
+  for (const Slot& slot : parameters_) {
+    FollowRanks(slot, {}, Row(slot.tensor), ranks.parameters, divergences);
+  }
+  return Report("before step 1", divergences, "The set-up has changed it.");
 }
 
 std::optional<Finding> Reference::Step(int step, const RandomState& random,
@@ -219,32 +197,38 @@ std::optional<Finding> Reference::Step(int step, const RandomState& random,
   for (const Slot& slot : parameters_)
     reached.push_back(slot.tensor.grad().defined());
 
-  std::vector<Expectation> expectations = Expect(results);
+  std::vector<Expectation> expectations = Expect(results, ranks.losses);
   Divergences divergences = CompareResults(expectations, ranks);
+  bool repeatable = true;
   if (!divergences.empty()) {
-    AllowForRounding(random, buffers, expectations);
+    repeatable = AllowForNoise(random, buffers, expectations);
     divergences = CompareResults(expectations, ranks);
   }
-  std::string closing;
-  if (divergences.empty()) {
-    divergences = Update(reached, ranks);
-    closing = "The loss and the gradients agree.";
-  } else {
-    const bool loss = divergences[0].second.ranks.empty();
-    closing = absl::StrCat(
-        loss ? "The step must return a loss whose mean over the ranks is the "
-               "whole batch's. "
-             : "The loss agrees. ",
-        parameters_.size() - divergences.size() + (loss ? 1 : 0), " of the ",
-        parameters_.size(), " gradients agree, to within the rounding of ",
-        c10::getDtypeNames(precision_).first, ".");
-    if (drew)
-      closing +=
-          "\nThe model draws random numbers, as dropout does, which differ on "
-          "a part of the batch.";
+  const std::string when =
+      absl::StrCat("in step ", step, " of ", options_.steps);
+  if (divergences.empty()) return Update(when, reached, ranks);
+
+  const bool loss = divergences[0].second.ranks.empty();
+  std::string closing = absl::StrCat(
+      loss ? "The step must return a loss whose mean over the ranks is the "
+             "whole batch's. "
+           : "The loss agrees. ",
+      parameters_.size() - divergences.size() + (loss ? 1 : 0), " of the ",
+      parameters_.size(), " gradients agree, to within the rounding of ",
+      c10::getDtypeNames(precision_).first, ".");
+  if (drew)
+    closing +=
+        "\nThe model draws random numbers, as dropout does, which differ on a "
+        "part of the batch.";
+  if (!repeatable)
+    closing +=
+        "\nIn one process, a second call of the loss gives another result.";
+  if (Device().is_cuda() && precision_ == at::kFloat) {
+    closing +=
+        "\nIf the model uses TF32, as convolutions do by default, set the "
+        "precision to at::kHalf.";
   }
-  return Report(absl::StrCat("in step ", step, " of ", options_.steps),
-                divergences, closing);
+  return Report(when, divergences, closing);
 }
 
 Reference::Results Reference::Compute(const Batch& batch,
@@ -290,54 +274,53 @@ std::optional<Finding> Reference::WhyUseless(int step,
       "Does the loss use the model that it is given?"};
 }
 
-std::vector<Expectation> Reference::Expect(const Results& results) const {
+std::vector<Expectation> Reference::Expect(
+    const Results& results, const std::vector<Held>& losses) const {
   int64_t terms = 1;
   for (const at::Tensor& tensor : batch_)
     terms = std::max(terms, tensor.defined() ? tensor.numel() : 0);
-  const double tolerance = RelativeTolerance(precision_, terms, world_);
-  std::vector<Expectation> expectations;
-  for (size_t i = 0; i < results.size(); ++i) {
+  double largest_gradient = 0;
+  for (size_t i = 1; i < results.size(); ++i)
+    largest_gradient = std::max(largest_gradient, Largest(results[i]));
+  const Reduction reduction = {precision_, terms, world_};
+  // A step may add its loss up in a narrower dtype than the model's.
+  Reduction of_loss = reduction;
+  for (const Held& loss : losses)
+    of_loss.dtype = std::ranges::max(of_loss.dtype, loss.dtype, {}, EpsilonOf);
+  std::vector<Expectation> expectations = {ExpectSums(results[0], 0, of_loss)};
+  for (size_t i = 0; i < parameters_.size(); ++i) {
     expectations.push_back(
-        {.values = results[i],
-         .shape = i == 0 ? std::vector<int64_t>() : parameters_[i - 1].shape,
-         .allowed = ForEach(results[i], tolerance * Largest(results[i])),
-         .allowed_factor = tolerance});
+        ExpectSums(results[i + 1], largest_gradient, reduction));
+    expectations.back().shape = parameters_[i].shape;
   }
   return expectations;
 }
 
-// No formula knows of sums that cancel, or of a ReLU at its kink. So we look at
-// what the last bit of the parameters and the batch does to each tensor.
-void Reference::AllowForRounding(const RandomState& random,
-                                 const std::vector<at::Tensor>& buffers,
-                                 std::vector<Expectation>& expectations) {
+// Returns false, and allows nothing, if the results change without a nudge.
+bool Reference::AllowForNoise(const RandomState& random,
+                              const std::vector<at::Tensor>& buffers,
+                              std::vector<Expectation>& expectations) {
+  Assign(buffers_, buffers);
+  const Results again = Compute(CopyOfBatch(batch_), random);
+  for (size_t i = 0; i < again.size(); ++i) {
+    if (FindDivergence(expectations[i], {{.values = again[i]}}, world_))
+      return false;
+  }
   const std::vector<at::Tensor> values = CopiesOf(parameters_);
   const std::vector<at::Tensor> later_buffers = CopiesOf(buffers_);
-  std::vector<double> noise(expectations.size());
-  std::vector<double> factor_noise(expectations.size());
-  for (int probe = 0; probe < 2 * kProbePairs; ++probe) {
+  std::vector<Noise> noises(expectations.begin(), expectations.end());
+  for (int probe = 0; probe < kProbes; ++probe) {
     Assign(parameters_, Nudged(values, precision_, probe, /*of_batch=*/false));
     Assign(buffers_, buffers);
     const Results results = Compute(
         Nudged(CopyOfBatch(batch_), precision_, probe, /*of_batch=*/true),
         random);
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (!results[i].isfinite().all().item<bool>()) continue;
-      const at::Tensor& expected = expectations[i].values;
-      noise[i] = std::max(noise[i], Largest(results[i] - expected));
-      factor_noise[i] =
-          std::max(factor_noise[i],
-                   std::abs(BestFactor(results[i], expected).value_or(1) - 1));
-    }
+    for (size_t i = 0; i < results.size(); ++i) noises[i].Observe(results[i]);
   }
   Assign(parameters_, values);
   Assign(buffers_, later_buffers);
-  for (size_t i = 0; i < expectations.size(); ++i) {
-    Expectation& each = expectations[i];
-    each.allowed = each.allowed + kProbeMargin * noise[i];
-    *each.allowed_factor += kProbeMargin * factor_noise[i];
-    if (factor_noise[i] > kMostFactorNoise) each.allowed_factor.reset();
-  }
+  std::ranges::transform(noises, expectations.begin(), &Noise::Widened);
+  return true;
 }
 
 Reference::Divergences Reference::CompareResults(
@@ -365,55 +348,61 @@ Reference::Divergences Reference::CompareResults(
 
 // With the ranks' own gradients: Adam would make a whole step of their last
 // bits.
-Reference::Divergences Reference::Update(const std::vector<bool>& reached,
+std::optional<Finding> Reference::Update(const std::string& when,
+                                         const std::vector<bool>& reached,
                                          const RanksStep& ranks) {
   std::vector<at::Tensor> before;
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    at::Tensor& parameter = parameters_[i].tensor;
-    before.push_back(Row(parameter));
+  for (size_t i = 0; i < stepped_.size(); ++i) {
+    at::Tensor& stepped = stepped_[i].tensor;
+    stepped.detach().copy_(parameters_[i].tensor.detach());
+    before.push_back(Row(stepped));
     const at::Tensor gradient =
-        Assemble(ranks.gradients.at(parameters_[i].name), before.back());
-    parameter.mutable_grad() =
+        Assemble(ranks.gradients.at(stepped_[i].name), before.back());
+    stepped.mutable_grad() =
         reached[i]
-            ? at::empty_like(parameter).copy_(gradient.view(parameter.sizes()))
+            ? at::empty_like(stepped).copy_(gradient.view(stepped.sizes()))
             : at::Tensor();
   }
   optimizer_->step();
-  return FollowRanks(before, ranks.parameters);
+  Divergences divergences;
+  for (size_t i = 0; i < stepped_.size(); ++i) {
+    const at::Tensor after = Row(stepped_[i].tensor);
+    if (!after.isfinite().all().item<bool>()) {
+      return Finding{
+          Kind::kError,
+          absl::StrCat(when, ", the update of ", Quoted(stepped_[i].name),
+                       " is not finite in one process"),
+          "In float16, Adam's default epsilon is zero."};
+    }
+    FollowRanks(parameters_[i], before[i], after, ranks.parameters,
+                divergences);
+  }
+  return Report(when, divergences, "The loss and the gradients agree.");
 }
 
-// Compares the updates since `before`, or the values if that is empty. Then
-// takes the ranks' values.
-Reference::Divergences Reference::FollowRanks(
-    const std::vector<at::Tensor>& before, const Holdings& parameters) {
-  const bool updated = !before.empty();
-  Divergences divergences;
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    const Slot& slot = parameters_[i];
-    std::vector<Held> helds = parameters.at(slot.name);
-    const at::Tensor now = Row(slot.tensor);
-    const at::Tensor from = updated ? before[i] : at::zeros_like(now);
-    slot.tensor.detach().copy_(Assemble(helds, now).view(slot.shape));
-
-    double epsilon = EpsilonOf(slot.tensor.scalar_type());
-    for (Held& held : helds) {
-      if (held.dtype == options_.precision)
-        epsilon = std::max(epsilon, EpsilonOf(held.dtype));
-      held.values = held.values - held.Select(from);
-    }
-    const at::Tensor change = now - from;
-    // The last bit of the value, and half the digits of the step.
-    const at::Tensor allowed =
-        1.5 * epsilon * at::maximum(now.abs(), from.abs()) +
-        (updated ? std::sqrt(epsilon) * Largest(change) : 0);
-    if (auto divergence =
-            FindDivergence({change, slot.shape, allowed}, helds, world_)) {
-      divergences.emplace_back(
-          (updated ? "the update of " : "the value of ") + Quoted(slot.name),
-          *std::move(divergence));
-    }
+// Compares the change from `before` to `after`, or just `after` if there is no
+// `before`. Then takes the ranks' values.
+void Reference::FollowRanks(const Slot& slot, const at::Tensor& before,
+                            const at::Tensor& after, const Holdings& parameters,
+                            Divergences& divergences) {
+  std::vector<Held> helds = parameters.at(slot.name);
+  slot.tensor.detach().copy_(Assemble(helds, after).view(slot.shape));
+  at::ScalarType dtype = slot.tensor.scalar_type();
+  for (Held& held : helds) {
+    if (held.dtype == options_.precision)
+      dtype = std::ranges::max(dtype, held.dtype, {}, EpsilonOf);
+    if (before.defined()) held.values = held.values - held.Select(before);
   }
-  return divergences;
+  Expectation expectation =
+      ExpectUpdate(before.defined() ? before : after, after, dtype);
+  expectation.shape = slot.shape;
+  if (!before.defined()) expectation.values = after;
+  if (auto divergence = FindDivergence(expectation, helds, world_)) {
+    divergences.emplace_back(
+        (before.defined() ? "the update of " : "the value of ") +
+            Quoted(slot.name),
+        *std::move(divergence));
+  }
 }
 
 }  // namespace lockstep::internal

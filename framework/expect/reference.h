@@ -52,8 +52,9 @@ class Reference {
   // Takes the values of `twin`, the model that the scheme is given.
   std::optional<Finding> TakeValuesOf(const torch::nn::Module& twin);
 
-  // Compares the parameters with which the ranks begin.
-  std::optional<Finding> Begin(const Holdings& parameters);
+  // Compares the parameters with which the ranks begin, and sees that they hold
+  // all of them and of their gradients.
+  std::optional<Finding> Begin(const RanksStep& ranks, bool own_update);
 
   // Takes the same step, from the same `random` state, and compares.
   std::optional<Finding> Step(int step, const RandomState& random,
@@ -66,15 +67,19 @@ class Reference {
 
   Results Compute(const Batch& batch, const RandomState& random);
   std::optional<Finding> WhyUseless(int step, const Results& results) const;
-  std::vector<Expectation> Expect(const Results& results) const;
-  void AllowForRounding(const RandomState& random,
-                        const std::vector<at::Tensor>& buffers,
-                        std::vector<Expectation>& expectations);
+  std::vector<Expectation> Expect(const Results& results,
+                                  const std::vector<Held>& losses) const;
+  bool AllowForNoise(const RandomState& random,
+                     const std::vector<at::Tensor>& buffers,
+                     std::vector<Expectation>& expectations);
   Divergences CompareResults(const std::vector<Expectation>& expectations,
                              const RanksStep& ranks) const;
-  Divergences Update(const std::vector<bool>& reached, const RanksStep& ranks);
-  Divergences FollowRanks(const std::vector<at::Tensor>& before,
-                          const Holdings& parameters);
+  std::optional<Finding> Update(const std::string& when,
+                                const std::vector<bool>& reached,
+                                const RanksStep& ranks);
+  void FollowRanks(const Slot& slot, const at::Tensor& before,
+                   const at::Tensor& after, const Holdings& parameters,
+                   Divergences& divergences);
 
   const BoundModel model_;
   const Batch batch_;
@@ -82,6 +87,7 @@ class Reference {
   const int world_;
   std::vector<Slot> parameters_;
   std::vector<Slot> buffers_;
+  std::vector<Slot> stepped_;  // The parameters, or float32 copies of them.
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
   at::ScalarType precision_ = at::kDouble;
 };

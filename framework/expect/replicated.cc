@@ -247,13 +247,16 @@ CheckResult CompareLeaves(Wanted wanted, std::string_view expression,
   std::vector<Offer> offers(texts.size());
   for (size_t i = 0; i < texts.size(); ++i)
     offers[i] = Parse(ranks[i], texts[i]);
-  if (std::ranges::all_of(
-          offers, [](const Offer& offer) { return offer.lines.empty(); })) {
+  if (std::ranges::all_of(offers, [](const Offer& offer) {
+        return offer.lines.empty() ||
+               offer.lines == std::vector<Line>{{.shown = kUndefined}};
+      })) {
     return ToMessage(
         {Kind::kError,
          absl::StrCat(offers[0].expression, " has nothing to compare"),
-         "Parameters that are cut into shards count only within a "
-         "SummonFullParams."});
+         leaves.empty() ? "Parameters that are cut into shards count only "
+                          "within a SummonFullParams."
+                        : "It is an undefined tensor on all ranks."});
   }
   std::optional<Finding> finding = wanted == Wanted::kReplicated
                                        ? FindDrift(offers, leaves, ranks)

@@ -37,7 +37,7 @@ TEST_F(Replicated, PassesEqualValuesWhateverTheirLayout) {
   const at::Tensor tensor = at::arange(6.0).view({2, 3}).log().sqrt();
   EXPECT_REPLICATED(Rank() == 1 ? tensor.t().contiguous().t() : tensor);
   EXPECT_REPLICATED(Rank() == 1 ? tensor.to_sparse() : tensor);
-  EXPECT_REPLICATED(at::Tensor());
+  EXPECT_REPLICATED(std::vector<at::Tensor>(1));
   EXPECT_REPLICATED(at::empty({0, 2}));
   EXPECT_REPLICATED(std::tuple(1, "two", std::optional(3.0), absl::Seconds(4),
                                Backend::kNccl, SharedDir()));
@@ -100,6 +100,20 @@ TEST_F(Replicated, SeesInPlainValuesWhatPrintingWouldHide) {
               Reports("value<1>[\"loss\"] differs"));
   EXPECT_THAT(DriftOf(odd ? std::optional<int>() : 0),
               Reports("rank 1: nothing"));
+}
+
+TEST_F(Replicated, LooksBehindReferencesAndNuls) {
+  const int rank = Rank();
+  EXPECT_THAT(DriftOf(std::cref(rank)), Reports("rank 2: 2"));
+  const char id[] = {'a', '\0', static_cast<char>('0' + rank)};
+  EXPECT_THAT(DriftOf(id), Reports("rank 2: \"a\\0002\""));
+}
+
+TEST_F(Replicated, RefusesToPassWithoutLooking) {
+  EXPECT_THAT(DriftOf(at::Tensor()),
+              Reports("error: value has nothing to compare"));
+  EXPECT_THAT([] { DriftOf(Rank(), c10::intrusive_ptr<c10d::ProcessGroup>()); },
+              ThrowsMessage<std::invalid_argument>(HasSubstr("null group")));
 }
 
 TEST_F(Replicated, NamesTheFirstTensorOfAModule) {

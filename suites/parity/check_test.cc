@@ -1,5 +1,4 @@
-// The parity check passes correct schemes of all kinds, and names what is wrong
-// with the others.
+// What the parity check reports, and what it refuses.
 
 #include <map>
 #include <memory>
@@ -7,80 +6,15 @@
 #include <vector>
 
 #include "lockstep/expect/failure_of.h"
+#include "lockstep/parallel/tie_weights.h"
 #include "suites/models/sharding_checks.h"
 #include "suites/parity/schemes.h"
-#include "torch/nn/utils/clip_grad.h"
 
 namespace lockstep {
 namespace {
 
 using internal::FailureOf;
 using internal::Reports;
-
-// The first layer is split by its outputs, and the second by its inputs.
-Scheme TensorParallel(at::ScalarType dtype, bool bias_on_every_rank = false) {
-  Mlp model(dtype, 24 / WorldSize());
-  const auto step = [=](const Batch& batch) mutable {
-    at::Tensor own =
-        at::linear(model->up(batch[0]).relu(), model->down->weight);
-    if (bias_on_every_rank) own = own + model->down->bias;
-    const at::Tensor sum = SumOverRanks(own.detach().clone()).requires_grad_();
-    const at::Tensor loss = Backward(at::mse_loss(
-        bias_on_every_rank ? sum : sum + model->down->bias, batch[1]));
-    own.backward(sum.grad());
-    return loss;
-  };
-  const auto part = [](const std::string& name, const at::Tensor& whole) {
-    return name == "down.bias"
-               ? whole
-               : whole.chunk(WorldSize(),
-                             name == "down.weight" ? 1 : 0)[Rank()];
-  };
-  return {.step = step, .model = model.ptr(), .part = part};
-}
-
-class EachDtype : public testing::TestWithParam<at::ScalarType> {
- protected:
-  static Mlp Make() { return Mlp(GetParam()); }
-  const Batch batch_ = MlpBatch(GetParam());
-};
-INSTANTIATE_TEST_SUITE_P(, EachDtype,
-                         testing::Values(at::kDouble, at::kFloat, at::kHalf,
-                                         at::kBFloat16),
-                         testing::PrintToStringParamName());
-
-DIST_TEST_P(EachDtype, PassesDataAndTensorParallelism, ShardingTest::Worlds()) {
-  for (const auto optimizer : {Momentum, Adam}) {
-    // Adam's epsilon is zero in float16.
-    if (optimizer == Adam && GetParam() == at::kHalf) continue;
-    EXPECT_PARITY(Make, batch_, MlpLoss, Averaged,
-                  {.steps = 5, .optimizer = optimizer});
-    EXPECT_PARITY(Make, batch_, MlpLoss,
-                  [](Mlp&) { return TensorParallel(GetParam()); },
-                  {.steps = 5, .optimizer = optimizer});
-  }
-}
-
-DIST_TEST_P(EachDtype, NamesAFactorOfW, ShardingTest::Worlds({2, 3, 4})) {
-  const std::string w = std::to_string(WorldSize());
-  const auto scaled = [](double scale) {
-    return [scale](Mlp& model, const Batch& batch) {
-      return DataParallel(model, batch, scale);
-    };
-  };
-  EXPECT_THAT(
-      FailureOf([&] { EXPECT_PARITY(Make, batch_, MlpLoss, scaled(1)); }),
-      Reports(
-          "parity: in step 1 of 3, the gradient of \"up.weight\" on ranks 0",
-          "is " + w + " times that of one process (factor W)\n",
-          "The loss agrees. 0 of the 4"));
-  EXPECT_THAT(FailureOf([&] {
-                EXPECT_PARITY(Make, batch_, MlpLoss,
-                              scaled(1.0 / WorldSize() / WorldSize()));
-              }),
-              Reports("\"up.weight\"",
-                      "is 1/" + w + " of that of one process (factor 1/W)\n"));
-}
 
 class Parity : public testing::Test {
  protected:
@@ -100,14 +34,6 @@ TEST_F(Parity, NamesAnyOtherConstantFactor) {
                 return DataParallel(model, batch, 1.25 / WorldSize());
               }),
               Reports("\"up.weight\"", "is 1.25 times that of one process\n"));
-}
-
-TEST_F(Parity, NamesAMissingCollective) {
-  EXPECT_THAT(Checking([](Mlp& model, const Batch& batch) {
-                return Backward(MlpLoss(model, OwnRows(batch)));
-              }),
-              Reports("gradient of \"up.weight\"", "differs from that of one",
-                      "also differ from each other"));
 }
 
 TEST_F(Parity, StartsAtTheFirstTensorAndStepThatDiverge) {
@@ -140,58 +66,6 @@ TEST_F(Parity, FindsAMeanOfMeansOverUnequalCounts) {
     for (const at::Tensor& parameter : model->parameters())
       SumOverRanks(parameter.grad());
     return SumOverRanks(loss.detach());
-  });
-}
-
-TEST_F(Parity, FindsClippingByTheNormOfAShard) {
-  const auto clipping = [](bool global) {
-    return [global](Mlp& model) {
-      return [=, unit = Sharded(model, Group())](const Batch& batch) mutable {
-        const Batch own = OwnRows(batch);
-        const at::Tensor loss = Backward(at::mse_loss(unit(own[0]), own[1]));
-        global ? ClipGradNorm(*unit, 0.01)
-               : torch::nn::utils::clip_grad_norm_(unit->parameters(), 0.01);
-        return loss;
-      };
-    };
-  };
-  const ParityOptions options = {
-      .after_backward = [](torch::nn::Module& model) {
-        torch::nn::utils::clip_grad_norm_(model.parameters(), 0.01);
-      }};
-  EXPECT_EQ(Checking(clipping(true), options), "");
-  EXPECT_THAT(Checking(clipping(false), options),
-              Reports("gradient of \"up.weight\""));
-}
-
-TEST_F(Parity, FindsABiasThatTensorParallelismAddsOnEveryRank) {
-  EXPECT_THAT(Checking([](Mlp&) {
-                return TensorParallel(at::kFloat, /*bias_on_every_rank=*/true);
-              }),
-              Reports("the ranks' mean loss differs"));
-}
-
-TEST_F(Parity, PassesAPipeline) {
-  EXPECT_PARITY(NewMlp, batch_, MlpLoss, [](Mlp& whole) {
-    const auto stage = std::make_shared<torch::nn::Module>();
-    if (Rank() < 2)
-      stage->register_module(Rank() == 0 ? "up" : "down",
-                             Rank() == 0 ? whole->up : whole->down);
-    const auto step = [whole](const Batch& batch) mutable {
-      const at::Tensor nothing = at::zeros({24, 24}, Device());
-      const at::Tensor hidden =
-          Rank() == 0 ? whole->up(batch[0]).relu() : nothing;
-      const at::Tensor received =
-          SumOverRanks(hidden.detach().clone()).requires_grad_();
-      const at::Tensor loss =
-          Rank() == 1 ? Backward(at::mse_loss(whole->down(received), batch[1]))
-                      : at::Tensor();
-      const at::Tensor gradient =
-          SumOverRanks(Rank() == 1 ? received.grad() : nothing);
-      if (Rank() == 0) hidden.backward(gradient);
-      return loss;
-    };
-    return Scheme{.step = step, .model = stage};
   });
 }
 
@@ -315,6 +189,84 @@ TEST_F(Parity, MentionsRandomNumbersAndKeepsTheRanksGeneratorsTogether) {
   EXPECT_PARITY(NewMlp, batch_, loss, [&](Mlp& model, const Batch& batch) {
     return Backward(loss(model, batch));
   });
+}
+
+TEST_F(Parity, PassesAPipeline) {
+  EXPECT_PARITY(NewMlp, batch_, MlpLoss, [](Mlp& whole) {
+    const auto stage = std::make_shared<torch::nn::Module>();
+    if (Rank() < 2)
+      stage->register_module(Rank() == 0 ? "up" : "down",
+                             Rank() == 0 ? whole->up : whole->down);
+    const auto step = [whole](const Batch& batch) mutable {
+      const at::Tensor nothing = at::zeros({24, 24}, Device());
+      const at::Tensor hidden =
+          Rank() == 0 ? whole->up(batch[0]).relu() : nothing;
+      const at::Tensor received =
+          SumOverRanks(hidden.detach().clone()).requires_grad_();
+      const at::Tensor loss =
+          Rank() == 1 ? Backward(at::mse_loss(whole->down(received), batch[1]))
+                      : at::Tensor();
+      const at::Tensor gradient =
+          SumOverRanks(Rank() == 1 ? received.grad() : nothing);
+      if (Rank() == 0) hidden.backward(gradient);
+      return loss;
+    };
+    return Scheme{.step = step, .model = stage};
+  });
+}
+
+TEST_F(Parity, TellsALostTieFromOneAcrossStages) {
+  const auto layers = [](bool tied, const std::vector<std::string>& names) {
+    const auto model = std::make_shared<torch::nn::Module>();
+    std::vector<torch::nn::Linear> all;
+    for (const std::string& name : names) {
+      all.emplace_back(model->register_module(
+          name, torch::nn::Linear(torch::nn::LinearOptions(6, 6).bias(false))));
+    }
+    model->to(Device());
+    if (tied) TieWeights(*model, all[1]->weight, all[0]->weight);
+    return model;
+  };
+  // The sum of one term for each layer.
+  const auto loss = [](const std::shared_ptr<torch::nn::Module>& model,
+                       const Batch& batch) {
+    at::Tensor sum = at::zeros({}, Device());
+    for (const auto& layer : model->children())
+      sum =
+          sum + layer->as<torch::nn::Linear>()->forward(batch[0]).sin().mean();
+    return sum;
+  };
+  const auto check = [&](const std::vector<std::string>& names) {
+    const auto model = layers(false, names);
+    const auto step = [&](const Batch& batch) {
+      const at::Tensor own =
+          Backward(loss(model, batch) * (Rank() < 2 ? 1 : 0));
+      SumOverRanks(model->parameters()[0].grad());
+      return SumOverRanks(own.detach());
+    };
+    return FailureOf([&] {
+      EXPECT_PARITY([&] { return layers(true, {"embed", "head"}); }, batch_,
+                    loss, [&](auto&) { return Scheme{step, model}; });
+    });
+  };
+  EXPECT_EQ(check({Rank() == 0 ? "embed" : "head"}), "");
+  EXPECT_THAT(check({"embed", "head"}),
+              Reports("has \"head.weight\" apart from \"embed.weight\"",
+                      "The tie was lost"));
+}
+
+TEST_F(Parity, DoesNotTakeALossThatChangesForRounding) {
+  const auto restless = [calls = 0](Mlp& model, const Batch& batch) mutable {
+    return MlpLoss(model, batch) * ++calls;
+  };
+  EXPECT_THAT(
+      FailureOf([&] {
+        EXPECT_PARITY(NewMlp, batch_, restless,
+                      [](Mlp& model, const Batch& batch) {
+                        return DataParallel(model, batch, 1);
+                      });
+      }),
+      Reports("(factor W)", "a second call of the loss gives another result"));
 }
 
 TEST_F(Parity, MakesNoCallInTheGroup) {

@@ -131,9 +131,18 @@ void CheckTree(uint64_t seed) {
   (seed / 2 % 2 == 0 ? SaveFullCheckpoint : SaveShardedCheckpoint)(
       *root, SharedDir() / std::to_string(seed), optimizer.get());
   const std::shared_ptr<Node> loaded = Grow(seed);
-  LoadCheckpoint(*loaded, SharedDir() / std::to_string(seed),
-                 make_optimizer(loaded->parameters()).get());
-  EXPECT_TRUE(ShardingTest::SameState(*root, *loaded));
+  const auto resumed = make_optimizer(loaded->parameters());
+  LoadCheckpoint(*loaded, SharedDir() / std::to_string(seed), resumed.get());
+  // One more step shows the optimizer's state too.
+  for (const auto& [model, own] :
+       {std::pair(plain, reference), {loaded, resumed}}) {
+    own->zero_grad();
+    model->forward(at::ones({1, kWidth}, Float64()).requires_grad_())
+        .sum()
+        .backward();
+    own->step();
+  }
+  EXPECT_TRUE(ShardingTest::SameState(*loaded, *plain, kRounding));
 }
 
 DIST_TEST(RandomTrees, AgreeWithOneProcess,

@@ -5,9 +5,10 @@
 #define LOCKSTEP_SUITES_PARITY_SCHEMES_H_
 
 #include <memory>
+#include <string>
 #include <vector>
 
-#include "lockstep/torch.h"
+#include "suites/models/sharding_checks.h"
 #include "torch/nn/modules/linear.h"
 
 namespace lockstep {
@@ -55,6 +56,29 @@ inline at::Tensor DataParallel(Mlp& model, const Batch& batch, double scale) {
 
 inline at::Tensor Averaged(Mlp& model, const Batch& batch) {
   return DataParallel(model, batch, 1.0 / WorldSize());
+}
+
+// The first layer is split by its outputs, and the second by its inputs.
+inline Scheme TensorParallel(at::ScalarType dtype,
+                             bool bias_on_every_rank = false) {
+  Mlp model(dtype, 24 / WorldSize());
+  const auto step = [=](const Batch& batch) mutable {
+    at::Tensor own =
+        at::linear(model->up(batch[0]).relu(), model->down->weight);
+    if (bias_on_every_rank) own = own + model->down->bias;
+    const at::Tensor sum = SumOverRanks(own.detach().clone()).requires_grad_();
+    const at::Tensor loss = Backward(at::mse_loss(
+        bias_on_every_rank ? sum : sum + model->down->bias, batch[1]));
+    own.backward(sum.grad());
+    return loss;
+  };
+  const auto part = [](const std::string& name, const at::Tensor& whole) {
+    return name == "down.bias"
+               ? whole
+               : whole.chunk(WorldSize(),
+                             name == "down.weight" ? 1 : 0)[Rank()];
+  };
+  return {.step = step, .model = model.ptr(), .part = part};
 }
 
 }  // namespace lockstep
