@@ -2,14 +2,14 @@
 // only its shard of that module's parameters, gradients and optimizer state.
 //
 //   struct NetImpl : torch::nn::Module {
-//     explicit NetImpl(const c10::intrusive_ptr<c10d::ProcessGroup>& group)
-//         : block(register_module("block", lockstep::Sharded(Block(), group)))
-//         {}
+//     explicit NetImpl(const c10::intrusive_ptr<c10d::ProcessGroup>& group) {
+//       block = register_module("block", lockstep::Sharded(Block(), group));
+//       head = register_module("head", torch::nn::Linear(16, 4));
+//     }
 //     at::Tensor forward(const at::Tensor& x) { return head(block(x)); }
 //
-//     lockstep::Sharded<Block> block;
-//     torch::nn::Linear head = register_module("head", torch::nn::Linear(16,
-//     4));
+//     lockstep::Sharded<Block> block = nullptr;
+//     torch::nn::Linear head = nullptr;
 //   };
 //   TORCH_MODULE(Net);
 //
@@ -61,7 +61,8 @@ class ShardedBase : public internal::UnitModule {
 
   // As forward(), for any other use of the module. A gradient may come into the
   // unit only through the result, which has its tensors in tuples, structs,
-  // containers or optionals. Keep no view of a parameter in another place.
+  // containers or optionals. Keep no view of a parameter in another place, and
+  // do not count on a result sharing memory with an input or another result.
   template <typename Function>
   auto Run(Function compute) {
     internal::ForwardScope scope(unit());

@@ -27,7 +27,7 @@ class SummonedUnit;
 }  // namespace internal
 
 struct SummonOptions {
-  // Whether units within the outermost ones are gathered too.
+  // Whether units within the outermost ones of `root` are gathered too.
   bool recurse = true;
   // Whether changes last. Each rank keeps its own piece of them.
   bool writeback = true;

@@ -132,12 +132,17 @@ Snapshot Take(const Team& team, const torch::nn::Module& root,
       }
     }
   });
-  team.Meet(c10::str(" of ", snapshot.slots.size(), " tensors"));
+  std::string keys;
+  for (const auto& [key, slot] : snapshot.slots) keys += key + "\n";
+  team.Meet(c10::str(" of ", snapshot.slots.size(),
+                     " tensors, whose names hash to ",
+                     std::hash<std::string>()(keys)));
   return snapshot;
 }
 
 // All that a load will write, while nothing has been written yet.
 struct Staged {
+  size_t fingerprint;
   std::vector<std::pair<at::Tensor, at::Tensor>> copies;  // To and from.
   std::vector<
       std::pair<void*, std::unique_ptr<torch::optim::OptimizerParamState>>>
@@ -188,7 +193,7 @@ Staged Stage(const torch::nn::Module& root, const fs::path& path,
   const std::vector<Slot> slots = SlotsOf(root);
   RequireFit(path.native(), std::move(shapes), slots);
 
-  Staged staged;
+  Staged staged = {reader.fingerprint()};
   if (optimizer != nullptr)
     StageOptimizer(reader, path.native(), slots, *optimizer, staged);
   std::map<std::string, Span> wanted;
@@ -228,12 +233,16 @@ void SaveShardedCheckpoint(const torch::nn::Module& root,
                            const torch::optim::Optimizer* optimizer) {
   const internal::Team team(root, "SaveShardedCheckpoint");
   const internal::Snapshot snapshot = Take(team, root, optimizer);
+  // Two saves at once would remove each other's shards.
+  internal::Fd lock;
+  team.Do([&] {
+    if (team.rank() == 0) lock = internal::LockFolder(folder);
+  });
   const std::string id = team.Gather(internal::NewSaveId())[0];
   const std::filesystem::path own =
       folder / internal::ShardFileName(id, team.rank());
   internal::Catalogue catalogue;
   const auto write_own = [&] {
-    TORCH_CHECK(!folder.empty(), "the folder's name is empty");
     internal::TensorsByKey pieces;
     for (const auto& [key, slot] : snapshot.slots) {
       if (!slot.cut_by && team.rank() != 0) continue;
@@ -270,6 +279,13 @@ void LoadCheckpoint(torch::nn::Module& root, const std::filesystem::path& path,
   const internal::Unrecorded unrecorded;
   internal::Staged staged;
   team.Do([&] { staged = internal::Stage(root, path, optimizer); });
+  const std::vector<std::string> read =
+      team.Gather(std::to_string(staged.fingerprint));
+  const auto other = std::ranges::find_if(
+      read, [&](const std::string& each) { return each != read[0]; });
+  TORCH_CHECK(other == read.end(), "LoadCheckpoint: ranks 0 and ",
+              other - read.begin(), " have read different checkpoints. Is ",
+              path.native(), " one place for all?");
   for (const auto& [to, from] : staged.copies) to.copy_(from);
   for (auto& [parameter, state] : staged.states) {
     optimizer->state().erase(parameter);

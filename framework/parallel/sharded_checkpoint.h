@@ -9,7 +9,7 @@
 // The units must have one group. Every rank of it must make these calls, with a
 // path that all can reach, and each collective blocks for at most its timeout.
 // If one rank fails, all throw c10::Error. A model without units needs no peer:
-// let one rank save it.
+// one rank is enough to save it.
 //
 // What is not cut, such as a buffer, is saved as rank 0 has it. The optimizer
 // may be SGD, Adam, AdamW, RMSprop or Adagrad. Its state is saved, and its

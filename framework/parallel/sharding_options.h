@@ -17,6 +17,8 @@ enum class Sharding {
   // saves a gather and costs the memory.
   kGradientsAndOptimizer,
   // Nothing is cut. Gradients are averaged, as in DistributedDataParallel.
+  // The parameters are always whole, so nothing stops a use outside the unit,
+  // whose gradient is not averaged.
   kNone,
 };
 

@@ -58,10 +58,9 @@ void TieWeights(torch::nn::Module& root, at::Tensor& member,
         for (const auto& item : module.named_parameters(/*recurse=*/false)) {
           if (!item.value().is_same(member)) continue;
           Registry::Of(module).erase(item.key());
-          internal::Tie tie = {member_name, source_name, &module};
-          if (!module.weak_from_this().expired())
-            tie.life = module.weak_from_this();
-          internal::NoteTie(source, std::move(tie));
+          internal::NoteTie(
+              {source, source_name, member_name, &module, item.key()},
+              module.weak_from_this());
         }
       }));
   member = source;

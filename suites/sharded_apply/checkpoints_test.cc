@@ -240,6 +240,34 @@ DIST_TEST_P(Checkpoints, StayWholeWhenASaveFails, ShardingTest::Worlds({3})) {
   EXPECT_TRUE(SameState(loaded.model(), training.model()));
 }
 
+DIST_TEST_P(Checkpoints, MayBeSavedByAllReplicasAtOnce,
+            ShardingTest::Worlds({4})) {
+  const Training plain(nullptr, Adam, {}, ModelKind::kNested);
+  for (int round = 0; round < 5; ++round) {
+    Save(plain);
+    Sync();
+    EXPECT_NO_THROW(Load(plain));
+    Sync();
+  }
+}
+
+DIST_TEST_P(Checkpoints, MustBeTheSameForAllRanksAndFitTheOptimizer,
+            ShardingTest::Worlds({2})) {
+  const Training training(Group());
+  const fs::path stale = SharedDir() / "stale";
+  Save(training);
+  OnRankZero([&] { fs::rename(path_, stale); });
+  training.Step(1);
+  Save(training);
+  EXPECT_THAT(
+      [&] { LoadCheckpoint(training.model(), Rank() == 0 ? path_ : stale); },
+      Refuses("ranks 0 and 1 have read different checkpoints"));
+  optim::Adam amsgrad(training.model().parameters(),
+                      optim::AdamOptions().amsgrad(true));
+  EXPECT_THAT([&] { LoadCheckpoint(training.model(), path_, &amsgrad); },
+              Refuses("need the state \"max_exp_avg_sq\""));
+}
+
 DIST_TEST_P(Checkpoints, SavedByOneRankAloneAreAnErrorAndNoHang,
             ShardingTest::Worlds({2})) {
   const Training training(Group());

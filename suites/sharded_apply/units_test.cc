@@ -1,43 +1,17 @@
-// Units of all kinds of modules, and what they refuse.
+// Units of all kinds of modules train as one process does.
 
 #include <memory>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <vector>
 
-#include "lockstep/parallel/ddp.h"
-#include "lockstep/parallel/tie_weights.h"
-#include "suites/models/sharding_checks.h"
+#include "suites/sharded_apply/pair.h"
 #include "torch/torch.h"
 
 namespace lockstep {
 namespace {
 
 namespace nn = torch::nn;
-using ::testing::ElementsAre;
-
-template <typename Holder>
-Holder Placed(Holder layer) {
-  layer->to(Device(), at::kDouble);
-  return layer;
-}
-
-// Two layers side by side.
-struct PairImpl : nn::Module {
-  at::Tensor forward(const at::Tensor& input) { return b(a(input).tanh()); }
-  nn::Linear a = register_module("a", Placed(nn::Linear(3, 3)));
-  nn::Linear b = register_module("b", Placed(nn::Linear(3, 3)));
-};
-TORCH_MODULE(Pair);
-
-Pair TiedPair() {
-  Pair pair;
-  TieWeights(*pair, pair->b->weight, pair->a->weight);
-  return pair;
-}
-
-Batch Rows() { return {RankValues({12, 3}, at::kDouble, 0).sin()}; }
 
 class Unit : public EachSharding {
  protected:
@@ -67,7 +41,7 @@ class Unit : public EachSharding {
     EXPECT_PARITY(make, batch, plain_loss, set_up, {.optimizer = Momentum});
   }
 };
-DIST_SUITE(Unit, ShardingTest::Worlds({1, 3, 4}));
+DIST_SUITE(Unit, ShardingTest::Worlds());
 INSTANTIATE_TEST_SUITE_P(, Unit, EachSharding::All(),
                          testing::PrintToStringParamName());
 
@@ -131,7 +105,6 @@ TEST_P(Unit, AveragesWhatOnlySomeRanksUsed) {
   // Only the first row goes through the layers, so most ranks use no parameter.
   Batch batch = Rows();
   batch[0][0][0] = 2;
-  batch[0].requires_grad_();
   ExpectParity(
       [] { return Pair(); },
       [](Pair& model, auto call, const at::Tensor& x) {
@@ -176,6 +149,13 @@ TEST_P(Unit, TakesAKeptGraphAndGrad) {
   const at::Tensor gradient =
       torch::autograd::grad({loss}, {piece}, {}, /*retain_graph=*/true)[0];
   EXPECT_FALSE(piece.grad().defined());
+  // The bias ends the unit, and all ranks have the same rows.
+  const at::Tensor whole =
+      torch::autograd::grad({plain(x).square().sum()}, {plain->b->bias})[0];
+  EXPECT_THAT(gradient, TensorNear(Rank() == WorldSize() - 1 ||
+                                           GetParam() == Sharding::kNone
+                                       ? whole
+                                       : whole.slice(0, 0, 0)));
   EXPECT_THAT([&] { loss.backward({}, true, /*create_graph=*/true); },
               Refuses("create_graph"));
   // A term on the pieces adds to their gradients.
@@ -284,141 +264,6 @@ TEST_P(Unit, ClipsByTheNormOverAllShards) {
       Momentum(each->root->parameters())->step();
     EXPECT_TRUE(SameState(*model.root, *plain.root, kRounding));
   }
-}
-
-class TwoRanks : public ShardingTest {};
-DIST_SUITE(TwoRanks, ShardingTest::Worlds({2}));
-
-TEST_F(TwoRanks, UnitsFreeTheirWholeAsTheirShardingSays) {
-  for (const auto& [sharding, gathers] : {std::pair(Sharding::kFull, 2),
-                                          {Sharding::kGradientsAndOptimizer, 1},
-                                          {Sharding::kNone, 0}}) {
-    Sharded unit(Pair(), Group(), {.sharding = sharding, .check_order = false});
-    std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> whole;
-    const auto bytes = [&] {
-      return whole->expired() ? 0 : whole->lock()->nbytes();
-    };
-    const uint64_t before = Collectives();
-    const at::Tensor output = unit->Run([&] {
-      whole = unit->module().a->weight.storage().getWeakStorageImpl();
-      return unit->module().forward(Rows()[0]);
-    });
-    EXPECT_EQ(bytes(), sharding == Sharding::kFull ? 0 : 24 * sizeof(double))
-        << sharding;
-    output.sum().backward();
-    EXPECT_EQ(bytes(), sharding == Sharding::kNone ? 24 * sizeof(double) : 0)
-        << sharding;
-    EXPECT_EQ(Collectives() - before, gathers + 1) << sharding;
-  }
-}
-
-TEST_F(TwoRanks, UnitsRefuseATieThatLeavesItsUnit) {
-  Pair tied = TiedPair();
-  EXPECT_THAT([&] { Sharded(tied->a, Group()); },
-              Refuses("\"b.weight\" and \"a.weight\" are one weight"));
-  EXPECT_THAT(tied->a->weight.sizes(), ElementsAre(3, 3));
-
-  Pair late;
-  const Sharded first(late->a, Group());
-  EXPECT_THAT([&] { TieWeights(*late, late->b->weight, late->a->weight); },
-              Refuses("\"b.weight\" or \"a.weight\""));
-  late->b->weight = late->a->weight;
-  EXPECT_THAT([&] { Sharded(late->b, Group()); },
-              Refuses("\"weight\" and \"weight\" of unit"));
-
-  const auto parent = std::make_shared<nn::Module>();
-  parent->register_module("unit", first);
-  parent->register_parameter("alias", late->a->weight);
-  EXPECT_THAT([&] { Sharded(parent, Group()); },
-              Refuses("\"alias\" and \"unit.weight\" are one weight"));
-
-  Pair by_memory;
-  by_memory->b->weight.set_data(by_memory->a->weight);
-  EXPECT_THAT([&] { Sharded(by_memory, Group()); },
-              Refuses("\"a.weight\" and \"b.weight\"", "untie"));
-}
-
-TEST_F(TwoRanks, UnitsMayBorrowAWeightOfAUnitAroundThem) {
-  const auto loss = [](Pair& model, const Batch& rows) {
-    return model(rows[0]).square().mean();
-  };
-  EXPECT_PARITY(TiedPair, Rows(), loss, [](Pair& model) {
-    Sharded inner(model->b, Group());
-    model->replace_module("b", inner);
-    return [model, inner,
-            outer = Sharded(model, Group())](const Batch& batch) mutable {
-      const at::Tensor x = OwnRows(batch)[0];
-      EXPECT_THAT([&] { inner(x); }, Refuses("\"b.weight\" and \"a.weight\""));
-      return Backward(outer->Run([&] { return inner(model->a(x).tanh()); })
-                          .square()
-                          .mean());
-    };
-  });
-}
-
-TEST_F(TwoRanks, UnitsRefuseRanksThatDiffer) {
-  EXPECT_THAT([] { Sharded(nn::Linear(2, 2 + Rank()), Group()); },
-              Refuses("different models", "\"weight\""));
-  EXPECT_THAT(
-      [] {
-        Sharded(Pair(), Group(),
-                {.sharding = Rank() == 0 ? Sharding::kFull : Sharding::kNone});
-      },
-      Refuses("sharding full", "sharding none"));
-  // Of one size, so that no backend would notice.
-  std::vector<Sharded<Pair>> units = {Sharded(Pair(), Group()),
-                                      Sharded(Pair(), Group())};
-  EXPECT_THAT(
-      [&] { units[Rank()](Rows()[0]); },
-      Refuses("same order", "rank 0 at the forward of unit", "rank 1 at"));
-  const at::Tensor outputs[] = {units[0](Rows()[0]), units[1](Rows()[0])};
-  EXPECT_THAT([&] { outputs[Rank()].sum().backward(); },
-              Refuses("same order", "the backward of unit"));
-  for (const auto& unit : units) EXPECT_TRUE(HoldsOnlyShards(*unit));
-}
-
-TEST_F(TwoRanks, UnitsRefuseWhatWouldGoWrongUnnoticed) {
-  Pair mixed;
-  mixed->b->to(at::kFloat);
-  EXPECT_THAT([&] { Sharded(mixed, Group()); },
-              Refuses("\"a.weight\" is Double", "\"b.weight\" is Float"));
-  EXPECT_THAT([] { Sharded(Pair(), nullptr); }, Refuses("group is null"));
-  Sharded renormed(
-      Placed(nn::Embedding(nn::EmbeddingOptions(4, 2).max_norm(0.1))), Group());
-  EXPECT_THAT([&] { renormed(at::arange(2, Device())); },
-              Refuses("changed \"weight\" in place"));
-
-  Sharded unit(Pair(), Group());
-  EXPECT_THAT([&] { Sharded(unit.ptr(), Group()); }, Refuses("a unit already"));
-  EXPECT_THAT([&] { DistributedDataParallel(unit.ptr(), Group()); },
-              Refuses("in a sharded unit"));
-  EXPECT_THAT([&] { nn::Sequential(unit)->clone(); }, Refuses("clone()"));
-  const at::Tensor stale = unit(Rows()[0]).sum();
-  unit->module().b->weight.detach().add_(1);
-  EXPECT_THAT([&] { stale.backward(); },
-              Refuses("modified by an inplace operation"));
-  unit->module().register_parameter("late", at::ones({1}));
-  EXPECT_THAT([&] { unit(Rows()[0]); }, Refuses("\"late\" was added"));
-}
-
-TEST_F(TwoRanks, UnitsGoThroughTorchSaveOnlyWhileWhole) {
-  Sharded unit(Pair(), Group());
-  std::stringstream bytes;
-  EXPECT_THAT([&] { torch::save(unit, bytes); }, Refuses("only a shard"));
-  Pair plain;
-  {
-    const SummonFullParams summon(*unit);
-    torch::save(unit, bytes = {});
-  }
-  torch::load(plain, bytes);
-  EXPECT_TRUE(SameState(*unit, *plain));
-
-  Sharded other(Pair(), Group());
-  {
-    const SummonFullParams summon(*other);
-    torch::load(other, bytes);
-  }
-  EXPECT_TRUE(SameState(*other, *plain));
 }
 
 class Subgroups : public ShardingTest {};

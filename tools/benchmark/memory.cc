@@ -166,6 +166,7 @@ int main(int argc, char** argv) {
     Measure(Sharding::kGradientsAndOptimizer, adam);
     Measure(Sharding::kNone, adam);
     met = met && full.tensors < ddp.tensors / 2 &&
+          full.resident < ddp.resident / 2 &&
           std::abs(full.loss / ddp.loss - 1) < 1e-3;
   }
   if (!met)

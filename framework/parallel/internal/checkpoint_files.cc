@@ -1,6 +1,11 @@
 #include "lockstep/parallel/internal/checkpoint_files.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <functional>
 #include <random>
 #include <string_view>
 #include <utility>
@@ -75,14 +80,16 @@ void Write(const fs::path& file, const FileFormat& format, const Dict& dict) {
   OrThrow(WriteCheckedFile(file, format, {bytes.data(), bytes.size()}));
 }
 
+// Returns a hash of its contents.
 template <typename Use>
-void Open(const fs::path& file, const FileFormat& format, Use use) {
+size_t Open(const fs::path& file, const FileFormat& format, Use use) {
   const std::vector<char> bytes = [&] {
     const std::string text = OrThrow(ReadCheckedFile(file, format));
     return std::vector<char>(text.begin(), text.end());
   }();
   try {
     use(torch::jit::pickle_load(bytes).toGenericDict());
+    return std::hash<std::string_view>()({bytes.data(), bytes.size()});
   } catch (const std::exception& error) {
     const std::string_view what = error.what();
     TORCH_CHECK(false, file.native(),
@@ -117,6 +124,16 @@ void WriteFullFile(const fs::path& file, const std::string& optimizer,
   dict.insert("optimizer", optimizer);
   dict.insert("tensors", FromTensors(tensors));
   Write(file, kFull, dict);
+}
+
+Fd LockFolder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  TORCH_CHECK(!error, "the folder ", folder,
+              " cannot be made: ", error.message());
+  Fd lock(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
+  TEMP_FAILURE_RETRY(flock(lock.get(), LOCK_EX));
+  return lock;
 }
 
 std::string NewSaveId() {
@@ -163,7 +180,7 @@ CheckpointReader::CheckpointReader(const fs::path& path)
     TORCH_CHECK(fs::exists(path_ / kIndexName), path_.native(),
                 " is a folder without ", kIndexName,
                 ", so no sharded checkpoint was completed there");
-    Open(path_ / kIndexName, kIndex, [&](const Dict& dict) {
+    fingerprint_ = Open(path_ / kIndexName, kIndex, [&](const Dict& dict) {
       optimizer_ = dict.at("optimizer").toStringRef();
       files_ = FromDict(dict.at("files"), ToCatalogue);
     });
@@ -171,7 +188,7 @@ CheckpointReader::CheckpointReader(const fs::path& path)
   }
   TORCH_CHECK(!IsOurs(path_.filename().native()), path_.native(),
               " is part of a sharded checkpoint. Name its folder");
-  Open(path_, kFull, [&](const Dict& dict) {
+  fingerprint_ = Open(path_, kFull, [&](const Dict& dict) {
     optimizer_ = dict.at("optimizer").toStringRef();
     full_ = ToTensors(dict.at("tensors"));
   });

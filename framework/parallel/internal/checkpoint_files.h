@@ -12,6 +12,7 @@
 
 #include "ATen/core/Tensor.h"
 #include "lockstep/parallel/internal/shard_layout.h"
+#include "lockstep/process/fd.h"
 
 namespace lockstep::internal {
 
@@ -32,6 +33,10 @@ Catalogue DecodeCatalogue(const std::string& bytes);
 void WriteFullFile(const std::filesystem::path& file,
                    const std::string& optimizer, const TensorsByKey& tensors);
 
+// Makes `folder`, and blocks until no other save has it. Where the file system
+// has no locks, it does not wait.
+Fd LockFolder(const std::filesystem::path& folder);
+
 // Different each time, whatever has been seeded.
 std::string NewSaveId();
 std::string ShardFileName(const std::string& save_id, int rank);
@@ -50,6 +55,8 @@ class CheckpointReader {
   explicit CheckpointReader(const std::filesystem::path& path);
 
   const std::string& optimizer() const { return optimizer_; }
+  // Tells this checkpoint from any other.
+  size_t fingerprint() const { return fingerprint_; }
   std::map<std::string, std::vector<int64_t>> Shapes() const;
 
   // The `wanted` elements of each tensor, in one dimension. Holds one shard
@@ -59,6 +66,7 @@ class CheckpointReader {
  private:
   std::filesystem::path path_;
   std::string optimizer_;
+  size_t fingerprint_ = 0;
   // By the name of the file, which is empty for a full checkpoint.
   std::map<std::string, Catalogue> files_;
   TensorsByKey full_;

@@ -9,19 +9,9 @@
 #include "lockstep/parallel/internal/ownership.h"
 #include "lockstep/parallel/internal/unit.h"
 #include "lockstep/parallel/internal/unit_module.h"
-#include "torch/nn/modules/embedding.h"
-#include "torch/nn/modules/linear.h"
 
 namespace lockstep::internal {
 namespace {
-
-// The layers whose weights people tie, often by assigning the handle.
-at::Tensor WeightInUse(const torch::nn::Module& module) {
-  if (const auto* layer = module.as<torch::nn::Linear>()) return layer->weight;
-  if (const auto* layer = module.as<torch::nn::Embedding>())
-    return layer->weight;
-  return {};
-}
 
 // Two tensors on one memory, as set_data() makes them, would each get their
 // own.
@@ -66,9 +56,8 @@ Contents ContentsOf(const torch::nn::Module& module) {
       add(place, item.key(), item.value(), contents.buffers);
     }
   }
-  for (const Place& place : places) {
-    add(place, "weight", WeightInUse(*place.module), contents.borrowed);
-  }
+  for (const auto& [name, weight] : WeightsInUse(places))
+    add({}, name, weight, contents.borrowed);
   return contents;
 }
 
@@ -77,8 +66,15 @@ void RequireShardable(const torch::nn::Module& module,
   TORCH_CHECK(module.as<UnitModule>() == nullptr,
               "Sharded: the module is a unit already");
   const std::vector<Place> places = Walk(module);
+  const std::vector<Tie> ties = AllTies();
   for (const auto& [name, tensor] : contents.parameters) {
     if (const auto [owner, index] = OwnerOf(tensor); owner) {
+      const auto bare =
+          std::ranges::find(places, &owner->module(), &Place::module);
+      TORCH_CHECK(bare == places.end() || bare->unit, "Sharded: \"", name,
+                  "\" is in ", owner->Name(),
+                  " already. Its parent must register and call the unit in "
+                  "place of the module");
       const auto place = std::ranges::find(places, owner, &Place::unit);
       RefuseTie(
           name,
@@ -89,8 +85,9 @@ void RequireShardable(const torch::nn::Module& module,
                     JoinPath(place->path, owner->flat().members()[index].name),
                     '"'));
     }
-    for (const Tie& tie : TiesTo(tensor)) {
-      if (std::ranges::count(places, tie.layer, &Place::module) == 0) {
+    for (const Tie& tie : ties) {
+      if (tie.source.is_same(tensor) &&
+          std::ranges::count(places, tie.layer, &Place::module) == 0) {
         RefuseTie(tie.member_name, '"' + tie.source_name + '"');
       }
     }

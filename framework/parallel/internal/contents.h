@@ -14,8 +14,7 @@ namespace lockstep::internal {
 struct Contents {
   NamedTensors parameters;
   NamedTensors buffers;
-  // Weights that its linear and embedding layers use, and that are none of
-  // those.
+  // Weights that its layers use through a tie, and that are none of those.
   NamedTensors borrowed;
 };
 

@@ -70,6 +70,12 @@ FlatParameter::FlatParameter(const NamedTensors& parameters, GroupPtr group,
   for (size_t i = 0; i < members_.size(); ++i) {
     at::Tensor& tensor = members_[i].tensor;
     pieces[i].copy_(PieceOf(i, tensor));
+    if (tensor.is_view()) {
+      // Or autograd would keep all of its base alive.
+      const bool trained = tensor.requires_grad();
+      tensor.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
+      tensor.set_requires_grad(trained);
+    }
     // Both have the shape of the whole.
     tensor.mutable_grad().reset();
     SetAccumulatorAside(tensor);

@@ -5,8 +5,9 @@
 //
 // Backward meets ToResults first, which gathers again, and FromPieces last,
 // which averages and reshards. The token leads there even on a rank that used
-// none of the parameters. Autograd runs the newest node that is ready, so all
-// ranks meet the units in one order, and two calls of a unit do not overlap.
+// none of the parameters. On one device autograd runs the newest node that is
+// ready, so all ranks meet the units in one order, and two calls of a unit do
+// not overlap.
 
 #include <algorithm>
 #include <utility>
@@ -128,6 +129,8 @@ struct ToResults : torch::autograd::Function<ToResults> {
     const auto stay = std::make_shared<const Stay>(
         call->unit, UnitState::kBackward, "backward()");
     call->backward = stay;
+    // As when grad() asks only for the gradient of an input.
+    if (!context->needs_input_grad(gradients.size())) unit.AllowTakeover();
     // For a backward that throws, or has no need of FromPieces.
     torch::autograd::Engine::get_default_engine().queue_callback(
         [stay] { stay->End(); });
@@ -184,7 +187,8 @@ ForwardScope::ForwardScope(std::shared_ptr<Unit> unit)
   if (training && !flat.members().empty()) {
     variable_list pieces;
     for (const auto& member : flat.members()) pieces.push_back(member.tensor);
-    // On the parameters' device, whose thread of autograd is to run both nodes.
+    // On the parameters' device, so that no other thread of autograd runs
+    // FromPieces.
     pieces.push_back(
         at::zeros({0}, at::device(flat.shard().device()).dtype(at::kFloat))
             .requires_grad_());
@@ -202,19 +206,34 @@ ForwardScope::~ForwardScope() = default;
 
 void ForwardScope::Finish(const std::vector<at::Tensor*>& results) {
   Call& call = *state_->call;
-  const std::vector<int64_t> versions = VersionsOf(call.unit->flat());
-  const auto changed = std::ranges::mismatch(versions, state_->versions).in1;
-  TORCH_CHECK(changed == versions.end(), "Sharded: a forward changed \"",
-              call.unit->NameOf(changed - versions.begin()),
-              "\" in place, as an embedding with max_norm does. The ranks' "
-              "changes cannot be joined");
+  const FlatParameter& flat = call.unit->flat();
+  for (size_t i = 0; i < flat.members().size(); ++i) {
+    const at::Tensor& member = flat.members()[i].tensor;
+    TORCH_CHECK(member._version() == state_->versions[i] &&
+                    member.is_alias_of(call.whole),
+                "Sharded: a forward changed \"", call.unit->NameOf(i),
+                "\" in place, as an embedding with max_norm does. The ranks' "
+                "changes cannot be joined");
+  }
 
+  // Such as an expert's zeros on a rank that gave it no row. Its peers will
+  // wait for it in their backward.
+  const bool all_constant = std::ranges::none_of(
+      results, [](const at::Tensor* each) { return each->requires_grad(); });
   std::vector<at::Tensor*> differentiable;
   variable_list inputs;
   for (at::Tensor* result : results) {
-    if (result->has_storage() && result->is_alias_of(call.whole))
+    // The first will be freed, and autograd will not know of the others.
+    const auto shares = [&](const at::Tensor& other) {
+      return result->has_storage() && other.has_storage() &&
+             result->is_alias_of(other);
+    };
+    if (shares(call.whole) || std::ranges::any_of(inputs, shares))
       *result = result->clone();
-    if (!result->requires_grad()) continue;
+    if (all_constant ? !call.trains || !(result->is_floating_point() ||
+                                         result->is_complex())
+                     : !result->requires_grad())
+      continue;
     differentiable.push_back(result);
     inputs.push_back(*result);
   }

@@ -9,6 +9,8 @@
 #include "lockstep/parallel/internal/ownership.h"
 #include "lockstep/parallel/internal/unit.h"
 #include "lockstep/parallel/internal/unit_module.h"
+#include "torch/nn/modules/embedding.h"
+#include "torch/nn/modules/linear.h"
 
 namespace lockstep::internal {
 namespace {
@@ -27,6 +29,14 @@ void Visit(Place place, Depth depth, std::vector<Place>& places) {
            place.depth + 1},
           depth, places);
   }
+}
+
+// The layers whose weights people tie, often by assigning the handle.
+at::Tensor WeightInUse(const torch::nn::Module& module) {
+  if (const auto* layer = module.as<torch::nn::Linear>()) return layer->weight;
+  if (const auto* layer = module.as<torch::nn::Embedding>())
+    return layer->weight;
+  return {};
 }
 
 void AddOnce(const std::shared_ptr<Unit>& unit, Units& units) {
@@ -64,19 +74,48 @@ std::vector<Place> Walk(const torch::nn::Module& root, Depth depth) {
   return places;
 }
 
-Units UnitsAround(const torch::nn::Module& root) {
-  Units units;
-  for (const Place& place : Walk(root, Depth::kOutsideUnits)) {
+NamedTensors WeightsInUse(const std::vector<Place>& places) {
+  NamedTensors weights;
+  const std::vector<Tie> ties = AllTies();
+  for (const Place& place : places) {
     for (const auto& item : place.module->named_parameters(/*recurse=*/false)) {
-      AddOnce(OwnerOf(item.value()).unit, units);
+      weights.emplace_back(JoinPath(place.path, item.key()), item.value());
+    }
+    for (const Tie& tie : ties) {
+      if (tie.layer == place.module)
+        weights.emplace_back(JoinPath(place.path, tie.key), tie.source);
+    }
+    if (at::Tensor weight = WeightInUse(*place.module); weight.defined()) {
+      weights.emplace_back(JoinPath(place.path, "weight"), std::move(weight));
     }
   }
+  return weights;
+}
+
+std::map<std::string, std::string> FirstNames(const torch::nn::Module& root) {
+  std::map<const void*, std::string> names;
+  for (const Slot& slot : SlotsOf(root))
+    names[slot.tensor.unsafeGetTensorImpl()] = slot.name;
+  std::map<std::string, std::string> first_names;
+  for (const auto& [name, weight] : WeightsInUse(Walk(root))) {
+    const auto first = names.find(weight.unsafeGetTensorImpl());
+    if (first != names.end() && first->second != name)
+      first_names[name] = first->second;
+  }
+  return first_names;
+}
+
+Units UnitsAround(const torch::nn::Module& root) {
+  Units units;
+  const std::vector<Place> places = Walk(root);
+  for (const auto& [name, weight] : WeightsInUse(places))
+    AddOnce(OwnerOf(weight).unit, units);
+  for (const Place& place : places) std::erase(units, place.unit);
   return units;
 }
 
 Units UnitsOf(const torch::nn::Module& root, bool recurse) {
   Units units = UnitsAround(root);
-  if (!recurse && !units.empty()) return units;
   int within = -1;  // The depth of the outermost unit that we are in.
   for (const Place& place : Walk(root)) {
     if (place.depth <= within) within = -1;

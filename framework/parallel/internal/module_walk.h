@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/parallel/internal/replicas.h"
 #include "lockstep/parallel/internal/shard_layout.h"
 #include "torch/nn/module.h"
 
@@ -33,13 +34,20 @@ enum class Depth { kAll, kOutsideUnits };
 std::vector<Place> Walk(const torch::nn::Module& root,
                         Depth depth = Depth::kAll);
 
-// The units that have a parameter or a module of `root`, outer ones first. With
-// `recurse` off, only those that lie in no other of them.
+// The parameters of `places`, and what their layers use of others through a
+// tie. One may be there several times.
+NamedTensors WeightsInUse(const std::vector<Place>& places);
+
+// For each further name of a tied parameter, the one that SlotsOf() gives it.
+std::map<std::string, std::string> FirstNames(const torch::nn::Module& root);
+
+// The units outside `root` that have a weight that it uses.
+std::vector<std::shared_ptr<Unit>> UnitsAround(const torch::nn::Module& root);
+
+// Those, and then the units of `root`, outer ones first. With `recurse` off,
+// only the outermost of the latter.
 std::vector<std::shared_ptr<Unit>> UnitsOf(const torch::nn::Module& root,
                                            bool recurse = true);
-
-// Those of them that lie around `root`, and have one of its parameters.
-std::vector<std::shared_ptr<Unit>> UnitsAround(const torch::nn::Module& root);
 
 // Unit::RequireAtRest() for all of UnitsOf(root).
 void RequireAtRest(const torch::nn::Module& root, std::string_view action);

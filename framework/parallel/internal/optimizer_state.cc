@@ -1,6 +1,8 @@
 #include "lockstep/parallel/internal/optimizer_state.h"
 
+#include <algorithm>
 #include <type_traits>
+#include <vector>
 
 #include "ATen/ATen.h"
 #include "torch/optim/adagrad.h"
@@ -35,6 +37,36 @@ Members MembersOf(State& state) {
   return {{"exp_avg", &state.exp_avg()},
           {"exp_avg_sq", &state.exp_avg_sq()},
           {"max_exp_avg_sq", &state.max_exp_avg_sq()}};
+}
+
+// The fields that are there only under an option, and that a step then reads.
+std::vector<std::string> OptionalFields(
+    const optim::OptimizerOptions* options) {
+  const auto* adam = dynamic_cast<const optim::AdamOptions*>(options);
+  const auto* adamw = dynamic_cast<const optim::AdamWOptions*>(options);
+  const auto* rmsprop = dynamic_cast<const optim::RMSpropOptions*>(options);
+  std::vector<std::string> fields;
+  if ((adam && adam->amsgrad()) || (adamw && adamw->amsgrad()))
+    fields.emplace_back("max_exp_avg_sq");
+  if (rmsprop && rmsprop->momentum() > 0)
+    fields.emplace_back("momentum_buffer");
+  if (rmsprop && rmsprop->centered()) fields.emplace_back("grad_avg");
+  return fields;
+}
+
+void RequireFields(const optim::Optimizer& optimizer,
+                   const at::Tensor& parameter, const StateFields& fields) {
+  for (const optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+    if (std::ranges::none_of(group.params(), [&](const at::Tensor& each) {
+          return each.is_same(parameter);
+        }))
+      continue;
+    for (const std::string& field : OptionalFields(&group.options())) {
+      TORCH_CHECK(fields.contains(field),
+                  "the optimizer's options need the state \"", field,
+                  "\", and the one that was saved had none");
+    }
+  }
 }
 
 // Returns use(the class's name, a new state of that class).
@@ -84,6 +116,7 @@ StateFields FieldsFor(const optim::Optimizer& optimizer,
 std::unique_ptr<optim::OptimizerParamState> MakeState(
     const optim::Optimizer& optimizer, const at::Tensor& parameter,
     const StateFields& fields) {
+  if (!fields.empty()) RequireFields(optimizer, parameter, fields);
   using Result = std::unique_ptr<optim::OptimizerParamState>;
   return WithClassOf(
       optimizer, [&]<typename State>(const char* name, State state) -> Result {

@@ -1,6 +1,7 @@
 #include "lockstep/parallel/internal/ownership.h"
 
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
@@ -9,36 +10,29 @@
 namespace lockstep::internal {
 namespace {
 
-struct Entry {
-  // While it is held, no other tensor gets the address.
-  c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor;
+// While it is held, no other tensor gets the address.
+using WeakTensor =
+    c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
+struct Owned {
+  WeakTensor tensor;
   std::weak_ptr<Unit> unit;
-  size_t index = 0;
-  std::vector<Tie> ties;
+  size_t index;
+  bool cut;
+};
+
+struct Tied {
+  WeakTensor source;
+  Tie tie;  // Without its source.
+  // Unset if the layer was still being constructed.
+  std::optional<std::weak_ptr<const torch::nn::Module>> life;
 };
 
 struct Registry {
-  Entry& EntryOf(const at::Tensor& tensor) {
-    if (entries.size() >= sweep_at) {
-      std::erase_if(entries, [](const auto& each) {
-        return each.second.tensor.expired();
-      });
-      sweep_at = 2 * entries.size() + 1;
-    }
-    return entries
-        .try_emplace(tensor.unsafeGetTensorImpl(),
-                     Entry{decltype(Entry::tensor)(tensor.getIntrusivePtr())})
-        .first->second;
-  }
-
-  const Entry* Find(const at::Tensor& tensor) const {
-    const auto found = entries.find(tensor.unsafeGetTensorImpl());
-    return found == entries.end() ? nullptr : &found->second;
-  }
-
   std::mutex mutex;
-  std::unordered_map<const void*, Entry> entries;
+  std::unordered_map<const void*, Owned> owned;
   size_t sweep_at = 1;
+  std::vector<Tied> ties;
 };
 
 Registry& TheRegistry() {
@@ -48,30 +42,52 @@ Registry& TheRegistry() {
 
 }  // namespace
 
-void SetOwner(const at::Tensor& parameter, const Owner& owner) {
-  const std::scoped_lock lock(TheRegistry().mutex);
-  Entry& entry = TheRegistry().EntryOf(parameter);
-  entry.unit = owner.unit;
-  entry.index = owner.index;
+void SetOwner(const at::Tensor& parameter, const Owner& owner, bool cut) {
+  Registry& registry = TheRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  if (registry.owned.size() >= registry.sweep_at) {
+    std::erase_if(registry.owned, [](const auto& each) {
+      return each.second.tensor.expired();
+    });
+    registry.sweep_at = 2 * registry.owned.size() + 1;
+  }
+  registry.owned.insert_or_assign(parameter.unsafeGetTensorImpl(),
+                                  Owned{WeakTensor(parameter.getIntrusivePtr()),
+                                        owner.unit, owner.index, cut});
 }
 
 Owner OwnerOf(const at::Tensor& parameter) {
-  const std::scoped_lock lock(TheRegistry().mutex);
-  const Entry* entry = TheRegistry().Find(parameter);
-  return entry == nullptr ? Owner() : Owner{entry->unit.lock(), entry->index};
+  Registry& registry = TheRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  const auto found = registry.owned.find(parameter.unsafeGetTensorImpl());
+  if (found == registry.owned.end()) return {};
+  Owner owner = {found->second.unit.lock(), found->second.index};
+  TORCH_CHECK(owner.unit || !found->second.cut,
+              "Sharded: this model has only pieces of its parameters, and the "
+              "unit that cut them is gone. "
+              "Keep the Sharded<> alive, or take GatherState() while it is");
+  return owner;
 }
 
-void NoteTie(const at::Tensor& source, Tie tie) {
+void NoteTie(Tie tie, std::weak_ptr<const torch::nn::Module> layer) {
+  Tied tied = {WeakTensor(std::exchange(tie.source, {}).getIntrusivePtr()),
+               std::move(tie)};
+  if (!layer.expired()) tied.life = std::move(layer);
   const std::scoped_lock lock(TheRegistry().mutex);
-  TheRegistry().EntryOf(source).ties.push_back(std::move(tie));
+  TheRegistry().ties.push_back(std::move(tied));
 }
 
-std::vector<Tie> TiesTo(const at::Tensor& source) {
-  const std::scoped_lock lock(TheRegistry().mutex);
-  const Entry* entry = TheRegistry().Find(source);
-  std::vector<Tie> ties = entry == nullptr ? std::vector<Tie>() : entry->ties;
-  std::erase_if(ties,
-                [](const Tie& tie) { return tie.life && tie.life->expired(); });
+std::vector<Tie> AllTies() {
+  Registry& registry = TheRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  std::erase_if(registry.ties, [](const Tied& each) {
+    return each.source.expired() || (each.life && each.life->expired());
+  });
+  std::vector<Tie> ties;
+  for (const Tied& each : registry.ties) {
+    if (auto source = each.source.lock())
+      ties.emplace_back(each.tie).source = at::Tensor(std::move(source));
+  }
   return ties;
 }
 

@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,21 +25,23 @@ struct Owner {
   size_t index = 0;            // Of the parameter in it.
 };
 
-void SetOwner(const at::Tensor& parameter, const Owner& owner);
+void SetOwner(const at::Tensor& parameter, const Owner& owner, bool cut);
+// Throws c10::Error for a piece whose unit is gone: it would pass for a whole.
 Owner OwnerOf(const at::Tensor& parameter);
 
 struct Tie {
+  at::Tensor source;
+  std::string source_name;  // Both from the root that TieWeights() was given.
   std::string member_name;
-  std::string source_name;
-  // The layer that has the member; only to be compared.
+  // The layer that has the member, only to be compared, and its name there.
   const torch::nn::Module* layer = nullptr;
-  // Unset if the layer was still being constructed.
-  std::optional<std::weak_ptr<const torch::nn::Module>> life;
+  std::string key;
 };
 
-void NoteTie(const at::Tensor& source, Tie tie);
-// Without those whose layer is known to be gone.
-std::vector<Tie> TiesTo(const at::Tensor& source);
+// `layer` is empty while that is still being constructed.
+void NoteTie(Tie tie, std::weak_ptr<const torch::nn::Module> layer);
+// Without those whose source or layer is known to be gone.
+std::vector<Tie> AllTies();
 
 }  // namespace lockstep::internal
 

@@ -1,5 +1,7 @@
 #include "lockstep/parallel/internal/unit.h"
 
+#include <malloc.h>
+
 #include <atomic>
 #include <utility>
 
@@ -20,6 +22,16 @@ bool InABackward() { return torch::autograd::get_current_graph_task_id() >= 0; }
 
 void ThrowIf(const std::optional<std::string>& problem) {
   TORCH_CHECK(!problem, *problem);
+}
+
+// glibc keeps the pages of large blocks that were freed, and cannot give them
+// to the next aligned request of the same size. Left alone, a rank would grow
+// as large as without sharding.
+void TrimHeapAfter(const FlatParameter& flat, const c10d::ProcessGroup& group) {
+  constexpr size_t kWorthIt = size_t{4} << 20;
+  if (flat.cut() && flat.shard().is_cpu() &&
+      flat.shard().nbytes() * group.getSize() >= kWorthIt)
+    malloc_trim(0);
 }
 
 }  // namespace
@@ -63,8 +75,9 @@ std::shared_ptr<Unit> Unit::Make(std::shared_ptr<torch::nn::Module> module,
   unit->flat_.emplace(contents.parameters, unit->group_,
                       options.sharding != Sharding::kNone);
   for (size_t i = 0; i < contents.parameters.size(); ++i) {
-    SetOwner(contents.parameters[i].second, {unit, i});
+    SetOwner(contents.parameters[i].second, {unit, i}, unit->flat_->cut());
   }
+  TrimHeapAfter(*unit->flat_, *unit->group_);
   for (const Place& place : Walk(*unit->module_)) {
     if (place.unit) place.unit->path_ = place.path;
   }
@@ -101,8 +114,14 @@ void Unit::RequireAtRest(std::string_view action) {
 uint64_t Unit::Enter(UnitState next, std::string_view action) {
   ThrowIf(WhyNot(action, Name(), state(), next));
   const std::scoped_lock lock(mutex_);
-  // Autograd is done with that call, but had no need of its last node.
-  if (state_ == UnitState::kBackward) LeaveLocked();
+  if (state_ == UnitState::kBackward) {
+    TORCH_CHECK(takeover_allowed_, "Sharded: the backwards of two calls of ",
+                Name(),
+                " overlap. Keep the graph between units on one device, and "
+                "recompute only whole units");
+    LeaveLocked();
+  }
+  takeover_allowed_ = false;
   flat_->Readopt();
   state_ = next;
   if (next == UnitState::kForward) ++forwards_on_this_thread;
@@ -119,6 +138,7 @@ void Unit::LeaveLocked() {
   state_ = UnitState::kIdle;
   flat_->Show(flat_->PiecesOf(flat_->shard()));
   if (to_free_.defined()) FreeMemory(std::exchange(to_free_, at::Tensor()));
+  TrimHeapAfter(*flat_, *group_);
 }
 
 void Unit::Announce(std::string_view step) const {

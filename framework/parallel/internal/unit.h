@@ -25,6 +25,7 @@ class Unit {
                                     GroupPtr group,
                                     const ShardingOptions& options);
 
+  torch::nn::Module& module() const { return *module_; }
   FlatParameter& flat() { return *flat_; }
   const GroupPtr& group() const { return group_; }
   const ShardingOptions& options() const { return options_; }
@@ -44,6 +45,8 @@ class Unit {
   // Points the parameters at their pieces, and is idle. Does nothing if the
   // ticket has been used, or the unit has entered a state since.
   void Leave(uint64_t ticket);
+  // Lets the next backward end this one, as nothing else will in time.
+  void AllowTakeover() { takeover_allowed_ = true; }
   // What the next Leave() frees.
   void FreeOnLeaving(at::Tensor whole) { to_free_ = std::move(whole); }
 
@@ -77,6 +80,7 @@ class Unit {
   std::mutex mutex_;
   UnitState state_ = UnitState::kIdle;
   uint64_t ticket_ = 0;
+  bool takeover_allowed_ = false;
   at::Tensor to_free_;
 };
 
