@@ -129,6 +129,19 @@ DIST_TEST(Ddp2, FollowsWhatACallbackUnfreezesOrPutsInEvalMode, Parent()) {
   ExpectSameWeights(fit(2), fit(1));
 }
 
+DIST_TEST(Ddp2, RefusesAParameterThatACallbackAdds, Parent()) {
+  const auto add = [](TrainingRun& run, const Probe::Notes&) {
+    run.model->register_parameter("late", at::ones({1}));
+  };
+  Trainer trainer({.strategy = Strategy::kDdp2,
+                   .devices = 2,
+                   .limits = {.epochs = 2},
+                   .callbacks = {Probe::At(Probe::kBatchEnd, add)}});
+  EXPECT_THAT([&] { trainer.Fit(NewModel(), MakeData(5)); },
+              testing::ThrowsMessage<c10::Error>(
+                  testing::HasSubstr("added or removed during the fit")));
+}
+
 DIST_TEST(DdpSpawn, JoinsTheWorkersOfAllNodes, World(2).NoGroup()) {
   EnterSlurmNode();
   ExpectAsOneProcess({.strategy = Strategy::kDdpSpawn, .devices = 2}, 4);

@@ -77,13 +77,20 @@ at::Tensor Gradients::RunReplica(const Replica& replica,
                                  std::vector<at::Tensor>& terms) const {
   const std::vector<at::Tensor> originals = run_.model->parameters();
   const std::vector<at::Tensor> copies = replica.model->parameters();
+  const auto layers = run_.model->modules();
+  const auto copied_layers = replica.model->modules();
+  TORCH_CHECK(
+      originals.size() == copies.size() &&
+          layers.size() == copied_layers.size() &&
+          run_.model->buffers().size() == replica.model->buffers().size(),
+      "ddp2: a layer, parameter or buffer of ", run_.model->name(),
+      " was added or removed during the fit, which its copies on the other "
+      "devices cannot follow");
   CopyValues(originals, copies);
   CopyValues(run_.model->buffers(), replica.model->buffers());
   for (size_t i = 0; i < copies.size(); ++i)
     copies[i].set_requires_grad(originals[i].requires_grad());
   // Parents come first, and their train() also sets their children.
-  const auto layers = run_.model->modules();
-  const auto copied_layers = replica.model->modules();
   for (size_t i = 0; i < layers.size(); ++i)
     copied_layers[i]->train(layers[i]->is_training());
   const at::Tensor loss =
