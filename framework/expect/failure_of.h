@@ -26,7 +26,7 @@ inline std::string FailureOf(const std::function<void()>& check) {
 
 // Of such messages.
 template <typename... Texts>
-auto Reports(Texts... texts) {
+auto Reports(const Texts&... texts) {
   return testing::AllOf(testing::StartsWith("[lockstep] "),
                         testing::HasSubstr(texts)...);
 }

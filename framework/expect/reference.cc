@@ -194,6 +194,7 @@ std::optional<Finding> Reference::Step(int step, const RandomState& random,
   if (ranks.losses.empty())
     return Finding{Kind::kError, "the step returned a loss on no rank"};
   std::vector<bool> reached;
+  reached.reserve(parameters_.size());
   for (const Slot& slot : parameters_)
     reached.push_back(slot.tensor.grad().defined());
 

@@ -23,7 +23,7 @@ inline at::TensorOptions Float64() {
 
 // Of a function that throws a c10::Error with all of `texts`.
 template <typename... Texts>
-auto Refuses(Texts... texts) {
+auto Refuses(const Texts&... texts) {
   return testing::ThrowsMessage<c10::Error>(
       testing::AllOf(testing::HasSubstr(texts)...));
 }

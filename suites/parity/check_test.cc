@@ -219,6 +219,7 @@ TEST_F(Parity, TellsALostTieFromOneAcrossStages) {
   const auto layers = [](bool tied, const std::vector<std::string>& names) {
     const auto model = std::make_shared<torch::nn::Module>();
     std::vector<torch::nn::Linear> all;
+    all.reserve(names.size());
     for (const std::string& name : names) {
       all.emplace_back(model->register_module(
           name, torch::nn::Linear(torch::nn::LinearOptions(6, 6).bias(false))));

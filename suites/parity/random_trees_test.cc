@@ -113,7 +113,7 @@ void CheckTree(uint64_t seed) {
   for (int step = 0; step < 2; ++step) {
     // So that there is a backward even if all that is used is frozen.
     const at::Tensor rows =
-        RankValues({2 * WorldSize(), kWidth}, at::kDouble, 0, step)
+        RankValues({int64_t{2} * WorldSize(), kWidth}, at::kDouble, 0, step)
             .sin()
             .requires_grad_();
     reference->zero_grad();

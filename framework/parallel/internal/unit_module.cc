@@ -21,6 +21,7 @@ void UnitModule::Convert(Arguments... arguments) {
   unit_->flat().Readopt();
 }
 
+// NOLINTBEGIN(google-default-arguments)
 void UnitModule::to(torch::Device device, torch::Dtype dtype,
                     bool non_blocking) {
   Convert(device, dtype, non_blocking);
@@ -61,6 +62,7 @@ std::shared_ptr<torch::nn::Module> UnitModule::clone(
               " is sharded. Build another model, and copy the values with "
               "GatherState and SetState");
 }
+// NOLINTEND(google-default-arguments)
 
 // What a parent's clone() calls. Left alone, it would keep new random weights.
 void UnitModule::clone_(Module& other,

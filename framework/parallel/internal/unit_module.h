@@ -25,6 +25,7 @@ class UnitModule : public torch::nn::Module {
 
   const std::shared_ptr<Unit>& unit() const { return unit_; }
 
+  // NOLINTBEGIN(google-default-arguments): they are those of the base.
   void to(torch::Device device, torch::Dtype dtype,
           bool non_blocking = false) override;
   void to(torch::Dtype dtype, bool non_blocking = false) override;
@@ -36,6 +37,7 @@ class UnitModule : public torch::nn::Module {
 
   std::shared_ptr<Module> clone(
       const std::optional<torch::Device>& device = std::nullopt) const override;
+  // NOLINTEND(google-default-arguments)
   void pretty_print(std::ostream& out) const override;
 
  private:
