@@ -120,7 +120,7 @@ std::string WorstElement(const Expectation& expectation,
       sample.allowed[worst].item<double>());
   if (expectation.shape.empty()) return absl::StrCat("It is ", values, margin);
   return absl::StrCat(count, " of the ", sample.actual.numel(),
-                      " elements on those ranks are off. The worst is at ",
+                      " elements that those ranks hold together are off. The worst is at ",
                       IndexText(position, expectation.shape), " on rank ",
                       held->rank, ": ", values, margin);
 }

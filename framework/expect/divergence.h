@@ -38,7 +38,6 @@ struct Expectation {
   std::optional<double> allowed_factor;
   // How far apart ranks may be that hold the same element.
   std::optional<double> allowed_between_ranks;
-  double floor = 0;  // The part of `allowed` that is due to other tensors.
   bool too_sensitive = false;  // Rounding can do more than is allowed.
 };
 

@@ -76,6 +76,8 @@ class Party {
 
 CheckResult RequireSameTask(const Batch& batch, const ParityOptions& options,
                             const Party& party) {
+  // A rank that waits for the others is to be seen waiting in this check.
+  Exchange(kCall, party.ranks(), "");
   CheckResult result =
       CheckAcrossRanks(Wanted::kReplicated, "batch", batch, party.ranks());
   if (!result)

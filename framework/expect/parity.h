@@ -19,7 +19,8 @@
 //                models get the values of the lowest rank's first.
 //   batch        The whole batch, the same on all ranks, for every step.
 //   loss         (model, batch) -> the loss in one process. It must not
-//                communicate, and may be called several times in a step.
+//                communicate. It may be called several times in a step, also
+//                with some of the batch's rows in place of the others.
 //   distributed  Your step: (model, batch) -> loss, as Scheme::step. Or a
 //                set-up, called once: (model) -> a Scheme, or just its step.
 //   options      ParityOptions, if any.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <exception>
 #include <utility>
 
 #include "ATen/ATen.h"
@@ -9,16 +10,15 @@
 #include "lockstep/expect/leaves.h"
 #include "lockstep/expect/rounding.h"
 #include "lockstep/parallel/sharded_access.h"
-#include "lockstep/process/text.h"
 #include "torch/optim/sgd.h"
 
 namespace lockstep::internal {
 namespace {
 
-constexpr size_t kMaxOthersShown = 8;
-
-// How often the reference runs again, on nudged values, before it reports.
-constexpr int kProbes = 16;
+// How often the reference runs again, on nudged values, before it reports. In
+// 16 bits so many values lie at a kink that one round would miss some.
+constexpr int kNudgesInARound = 16;
+constexpr int kRoundsIn16Bits = 4;
 
 at::Tensor Row(const at::Tensor& tensor) {
   return Widen(Elements(tensor)).clone();
@@ -36,6 +36,14 @@ void Assign(const std::vector<Slot>& slots,
             const std::vector<at::Tensor>& values) {
   for (size_t i = 0; i < slots.size(); ++i)
     slots[i].tensor.detach().copy_(values[i]);
+}
+
+// `results` are the loss, and then the gradients.
+double LargestGradient(const std::vector<at::Tensor>& results) {
+  double largest = 0;
+  for (size_t i = 1; i < results.size(); ++i)
+    largest = std::max(largest, Largest(results[i]));
+  return largest;
 }
 
 // `what` comes before the parameter's name.
@@ -57,31 +65,6 @@ std::optional<Finding> FindGap(const Slot& slot, const Holdings& holdings,
                    Quoted(slot.name), ", from ",
                    IndexText(missing[0].item<int64_t>(), slot.shape), " on"),
       "The ranks' parts must cover the whole."};
-}
-
-template <typename Divergences>
-std::optional<Finding> Report(const std::string& when, const Divergences& all,
-                              const std::string& closing) {
-  if (all.empty()) return std::nullopt;
-  const auto sentence = [](const auto& each) {
-    const auto& [what, divergence] = each;
-    return absl::StrCat(
-        what,
-        divergence.ranks.empty() ? "" : " on " + NameRanks(divergence.ranks),
-        " ", divergence.predicate);
-  };
-  Finding finding = {Kind::kParity, absl::StrCat(when, ", ", sentence(all[0])),
-                     all[0].second.details};
-  if (all.size() > 1) finding.details += "Also:\n";
-  for (size_t i = 1; i < all.size() && i <= kMaxOthersShown; ++i) {
-    absl::StrAppend(&finding.details, "  ", sentence(all[i]), "\n");
-  }
-  if (all.size() > kMaxOthersShown + 1) {
-    absl::StrAppend(&finding.details, "  and ",
-                    all.size() - kMaxOthersShown - 1, " more\n");
-  }
-  finding.details += closing;
-  return finding;
 }
 
 }  // namespace
@@ -170,8 +153,7 @@ std::optional<Finding> Reference::Begin(const RanksStep& ranks,
     if (auto gap = FindGap(slot, ranks.gradients, "the gradient of "))
       return gap;
     // Such an update may have master weights, and Adam cannot work in float16.
-    if (own_update &&
-        EpsilonOf(slot.tensor.scalar_type()) > EpsilonOf(at::kFloat)) {
+    if (own_update && IsNarrow(slot.tensor.scalar_type())) {
       slot.tensor = slot.tensor.detach().to(at::kFloat).requires_grad_();
     }
   }
@@ -181,7 +163,7 @@ std::optional<Finding> Reference::Begin(const RanksStep& ranks,
   for (const Slot& slot : parameters_) {
     FollowRanks(slot, {}, Row(slot.tensor), ranks.parameters, divergences);
   }
-  return Report("before step 1", divergences, "The set-up has changed it.");
+  return ReportDivergences("before step 1", divergences, "The set-up has changed it.");
 }
 
 std::optional<Finding> Reference::Step(int step, const RandomState& random,
@@ -198,38 +180,28 @@ std::optional<Finding> Reference::Step(int step, const RandomState& random,
   for (const Slot& slot : parameters_)
     reached.push_back(slot.tensor.grad().defined());
 
-  std::vector<Expectation> expectations = Expect(results, ranks.losses);
-  Divergences divergences = CompareResults(expectations, ranks);
+  Divergences divergences = CompareResults(
+      Expect(results, ranks, precision_, /*with_floor=*/false), ranks);
   bool repeatable = true;
   if (!divergences.empty()) {
-    repeatable = AllowForNoise(random, buffers, expectations);
-    divergences = CompareResults(expectations, ranks);
+    const std::vector<at::Tensor> later_buffers = CopiesOf(buffers_);
+    const Rerun rerun = [&](const Batch& batch) {
+      Assign(buffers_, buffers);
+      return Compute(batch, random);
+    };
+    // Changes that come without a nudge are no rounding, and allow nothing.
+    repeatable = Repeats(results, rerun, ranks);
+    if (repeatable) divergences = CompareWithNoise(results, rerun, ranks);
+    Assign(buffers_, later_buffers);
   }
   const std::string when =
       absl::StrCat("in step ", step, " of ", options_.steps);
   if (divergences.empty()) return Update(when, reached, ranks);
 
-  const bool loss = divergences[0].second.ranks.empty();
-  std::string closing = absl::StrCat(
-      loss ? "The step must return a loss whose mean over the ranks is the "
-             "whole batch's. "
-           : "The loss agrees. ",
-      parameters_.size() - divergences.size() + (loss ? 1 : 0), " of the ",
-      parameters_.size(), " gradients agree, to within the rounding of ",
-      c10::getDtypeNames(precision_).first, ".");
-  if (drew)
-    closing +=
-        "\nThe model draws random numbers, as dropout does, which differ on a "
-        "part of the batch.";
-  if (!repeatable)
-    closing +=
-        "\nIn one process, a second call of the loss gives another result.";
-  if (Device().is_cuda() && precision_ == at::kFloat) {
-    closing +=
-        "\nIf the model uses TF32, as convolutions do by default, set the "
-        "precision to at::kHalf.";
-  }
-  return Report(when, divergences, closing);
+  Circumstances circumstances = CircumstancesOf(divergences, results, ranks);
+  circumstances.draws_random_numbers = drew;
+  circumstances.repeatable = repeatable;
+  return ReportDivergences(when, divergences, AdviceFor(circumstances));
 }
 
 Reference::Results Reference::Compute(const Batch& batch,
@@ -264,69 +236,122 @@ std::optional<Finding> Reference::WhyUseless(int step,
                                 " is not finite in one process, so there is "
                                 "nothing to compare with")};
   }
-  if (step > 1 ||
-      std::any_of(results.begin() + 1, results.end(),
-                  [](const at::Tensor& row) { return Largest(row) > 0; })) {
-    return std::nullopt;
-  }
+  if (step > 1 || LargestGradient(results) > 0) return std::nullopt;
   return Finding{
       Kind::kError,
       "all gradients are zero in one process, so any scheme would pass",
       "Does the loss use the model that it is given?"};
 }
 
-std::vector<Expectation> Reference::Expect(
-    const Results& results, const std::vector<Held>& losses) const {
-  int64_t terms = 1;
+Reduction Reference::ReductionOf(size_t result, const RanksStep& ranks,
+                                 at::ScalarType precision) const {
+  Reduction reduction = {precision, /*terms=*/1, world_};
   for (const at::Tensor& tensor : batch_)
-    terms = std::max(terms, tensor.defined() ? tensor.numel() : 0);
-  double largest_gradient = 0;
-  for (size_t i = 1; i < results.size(); ++i)
-    largest_gradient = std::max(largest_gradient, Largest(results[i]));
-  const Reduction reduction = {precision_, terms, world_};
+    reduction.terms =
+        std::max(reduction.terms, tensor.defined() ? tensor.numel() : 0);
+  if (result > 0) return reduction;
   // A step may add its loss up in a narrower dtype than the model's.
-  Reduction of_loss = reduction;
-  for (const Held& loss : losses)
-    of_loss.dtype = std::ranges::max(of_loss.dtype, loss.dtype, {}, EpsilonOf);
-  std::vector<Expectation> expectations = {ExpectSums(results[0], 0, of_loss)};
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    expectations.push_back(
-        ExpectSums(results[i + 1], largest_gradient, reduction));
-    expectations.back().shape = parameters_[i].shape;
+  for (const Held& loss : ranks.losses)
+    reduction.dtype =
+        std::ranges::max(reduction.dtype, loss.dtype, {}, EpsilonOf);
+  return reduction;
+}
+
+std::vector<Expectation> Reference::Expect(const Results& results,
+                                           const RanksStep& ranks,
+                                           at::ScalarType precision,
+                                           bool with_floor) const {
+  const double scale = with_floor ? LargestGradient(results) : 0;
+  std::vector<Expectation> expectations;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Reduction reduction = ReductionOf(i, ranks, precision);
+    expectations.push_back(ExpectSums(
+        results[i], reduction, i == 0 ? 0 : FloorOfModel(scale, reduction)));
   }
   return expectations;
 }
 
-// Returns false, and allows nothing, if the results change without a nudge.
-bool Reference::AllowForNoise(const RandomState& random,
-                              const std::vector<at::Tensor>& buffers,
-                              std::vector<Expectation>& expectations) {
-  Assign(buffers_, buffers);
-  const Results again = Compute(CopyOfBatch(batch_), random);
+bool Reference::Repeats(const Results& results, const Rerun& rerun,
+                        const RanksStep& ranks) const {
+  const Results again = rerun(CopyOfBatch(batch_));
+  // A GPU may add up in another order each time.
+  std::vector<Expectation> expectations =
+      Expect(results, ranks, precision_, /*with_floor=*/true);
   for (size_t i = 0; i < again.size(); ++i) {
+    expectations[i].shape = {again[i].numel()};
     if (FindDivergence(expectations[i], {{.values = again[i]}}, world_))
       return false;
   }
-  const std::vector<at::Tensor> values = CopiesOf(parameters_);
-  const std::vector<at::Tensor> later_buffers = CopiesOf(buffers_);
-  std::vector<Noise> noises(expectations.begin(), expectations.end());
-  for (int probe = 0; probe < kProbes; ++probe) {
-    Assign(parameters_, Nudged(values, precision_, probe, /*of_batch=*/false));
-    Assign(buffers_, buffers);
-    const Results results = Compute(
-        Nudged(CopyOfBatch(batch_), precision_, probe, /*of_batch=*/true),
-        random);
-    for (size_t i = 0; i < results.size(); ++i) noises[i].Observe(results[i]);
-  }
-  Assign(parameters_, values);
-  Assign(buffers_, later_buffers);
-  std::ranges::transform(noises, expectations.begin(), &Noise::Widened);
   return true;
 }
 
-Reference::Divergences Reference::CompareResults(
-    const std::vector<Expectation>& expectations,
-    const RanksStep& ranks) const {
+Divergences Reference::CompareWithNoise(const Results& results,
+                                        const Rerun& rerun,
+                                        const RanksStep& ranks) {
+  const double scale = LargestGradient(results);
+  std::vector<Noise> noises;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Reduction reduction = ReductionOf(i, ranks, precision_);
+    noises.emplace_back(results[i], reduction,
+                        i == 0 ? 0 : FloorOfModel(scale, reduction));
+  }
+  for (int probe = 0; probe < kPartProbes; ++probe) {
+    Results part;
+    try {
+      part = rerun(PartRepeated(CopyOfBatch(batch_), std::max(world_, 2), probe));
+    } catch (const std::exception&) {
+      break;  // Its tensors are not rows that can be picked at will.
+    }
+    for (size_t i = 0; i < part.size(); ++i) noises[i].ObservePart(part[i]);
+  }
+
+  const std::vector<at::Tensor> values = CopiesOf(parameters_);
+  const int rounds = IsNarrow(precision_) ? kRoundsIn16Bits : 1;
+  Divergences divergences;
+  for (int probe = 0; probe < rounds * kNudgesInARound; ++probe) {
+    Assign(parameters_, Nudged(values, precision_, probe, /*of_batch=*/false));
+    const Results nudged = rerun(
+        Nudged(CopyOfBatch(batch_), precision_, probe, /*of_batch=*/true));
+    for (size_t i = 0; i < nudged.size(); ++i)
+      noises[i].ObserveNudge(nudged[i]);
+    if ((probe + 1) % kNudgesInARound != 0) continue;
+    std::vector<Expectation> expectations(noises.size());
+    std::ranges::transform(noises, expectations.begin(), &Noise::Widened);
+    divergences = CompareResults(std::move(expectations), ranks);
+    if (divergences.empty()) break;
+  }
+  Assign(parameters_, values);
+  return divergences;
+}
+
+Circumstances Reference::CircumstancesOf(const Divergences& divergences,
+                                         const Results& results,
+                                         const RanksStep& ranks) const {
+  const bool loss_differs = divergences[0].second.ranks.empty();
+  Circumstances step = {
+      .loss_differs = loss_differs,
+      .gradients = parameters_.size(),
+      .gradients_that_differ = divergences.size() - (loss_differs ? 1 : 0),
+      .ranks_have_gradients = false,
+      .precision = precision_,
+      .agrees_in_16_bits =
+          CompareResults(Expect(results, ranks, at::kBFloat16, /*with_floor=*/true),
+                         ranks)
+              .empty(),
+      .on_gpu = Device().is_cuda()};
+  for (const Held& loss : ranks.losses) {
+    if (!loss.values.isfinite().item<bool>())
+      step.ranks_with_loss_not_finite.push_back(loss.rank);
+  }
+  for (const auto& [name, helds] : ranks.gradients) {
+    for (const Held& held : helds)
+      step.ranks_have_gradients |= held.values.ne(0).any().item<bool>();
+  }
+  return step;
+}
+
+Divergences Reference::CompareResults(std::vector<Expectation> expectations,
+                                      const RanksStep& ranks) const {
   Divergences divergences;
   Held mean = {.values = at::zeros({1}, at::kDouble)};
   for (const Held& loss : ranks.losses)
@@ -338,6 +363,7 @@ Reference::Divergences Reference::CompareResults(
   }
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const std::string& name = parameters_[i].name;
+    expectations[i + 1].shape = parameters_[i].shape;
     if (auto divergence = FindDivergence(expectations[i + 1],
                                          ranks.gradients.at(name), world_)) {
       divergences.emplace_back("the gradient of " + Quoted(name),
@@ -378,7 +404,7 @@ std::optional<Finding> Reference::Update(const std::string& when,
     FollowRanks(parameters_[i], before[i], after, ranks.parameters,
                 divergences);
   }
-  return Report(when, divergences, "The loss and the gradients agree.");
+  return ReportDivergences(when, divergences, absl::StrCat("The loss and the gradients agree.", ranks.changed_before_update ? " The step itself changes the parameters. Leave the optimizer to the check, or give yours as Scheme::update." : ""));
 }
 
 // Compares the change from `before` to `after`, or just `after` if there is no

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_EXPECT_REFERENCE_H_
 #define LOCKSTEP_EXPECT_REFERENCE_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,6 +13,8 @@
 #include "ATen/core/Generator.h"
 #include "lockstep/expect/divergence.h"
 #include "lockstep/expect/parity.h"
+#include "lockstep/expect/parity_report.h"
+#include "lockstep/expect/rounding.h"
 #include "lockstep/harness/kind.h"
 #include "lockstep/parallel/internal/module_walk.h"
 
@@ -42,6 +45,7 @@ struct RanksStep {
   std::vector<Held> losses;
   Holdings gradients;
   Holdings parameters;  // After the update.
+  bool changed_before_update = false;
 };
 
 class Reference {
@@ -63,17 +67,25 @@ class Reference {
  private:
   // The loss, and then each parameter's gradient, in one row of float64.
   using Results = std::vector<at::Tensor>;
-  using Divergences = std::vector<std::pair<std::string, Divergence>>;
+  // Computes them again from the step's start, on a batch.
+  using Rerun = std::function<Results(const Batch&)>;
 
   Results Compute(const Batch& batch, const RandomState& random);
   std::optional<Finding> WhyUseless(int step, const Results& results) const;
-  std::vector<Expectation> Expect(const Results& results,
-                                  const std::vector<Held>& losses) const;
-  bool AllowForNoise(const RandomState& random,
-                     const std::vector<at::Tensor>& buffers,
-                     std::vector<Expectation>& expectations);
-  Divergences CompareResults(const std::vector<Expectation>& expectations,
+  Reduction ReductionOf(size_t result, const RanksStep& ranks,
+                        at::ScalarType precision) const;
+  std::vector<Expectation> Expect(const Results& results, const RanksStep& ranks,
+                                  at::ScalarType precision,
+                                  bool with_floor) const;
+  bool Repeats(const Results& results, const Rerun& rerun,
+               const RanksStep& ranks) const;
+  Divergences CompareWithNoise(const Results& results, const Rerun& rerun,
+                               const RanksStep& ranks);
+  Divergences CompareResults(std::vector<Expectation> expectations,
                              const RanksStep& ranks) const;
+  Circumstances CircumstancesOf(const Divergences& divergences,
+                                const Results& results,
+                                const RanksStep& ranks) const;
   std::optional<Finding> Update(const std::string& when,
                                 const std::vector<bool>& reached,
                                 const RanksStep& ranks);

@@ -17,8 +17,27 @@ namespace {
 constexpr double kMargin = 2;
 // The most that nudges add to a tensor's scale, and to all of its elements.
 constexpr double kMostOfScale = 0.25;
-// A tensor within so many times its floor may be nothing but rounding.
+// A tensor within so many floors of its model may be nothing but rounding.
 constexpr double kFloorsOfNoise = 8;
+
+// Kernels add narrow dtypes up in float32. Backends do not.
+double ShareInKernels(const Reduction& reduction) {
+  return 4 * std::min(EpsilonOf(reduction.dtype), EpsilonOf(at::kFloat)) *
+         std::sqrt(static_cast<double>(reduction.terms));
+}
+
+// How far off a sum may be, as a share of the partial sums that make it up.
+double ShareOf(const Reduction& reduction) {
+  return ShareInKernels(reduction) +
+         EpsilonOf(reduction.dtype) * std::sqrt(reduction.ranks + 2);
+}
+
+// In float16 each term may underflow in one process and not on a rank.
+double Underflow(const Reduction& reduction) {
+  if (reduction.dtype != at::kHalf) return 0;
+  return static_cast<double>(reduction.terms) *
+         std::numeric_limits<at::Half>::denorm_min();
+}
 
 }  // namespace
 
@@ -31,24 +50,27 @@ double EpsilonOf(at::ScalarType dtype) {
       });
 }
 
+bool IsNarrow(at::ScalarType dtype) {
+  return EpsilonOf(dtype) > EpsilonOf(at::kFloat);
+}
+
 double Largest(const at::Tensor& row) {
   return row.numel() == 0 ? 0 : row.abs().max().item<double>();
 }
 
-Expectation ExpectSums(const at::Tensor& values, double scale,
-                       const Reduction& reduction) {
-  const double epsilon = EpsilonOf(reduction.dtype);
-  // Kernels add narrow dtypes up in float32. Backends do not.
-  const double in_kernels = 4 * std::min(epsilon, EpsilonOf(at::kFloat)) *
-                            std::sqrt(static_cast<double>(reduction.terms));
-  const double relative = in_kernels + epsilon * std::sqrt(reduction.ranks + 2);
-  const double floor = scale * std::max(in_kernels, epsilon / 2);
-  const double allowed = relative * Largest(values) + floor;
+Expectation ExpectSums(const at::Tensor& values, const Reduction& reduction,
+                       double floor) {
+  const double share = ShareOf(reduction);
+  const double allowed = share * Largest(values) + floor;
   return {.values = values,
           .allowed = at::full({1}, allowed, at::kDouble).expand(values.sizes()),
-          .allowed_factor = relative + floor / values.norm().item<double>(),
-          .allowed_between_ranks = allowed,
-          .floor = floor};
+          .allowed_factor = share + floor / values.norm().item<double>(),
+          .allowed_between_ranks = allowed};
+}
+
+double FloorOfModel(double largest_gradient, const Reduction& reduction) {
+  return largest_gradient *
+         std::max(ShareInKernels(reduction), EpsilonOf(reduction.dtype) / 2);
 }
 
 Expectation ExpectUpdate(const at::Tensor& before, const at::Tensor& after,
@@ -57,7 +79,7 @@ Expectation ExpectUpdate(const at::Tensor& before, const at::Tensor& after,
   const at::Tensor last_bit =
       epsilon * at::maximum(before.abs(), after.abs()).log2().floor().exp2();
   // In a narrow dtype a whole step may be no more than two last bits.
-  const int bits = epsilon > EpsilonOf(at::kFloat) ? 1 : 2;
+  const int bits = IsNarrow(dtype) ? 1 : 2;
   const at::Tensor change = after - before;
   // Half the digits of the step: Adam's corrections lose the rest.
   return {.values = change,
@@ -86,31 +108,69 @@ std::vector<at::Tensor> Nudged(std::vector<at::Tensor> tensors,
   return tensors;
 }
 
-Noise::Noise(Expectation expectation)
-    : expectation_(std::move(expectation)),
-      of_elements_(at::zeros(expectation_.values.sizes(), at::kDouble)) {}
+std::vector<at::Tensor> PartRepeated(std::vector<at::Tensor> batch, int parts,
+                                     int probe) {
+  for (at::Tensor& tensor : batch) {
+    if (!tensor.defined() || tensor.dim() == 0 || tensor.size(0) == 0 ||
+        tensor.layout() != at::kStrided)
+      continue;
+    const int64_t rows = tensor.size(0);
+    const int64_t count = std::min<int64_t>(parts, rows);
+    const int64_t part = probe % 2 == 0 ? 0 : count - 1;
+    const at::Tensor all = at::arange(rows, tensor.device());
+    const at::Tensor own = probe < 2 ? all.tensor_split(count)[part]
+                                     : all.slice(0, part, rows, count);
+    tensor = tensor.detach()
+                 .index_select(0, own.take(all % own.numel()))
+                 .set_requires_grad(tensor.requires_grad());
+  }
+  return batch;
+}
 
-void Noise::Observe(const at::Tensor& values) {
+Noise::Noise(at::Tensor values, const Reduction& reduction,
+             double floor_of_model)
+    : values_(std::move(values)),
+      reduction_(reduction),
+      floor_of_model_(floor_of_model),
+      of_elements_(at::zeros(values_.sizes(), at::kDouble)) {}
+
+void Noise::ObservePart(const at::Tensor& values) {
+  if (values.isfinite().all().item<bool>())
+    largest_part_ = std::max(largest_part_, Largest(values));
+}
+
+void Noise::ObserveNudge(const at::Tensor& values) {
   if (!values.isfinite().all().item<bool>()) return;
-  of_elements_ =
-      at::maximum(of_elements_, (values - expectation_.values).abs());
-  of_factor_ = std::max(
-      of_factor_,
-      std::abs(BestFactor(values, expectation_.values).value_or(1) - 1));
+  of_elements_ = at::maximum(of_elements_, (values - values_).abs());
+  // Zeros that a nudge makes anything else have no scale at all.
+  const double factor =
+      BestFactor(values, values_).value_or(Largest(values) > 0 ? 0 : 1);
+  of_factor_ = std::max(of_factor_, std::abs(factor - 1));
 }
 
 Expectation Noise::Widened() const {
-  Expectation wider = expectation_;
-  if (wider.values.numel() == 0) return wider;
-  const double largest = Largest(wider.values);
-  const double of_noise = kFloorsOfNoise * wider.floor;
+  if (values_.numel() == 0) return ExpectSums(values_, reduction_);
+  const double largest = Largest(values_);
+  const double of_noise = kFloorsOfNoise * floor_of_model_;
+  // As the gradient of a bias before a normalisation is. One that is small but
+  // steady is held to its own size.
+  const bool is_noise = largest < of_noise && of_factor_ > kMostOfScale;
+  const double of_parts =
+      std::min(ShareOf(reduction_) * largest_part_,
+               std::max(floor_of_model_, kMostOfScale * largest));
+  const double of_model = is_noise
+                              ? floor_of_model_
+                              : std::min(floor_of_model_, Underflow(reduction_));
+  Expectation wider =
+      ExpectSums(values_, reduction_, std::max(of_parts, of_model));
+
   // A few nudges may happen to leave an element alone, so none gets less than
   // most.
   const double typical = kMargin * of_elements_.median().item<double>();
   const double common = std::min(typical, kMostOfScale * largest + of_noise);
   wider.allowed = wider.allowed +
                   (kMargin * of_elements_).clamp(common, largest + of_noise);
-  if (largest < of_noise && of_factor_ > kMostOfScale) {
+  if (is_noise) {
     wider.allowed_factor.reset();
     return wider;
   }

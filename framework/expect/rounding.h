@@ -15,6 +15,9 @@ namespace lockstep::internal {
 // The distance from 1 to the next number of `dtype`; 0 for whole numbers.
 double EpsilonOf(at::ScalarType dtype);
 
+// Whether it is coarser than float32.
+bool IsNarrow(at::ScalarType dtype);
+
 // Of the absolute values; 0 if there is none.
 double Largest(const at::Tensor& row);
 
@@ -24,10 +27,14 @@ struct Reduction {
   int ranks;
 };
 
-// For sums that should be `values`. Their terms may be as large as `scale` and
-// cancel, as in the gradient of a bias before a normalisation.
-Expectation ExpectSums(const at::Tensor& values, double scale,
-                       const Reduction& reduction);
+// For sums that should be `values`. `floor` is allowed on top of the share of
+// their own size.
+Expectation ExpectSums(const at::Tensor& values, const Reduction& reduction,
+                       double floor = 0);
+
+// What rounding can leave of terms that cancel, if they are as large as the
+// model's `largest_gradient`.
+double FloorOfModel(double largest_gradient, const Reduction& reduction);
 
 // For the change from `before` to `after`, in a parameter stored as `dtype`.
 Expectation ExpectUpdate(const at::Tensor& before, const at::Tensor& after,
@@ -40,18 +47,31 @@ std::vector<at::Tensor> Nudged(std::vector<at::Tensor> tensors,
                                at::ScalarType precision, int probe,
                                bool of_batch);
 
-// No formula knows of a ReLU at its kink, or of how a model amplifies an error.
-// This widens an expectation by what nudges were seen to do to it, but never so
-// far that a wrong scale could pass.
+// The batch in its own shape, with one of `parts` parts of its rows repeated:
+// the first or the last run of rows for probes 0 and 1, and the first or the
+// last of every `parts` rows for probes 2 and 3.
+constexpr int kPartProbes = 4;
+std::vector<at::Tensor> PartRepeated(std::vector<at::Tensor> batch, int parts,
+                                     int probe);
+
+// No formula knows of terms that cancel, of a ReLU at its kink, or of how a
+// model amplifies an error. This widens ExpectSums() by what probes were seen
+// to do, but never so far that a wrong scale could pass.
 class Noise {
  public:
-  explicit Noise(Expectation expectation);
+  Noise(at::Tensor values, const Reduction& reduction, double floor_of_model);
 
-  void Observe(const at::Tensor& values);
+  // What the values were on a PartRepeated() batch, and after a nudge.
+  void ObservePart(const at::Tensor& values);
+  void ObserveNudge(const at::Tensor& values);
+
   Expectation Widened() const;
 
  private:
-  Expectation expectation_;
+  at::Tensor values_;
+  Reduction reduction_;
+  double floor_of_model_;
+  double largest_part_ = 0;
   at::Tensor of_elements_;
   double of_factor_ = 0;
 };

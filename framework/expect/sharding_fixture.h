@@ -6,7 +6,9 @@
 //   DIST_TEST_F(MyNet, InitialisesAsThePlainOne, MyNet::Worlds()) {
 //     Net plain(std::nullopt), net(Units());
 //     lockstep::SetState(*net, lockstep::GatherState(*plain));
+//     torch::manual_seed(1);
 //     plain->apply(Initialise);
+//     torch::manual_seed(1);
 //     lockstep::Apply(*net, Initialise);
 //     EXPECT_TRUE(SameState(*net, *plain));
 //     EXPECT_TRUE(HoldsOnlyShards(*net));

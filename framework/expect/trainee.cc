@@ -19,6 +19,9 @@ constexpr std::string_view kValues = "values ";
 constexpr std::string_view kGradient = "gradient ";
 constexpr std::string_view kStart = "start ";
 constexpr std::string_view kPositions = "positions ";
+// Keys on their own.
+constexpr const char* kLoss = "loss";
+constexpr const char* kChanged = "changed";
 
 at::Tensor PositionsOf(const Scheme::Part& part, const std::string& name,
                        const at::Tensor& whole) {
@@ -163,12 +166,23 @@ ModelState Trainee::Step(const Batch& batch, const ParityOptions& options) {
   if (!scheme_.update && !optimizer_)
     optimizer_ = OptimizerFor(SlotsOf(*scheme_.model), options);
   if (optimizer_) optimizer_->zero_grad();
+  std::vector<at::Tensor> before;
+  before.reserve(parameters_.size());
+  for (const Parameter& each : parameters_)
+    before.push_back(each.slot.tensor.detach().clone());
   ModelState results;
   if (const at::Tensor loss = scheme_.step(batch); loss.defined()) {
     TORCH_CHECK(loss.numel() == 1,
                 "EXPECT_PARITY: the step must return one number, not ",
                 TypeText(loss));
-    results["loss"] = PlainElements(loss).clone();
+    results[kLoss] = PlainElements(loss).clone();
+  }
+  for (size_t i = 0; optimizer_ && i < parameters_.size(); ++i) {
+    const Slot& slot = parameters_[i].slot;
+    TORCH_CHECK(slot.tensor.sizes() == before[i].sizes(),
+                "EXPECT_PARITY: a step has changed the shape of ",
+                Quoted(slot.name), ". Make a Sharded once, in a set-up");
+    if (!slot.tensor.equal(before[i])) results[kChanged] = at::ones({});
   }
   ModelState elsewhere = scheme_.gradients ? scheme_.gradients() : ModelState();
   for (const auto& [slot, name, of_values, of_gradient] : parameters_) {
@@ -195,10 +209,13 @@ RanksStep ReadStep(const std::vector<ModelState>& sent,
                    const std::vector<int>& ranks) {
   RanksStep step = {.gradients = HoldingsOf(kGradient, sent, places, ranks),
                     .parameters = HoldingsOf(kValues, sent, places, ranks)};
-  for (const ModelState& each : sent) {
-    if (each.contains("loss"))
-      step.losses.push_back({.values = Widen(each.at("loss")),
-                             .dtype = each.at("loss").scalar_type()});
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    step.changed_before_update |= sent[i].contains(kChanged);
+    if (const auto loss = sent[i].find(kLoss); loss != sent[i].end()) {
+      step.losses.push_back({.rank = ranks[i],
+                             .values = Widen(loss->second),
+                             .dtype = loss->second.scalar_type()});
+    }
   }
   return step;
 }

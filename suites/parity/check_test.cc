@@ -52,14 +52,14 @@ TEST_F(Parity, StartsAtTheFirstTensorAndStepThatDiverge) {
                         "1 of the 72 elements", "[2, 5] on rank 1",
                         "Also:\n  the gradient of \"down.bias\" on rank 1 is "
                         "zero or missing",
-                        "2 of the 4 gradients agree"));
+                        "rounding of float32: 2 of 4"));
   }
 }
 
 TEST_F(Parity, FindsAMeanOfMeansOverUnequalCounts) {
   batch_ = MlpBatch(at::kFloat, 25);
   EXPECT_THAT(Checking(Averaged),
-              Reports("parity: in step 1 of 3, the ranks' mean loss differs"));
+              Reports("parity: in step 1 of 3, the ranks' mean loss differs", "unequal numbers of rows"));
   EXPECT_PARITY(NewMlp, batch_, MlpLoss, [](Mlp& model, const Batch& batch) {
     const Batch own = OwnRows(batch);
     const at::Tensor loss = Backward(MlpLoss(model, own) * own[0].size(0) / 25);
@@ -109,7 +109,7 @@ TEST_F(Parity, AllowsThePrecisionThatItIsToldOf) {
     return loss;
   };
   EXPECT_THAT(Checking(compressed),
-              Reports("the gradient of", "rounding of float32"));
+              Reports("the gradient of", "rounding of float32", "set ParityOptions::precision"));
   EXPECT_EQ(Checking(compressed, {.precision = at::kBFloat16}), "");
 }
 
@@ -268,6 +268,41 @@ TEST_F(Parity, DoesNotTakeALossThatChangesForRounding) {
                       });
       }),
       Reports("(factor W)", "a second call of the loss gives another result"));
+}
+
+TEST_F(Parity, NamesTheMistakesOfAFirstTry) {
+  EXPECT_THAT(Checking([](Mlp& model, const Batch& batch) {
+                const at::Tensor loss = Averaged(model, batch);
+                torch::optim::SGD(model->parameters(), 0.01).step();
+                return loss;
+              }),
+              Reports("the update of", "The step itself changes the parameters"));
+  EXPECT_THAT(Checking([](Mlp&) {
+                return [own = Mlp()](const Batch& batch) mutable {
+                  return Averaged(own, batch);
+                };
+              }),
+              Reports("No rank has any gradient", "Scheme::model"));
+  const auto wraps_each_time = [](Mlp& model, const Batch& batch) {
+    return Backward(at::mse_loss(Sharded(model, Group())(batch[0]), batch[1]));
+  };
+  EXPECT_THAT([&] { Checking(wraps_each_time); }, Refuses("Make a Sharded once"));
+  batch_ = MlpBatch(at::kFloat, WorldSize() - 1);
+  EXPECT_THAT(Checking(Averaged),
+              Reports("not finite on rank " + std::to_string(WorldSize() - 1),
+                      "fewer rows than ranks"));
+}
+
+TEST_F(Parity, TakesALossThatRefusesOtherRows) {
+  const auto strict = [&](Mlp& model, const Batch& batch) {
+    TORCH_CHECK(batch[1].allclose(batch_[1]), "these are not my targets");
+    return MlpLoss(model, batch);
+  };
+  const auto summed = [](Mlp& model, const Batch& batch) {
+    return DataParallel(model, batch, 1);
+  };
+  EXPECT_THAT(FailureOf([&] { EXPECT_PARITY(NewMlp, batch_, strict, summed); }),
+              Reports("(factor W)"));
 }
 
 TEST_F(Parity, MakesNoCallInTheGroup) {

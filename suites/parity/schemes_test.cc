@@ -59,7 +59,7 @@ TEST_P(Schemes, DataParallelism) {
       Reports(
           "parity: in step 1 of 3, the gradient of \"up.weight\" on ranks 0",
           "is " + w + " times that of one process (factor W)\n",
-          "The loss agrees. 0 of the 4"));
+          "The loss agrees.", ": 4 of 4."));
   EXPECT_THAT(Checking(scaled(1.0 / WorldSize() / WorldSize())),
               Reports("\"up.weight\"",
                       "is 1/" + w + " of that of one process (factor 1/W)\n"));
@@ -95,6 +95,35 @@ TEST_P(Schemes, ASumOfSignsThatCancel) {
     return own;
   };
   EXPECT_EQ(Checking(step, {}, loss), "");
+}
+
+TEST_P(Schemes, AGradientFarSmallerThanTheOthers) {
+  // As the first layer of a deep model has. Less would underflow in float16.
+  const double damping = GetParam() == at::kHalf ? 0x1p-7 : 0x1p-24;
+  const auto loss = [&](Mlp& model, const Batch& batch) {
+    const at::Tensor hidden = model->up(batch[0]).relu();
+    return at::mse_loss(
+        model->down(hidden.detach() + (hidden - hidden.detach()) * damping),
+        batch[1]);
+  };
+  const auto check = [&](const auto& spoil) {
+    const auto step = [&](Mlp& model, const Batch& batch) {
+      const at::Tensor own = Backward(loss(model, OwnRows(batch)));
+      const at::Tensor local = model->up->bias.grad().clone();
+      AverageGradients(model);
+      spoil(model->up->bias.grad(), local);
+      return own;
+    };
+    return Checking(step, {}, loss);
+  };
+  using Gradient = const at::Tensor&;
+  EXPECT_EQ(check([](Gradient, Gradient) {}), "");
+  EXPECT_THAT(check([](Gradient mean, Gradient local) { mean.copy_(local); }),
+              Reports("\"up.bias\"", "differ from each other"));
+  EXPECT_THAT(check([](Gradient mean, Gradient) { mean.zero_(); }),
+              Reports("\"up.bias\"", "zero or missing"));
+  EXPECT_THAT(check([](Gradient mean, Gradient) { mean.mul_(WorldSize()); }),
+              Reports("\"up.bias\"", "(factor W)"));
 }
 
 TEST_P(Schemes, Accumulation) {
