@@ -119,10 +119,11 @@ std::string WorstElement(const Expectation& expectation,
       " (off by %.3g, allowed %.3g)\n", distance[worst].item<double>(),
       sample.allowed[worst].item<double>());
   if (expectation.shape.empty()) return absl::StrCat("It is ", values, margin);
-  return absl::StrCat(count, " of the ", sample.actual.numel(),
-                      " elements that those ranks hold together are off. The worst is at ",
-                      IndexText(position, expectation.shape), " on rank ",
-                      held->rank, ": ", values, margin);
+  return absl::StrCat(
+      count, " of the ", sample.actual.numel(),
+      " elements that those ranks hold together are off. The worst is at ",
+      IndexText(position, expectation.shape), " on rank ", held->rank, ": ",
+      values, margin);
 }
 
 // Those that differ from a lower rank in an element that both hold.

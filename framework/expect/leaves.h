@@ -143,7 +143,7 @@ void AddLeaves(const T& value, const std::string& path, Leaves& leaves) {
   } else if constexpr (requires {
                          requires std::ranges::contiguous_range<T>;
                          requires IsAmong<std::ranges::range_value_t<T>, float,
-                                        double, uint8_t, int32_t, int64_t>;
+                                          double, uint8_t, int32_t, int64_t>;
                        }) {
     AddArray(std::ranges::data(value), std::ranges::size(value),
              c10::CppTypeToScalarType<std::ranges::range_value_t<T>>::value,

@@ -11,11 +11,10 @@ namespace {
 constexpr size_t kMaxOthersShown = 8;
 
 std::string WhatAgrees(const Circumstances& step) {
-  return absl::StrCat(
-      step.loss_differs ? "" : "The loss agrees. ",
-      "Gradients beyond the rounding of ",
-      c10::getDtypeNames(step.precision).first, ": ",
-      step.gradients_that_differ, " of ", step.gradients, ".");
+  return absl::StrCat(step.loss_differs ? "" : "The loss agrees. ",
+                      "Gradients beyond the rounding of ",
+                      c10::getDtypeNames(step.precision).first, ": ",
+                      step.gradients_that_differ, " of ", step.gradients, ".");
 }
 
 std::string WhyTheLossDiffers(const Circumstances& step) {
@@ -37,8 +36,9 @@ std::string WhyTheLossDiffers(const Circumstances& step) {
 
 }  // namespace
 
-std::optional<Finding> ReportDivergences(const std::string& when, const Divergences& all,
-                              const std::string& closing) {
+std::optional<Finding> ReportDivergences(const std::string& when,
+                                         const Divergences& all,
+                                         const std::string& closing) {
   if (all.empty()) return std::nullopt;
   const auto sentence = [](const auto& each) {
     const auto& [what, divergence] = each;

@@ -163,7 +163,8 @@ std::optional<Finding> Reference::Begin(const RanksStep& ranks,
   for (const Slot& slot : parameters_) {
     FollowRanks(slot, {}, Row(slot.tensor), ranks.parameters, divergences);
   }
-  return ReportDivergences("before step 1", divergences, "The set-up has changed it.");
+  return ReportDivergences("before step 1", divergences,
+                           "The set-up has changed it.");
 }
 
 std::optional<Finding> Reference::Step(int step, const RandomState& random,
@@ -298,7 +299,8 @@ Divergences Reference::CompareWithNoise(const Results& results,
   for (int probe = 0; probe < kPartProbes; ++probe) {
     Results part;
     try {
-      part = rerun(PartRepeated(CopyOfBatch(batch_), std::max(world_, 2), probe));
+      part =
+          rerun(PartRepeated(CopyOfBatch(batch_), std::max(world_, 2), probe));
     } catch (const std::exception&) {
       break;  // Its tensors are not rows that can be picked at will.
     }
@@ -335,8 +337,8 @@ Circumstances Reference::CircumstancesOf(const Divergences& divergences,
       .ranks_have_gradients = false,
       .precision = precision_,
       .agrees_in_16_bits =
-          CompareResults(Expect(results, ranks, at::kBFloat16, /*with_floor=*/true),
-                         ranks)
+          CompareResults(
+              Expect(results, ranks, at::kBFloat16, /*with_floor=*/true), ranks)
               .empty(),
       .on_gpu = Device().is_cuda()};
   for (const Held& loss : ranks.losses) {
@@ -404,7 +406,14 @@ std::optional<Finding> Reference::Update(const std::string& when,
     FollowRanks(parameters_[i], before[i], after, ranks.parameters,
                 divergences);
   }
-  return ReportDivergences(when, divergences, absl::StrCat("The loss and the gradients agree.", ranks.changed_before_update ? " The step itself changes the parameters. Leave the optimizer to the check, or give yours as Scheme::update." : ""));
+  return ReportDivergences(
+      when, divergences,
+      absl::StrCat(
+          "The loss and the gradients agree.",
+          ranks.changed_before_update
+              ? " The step itself changes the parameters. Leave the optimizer "
+                "to the check, or give yours as Scheme::update."
+              : ""));
 }
 
 // Compares the change from `before` to `after`, or just `after` if there is no

@@ -74,7 +74,8 @@ class Reference {
   std::optional<Finding> WhyUseless(int step, const Results& results) const;
   Reduction ReductionOf(size_t result, const RanksStep& ranks,
                         at::ScalarType precision) const;
-  std::vector<Expectation> Expect(const Results& results, const RanksStep& ranks,
+  std::vector<Expectation> Expect(const Results& results,
+                                  const RanksStep& ranks,
                                   at::ScalarType precision,
                                   bool with_floor) const;
   bool Repeats(const Results& results, const Rerun& rerun,

@@ -158,9 +158,9 @@ Expectation Noise::Widened() const {
   const double of_parts =
       std::min(ShareOf(reduction_) * largest_part_,
                std::max(floor_of_model_, kMostOfScale * largest));
-  const double of_model = is_noise
-                              ? floor_of_model_
-                              : std::min(floor_of_model_, Underflow(reduction_));
+  const double of_model =
+      is_noise ? floor_of_model_
+               : std::min(floor_of_model_, Underflow(reduction_));
   Expectation wider =
       ExpectSums(values_, reduction_, std::max(of_parts, of_model));
 

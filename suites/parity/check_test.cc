@@ -59,7 +59,8 @@ TEST_F(Parity, StartsAtTheFirstTensorAndStepThatDiverge) {
 TEST_F(Parity, FindsAMeanOfMeansOverUnequalCounts) {
   batch_ = MlpBatch(at::kFloat, 25);
   EXPECT_THAT(Checking(Averaged),
-              Reports("parity: in step 1 of 3, the ranks' mean loss differs", "unequal numbers of rows"));
+              Reports("parity: in step 1 of 3, the ranks' mean loss differs",
+                      "unequal numbers of rows"));
   EXPECT_PARITY(NewMlp, batch_, MlpLoss, [](Mlp& model, const Batch& batch) {
     const Batch own = OwnRows(batch);
     const at::Tensor loss = Backward(MlpLoss(model, own) * own[0].size(0) / 25);
@@ -109,7 +110,8 @@ TEST_F(Parity, AllowsThePrecisionThatItIsToldOf) {
     return loss;
   };
   EXPECT_THAT(Checking(compressed),
-              Reports("the gradient of", "rounding of float32", "set ParityOptions::precision"));
+              Reports("the gradient of", "rounding of float32",
+                      "set ParityOptions::precision"));
   EXPECT_EQ(Checking(compressed, {.precision = at::kBFloat16}), "");
 }
 
@@ -271,12 +273,13 @@ TEST_F(Parity, DoesNotTakeALossThatChangesForRounding) {
 }
 
 TEST_F(Parity, NamesTheMistakesOfAFirstTry) {
-  EXPECT_THAT(Checking([](Mlp& model, const Batch& batch) {
-                const at::Tensor loss = Averaged(model, batch);
-                torch::optim::SGD(model->parameters(), 0.01).step();
-                return loss;
-              }),
-              Reports("the update of", "The step itself changes the parameters"));
+  EXPECT_THAT(
+      Checking([](Mlp& model, const Batch& batch) {
+        const at::Tensor loss = Averaged(model, batch);
+        torch::optim::SGD(model->parameters(), 0.01).step();
+        return loss;
+      }),
+      Reports("the update of", "The step itself changes the parameters"));
   EXPECT_THAT(Checking([](Mlp&) {
                 return [own = Mlp()](const Batch& batch) mutable {
                   return Averaged(own, batch);
@@ -286,7 +289,8 @@ TEST_F(Parity, NamesTheMistakesOfAFirstTry) {
   const auto wraps_each_time = [](Mlp& model, const Batch& batch) {
     return Backward(at::mse_loss(Sharded(model, Group())(batch[0]), batch[1]));
   };
-  EXPECT_THAT([&] { Checking(wraps_each_time); }, Refuses("Make a Sharded once"));
+  EXPECT_THAT([&] { Checking(wraps_each_time); },
+              Refuses("Make a Sharded once"));
   batch_ = MlpBatch(at::kFloat, WorldSize() - 1);
   EXPECT_THAT(Checking(Averaged),
               Reports("not finite on rank " + std::to_string(WorldSize() - 1),
