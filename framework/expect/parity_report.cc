@@ -23,7 +23,7 @@ std::string WhyTheLossDiffers(const Circumstances& step) {
                         NameRanks(step.ranks_with_loss_not_finite),
                         ". Are there fewer rows than ranks?");
   }
-  const std::string rule =
+  std::string rule =
       "The step must return a loss whose mean over the ranks is the whole "
       "batch's.";
   if (step.gradients_that_differ == 0 || step.draws_random_numbers ||

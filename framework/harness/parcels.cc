@@ -50,7 +50,7 @@ absl::StatusOr<Fd> Bundle(const std::vector<Fd>& parcels) {
   for (const Fd& parcel : parcels) {
     const absl::StatusOr<Size> size = SizeOf(parcel);
     if (!size.ok()) return size.status();
-    const absl::Status status = WriteAll(
+    absl::Status status = WriteAll(
         bundle->get(), {reinterpret_cast<const char*>(&*size), sizeof(Size)});
     if (!status.ok()) return status;
     for (off_t offset = 0; offset < *size;) {
