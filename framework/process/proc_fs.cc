@@ -1,5 +1,7 @@
 #include "lockstep/process/proc_fs.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,31 +14,92 @@
 #include <string_view>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
 namespace lockstep::internal {
 namespace {
 
 // Fields of /proc/<pid>/stat, numbered as in proc(5).
+constexpr size_t kStateField = 3;
 constexpr size_t kParentField = 4;
+constexpr size_t kUserTimeField = 14;
+constexpr size_t kSystemTimeField = 15;
 constexpr size_t kThreadsField = 20;
 constexpr size_t kStartTimeField = 22;
 
-std::optional<int64_t> StatField(const std::filesystem::path& process,
-                                 size_t field) {
+std::string Contents(const std::filesystem::path& path) {
   std::string text;
-  std::getline(std::ifstream(process / "stat"), text, '\0');
-  // Field 2 is the program's name, which may itself hold spaces and brackets.
-  const size_t name_end = text.rfind(") ");
-  if (name_end == std::string::npos) return std::nullopt;
-  const std::vector<std::string_view> fields =
-      absl::StrSplit(std::string_view(text).substr(name_end + 2), ' ');
-  int64_t value;
-  if (field - 3 >= fields.size() ||
-      !absl::SimpleAtoi(fields[field - 3], &value)) {
+  std::getline(std::ifstream(path), text, '\0');
+  return text;
+}
+
+class Stat {
+ public:
+  explicit Stat(const std::filesystem::path& process) {
+    const std::string text = Contents(process / "stat");
+    // Field 2 is the name, which may itself hold spaces and brackets.
+    const size_t name_begin = text.find('(') + 1;
+    const size_t name_end = text.rfind(") ");
+    if (name_end == std::string::npos) return;
+    name_ = text.substr(name_begin, name_end - name_begin);
+    fields_ = absl::StrSplit(text.substr(name_end + 2), ' ');
+  }
+
+  const std::string& name() const { return name_; }
+
+  std::string_view Text(size_t field) const {
+    const size_t index = field - kStateField;
+    return index < fields_.size() ? fields_[index] : std::string_view();
+  }
+
+  std::optional<int64_t> Number(size_t field) const {
+    int64_t value;
+    if (!absl::SimpleAtoi(Text(field), &value)) return std::nullopt;
+    return value;
+  }
+
+ private:
+  std::string name_;
+  std::vector<std::string> fields_;
+};
+
+// Reading another process's system call takes the right to trace it.
+ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread) {
+  using Rest = ThreadInfo::Rest;
+  // The call's number, then its arguments.
+  const std::vector<std::string> words =
+      absl::StrSplit(Contents(thread / "syscall"), ' ');
+  int number = 0;
+  uint64_t operation = 0;
+  if (words.size() < 5 || !absl::SimpleAtoi(words[0], &number) ||
+      !absl::SimpleHexAtoi(words[2], &operation)) {
+    return Rest::kOther;
+  }
+  if (number == SYS_nanosleep || number == SYS_clock_nanosleep) {
+    return Rest::kNapping;
+  }
+  const int command = static_cast<int>(operation) & ~FUTEX_CLOCK_REALTIME;
+  const bool timed = words[4] != "0x0";
+  return number == SYS_futex && !timed &&
+                 (command == FUTEX_WAIT_PRIVATE ||
+                  command == FUTEX_WAIT_BITSET_PRIVATE)
+             ? Rest::kParked
+             : Rest::kOther;
+}
+
+std::optional<int64_t> SleepsOf(const std::filesystem::path& thread) {
+  constexpr std::string_view kKey = "\nvoluntary_ctxt_switches:";
+  const std::string status = Contents(thread / "status");
+  const size_t key = status.find(kKey);
+  if (key == std::string::npos) return std::nullopt;
+  const std::string_view rest =
+      std::string_view(status).substr(key + kKey.size());
+  int64_t sleeps;
+  if (!absl::SimpleAtoi(rest.substr(0, rest.find('\n')), &sleeps)) {
     return std::nullopt;
   }
-  return value;
+  return sleeps;
 }
 
 }  // namespace
@@ -48,7 +111,7 @@ std::vector<pid_t> ChildrenOf(pid_t parent) {
        entry != end; entry.increment(error)) {
     pid_t pid;
     if (absl::SimpleAtoi(entry->path().filename().native(), &pid) &&
-        StatField(entry->path(), kParentField) == parent) {
+        Stat(entry->path()).Number(kParentField) == parent) {
       children.push_back(pid);
     }
   }
@@ -56,11 +119,37 @@ std::vector<pid_t> ChildrenOf(pid_t parent) {
 }
 
 int ThreadCount() {
-  return static_cast<int>(StatField("/proc/self", kThreadsField).value_or(1));
+  return static_cast<int>(Stat("/proc/self").Number(kThreadsField).value_or(1));
+}
+
+std::vector<ThreadInfo> ThreadsOf(pid_t thread) {
+  std::vector<ThreadInfo> threads;
+  std::error_code error;
+  for (std::filesystem::directory_iterator
+           entry(absl::StrCat("/proc/", thread, "/task"), error),
+       end;
+       entry != end; entry.increment(error)) {
+    const std::filesystem::path& path = entry->path();
+    const Stat stat(path);
+    // One that has just ended counts as awake, as it may have started another.
+    ThreadInfo info{.name = stat.name(),
+                    .cpu_ticks = stat.Number(kUserTimeField).value_or(0) +
+                                 stat.Number(kSystemTimeField).value_or(0)};
+    if (!absl::SimpleAtoi(path.filename().native(), &info.id)) continue;
+    if (stat.Text(kStateField) == "S") info.rest = RestOfSleeper(path);
+    if (info.rest == ThreadInfo::Rest::kParked) {
+      const std::optional<int64_t> sleeps = SleepsOf(path);
+      info.sleeps = sleeps.value_or(0);
+      if (!sleeps) info.rest = ThreadInfo::Rest::kOther;
+    }
+    threads.push_back(std::move(info));
+  }
+  return error ? std::vector<ThreadInfo>() : threads;
 }
 
 absl::Duration ProcessAge() {
-  const std::optional<int64_t> ticks = StatField("/proc/self", kStartTimeField);
+  const std::optional<int64_t> ticks =
+      Stat("/proc/self").Number(kStartTimeField);
   timespec now;
   if (!ticks || clock_gettime(CLOCK_BOOTTIME, &now) != 0) {
     return absl::ZeroDuration();

@@ -5,6 +5,8 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -16,6 +18,24 @@ std::vector<pid_t> ChildrenOf(pid_t parent);
 
 // How many threads this process has, or 1 if that is unknown.
 int ThreadCount();
+
+struct ThreadInfo {
+  enum class Rest {
+    kAwake,    // Running, ready to, stopped, or at a disk.
+    kParked,   // Asleep until another thread of its process wakes it.
+    kNapping,  // Asleep for a set time.
+    kOther,    // Asleep, on anything else or for all that we may know.
+  };
+
+  int id = 0;
+  std::string name;
+  Rest rest = Rest::kAwake;
+  int64_t cpu_ticks = 0;
+  int64_t sleeps = 0;  // How often it has gone to sleep, if it is parked.
+};
+
+// The live threads of the process that has `thread`, or none if unknown.
+std::vector<ThreadInfo> ThreadsOf(pid_t thread);
 
 // How long ago this process was created, or zero if that is unknown.
 absl::Duration ProcessAge();

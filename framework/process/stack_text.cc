@@ -4,8 +4,10 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 
 namespace lockstep::internal {
 namespace {
@@ -42,7 +44,43 @@ absl::Span<const Frame> Trim(absl::Span<const Frame> frames) {
   return frames;
 }
 
+bool HasLine(const Frame& frame) {
+  return !absl::StrContains(frame.location, "+0x");
+}
+
+bool IsLibrary(const Frame& frame) {
+  const auto among = [](std::string_view text,
+                        std::initializer_list<std::string_view> prefixes) {
+    return std::ranges::any_of(prefixes, [&](std::string_view each) {
+      return text.starts_with(each);
+    });
+  };
+  return IsHarness(frame) ||
+         among(frame.function, {"c10::", "c10d::", "at::", "torch::", "std::",
+                                "__gnu_cxx::", "testing::"}) ||
+         (!HasLine(frame) &&
+          (frame.function.empty() || frame.function.starts_with("lockstep::") ||
+           among(frame.location,
+                 {"libtorch", "libc10", "libc.", "libstdc++"})));
+}
+
 }  // namespace
+
+Frame CallerIn(absl::Span<const Frame> frames) {
+  const auto first = std::ranges::find_if_not(frames, IsLibrary);
+  if (first == frames.end()) return {};
+  Frame caller = *first;
+  absl::StrReplaceAll({{"(anonymous namespace)::", ""}}, &caller.function);
+  // Many programs make all their calls through one helper.
+  const auto outer = std::find_if(
+      first + 1, frames.end(),
+      [](const Frame& frame) { return !IsLibrary(frame) && HasLine(frame); });
+  if (outer != frames.end()) {
+    caller.location = absl::StrCat(HasLine(caller) ? caller.location + " " : "",
+                                   "from ", outer->location);
+  }
+  return caller;
+}
 
 std::string StackText(absl::Span<const Frame> frames) {
   frames = Trim(frames);

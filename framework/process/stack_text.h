@@ -14,6 +14,10 @@ namespace lockstep::internal {
 // the top, the harness at the bottom, repeats, and the middle of a deep stack.
 std::string StackText(absl::Span<const Frame> frames);
 
+// The innermost frame that is not Lockstep's, LibTorch's or the runtime's. Its
+// location goes on with that of the next: "a.cc:7 from b.cc:12".
+Frame CallerIn(absl::Span<const Frame> frames);
+
 }  // namespace lockstep::internal
 
 #endif  // LOCKSTEP_PROCESS_STACK_TEXT_H_

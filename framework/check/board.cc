@@ -1,0 +1,227 @@
+#include "lockstep/check/board.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+
+#include "absl/status/status.h"
+
+namespace lockstep::internal {
+namespace {
+
+// An id counts these from the start. A block has a power of two of them.
+constexpr size_t kUnit = 64;
+constexpr size_t kBuckets = 1024;
+constexpr size_t kSizeClasses = 32;
+
+absl::Status Failed() {
+  return absl::ErrnoToStatus(errno, "cannot make room for the checker");
+}
+
+}  // namespace
+
+struct alignas(kUnit) Board::Header {
+  struct Bucket {
+    Id first;
+    Id last;
+  };
+
+  pthread_mutex_t mutex;
+  std::atomic<uint64_t> version;
+  int64_t calls;
+  Id unused;  // Where the room begins that was never used.
+  Id free[kSizeClasses];
+  Bucket buckets[kBuckets];
+};
+
+// The record's bytes follow it.
+struct Board::Block {
+  static unsigned SizeClass(size_t size) {
+    return std::bit_width((sizeof(Block) + size - 1) / kUnit);
+  }
+
+  uint64_t key;
+  Id next;
+  Id previous;
+  uint32_t size;
+};
+
+absl::StatusOr<Fd> Board::Create(size_t bytes) {
+  // To go beyond this limit is a fatal signal.
+  if (rlimit limit; getrlimit(RLIMIT_FSIZE, &limit) == 0) {
+    bytes = std::min<size_t>(bytes, limit.rlim_cur);
+  }
+  Fd file(memfd_create("lockstep-board", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file.valid() || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
+    return Failed();
+  }
+  const absl::StatusOr<Board> board = Map(file);
+  if (!board.ok()) return board.status();
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  errno = pthread_mutex_init(&board->header_->mutex, &attributes);
+  if (errno != 0) return Failed();
+  board->header_->unused = sizeof(Header) / kUnit;
+  return file;
+}
+
+absl::StatusOr<Board> Board::Map(const Fd& file) {
+  struct stat status;
+  if (fstat(file.get(), &status) != 0) return Failed();
+  const auto bytes = static_cast<size_t>(status.st_size);
+  if (bytes < sizeof(Header)) {
+    errno = EFBIG;
+    return Failed();
+  }
+  void* memory =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) return Failed();
+  // A core dump would bring every page into being.
+  madvise(memory, bytes, MADV_DONTDUMP);
+  return Board(static_cast<Header*>(memory), bytes);
+}
+
+void Board::Unmap::operator()(Header* header) const { munmap(header, bytes); }
+
+size_t Board::units() const { return header_.get_deleter().bytes / kUnit; }
+
+Board::Block* Board::At(Id id) const {
+  if (id < sizeof(Header) / kUnit || id >= units()) return nullptr;
+  return reinterpret_cast<Block*>(reinterpret_cast<char*>(header_.get()) +
+                                  id * kUnit);
+}
+
+std::string_view Board::BytesAt(Id id) const {
+  const Block* block = At(id);
+  if (block == nullptr) return {};
+  const size_t size = block->size;
+  if (sizeof(Block) + size > (units() - id) * kUnit) return {};
+  return {reinterpret_cast<const char*>(block + 1), size};
+}
+
+template <typename Visit>
+void Board::Walk(Id first, size_t& steps, Visit visit) const {
+  for (Id id = first; At(id) != nullptr && steps > 0; id = At(id)->next) {
+    --steps;
+    if (!visit(id)) return;
+  }
+}
+
+uint64_t Board::version() const {
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return header_->version;
+}
+
+std::vector<std::string> Board::ReadAll() const {
+  std::vector<std::string> records;
+  size_t room = bytes_in_use();
+  size_t steps = room / kUnit;
+  for (const Header::Bucket& bucket : header_->buckets) {
+    Walk(bucket.first, steps, [&](Id id) {
+      const std::string_view bytes = BytesAt(id);
+      if (bytes.size() > room) return false;
+      room -= bytes.size();
+      records.emplace_back(bytes);
+      return true;
+    });
+  }
+  return records;
+}
+
+int64_t Board::calls() const { return header_->calls; }
+
+size_t Board::bytes_in_use() const {
+  return std::min<size_t>(header_->unused, units()) * kUnit;
+}
+
+Board::Access::Access(Board& board) : board_(board) {
+  Header& header = *board_.header_;
+  // The holder's death fails the test, whatever it left half done.
+  if (pthread_mutex_lock(&header.mutex) == EOWNERDEAD) {
+    pthread_mutex_consistent(&header.mutex);
+  }
+  header.version |= 1;
+}
+
+Board::Access::~Access() {
+  ++board_.header_->version;
+  pthread_mutex_unlock(&board_.header_->mutex);
+}
+
+Board::Id Board::Access::Add(uint64_t key, std::string_view bytes) {
+  Header& header = *board_.header_;
+  const unsigned size_class = Block::SizeClass(bytes.size());
+  if (size_class >= kSizeClasses) return 0;
+  const bool reused = header.free[size_class] != 0;
+  const Id id = reused ? header.free[size_class] : header.unused;
+  const size_t end = id + (size_t{1} << size_class);
+  Block* const block = board_.At(id);
+  if (block == nullptr || end > board_.units()) return 0;
+  if (reused) {
+    header.free[size_class] = block->next;
+  } else {
+    header.unused = end;
+  }
+
+  Header::Bucket& bucket = header.buckets[key % kBuckets];
+  *block = {.key = key,
+            .previous = bucket.last,
+            .size = static_cast<uint32_t>(bytes.size())};
+  std::ranges::copy(bytes, reinterpret_cast<char*>(block + 1));
+  Block* const last = board_.At(bucket.last);
+  (last != nullptr ? last->next : bucket.first) = id;
+  bucket.last = id;
+  return id;
+}
+
+void Board::Access::Remove(Id id) {
+  Header& header = *board_.header_;
+  Block* const block = board_.At(id);
+  if (block == nullptr) return;
+  Header::Bucket& bucket = header.buckets[block->key % kBuckets];
+  Block* const previous = board_.At(block->previous);
+  Block* const next = board_.At(block->next);
+  (previous != nullptr ? previous->next : bucket.first) = block->next;
+  (next != nullptr ? next->previous : bucket.last) = block->previous;
+  block->next = std::exchange(header.free[Block::SizeClass(block->size)], id);
+}
+
+Board::Id Board::Access::First(uint64_t key) const {
+  Id found = 0;
+  size_t steps = board_.units();
+  board_.Walk(board_.header_->buckets[key % kBuckets].first, steps, [&](Id id) {
+    if (board_.At(id)->key == key) found = id;
+    return found == 0;
+  });
+  return found;
+}
+
+std::vector<Board::Id> Board::Access::All(uint64_t key) const {
+  std::vector<Id> found;
+  size_t steps = board_.units();
+  board_.Walk(board_.header_->buckets[key % kBuckets].first, steps, [&](Id id) {
+    if (board_.At(id)->key == key) found.push_back(id);
+    return true;
+  });
+  return found;
+}
+
+std::string_view Board::Access::Bytes(Id id) const {
+  return board_.BytesAt(id);
+}
+
+void Board::Access::CountCall() { ++board_.header_->calls; }
+
+}  // namespace lockstep::internal

@@ -1,0 +1,43 @@
+// Who waits for whom, and whether that can still end, as pure functions.
+
+#ifndef LOCKSTEP_CHECK_DEADLOCK_H_
+#define LOCKSTEP_CHECK_DEADLOCK_H_
+
+#include <string>
+#include <vector>
+
+#include "lockstep/check/problem.h"
+#include "lockstep/check/records.h"
+
+namespace lockstep::internal {
+
+// What the records do not say about a rank.
+struct RankState {
+  // Whether it has a thread that is in no known wait, or is about to exit.
+  bool may_act = true;
+  // Whether none of its threads has done anything for a while.
+  bool quiet = false;
+  bool finished = false;
+
+  // The barrier of the harness at which it waits, if any, and for whom.
+  std::string barrier;
+  std::vector<int> barrier_ranks;  // Empty for all.
+  std::string barrier_stack;
+};
+
+// The ranks whose waits can surely never end, ascending.
+std::vector<int> StuckRanks(const Records& records,
+                            const std::vector<RankState>& ranks);
+
+// A row for each wait, sure to last or not, and for each finished rank that
+// somebody waits for.
+std::vector<Row> WaitRows(const Records& records,
+                          const std::vector<RankState>& ranks);
+
+Problem DescribeDeadlock(const Records& records,
+                         const std::vector<RankState>& ranks,
+                         const std::vector<int>& stuck);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_CHECK_DEADLOCK_H_

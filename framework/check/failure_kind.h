@@ -1,0 +1,41 @@
+// The kinds of failure that a report names.
+
+#ifndef LOCKSTEP_CHECK_FAILURE_KIND_H_
+#define LOCKSTEP_CHECK_FAILURE_KIND_H_
+
+#include <string_view>
+
+namespace lockstep {
+
+enum class FailureKind {
+  kAssertion,
+  kException,
+  kCrash,
+  kEarlyExit,
+  kTimeout,
+  kSkipMismatch,
+  kReplicaDrift,
+  kParity,
+  kError,  // The test could not be run as it was asked for.
+
+  // The checker's.
+  kCollectiveMismatch,
+  kDeadlock,
+  kUnwaitedWork,
+  kBufferRace,
+  kStridedTensor,
+};
+
+namespace internal {
+
+using Kind = FailureKind;
+
+// As in reports: "early-exit".
+std::string_view KindName(Kind kind);
+
+bool IsTheCheckers(Kind kind);
+
+}  // namespace internal
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CHECK_FAILURE_KIND_H_

@@ -1,0 +1,144 @@
+#include "lockstep/check/mismatch.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "lockstep/check/scopes.h"
+#include "lockstep/process/text.h"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr size_t kMaxNameBytes = 100;
+
+std::string GroupText(const GroupState& group) {
+  return absl::StrCat("group \"", CutMiddle(group.name, kMaxNameBytes), "\"");
+}
+
+// `otherwise` is the row of a member that has not made the call.
+std::vector<Row> RowsOfCollective(const Records& records, uint64_t group,
+                                  int64_t number,
+                                  const std::string& otherwise) {
+  std::vector<Row> rows;
+  std::set<int> missing = records.groups.at(group).joined;
+  for (const Call& call : records.open) {
+    if (call.group != group || call.number != number) continue;
+    rows.push_back(RowOf(call, records));
+    missing.erase(call.rank);
+  }
+  for (const int rank : missing) {
+    rows.push_back({.rank = rank, .action = otherwise});
+  }
+  return rows;
+}
+
+bool ShouldHaveBeenAnswered(const Call& call, const GroupState& group) {
+  return !group.troubled && group.joined.size() == group.ranks.size() &&
+         !Has(call.allowed, Kind::kCollectiveMismatch) &&
+         !Has(call.allowed, Kind::kUnwaitedWork);
+}
+
+}  // namespace
+
+std::string PlaceOf(const Call& call, const GroupState& group) {
+  return absl::StrCat(call.side == Side::kCollective
+                          ? absl::StrCat("call ", call.number, " ")
+                          : "",
+                      "in ", GroupText(group));
+}
+
+Row RowOf(const Call& call, const Records& records) {
+  return {.rank = call.rank,
+          .action = call.signature.op,
+          .arguments = ArgumentsText(call),
+          .raw_stack = records.StackOf(call)};
+}
+
+std::vector<std::string> AgreedNotes(const GroupState& group) {
+  std::vector<std::string> notes;
+  for (const Call& call : std::views::reverse(group.agreed)) {
+    notes.push_back(
+        absl::StrCat(notes.empty() ? "last agreed: " : "     before: ", "call ",
+                     call.number, ", ", CallText(call)));
+  }
+  return notes;
+}
+
+Problem DescribeMismatch(const Call& a, const Call& b,
+                         const Disagreement& disagreement,
+                         const Records& records) {
+  static const GroupState* const kLost = new GroupState{.name = "?"};
+  const auto found = records.groups.find(a.group);
+  const GroupState& group =
+      found == records.groups.end() ? *kLost : found->second;
+  Problem problem{.kind = disagreement.kind,
+                  .whole_sentence = true,
+                  .rows = {RowOf(a, records), RowOf(b, records)},
+                  .notes = AgreedNotes(group),
+                  .refusal = true};
+  problem.notes.insert(problem.notes.begin(),
+                       "they differ in " + disagreement.what);
+  if (a.side == Side::kCollective) {
+    problem.sentence = "ranks disagree about " + PlaceOf(a, group);
+    problem.group = a.group;
+    problem.number = a.number;
+  } else {
+    const bool sends = a.side == Side::kSend;
+    problem.sentence =
+        absl::StrCat("a send of rank ", (sends ? a : b).rank,
+                     " does not fit its receive on rank ", (sends ? b : a).rank,
+                     " ", PlaceOf(a, group));
+  }
+  return problem;
+}
+
+void AddLatecomers(const Records& records, Problem& problem) {
+  if (!records.groups.contains(problem.group)) return;
+  std::vector<Row> rows = RowsOfCollective(records, problem.group,
+                                           problem.number, "had not got there");
+  if (rows.size() >= problem.rows.size()) problem.rows = std::move(rows);
+}
+
+std::optional<Problem> FindUnanswered(const Records& records) {
+  const Call* first = nullptr;
+  for (const Call& call : records.open) {
+    if (!ShouldHaveBeenAnswered(call, records.groups.at(call.group))) continue;
+    if (first == nullptr ||
+        (call.group == first->group && call.number < first->number)) {
+      first = &call;
+    }
+  }
+  if (first == nullptr) return std::nullopt;
+
+  const GroupState& group = records.groups.at(first->group);
+  Problem problem{.kind = Kind::kCollectiveMismatch,
+                  .whole_sentence = true,
+                  .notes = AgreedNotes(group)};
+  if (first->side == Side::kCollective) {
+    problem.sentence = "not all ranks made " + PlaceOf(*first, group);
+    problem.rows = RowsOfCollective(records, first->group, first->number,
+                                    "finished without it");
+  } else {
+    problem.sentence = absl::StrCat(
+        first->side == Side::kSend ? "nobody received what rank "
+                                   : "nobody sent what rank ",
+        first->rank, first->side == Side::kSend ? " sent " : " asked for ",
+        PlaceOf(*first, group));
+    problem.rows = {RowOf(*first, records)};
+  }
+  return problem;
+}
+
+std::vector<Row> LastCalls(const Records& records) {
+  std::vector<Row> rows;
+  for (const Call& call : records.last) {
+    Row& row = rows.emplace_back(RowOf(call, records));
+    absl::StrAppend(&row.arguments, row.arguments.empty() ? "(" : " (",
+                    PlaceOf(call, records.groups.at(call.group)), ")");
+  }
+  return rows;
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,39 @@
+// Calls that do not fit or never met, as pure functions of the records.
+
+#ifndef LOCKSTEP_CHECK_MISMATCH_H_
+#define LOCKSTEP_CHECK_MISMATCH_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/check/problem.h"
+#include "lockstep/check/records.h"
+
+namespace lockstep::internal {
+
+// "call 4 in group "world"", or "in group "world"" for a send or a receive.
+std::string PlaceOf(const Call& call, const GroupState& group);
+
+Row RowOf(const Call& call, const Records& records);
+
+// "last agreed: call 3, ...", and the ones before.
+std::vector<std::string> AgreedNotes(const GroupState& group);
+
+// Compare() has found `disagreement` between `a` and `b`.
+Problem DescribeMismatch(const Call& a, const Call& b,
+                         const Disagreement& disagreement,
+                         const Records& records);
+
+// Gives a mismatch of collectives the rows of all ranks.
+void AddLatecomers(const Records& records, Problem& problem);
+
+// When all ranks are done: the first call that a peer never answered.
+std::optional<Problem> FindUnanswered(const Records& records);
+
+// The last calls of each rank, the oldest first.
+std::vector<Row> LastCalls(const Records& records);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_CHECK_MISMATCH_H_

@@ -1,0 +1,133 @@
+// A rank's side of the board: posts its calls and waits, and compares each call
+// with those that other ranks have posted before.
+
+#ifndef LOCKSTEP_CHECK_RECORDER_H_
+#define LOCKSTEP_CHECK_RECORDER_H_
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "lockstep/check/board.h"
+#include "lockstep/check/problem.h"
+#include "lockstep/check/records.h"
+
+namespace lockstep::internal {
+
+// Keeps a call from its backend. The test has failed by then.
+class RefusedCall : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Thread-safe. Nothing here waits for another rank, but for the board's lock.
+class Recorder {
+ public:
+  using Sink = std::function<void(const Problem&)>;
+
+  Recorder(Board board, int rank, int world_size, Sink sink);
+
+  int rank() const { return rank_; }
+  int world_size() const { return world_size_; }
+
+  // Returns the group's id. A rank's n-th group of one name and list of ranks
+  // is the same as the n-th of its peers.
+  uint64_t Join(const std::string& name, const std::vector<int>& ranks);
+
+  // Says who makes the call, from where, and in which scopes.
+  void Stamp(uint64_t group, Call& call);
+
+  // Numbers and posts a stamped call. Throws RefusedCall if it does not fit a
+  // peer's, or if the group has had a refusal.
+  void Post(Call& call);
+
+  // For a receive from any rank that has completed. `member` sent it.
+  void NoteSource(const Call& call, int member);
+
+  // For a call that failed or was given up. No peer need answer it any more.
+  void Withdraw(const Call& call);
+
+  // From now on, waits in the group may end in an error.
+  void NoteClosed(uint64_t group);
+  // Moreover, calls in it may stay unanswered.
+  void NoteTrouble(uint64_t group);
+
+  // For `thread` 0, see Wait. The result is for EndWait().
+  Board::Id BeginWait(const Call& call, int thread, bool timed);
+  void EndWait(Board::Id wait);
+
+  void NotePoolThread(int thread);
+  bool IsPoolThread(int thread);
+
+  Row RowOf(const Call& call);
+
+  void Report(const Problem& problem) { sink_(problem); }
+
+  // Reports the problem, closes the call's group to all later calls, and throws
+  // RefusedCall.
+  [[noreturn]] void Refuse(const Call& call, Problem problem);
+
+ private:
+  using Access = Board::Access;
+
+  // A receive that cannot be paired before an earlier one from any rank is.
+  struct Deferred {
+    Call call;
+    Board::Id id = 0;
+  };
+  struct Group {
+    std::vector<int> ranks;
+    int member = 0;
+    int64_t collectives = 0;
+    std::map<int, std::deque<Deferred>> deferred;  // By tag.
+  };
+
+  int SiteOfCaller();
+  // 0 if the board is full, which is then reported.
+  Board::Id Add(Access& board, uint64_t key, std::string_view record);
+  void AddOnce(Access& board, Record type, uint64_t group);
+  void KeepLast(Access& board, Record type, uint64_t owner, std::string record);
+
+  // Each returns what does not fit, if anything.
+  std::optional<Problem> PostCollective(Access& board, const Call& call,
+                                        const std::string& record);
+  std::optional<Problem> PostTransfer(Access& board, const Call& call);
+  std::optional<Problem> Pair(Access& board, const Call& call);
+  std::optional<Problem> PairDeferred(Access& board, uint64_t group, int tag);
+  std::optional<Problem> CheckAnySource(Access& board, uint64_t group,
+                                        int receiver, int tag);
+  std::optional<Problem> Check(const Call& call, std::string_view record);
+
+  Board board_;
+  const int rank_;
+  const int world_size_;
+  const Sink sink_;
+
+  // The board's lock guards these.
+  std::map<uint64_t, Group> groups_;
+  int64_t serial_ = 0;
+  bool full_ = false;
+
+  std::mutex sites_mutex_;
+  absl::flat_hash_map<std::vector<uintptr_t>, int> sites_;
+  std::vector<std::string> stacks_ = {""};  // By site.
+};
+
+// Null outside a rank, in a process that a rank forked, and with the checker
+// off.
+Recorder* ActiveRecorder();
+
+// `recorder` must never die.
+void Activate(Recorder* recorder);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_CHECK_RECORDER_H_

@@ -1,0 +1,111 @@
+// What is on the board, as plain data.
+
+#ifndef LOCKSTEP_CHECK_RECORDS_H_
+#define LOCKSTEP_CHECK_RECORDS_H_
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/check/bytes.h"
+#include "lockstep/check/call.h"
+
+namespace lockstep::internal {
+
+// A record's first byte. The comments say what follows it.
+enum class Record : char {
+  kGroup,       // GroupRecord
+  kMember,      // Note, of a rank that checks its calls in the group
+  kTroubled,    // Note: a call has failed or was given up
+  kClosed,      // Note: a rank has shut down or destroyed its backend
+  kBroken,      // Note: the checker has refused a call
+  kOpenCall,    // Call, until all its peers have made theirs
+  kAgreedCall,  // Call, one of a group's last
+  kLastCall,    // Call, one of a rank's last
+  kWait,        // Wait
+  kSite,        // Site
+  kPoolThread,  // PoolThread
+};
+
+struct GroupRecord {
+  uint64_t id = 0;
+  std::string name;
+  std::vector<int> ranks;
+};
+
+struct Note {
+  uint64_t group = 0;
+  int rank = 0;
+};
+
+struct Wait {
+  int rank = 0;
+  int64_t serial = 0;  // Of the call.
+  // 0 for a future, whose callbacks run when the call completes.
+  int thread = 0;
+  bool timed = false;
+};
+
+struct Site {
+  int rank = 0;
+  int id = 0;
+  std::string raw_stack;
+};
+
+// A thread that does only what other threads tell it to.
+struct PoolThread {
+  int rank = 0;
+  int thread = 0;
+};
+
+// The same in every process.
+uint64_t KeyOf(Record type, uint64_t a, uint64_t b = 0, uint64_t c = 0);
+
+template <typename T>
+std::string ToRecord(Record type, const T& value) {
+  constexpr size_t kUsualBytes = 200;
+  std::string bytes;
+  bytes.reserve(kUsualBytes);
+  bytes += static_cast<char>(type);
+  AppendBytes(value, bytes);
+  return bytes;
+}
+
+template <typename T>
+std::optional<T> FromRecord(std::string_view bytes) {
+  return bytes.empty() ? std::nullopt : FromBytes<T>(bytes.substr(1));
+}
+
+struct GroupState {
+  std::string name;
+  std::vector<int> ranks;
+  std::set<int> joined;
+  bool troubled = false;
+  bool closed = false;
+  bool broken = false;
+  std::vector<Call> agreed;  // The oldest first.
+};
+
+// The whole board at one moment.
+struct Records {
+  // Leaves out what is damaged, so that all ranks are below `world_size` and
+  // all calls have their group.
+  static Records Parse(const std::vector<std::string>& all, int world_size);
+
+  std::string StackOf(const Call& call) const;
+
+  std::map<uint64_t, GroupState> groups;
+  std::vector<Call> open;  // By rank, then the oldest first.
+  std::vector<Call> last;  // Likewise.
+  std::vector<Wait> waits;
+  std::map<std::pair<int, int>, std::string> stacks;  // By rank and site.
+  std::set<int> pool_threads;
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_CHECK_RECORDS_H_

@@ -1,0 +1,49 @@
+#include "lockstep/check/scopes.h"
+
+#include <atomic>
+#include <stdexcept>
+
+#include "absl/strings/str_cat.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kKinds = static_cast<int>(FailureKind::kStridedTensor) + 1;
+
+std::atomic<int> open_allows[kKinds];
+
+thread_local std::string labels;
+
+}  // namespace
+
+CallLabel::CallLabel(std::string_view label) : outer_size_(labels.size()) {
+  absl::StrAppend(&labels, labels.empty() ? "" : "/", label);
+}
+
+CallLabel::~CallLabel() { labels.resize(outer_size_); }
+
+Allow::Allow(FailureKind kind) : kind_(kind) {
+  if (!internal::IsTheCheckers(kind)) {
+    throw std::invalid_argument(absl::StrCat(
+        "lockstep::Allow takes a kind that the checker finds, and ",
+        internal::KindName(kind), " is none. See World::FailsWith()"));
+  }
+  ++open_allows[static_cast<int>(kind)];
+}
+
+Allow::~Allow() { --open_allows[static_cast<int>(kind_)]; }
+
+namespace internal {
+
+KindSet AllowedNow() {
+  KindSet kinds = 0;
+  for (int i = 0; i < kKinds; ++i) {
+    if (open_allows[i] > 0) kinds |= KindSet{1} << i;
+  }
+  return kinds;
+}
+
+const std::string& LabelNow() { return labels; }
+
+}  // namespace internal
+}  // namespace lockstep
