@@ -14,6 +14,7 @@
 // IWYU pragma: begin_exports
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "lockstep/check/scopes.h"
 #include "lockstep/harness/init.h"
 #include "lockstep/harness/macros.h"
 #include "lockstep/harness/rank.h"

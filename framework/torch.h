@@ -16,6 +16,7 @@
 #include "lockstep/expect/rank_values.h"
 #include "lockstep/expect/replicated.h"
 #include "lockstep/expect/tensor_matchers.h"
+#include "lockstep/groups/checked.h"
 #include "lockstep/lockstep.h"
 // IWYU pragma: end_exports
 

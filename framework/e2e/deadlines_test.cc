@@ -24,6 +24,14 @@ class Deadlines : public EachStartMethod {};
 
 LOCKSTEP_FOR_EACH_START_METHOD(Deadlines);
 
+TEST_P(Deadlines, AreNotAwaitedInADeadlock) {
+  EXPECT_THAT(
+      RunCases("failing_subject", "Deadlock.AtSync"),
+      AllOf(FailsWith({"deadlock"}),
+            SaysLike("ranks 0,2  waiting for rank 1  at Sync..  in [^\n]*"
+                     "failing_subject.cc:[0-9]+\n  rank  1    had finished")));
+}
+
 TEST_P(Deadlines, ShowWhereEachRankWas) {
   EXPECT_THAT(
       RunCases("failing_subject", "Timeout.OneLate"),

@@ -300,6 +300,27 @@ DIST_TEST(Timeout, OneLate, Hurried(3)) {
   if (Rank() == 2) Sync();
 }
 
+DIST_TEST(Deadlock, AtSync, World(3)) {
+  if (Rank() != 1) Sync();
+}
+
+World ToThrow() {
+  return World(2).FailsWith(lockstep::FailureKind::kException,
+                            {"no such shard"});
+}
+
+DIST_TEST(Expected, AndSo, ToThrow()) { ThrowFromHelper(); }
+DIST_TEST(Expected, ButPasses, ToThrow()) {}
+DIST_TEST(Expected, ButSkips, ToThrow()) { GTEST_SKIP(); }
+DIST_TEST(Expected, ButInOtherWords, ToThrow()) {
+  std::puts("no such shard");
+  throw std::runtime_error("no such rank");
+}
+DIST_TEST(Expected, AndAnotherCause, ToThrow()) {
+  EXPECT_EQ(Rank(), 0);
+  ThrowFromHelper();
+}
+
 DIST_TEST(Timeout, OutlivesSigterm, Hurried(1)) {
   std::signal(SIGTERM, [](int /*signal*/) { std::puts("got SIGTERM"); });
   HangForEver();

@@ -68,6 +68,33 @@ DIST_TEST(Gloo, CrashesAfterTheLastBarrier, World(2)) {
 }
 
 DIST_TEST(Gloo, Hangs, World(2).Timeout(absl::Seconds(1))) {
+  SumGradients();
+  if (Rank() == 0) SumGradients();
+  if (Rank() == 1) pause();
+}
+
+DIST_TEST(Checker, Mismatch, World(4)) {
+  SumGradients();
+  if (Rank() == 1) Group()->barrier()->wait();
+  SumGradients();
+}
+
+DIST_TEST(Checker, Deadlock, World(2)) {
+  if (Rank() == 0) SumGradients();
+}
+
+DIST_TEST(Checker, ShapesThatGlooTakes, World(2)) {
+  std::vector<at::Tensor> values = {at::ones({1 + Rank(), 2 - Rank()})};
+  const lockstep::CallLabel label("<&\xff\n]]>");
+  Group()->allreduce(values)->wait();
+}
+
+DIST_TEST(Checker, IsBypassed, World(2)) {
+  lockstep::Unwrap(Group()->getDefaultBackend())->barrier()->wait();
+}
+
+DIST_TEST(Checker, IsToFindOne,
+          World(2).FailsWith(lockstep::FailureKind::kDeadlock)) {
   if (Rank() == 0) SumGradients();
 }
 

@@ -57,14 +57,62 @@ TEST_P(Gloo, AClosedConnectionIsAConsequence) {
 
 TEST_P(Gloo, ACrashAfterTheLastBarrierFails) {
   EXPECT_THAT(RunCase("CrashesAfterTheLastBarrier"),
-              AllOf(FailsWith({"crash"}), Says("rank 1 died of SIGSEGV")));
+              AllOf(FailsWith({"crash"}), Says("rank 1 died of SIGSEGV"),
+                    Says("last calls:\n    ranks 0-1  barrier")));
 }
 
 TEST_P(Gloo, ATimeoutShowsTheCallThatWaits) {
-  EXPECT_THAT(RunCase("Hangs"),
-              AllOf(FailsWith({"timeout"}), Says("rank 1: had finished"),
-                    SaysLike("c10d::Work::wait.*SumGradients  framework/e2e/"
-                             "gloo_subject.cc:[0-9]+")));
+  EXPECT_THAT(
+      RunCase("Hangs"),
+      AllOf(FailsWith({"timeout"}),
+            Says("rank 0  waiting for rank 1  at allreduce float32[4] SUM"),
+            SaysLike("last calls:\n    ranks 0-1  allreduce +float32.4. SUM "
+                     ".call 1 in"),
+            SaysLike("c10d::Work::wait.*SumGradients  framework/e2e/"
+                     "gloo_subject.cc:[0-9]+")));
+}
+
+TEST_P(Gloo, AMismatchIsOneCauseWithItsCallers) {
+  EXPECT_THAT(
+      RunCase("Mismatch"),
+      AllOf(
+          FailsWith({"collective-mismatch"}),
+          SaysLike(
+              "ranks 0,2-3  allreduce  float32.4. SUM  in [^\n]*SumGradients +"
+              "framework/e2e/gloo_subject.cc:[0-9]+ from [^\n]*\n  rank  1     "
+              " barrier"),
+          Says("last agreed: call 1, allreduce float32[4] SUM"),
+          Says("rerun: "), Not(Says("deadline"))));
+}
+
+TEST_P(Gloo, TheCheckerCanBeTurnedOff) {
+  const auto run = [](const std::string& name, const Arguments& more) {
+    return RunCases("gloo_subject", "Checker." + name, more,
+                    {{"LOCKSTEP_CHECK", "OFF"}});
+  };
+  EXPECT_THAT(run("ShapesThatGlooTakes", {}), Passes());
+  EXPECT_THAT(run("Deadlock", {"--lockstep_timeout=1s"}),
+              AllOf(FailsWith({"timeout"}), Says("--lockstep_check=off")));
+  EXPECT_THAT(run("Deadlock", {"--lockstep_check=on"}),
+              FailsWith({"deadlock"}));
+  EXPECT_THAT(run("IsToFindOne", {}).Skipped(),
+              ElementsAre("Checker.IsToFindOne"));
+}
+
+TEST_P(Gloo, TheXmlCountsCheckedCallsAndKeepsLabelsAsText) {
+  const internal::PrivateDir dir = NewDir();
+  const std::filesystem::path xml = dir.path() / "test.xml";
+  RunCases("gloo_subject", "Last.Passes:*.IsBypassed:*.ShapesThatGlooTakes",
+           {"--gtest_output=xml:" + xml.native()});
+  const auto count = [&](const std::string& test) {
+    return XPath(xml,
+                 "string(//testcase[@name='" + test +
+                     "']//property[@name='lockstep_checked_calls']/@value)");
+  };
+  EXPECT_EQ(count("Passes"), "2");
+  EXPECT_EQ(count("IsBypassed"), "0");
+  EXPECT_THAT(XPath(xml, "string(//failure)"),
+              testing::HasSubstr("\"<&\\xff\\n]]>\""));
 }
 
 TEST_P(Gloo, RanksMustAgreeOnASubgroup) {

@@ -234,5 +234,19 @@ TEST_P(Verdicts, TheForkServersDeathFailsOneTest) {
   EXPECT_THAT(outcome.Passed(), ElementsAre("Last.Passes"));
 }
 
+TEST(ExpectedFailure, PassesOnlyIfItComesAsExpected) {
+  const auto run = [](const std::string& name) {
+    return RunProgram("failing_subject", {"--gtest_filter=Expected." + name});
+  };
+  EXPECT_THAT(run("AndSo"), AllOf(Passes(), Says("Failed as expected")));
+  EXPECT_THAT(run("ButPasses"), AllOf(FailsWith({"error"}),
+                                      Says("with exception, but it passed")));
+  EXPECT_THAT(run("ButInOtherWords"),
+              AllOf(FailsWith({"exception", "error"}),
+                    Says("its report lacks \"no such shard\"")));
+  EXPECT_THAT(run("AndAnotherCause"), Says("but it failed with assertion"));
+  EXPECT_EQ(run("ButSkips").Skipped().size(), 1);
+}
+
 }  // namespace
 }  // namespace lockstep::e2e

@@ -19,6 +19,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
+#include "lockstep/groups/compute_threads.h"
 #include "lockstep/groups/connect.h"
 #include "lockstep/groups/error_text.h"
 #include "lockstep/groups/rendezvous_store.h"
@@ -53,18 +54,14 @@ class TorchAdapter : public Adapter {
   }
 
   void Enter(const Assignment& assignment) override {
-    at::set_num_threads(assignment.threads);
-    if (const c10::Device device = Device(); device.is_cuda()) {
-      c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
-      at::manual_seed(assignment.seed);
-    } else {
-      // at::manual_seed() would initialise CUDA, and the rank may yet fork.
-      at::Generator generator = at::detail::getDefaultCPUGenerator();
-      generator.set_current_seed(assignment.seed);
+    // Gloo's threads have names to know them by. Not all others do.
+    if (assignment.threads == 1 && assignment.backend == Backend::kGloo) {
+      return SetUp(assignment);
     }
-    if (!assignment.group) return;
-    world_ = Connect(assignment, "world", AllRanks(assignment.world_size));
+    NoteThreadsOf([&] { SetUp(assignment); });
   }
+
+  void BeforeWait() override { NoteComputeThreads(); }
 
   void AwaitDevice() override {
     const c10::Device device = Device();
@@ -116,6 +113,20 @@ class TorchAdapter : public Adapter {
   }
 
  private:
+  void SetUp(const Assignment& assignment) {
+    at::set_num_threads(assignment.threads);
+    if (const c10::Device device = Device(); device.is_cuda()) {
+      c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
+      at::manual_seed(assignment.seed);
+    } else {
+      // at::manual_seed() would initialise CUDA, and the rank may yet fork.
+      at::Generator generator = at::detail::getDefaultCPUGenerator();
+      generator.set_current_seed(assignment.seed);
+    }
+    if (!assignment.group) return;
+    world_ = Connect(assignment, "world", AllRanks(assignment.world_size));
+  }
+
   GroupPtr Connect(const Assignment& assignment, const std::string& name,
                    const std::vector<int>& ranks) {
     const GroupOptions options{
@@ -124,7 +135,8 @@ class TorchAdapter : public Adapter {
         .rank = static_cast<int>(std::ranges::find(ranks, assignment.rank) -
                                  ranks.begin()),
         .device = Device(),
-        .timeout = BackendTimeout(assignment)};
+        .timeout = BackendTimeout(assignment),
+        .checked = true};
     const auto store =
         OpenRendezvousStore(assignment.dir / name, options.timeout);
     groups_.push_back(assignment.backend == Backend::kNccl

@@ -8,11 +8,6 @@
 
 namespace lockstep::internal {
 
-std::string TypeText(const at::Tensor& tensor) {
-  return absl::StrCat(c10::getDtypeNames(tensor.scalar_type()).first, "[",
-                      absl::StrJoin(tensor.sizes(), ", "), "]");
-}
-
 at::Tensor Elements(const at::Tensor& tensor) {
   at::Tensor dense = tensor.detach();
   if (dense.is_quantized()) dense = dense.dequantize();

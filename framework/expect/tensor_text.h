@@ -8,11 +8,9 @@
 #include <string>
 
 #include "ATen/core/Tensor.h"
+#include "lockstep/groups/type_text.h"
 
 namespace lockstep::internal {
-
-// "float32[4, 8]"
-std::string TypeText(const at::Tensor& tensor);
 
 // The elements in one row on the CPU, cut off from autograd.
 at::Tensor Elements(const at::Tensor& tensor);

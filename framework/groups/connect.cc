@@ -1,5 +1,6 @@
 #include "lockstep/groups/connect.h"
 
+#include "lockstep/groups/checked.h"
 #include "torch/csrc/distributed/c10d/PrefixStore.hpp"
 #include "torch/csrc/distributed/c10d/ProcessGroupGloo.hpp"
 #ifdef USE_C10D_NCCL
@@ -23,9 +24,13 @@ c10::intrusive_ptr<c10d::ProcessGroup> MakeGroup(
   const int size = static_cast<int>(options.global_ranks.size());
   const auto own_store =
       c10::make_intrusive<c10d::PrefixStore>(options.name, store);
-  const c10::intrusive_ptr<c10d::Backend> backend =
-      c10::make_intrusive<Backend>(own_store, options.rank, size,
-                                   std::move(backend_options));
+  c10::intrusive_ptr<c10d::Backend> backend = c10::make_intrusive<Backend>(
+      own_store, options.rank, size, std::move(backend_options));
+  if (options.checked) {
+    backend =
+        Checked(std::move(backend), options.name,
+                {options.global_ranks.begin(), options.global_ranks.end()});
+  }
   auto group =
       c10::make_intrusive<c10d::ProcessGroup>(own_store, options.rank, size);
   group->setDefaultBackend(type);

@@ -25,6 +25,8 @@ struct GroupOptions {
   // Where Gloo listens: on the interface if one is named.
   std::string address = "127.0.0.1";
   std::string interface;
+  // Whether a test's checker is to see the calls.
+  bool checked = false;
 };
 
 // Every member must make the call, which blocks until all have.

@@ -16,6 +16,9 @@ class Adapter {
   // be one.
   virtual void Enter(const Assignment& assignment) = 0;
 
+  // The calling thread is about to wait for other ranks.
+  virtual void BeforeWait() = 0;
+
   // Waits for the work queued on the rank's GPU, and throws if any failed.
   virtual void AwaitDevice() = 0;
 

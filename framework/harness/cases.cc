@@ -53,6 +53,9 @@ std::string FindMistake(const WorldOptions& world) {
     return absl::StrCat("Threads() is ", world.threads,
                         ", and must be from 1 to ", kMaxThreads);
   }
+  if (world.failure && world.failure->kinds.empty()) {
+    return "FailsWithAnyOf() names no kind";
+  }
   size_t bytes = 0;
   for (const auto& [name, value] : world.variables) {
     if (name.empty() || name.find('=') != std::string::npos ||

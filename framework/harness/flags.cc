@@ -82,6 +82,11 @@ constexpr Flag kFlags[] = {
      [](std::string_view text, Flags& flags) {
        return ParseSwitch(text, flags.standalone);
      }},
+    {"check", "", "on or off",
+     "Checks collective calls and looks for deadlocks, unless it is =off.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.check);
+     }},
     {"live_output", "", kSwitchValues,
      "Prints the ranks' output as it comes, each line with its rank.",
      [](std::string_view text, Flags& flags) {
@@ -196,6 +201,7 @@ std::vector<std::string> FlagsToRerun(const Flags& flags) {
                     absl::FormatDuration(*flags.timeout));
   }
   if (flags.standalone) texts.emplace_back("--lockstep_standalone");
+  if (!flags.check) texts.emplace_back("--lockstep_check=off");
   return texts;
 }
 

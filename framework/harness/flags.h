@@ -20,6 +20,7 @@ struct Flags {
   uint64_t seed = 1234;
   std::optional<StartMethod> start;
   bool standalone = false;
+  bool check = true;
   std::optional<absl::Duration> timeout;
   bool live_output = false;
   std::string output_dir;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/process/text.h"
 
@@ -13,6 +14,14 @@ namespace lockstep::internal {
 namespace {
 
 Incident FromFailure(const Result& failure) {
+  if (const std::optional<Problem>& problem = failure.problem) {
+    return {.kind = problem->kind,
+            .time = failure.time,
+            .predicate = problem->sentence,
+            .whole_sentence = problem->whole_sentence,
+            .where = failure.where,
+            .problem = problem};
+  }
   const bool thrown = failure.type == kException;
   if (const auto finding = ParseFinding(failure.message); finding && !thrown) {
     return {.kind = finding->kind,
@@ -75,6 +84,11 @@ std::vector<Incident> IncidentsOf(int number, const TestRecord& record) {
   std::vector<Incident> incidents;
   incidents.reserve(rank.failures.size() + 1);
   for (const Result& failure : rank.failures) {
+    // The refusal was reported before it was thrown.
+    if (failure.type == kException &&
+        absl::StrContains(failure.message, kRefusalWords)) {
+      continue;
+    }
     incidents.push_back(FromFailure(failure));
   }
   if (rank.error) {
@@ -98,7 +112,8 @@ std::vector<Incident> IncidentsOf(int number, const TestRecord& record) {
 
 // How long before we heard of it an incident may have closed connections.
 absl::Duration HeadStart(const Incident& incident, const RankRecord& rank) {
-  if (incident.kind == Kind::kAssertion || incident.whole_sentence) {
+  if (incident.kind == Kind::kAssertion || incident.whole_sentence ||
+      incident.problem) {
     return absl::ZeroDuration();
   }
   // The test may have caught it, or a future held it, and thrown it again.
@@ -121,6 +136,13 @@ absl::Duration BlameFrom(const RankRecord& rank,
   return time;
 }
 
+// A rank that breaks off its test drops its work on the way.
+bool IsLeftOver(const Incident& incident, const RankRecord& rank) {
+  return incident.kind == Kind::kUnwaitedWork &&
+         ((rank.first_fatal && *rank.first_fatal <= incident.time) ||
+          (rank.skip && rank.skip->time <= incident.time));
+}
+
 }  // namespace
 
 Incidents FindIncidents(const TestRecord& record) {
@@ -141,9 +163,16 @@ Incidents FindIncidents(const TestRecord& record) {
   Incidents sorted;
   for (std::vector<Incident>& incidents : by_rank) {
     bool effect = false;
+    bool found = false;  // Whether the checker has named a cause.
     for (Incident& incident : incidents) {
-      effect = effect || (incident.lost_connection && peer_to_blame(incident));
-      (effect ? sorted.effects : sorted.causes).push_back(std::move(incident));
+      const std::optional<Problem>& problem = incident.problem;
+      effect = effect || (problem && problem->echo) ||
+               (incident.lost_connection && peer_to_blame(incident));
+      const bool follows = effect || (found && !problem) ||
+                           IsLeftOver(incident, record.ranks[incident.rank]);
+      found = found || (problem && !follows);
+      effect = effect || (problem && problem->refusal);
+      (follows ? sorted.effects : sorted.causes).push_back(std::move(incident));
     }
   }
   return sorted;

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_HARNESS_INCIDENT_H_
 #define LOCKSTEP_HARNESS_INCIDENT_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,12 +24,13 @@ struct Incident {
   int line = 0;
   Detail detail;
   bool lost_connection = false;
+  std::optional<Problem> problem;
 };
 
 struct Incidents {
   std::vector<Incident> causes;
   // Lost connections that a peer may have caused, and all that followed on the
-  // same rank.
+  // same rank; likewise all that followed a finding of the checker.
   std::vector<Incident> effects;
 };
 

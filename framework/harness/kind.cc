@@ -17,30 +17,6 @@ std::string Heading(Kind kind) {
 
 }  // namespace
 
-std::string_view KindName(Kind kind) {
-  switch (kind) {
-    case Kind::kAssertion:
-      return "assertion";
-    case Kind::kException:
-      return "exception";
-    case Kind::kCrash:
-      return "crash";
-    case Kind::kEarlyExit:
-      return "early-exit";
-    case Kind::kTimeout:
-      return "timeout";
-    case Kind::kSkipMismatch:
-      return "skip-mismatch";
-    case Kind::kReplicaDrift:
-      return "replica-drift";
-    case Kind::kParity:
-      return "parity";
-    case Kind::kError:
-      break;
-  }
-  return "error";
-}
-
 std::string ToMessage(const Finding& finding) {
   return absl::StrCat(Heading(finding.kind),
                       absl::StrReplaceAll(finding.sentence, {{"\n", "\\n"}}),

@@ -1,4 +1,4 @@
-// The kinds of failure that a report names.
+// A failure that names its own kind.
 
 #ifndef LOCKSTEP_HARNESS_KIND_H_
 #define LOCKSTEP_HARNESS_KIND_H_
@@ -7,22 +7,9 @@
 #include <string>
 #include <string_view>
 
+#include "lockstep/check/failure_kind.h"
+
 namespace lockstep::internal {
-
-enum class Kind {
-  kAssertion,
-  kException,
-  kCrash,
-  kEarlyExit,
-  kTimeout,
-  kSkipMismatch,
-  kReplicaDrift,
-  kParity,
-  kError,  // The test could not be run as it was asked for.
-};
-
-// As in reports: "early-exit".
-std::string_view KindName(Kind kind);
 
 // What a check across ranks has found. It travels as the message of an ordinary
 // GoogleTest failure, and the ranks that report the same share one cause.

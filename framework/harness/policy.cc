@@ -32,6 +32,13 @@ bool HasLeftTheBody(const RankRecord& rank) {
   return rank.first_fatal || rank.skip;
 }
 
+bool CannotPass(const TestRecord& record) {
+  return AnyFailed(record) ||
+         std::ranges::any_of(record.ranks, [](const RankRecord& rank) {
+           return rank.skip.has_value();
+         });
+}
+
 // Whether all ranks that still run wait at a barrier that cannot be passed.
 bool StuckAtBarrier(const TestRecord& record) {
   bool any = false;
@@ -120,10 +127,7 @@ bool AnyFailed(const TestRecord& record) {
 }
 
 absl::Duration GiveUpTime(const TestRecord& record) {
-  const bool any_skipped = std::ranges::any_of(
-      record.ranks,
-      [](const RankRecord& rank) { return rank.skip.has_value(); });
-  if ((any_skipped || AnyFailed(record)) && StuckAtBarrier(record)) {
+  if (CannotPass(record) && StuckAtBarrier(record)) {
     return absl::ZeroDuration();
   }
 
@@ -147,6 +151,17 @@ absl::Duration GiveUpTime(const TestRecord& record) {
   }
   if (first_loss == kNever) return kNever;
   return std::min(last_news + kGrace, first_loss + kLongestGrace);
+}
+
+bool IsLeaving(const RankRecord& rank) {
+  return rank.end || rank.error || rank.fault || rank.may_exit ||
+         (rank.skip && rank.finished);
+}
+
+bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck) {
+  if (stuck.empty()) return false;
+  return !CannotPass(record) ||
+         std::ranges::count_if(record.ranks, IsRunning) == std::ssize(stuck);
 }
 
 absl::Duration EarlyExitTime(const RankRecord& rank) {

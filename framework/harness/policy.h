@@ -34,6 +34,13 @@ bool AnyFailed(const TestRecord& record);
 // waiting in vain. Infinite if there is no such reason.
 absl::Duration GiveUpTime(const TestRecord& record);
 
+// Whether the rank is gone or soon will be, which ends its peers' waits.
+bool IsLeaving(const RankRecord& rank);
+
+// Whether to stop now, as the waits of the `stuck` ranks can never end. After a
+// failure or a skip, the other ranks may still have theirs to report.
+bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck);
+
 // When `rank` may exit although others have not finished. Only one that skipped
 // may: its peers are not stopped, as they may yet skip or fail themselves, but
 // those that wait for it on a connection are freed.

@@ -12,23 +12,31 @@ std::filesystem::path SharedDirIn(const std::filesystem::path& test_dir) {
   return test_dir / "shared";
 }
 
-bool SendAssignment(const Channel& channel, const Assignment& assignment) {
+bool SendAssignment(const Channel& channel, const Assignment& assignment,
+                    const Fd& board) {
   const std::string numbers = absl::StrFormat(
       "%d %d %d %d %d %d %d", assignment.rank, assignment.world_size,
       static_cast<int>(assignment.backend), assignment.group,
       assignment.threads, assignment.seed,
       absl::ToInt64Milliseconds(assignment.longest_life));
-  return channel.Send(kAssignment, 0,
-                      {assignment.test, assignment.dir.native(), numbers});
+  const std::vector<int> fds(board.valid() ? 1 : 0, board.get());
+  return channel.Send(kAssignment, std::ssize(fds),
+                      {assignment.test, assignment.dir.native(), numbers}, fds);
 }
 
-absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel) {
-  const absl::StatusOr<std::optional<Message>> received = channel.Receive();
+absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel,
+                                             Fd& board) {
+  absl::StatusOr<std::optional<Message>> received = channel.Receive();
   if (!received.ok()) return received.status();
-  const std::optional<Message>& message = *received;
+  std::optional<Message>& message = *received;
   if (!message || message->type != kAssignment) {
     return absl::DataLossError("the first message is no assignment");
   }
+
+  if (std::ssize(message->fds) != message->number) {
+    return absl::ResourceExhaustedError("no file descriptor is free");
+  }
+  if (!message->fds.empty()) board = std::move(message->fds[0]);
 
   Assignment assignment{.test = std::string(message->text(0)),
                         .dir = message->text(1)};

@@ -24,14 +24,17 @@ enum MessageType {
   kMayExit,        // 1 if all ranks finished and none failed
 
   // From a rank.
+  kStarted,          // its process id
   kStep,             // Phase; what it is about to run
   kNonFatalFailure,  // line; file, message
   kFatalFailure,     // line; file, message
   kException,        // line; file, message, type, raw stack
   kSkip,             // line; file, message
   kProperty,         // ; key, value
-  // ; the call, such as "Sync()", on which all must agree, and the ranks that
-  // meet, as "0,2", unless all do; a parcel for them, if any
+  kProblem,          // ; the bytes of a Problem
+  // the thread, or 0 if it may wait in vain; the call, such as "Sync()", on
+  // which all must agree, and the ranks that meet, as "0,2", unless all do; a
+  // parcel for them, if any
   kBarrier,
   kPortRequest,     // index; ; a channel for the kPortReply
   kFinished,        // 1 if GoogleTest knows of a failure
@@ -70,8 +73,10 @@ struct Assignment {
 
 std::filesystem::path SharedDirIn(const std::filesystem::path& test_dir);
 
-bool SendAssignment(const Channel& channel, const Assignment& assignment);
-absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel);
+// `board` is not valid if the checker is off.
+bool SendAssignment(const Channel& channel, const Assignment& assignment,
+                    const Fd& board);
+absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel, Fd& board);
 
 }  // namespace lockstep::internal
 

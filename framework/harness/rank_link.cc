@@ -11,6 +11,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/check/recorder.h"
+#include "lockstep/check/scopes.h"
+#include "lockstep/harness/adapter.h"
 #include "lockstep/harness/parcels.h"
 #include "lockstep/process/or_throw.h"
 
@@ -54,8 +57,10 @@ Message Meet(std::string_view call, std::string_view ranks,
         "lockstep::", call, " was called ",
         HasFinished() ? "after the test" : "in a process that a rank forked"));
   }
+  if (linked_adapter != nullptr) linked_adapter->BeforeWait();
   const std::scoped_lock lock(the_link->reply_mutex);
-  Tell(kBarrier, 0, {call, ranks}, fds);
+  Tell(kBarrier, Has(AllowedNow(), Kind::kDeadlock) ? 0 : gettid(),
+       {call, ranks}, fds);
   Message reply = AwaitReply(kBarrierPassed);
   if (!reply.text(0).empty()) {
     throw std::logic_error(std::string(reply.text(0)));
@@ -63,13 +68,31 @@ Message Meet(std::string_view call, std::string_view ranks,
   return reply;
 }
 
+void TellProblem(const Problem& problem) {
+  Tell(kProblem, 0, {ToBytes(problem)});
+}
+
+void StartChecker(const Fd& file) {
+  absl::StatusOr<Board> board = Board::Map(file);
+  if (!board.ok()) {
+    return TellProblem({.sentence = std::string(board.status().message()),
+                        .whole_sentence = true});
+  }
+  const Assignment& assignment = the_link->assignment;
+  Activate(new Recorder(*std::move(board), assignment.rank,
+                        assignment.world_size, TellProblem));
+}
+
 }  // namespace
 
 void OpenRankLink(Channel channel) {
-  absl::StatusOr<Assignment> assignment = ReceiveAssignment(channel);
+  Fd board;
+  absl::StatusOr<Assignment> assignment = ReceiveAssignment(channel, board);
   if (!assignment.ok()) LoseLink();
   the_link = new Link{.channel = std::move(channel),
                       .assignment = *std::move(assignment)};
+  Tell(kStarted, the_link->pid);
+  if (board.valid()) StartChecker(board);
 }
 
 bool RankLinkIsOpen() { return the_link != nullptr; }
@@ -110,6 +133,7 @@ std::vector<std::string> Exchange(std::string_view call,
 }
 
 bool FinishAndWait(bool failed) {
+  if (linked_adapter != nullptr) linked_adapter->BeforeWait();
   const std::scoped_lock lock(the_link->reply_mutex);
   the_link->finished = true;
   Tell(kFinished, failed ? 1 : 0);

@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
+#include "lockstep/check/flight.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/gtest_internals.h"
@@ -112,6 +113,7 @@ void RunInEnvironments(const Case& test_case) {
     Barrier(kStartBarrier);
   });
   if (MayGoOn()) RunInEnvironments(test_case);
+  Flight::ReportUnobserved();
   if (linked_adapter != nullptr && assignment.backend != Backend::kGloo &&
       !Test::HasFailure()) {
     RunStep(Phase::kTeardown, "waiting for the GPU",

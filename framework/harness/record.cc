@@ -37,6 +37,15 @@ void AddFailure(Result failure, RankRecord& rank) {
   rank.failures.push_back(std::move(failure));
 }
 
+Result ToProblem(const Message& message, const RankRecord& rank) {
+  Problem problem = FromBytes<Problem>(message.text(0))
+                        .value_or(Problem{.sentence = "sent a damaged report"});
+  return {.type = problem.refusal ? kFatalFailure : kNonFatalFailure,
+          .where = rank.Where(),
+          .time = message.time,
+          .problem = std::move(problem)};
+}
+
 std::vector<int> ParseRanks(std::string_view list, size_t world_size) {
   std::vector<int> ranks;
   for (const std::string_view word : absl::StrSplit(list, ',')) {
@@ -72,6 +81,20 @@ bool TestRecord::WasStopped(const RankRecord& rank) const {
   return !rank.end || rank.end->time > stop->time;
 }
 
+std::vector<RankState> StatesOf(const TestRecord& record) {
+  std::vector<RankState> states;
+  states.reserve(record.ranks.size());
+  for (const RankRecord& rank : record.ranks) {
+    states.push_back({.finished = rank.finished.has_value(),
+                      .barrier = rank.barrier.value_or(""),
+                      .barrier_ranks = rank.barrier_ranks,
+                      .barrier_stack = rank.barrier_thread == rank.main_thread
+                                           ? rank.requested_stack.value_or("")
+                                           : ""});
+  }
+  return states;
+}
+
 void Apply(const Message& message, int rank_number, TestRecord& record) {
   RankRecord& rank = record.ranks[rank_number];
   if (message.type == kRequestedStack) rank.requested_stack = message.text(0);
@@ -79,6 +102,9 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
   if (record.stop && message.time > record.stop->time) return;
 
   switch (message.type) {
+    case kStarted:
+      rank.main_thread = static_cast<int>(message.number);
+      break;
     case kStep:
       rank.phase = static_cast<Phase>(message.number);
       rank.step = message.text(0);
@@ -88,6 +114,9 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
     case kException:
       AddFailure(ToResult(message, rank), rank);
       break;
+    case kProblem:
+      AddFailure(ToProblem(message, rank), rank);
+      break;
     case kSkip:
       if (!rank.skip) rank.skip = ToResult(message, rank);
       break;
@@ -96,6 +125,8 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
       break;
     case kBarrier:
       rank.barrier = message.text(0);
+      rank.barrier_thread = static_cast<int>(message.number);
+      ++rank.barriers;
       rank.barrier_ranks = ParseRanks(message.text(1), record.ranks.size());
       break;
     case kFinished:

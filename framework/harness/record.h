@@ -12,6 +12,9 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "lockstep/check/deadlock.h"
+#include "lockstep/check/problem.h"
+#include "lockstep/check/records.h"
 #include "lockstep/harness/protocol.h"
 #include "lockstep/process/channel.h"
 #include "lockstep/process/exit_status.h"
@@ -28,6 +31,7 @@ struct Result {
   std::string raw_stack;
   std::string where;  // RankRecord::Where() at the time.
   absl::Duration time;
+  std::optional<Problem> problem;  // If the checker found it.
 };
 
 struct RankEnd {
@@ -62,10 +66,13 @@ struct RankRecord {
     return finished && end && end->status.ok() && !fault;
   }
 
+  int main_thread = 0;
   Phase phase = Phase::kStartUp;
   std::string step = "starting the process";
   std::optional<std::string> barrier;  // Where it waits now.
   std::vector<int> barrier_ranks;      // For whom, ascending. Empty for all.
+  int barrier_thread = 0;
+  int64_t barriers = 0;  // How many it has come to.
 
   std::vector<Result> failures;
   size_t failure_bytes = 0;
@@ -88,9 +95,10 @@ struct RankRecord {
 
 struct Stop {
   absl::Duration time;
-  // What passed, as in "the deadline of 2s". Empty if a failure or a skip made
-  // it pointless to wait.
+  // What passed, as in "the deadline of 2s". Empty if a failure, a skip or a
+  // deadlock made it pointless to wait.
   std::string deadline;
+  std::vector<int> stuck;  // The ranks that were found to wait in vain.
 };
 
 struct TestRecord {
@@ -98,11 +106,19 @@ struct TestRecord {
   bool WasStopped(const RankRecord& rank) const;
 
   bool DeadlinePassed() const { return stop && !stop->deadline.empty(); }
+  bool Deadlocked() const { return stop && !stop->stuck.empty(); }
 
   std::vector<RankRecord> ranks;
   std::optional<Stop> stop;
   std::optional<HarnessError> error;
+
+  // The checker's, at the stop or else at the end.
+  Records calls;
+  int64_t checked_calls = 0;
 };
+
+// As if any rank might still act.
+std::vector<RankState> StatesOf(const TestRecord& record);
 
 // Enters a message from a rank. What a rank does after the stop is our doing,
 // and is left out.

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
+#include "lockstep/harness/call_table.h"
 #include "lockstep/process/stack_text.h"
 #include "lockstep/process/text.h"
 
@@ -60,6 +61,11 @@ std::string LabelledDetails(const std::vector<Detail>& details,
 std::string CauseText(const Cause& cause, const NamedStacks& stacks) {
   std::string text =
       absl::StrCat("[lockstep] ", KindName(cause.kind), ": ", cause.sentence);
+  if (!cause.rows.empty() || !cause.notes.empty()) {
+    return absl::StrCat(text, "\n",
+                        PrefixLines(CallTable(cause.rows, stacks), "  "),
+                        PrefixLines(absl::StrJoin(cause.notes, "\n"), "  "));
+  }
   if (cause.details.size() != 1) {
     return absl::StrCat(text, "\n", LabelledDetails(cause.details, stacks));
   }
@@ -132,6 +138,14 @@ std::string Closing(const Verdict& verdict, const ReportContext& context) {
         PrefixLines(LabelledDetails(verdict.consequences, context.stacks),
                     "  "));
   }
+  const auto add_table = [&](std::string_view title,
+                             const std::vector<Row>& rows) {
+    if (rows.empty()) return;
+    absl::StrAppend(&text, "  ", title, ":\n",
+                    PrefixLines(CallTable(rows, context.stacks), "    "));
+  };
+  add_table("who waited for whom", verdict.waits);
+  add_table("last calls", verdict.last_calls);
   return absl::StrCat(text, PrefixLines(context.stacks.problem, "  "),
                       OutputsText(verdict, context.outputs),
                       PrefixLines(context.rerun, "  rerun: "));
@@ -146,10 +160,18 @@ std::set<std::string> StacksOf(const Verdict& verdict) {
       if (!detail.raw_stack.empty()) stacks.insert(detail.raw_stack);
     }
   };
+  const auto add_rows = [&](const std::vector<Row>& rows) {
+    for (const Row& row : rows) {
+      if (!row.raw_stack.empty()) stacks.insert(row.raw_stack);
+    }
+  };
   for (const Cause& cause : First(kMaxCauses, verdict.causes)) {
     add(cause.details);
+    add_rows(cause.rows);
   }
   add(verdict.consequences);
+  add_rows(verdict.waits);
+  add_rows(verdict.last_calls);
   return stacks;
 }
 

@@ -8,6 +8,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/harness/adapter.h"
+#include "lockstep/harness/expected_failure.h"
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/policy.h"
 #include "lockstep/harness/rank_environment.h"
@@ -56,6 +58,22 @@ void AddAt(const testing::TestInfo& test, TestPartResult::Type type,
   const bool own = part.file.empty();
   AddResult(type, own ? test.file() : part.file.c_str(),
             own ? test.line() : part.line, part.text);
+}
+
+// So that a checker that is off, or that the code goes around, shows.
+void RecordCallCounts(const TestRecord& record) {
+  if (linked_adapter == nullptr && record.checked_calls == 0) return;
+  testing::Test::RecordProperty("lockstep_checked_calls", record.checked_calls);
+  if (!record.calls.open.empty()) {
+    testing::Test::RecordProperty("lockstep_unmatched_calls",
+                                  std::ssize(record.calls.open));
+  }
+}
+
+void SayItFailedAsExpected(const Cause& cause) {
+  std::puts(Printable(absl::StrCat("Failed as expected, with ",
+                                   KindName(cause.kind), ": ", cause.sentence))
+                .c_str());
 }
 
 }  // namespace
@@ -111,6 +129,10 @@ absl::Status Supervisor::StartServer() {
 void Supervisor::Run(const std::string& name, int world_size) {
   const Case& test_case = *plan_.Find(name);
   const WorldOptions& world = test_case.world->options;
+  if (world.failure && NeedsTheChecker(*world.failure) && !flags_.check) {
+    return AddAt(*test_case.test, TestPartResult::kSkip,
+                 {.text = "It is to fail by the checker, which is off."});
+  }
   // Logs are added to, for --gtest_repeat. Those of an earlier run must go.
   if (!output_dir_.empty() && cases_run_.insert(name).second) {
     for (int rank = 0; rank < world_size; ++rank) {
@@ -130,9 +152,10 @@ void Supervisor::Run(const std::string& name, int world_size) {
                    .timeout = flags_.timeout.value_or(world.timeout),
                    .latest_deadline = LatestDeadline(Uptime(), kill_time_),
                    .output_dir = output_dir_,
-                   .live_output = flags_.live_output});
+                   .live_output = flags_.live_output,
+                   .check = flags_.check});
   if (result.ok()) {
-    Report(*test_case.test, *result);
+    Report(*test_case.test, *result, world.failure);
   } else {
     ReportError(*test_case.test, result.status().message());
   }
@@ -169,26 +192,38 @@ absl::StatusOr<RunResult> Supervisor::RunInNewDir(RunOptions options) {
   return result;
 }
 
-void Supervisor::Report(const testing::TestInfo& test,
-                        const RunResult& result) const {
+void Supervisor::Report(const testing::TestInfo& test, const RunResult& result,
+                        const std::optional<ExpectedFailure>& expected) const {
+  RecordCallCounts(result.record);
   for (const auto& [key, value] : MergeProperties(result.record)) {
     testing::Test::RecordProperty(Printable(key), Printable(value));
   }
-  const Verdict verdict = Judge(result.record);
+  Verdict verdict = Judge(result.record);
   if (verdict.skip) {
-    AddAt(test, TestPartResult::kSkip,
-          {.file = verdict.skip->file,
-           .line = verdict.skip->line,
-           .text = Printable(verdict.skip->message)});
+    return AddAt(test, TestPartResult::kSkip,
+                 {.file = verdict.skip->file,
+                  .line = verdict.skip->line,
+                  .text = Printable(verdict.skip->message)});
   }
-  if (verdict.causes.empty()) return;
+  if (verdict.causes.empty() && !expected) return;
+
+  NamedStacks stacks = Symbolize(StacksOf(verdict), kSourceLinesLimit);
+  if (expected) {
+    std::string words;
+    for (const ReportPart& part : WriteReport(verdict, {.stacks = stacks})) {
+      absl::StrAppend(&words, part.text, "\n");
+    }
+    std::string shortfall = Shortfall(*expected, verdict, words);
+    if (shortfall.empty()) return SayItFailedAsExpected(verdict.causes[0]);
+    verdict.causes.push_back({.sentence = std::move(shortfall)});
+  }
 
   std::vector<std::string> flags = FlagsToRerun(flags_);
   if (GTEST_FLAG_GET(also_run_disabled_tests)) {
     flags.emplace_back("--gtest_also_run_disabled_tests");
   }
   const ReportContext context{
-      .stacks = Symbolize(StacksOf(verdict), kSourceLinesLimit),
+      .stacks = std::move(stacks),
       .outputs = result.outputs,
       .rerun =
           RerunCommand({.program = invocation_.arguments.at(0),

@@ -38,7 +38,8 @@ class Supervisor {
  private:
   absl::Status StartServer();
   absl::StatusOr<RunResult> RunInNewDir(RunOptions options);
-  void Report(const testing::TestInfo& test, const RunResult& result) const;
+  void Report(const testing::TestInfo& test, const RunResult& result,
+              const std::optional<ExpectedFailure>& expected) const;
 
   const Plan& plan_;
   const Flags& flags_;

@@ -11,6 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/harness/deadlock_watch.h"
 #include "lockstep/harness/parcels.h"
 #include "lockstep/harness/policy.h"
 #include "lockstep/harness/rank_environment.h"
@@ -47,6 +48,10 @@ class TestRun {
     SetDeadline(std::max(options_.timeout, allowance_));
     StartRanks();
     Watch();
+    if (board_) {
+      record_.calls = ReadBoard(*board_, options_.assignment.world_size);
+      record_.checked_calls = board_->calls();
+    }
     if (!AllEnded()) StopRanks();
 
     const absl::Status killed = server_.KillAll();
@@ -95,7 +100,20 @@ class TestRun {
     return ports_.at(index).number();
   }
 
+  // Not valid if the checker is off.
+  absl::StatusOr<Fd> MakeBoard() {
+    if (!options_.check) return Fd();
+    absl::StatusOr<Fd> file = Board::Create();
+    if (!file.ok()) return file;
+    absl::StatusOr<Board> board = Board::Map(*file);
+    if (!board.ok()) return board.status();
+    deadlocks_.emplace(board_.emplace(*std::move(board)));
+    return file;
+  }
+
   void StartRanks() {
+    const absl::StatusOr<Fd> board = MakeBoard();
+    if (!board.ok()) return Fail(board.status());
     const absl::StatusOr<int> master_port = PortAt(kMasterPortIndex);
     if (!master_port.ok()) return Fail(master_port.status());
     Assignment assignment = options_.assignment;
@@ -109,8 +127,11 @@ class TestRun {
         return Fail(absl::UnavailableError(absl::StrCat(
             "rank ", rank, " was not started: ", child.status().message())));
       }
-      // If this fails the rank is gone, and the server will say how.
-      SendAssignment(child->channel, assignment);
+      // For any other error the rank is gone, and the server will say how.
+      if (!SendAssignment(child->channel, assignment, *board) &&
+          errno == ETOOMANYREFS) {
+        Fail(absl::ErrnoToStatus(errno, "cannot pass on the checker's memory"));
+      }
       RankOutput::Options output{.rank = rank, .live = options_.live_output};
       if (!options_.output_dir.empty()) {
         output.log = LogPath(options_.output_dir, assignment.test, rank);
@@ -140,7 +161,16 @@ class TestRun {
                         .deadline = now >= give_up ? "" : deadline_name_};
         return;
       }
-      ReadEvents(std::min({give_up, deadline_, next_exit}));
+      if (deadlocks_ && now >= deadlocks_->next_look()) {
+        if (std::vector<int> stuck = deadlocks_->Look(record_);
+            !stuck.empty()) {
+          record_.stop = {.time = Uptime(), .stuck = std::move(stuck)};
+          return;
+        }
+      }
+      ReadEvents(std::min(
+          {give_up, deadline_, next_exit,
+           deadlocks_ ? deadlocks_->next_look() : absl::InfiniteDuration()}));
     }
     if (record_.error) record_.stop = {.time = record_.error->time};
   }
@@ -199,7 +229,7 @@ class TestRun {
   void StopRanks() {
     std::vector<int> all(ranks_.size());
     std::iota(all.begin(), all.end(), 0);
-    if (record_.DeadlinePassed()) {
+    if (record_.DeadlinePassed() || record_.Deadlocked()) {
       server_.Signal(all, kStackRequestSignal);
       ReadEventsFor(kStackWait, [&] {
         return std::ranges::all_of(record_.ranks, [](const RankRecord& rank) {
@@ -298,6 +328,8 @@ class TestRun {
   TestRecord record_;
   std::vector<Rank> ranks_;  // Those that were started.
   std::map<int64_t, ReservedPort> ports_;
+  std::optional<Board> board_;
+  std::optional<DeadlockWatch> deadlocks_;
   absl::Duration deadline_;
   std::string deadline_name_;
   bool left_early_ = false;

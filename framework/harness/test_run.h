@@ -32,6 +32,7 @@ struct RunOptions {
   absl::Duration latest_deadline = absl::InfiniteDuration();
   std::filesystem::path output_dir;  // Empty for no logs.
   bool live_output = false;
+  bool check = true;
 };
 
 struct RunResult {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/check/mismatch.h"
 #include "lockstep/harness/incident.h"
 #include "lockstep/process/text.h"
 
@@ -38,7 +39,8 @@ std::vector<int> RanksOf(const std::vector<Detail>& details) {
 }
 
 // The same thing in the same place is one cause, on however many ranks.
-std::vector<Cause> GroupIntoCauses(std::vector<Incident> incidents) {
+std::vector<Cause> GroupIntoCauses(std::vector<Incident> incidents,
+                                   const Records& calls) {
   std::ranges::stable_sort(incidents, {}, &Incident::time);
   std::vector<Cause> causes;
   std::vector<bool> needs_ranks;
@@ -53,7 +55,14 @@ std::vector<Cause> GroupIntoCauses(std::vector<Incident> incidents) {
                         .line = incident.line});
       needs_ranks.push_back(!incident.whole_sentence);
     }
-    AddDetail(std::move(incident.detail), causes[index->second].details);
+    Cause& cause = causes[index->second];
+    AddDetail(std::move(incident.detail), cause.details);
+    if (std::optional<Problem>& problem = incident.problem) {
+      AddLatecomers(calls, *problem);
+      cause.rows.insert(cause.rows.end(), problem->rows.begin(),
+                        problem->rows.end());
+      if (is_new) cause.notes = std::move(problem->notes);
+    }
   }
   for (size_t i = 0; i < causes.size(); ++i) {
     if (!needs_ranks[i]) continue;
@@ -66,6 +75,11 @@ Detail Briefly(const Incident& incident) {
   std::string text = incident.lost_connection
                          ? "lost a connection in " + incident.where
                          : incident.predicate;
+  if (incident.problem && !incident.problem->rows.empty()) {
+    const Row& call = incident.problem->rows.back();
+    absl::StrAppend(&text, " (", call.action, call.arguments.empty() ? "" : " ",
+                    call.arguments, ")");
+  }
   if (!incident.detail.text.empty()) {
     std::string_view message = incident.detail.text;
     // Gloo starts with its own file and line, and ends with general advice.
@@ -95,7 +109,9 @@ std::vector<Detail> InterruptedRanks(const TestRecord& record,
     if (!WasInterrupted(rank, record)) continue;
     Detail detail{.ranks = {i},
                   .text = absl::StrCat(verb, "in ", rank.Where()),
-                  .raw_stack = rank.requested_stack.value_or("")};
+                  .raw_stack = record.DeadlinePassed()
+                                   ? rank.requested_stack.value_or("")
+                                   : ""};
     if (rank.barrier) absl::StrAppend(&detail.text, ", at ", *rank.barrier);
     if (record.DeadlinePassed() && !rank.requested_stack) {
       detail.why_no_stack =
@@ -173,12 +189,37 @@ bool EndedWell(const RankRecord& rank) {
   return rank.EndedInOrder() && rank.failures.empty() && !rank.error;
 }
 
+Cause ToCause(Problem problem) {
+  return {.kind = problem.kind,
+          .sentence = std::move(problem.sentence),
+          .rows = std::move(problem.rows),
+          .notes = std::move(problem.notes)};
+}
+
+bool AnyIs(const std::vector<Cause>& causes,
+           std::initializer_list<Kind> kinds) {
+  return std::ranges::any_of(causes, [&](const Cause& cause) {
+    return std::ranges::count(kinds, cause.kind) > 0;
+  });
+}
+
+void AddCalls(const TestRecord& record, Verdict& verdict) {
+  if (record.stop &&
+      !AnyIs(verdict.causes, {Kind::kDeadlock, Kind::kCollectiveMismatch}) &&
+      (record.DeadlinePassed() || !record.calls.waits.empty())) {
+    verdict.waits = WaitRows(record.calls, StatesOf(record));
+  }
+  if (AnyIs(verdict.causes, {Kind::kTimeout, Kind::kCrash, Kind::kEarlyExit})) {
+    verdict.last_calls = LastCalls(record.calls);
+  }
+}
+
 }  // namespace
 
 Verdict Judge(const TestRecord& record) {
   Verdict verdict;
   Incidents incidents = FindIncidents(record);
-  verdict.causes = GroupIntoCauses(std::move(incidents.causes));
+  verdict.causes = GroupIntoCauses(std::move(incidents.causes), record.calls);
   if (record.error) {
     verdict.causes.push_back({.sentence = record.error->message});
   }
@@ -187,7 +228,8 @@ Verdict Judge(const TestRecord& record) {
       verdict.causes.push_back(*std::move(mismatch));
     } else {
       // Nothing explains the lost connections, so they are what we have.
-      verdict.causes = GroupIntoCauses(std::exchange(incidents.effects, {}));
+      verdict.causes =
+          GroupIntoCauses(std::exchange(incidents.effects, {}), record.calls);
     }
   }
   for (const Incident& effect : incidents.effects) {
@@ -200,6 +242,9 @@ Verdict Judge(const TestRecord& record) {
                                              : "stopped by Lockstep ")) {
       verdict.consequences.push_back(std::move(detail));
     }
+  } else if (record.Deadlocked()) {
+    verdict.causes.push_back(ToCause(
+        DescribeDeadlock(record.calls, StatesOf(record), record.stop->stuck)));
   } else if (std::optional<Cause> timeout = FindTimeout(record)) {
     verdict.causes.push_back(*std::move(timeout));
   } else if (record.ranks.empty() ||
@@ -208,7 +253,12 @@ Verdict Judge(const TestRecord& record) {
         {.sentence = "not every rank delivered a verdict and exited"});
   } else {
     verdict.skip = CommonSkip(record);
+    if (std::optional<Problem> unanswered = FindUnanswered(record.calls);
+        unanswered && !verdict.skip) {
+      verdict.causes.push_back(ToCause(*std::move(unanswered)));
+    }
   }
+  AddCalls(record, verdict);
   for (const RankRecord& rank : record.ranks) {
     verdict.dropped_failures += rank.dropped_failures;
   }

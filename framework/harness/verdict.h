@@ -27,6 +27,9 @@ struct Cause {
   std::string file;  // Empty for the test's own file and line.
   int line = 0;
   std::vector<Detail> details;
+  // The checker's table, and the lines below it.
+  std::vector<Row> rows;
+  std::vector<std::string> notes;
 };
 
 struct Verdict {
@@ -35,6 +38,11 @@ struct Verdict {
   // What happened only because of those. Each text completes "rank 1 ...".
   std::vector<Detail> consequences;
   int64_t dropped_failures = 0;
+
+  // Who waited for whom at the stop, unless a cause says so.
+  std::vector<Row> waits;
+  // After a timeout, a crash or an early exit.
+  std::vector<Row> last_calls;
 
   // Set if there is no cause and all ranks skipped.
   std::optional<Result> skip;

@@ -41,4 +41,15 @@ World World::Spawn() const {
   return world;
 }
 
+World World::FailsWith(FailureKind kind, std::vector<std::string> texts) const {
+  return FailsWithAnyOf({kind}, std::move(texts));
+}
+
+World World::FailsWithAnyOf(std::vector<FailureKind> kinds,
+                            std::vector<std::string> texts) const {
+  World world = *this;
+  world.options_.failure = {std::move(kinds), std::move(texts)};
+  return world;
+}
+
 }  // namespace lockstep

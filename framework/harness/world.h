@@ -14,11 +14,13 @@
 
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "lockstep/check/failure_kind.h"
 #include "lockstep/runif/requirement.h"
 
 namespace lockstep {
@@ -33,6 +35,11 @@ enum class Backend {
 
 namespace internal {
 
+struct ExpectedFailure {
+  std::vector<FailureKind> kinds;
+  std::vector<std::string> texts;
+};
+
 struct WorldOptions {
   std::vector<int64_t> sizes;
   bool all_gpus = false;  // Then `sizes` holds the least.
@@ -43,6 +50,7 @@ struct WorldOptions {
   bool group = true;
   int threads = 1;
   bool spawn = false;
+  std::optional<ExpectedFailure> failure;
 };
 
 }  // namespace internal
@@ -92,6 +100,18 @@ class [[nodiscard]] World {
   // Executes the binary afresh for each rank. Slower than forking, and shows
   // what that hides: ranks with different addresses and hash orders.
   World Spawn() const;
+
+  // Turns the verdict round: the test passes only if it fails, all its causes
+  // are of this kind, and its report has each of the `texts`.
+  //
+  //   World(2).FailsWith(FailureKind::kDeadlock, {"waiting for rank 1"})
+  //
+  // With the checker off, a test that is to fail with one of its kinds skips.
+  World FailsWith(FailureKind kind, std::vector<std::string> texts = {}) const;
+
+  // The same where each cause may be of any of the `kinds`.
+  World FailsWithAnyOf(std::vector<FailureKind> kinds,
+                       std::vector<std::string> texts = {}) const;
 
   // For Lockstep's own use.
   const internal::WorldOptions& internal_options() const { return options_; }

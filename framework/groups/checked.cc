@@ -1,0 +1,376 @@
+#include "lockstep/groups/checked.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "lockstep/check/flight.h"
+#include "lockstep/groups/internal/checked_work.h"
+#include "lockstep/groups/internal/forwarding_backend.h"
+
+namespace lockstep {
+namespace internal {
+namespace {
+
+using std::chrono::milliseconds;
+
+// Every backend has a timeout. One as short as this is meant to fire.
+constexpr milliseconds kLongestOwnTimeout = std::chrono::seconds(5);
+
+Family FamilyOf(const c10d::Backend& backend) {
+  try {
+    const std::string name = backend.getBackendName();
+    if (name == "gloo") return Family::kGloo;
+    if (name == "nccl") return Family::kNccl;
+    return Family::kOther;
+  } catch (const c10::Error&) {
+    return Family::kOther;
+  }
+}
+
+bool HasShortTimeout(c10d::Backend& backend) {
+  try {
+    const auto options = backend.getBackendOptions();
+    return options && options->timeout <= kLongestOwnTimeout;
+  } catch (const c10::Error&) {
+    return false;
+  }
+}
+
+// Each call takes copies of its tensors' handles, for shadows to replace.
+class CheckedBackend final : public ForwardingBackend {
+ public:
+  CheckedBackend(BackendPtr backend, Recorder& recorder, std::string name,
+                 std::vector<int> ranks)
+      : ForwardingBackend(std::move(backend)),
+        recorder_(recorder),
+        name_(std::move(name)),
+        facts_{FamilyOf(*real()), std::move(ranks), getRank()},
+        id_(recorder.Join(name_, facts_.ranks)),
+        short_timeout_(HasShortTimeout(*real())) {}
+
+  ~CheckedBackend() override { NoteClosed(); }
+
+  WorkPtr broadcast(Tensors& tensors,
+                    const c10d::BroadcastOptions& options) override {
+    Tensors all = tensors;
+    return Run(describe_.Broadcast(all, options), options.timeout,
+               [&] { return real()->broadcast(all, options); });
+  }
+
+  WorkPtr allreduce(Tensors& tensors,
+                    const c10d::AllreduceOptions& options) override {
+    return AllReduce("allreduce", &Backend::allreduce, tensors, options);
+  }
+
+  WorkPtr allreduce_sparse(Tensors& tensors,
+                           const c10d::AllreduceOptions& options) override {
+    return AllReduce("allreduce_sparse", &Backend::allreduce_sparse, tensors,
+                     options);
+  }
+
+  WorkPtr allreduce_coalesced(
+      Tensors& tensors,
+      const c10d::AllreduceCoalescedOptions& options) override {
+    return AllReduce("allreduce_coalesced", &Backend::allreduce_coalesced,
+                     tensors, options);
+  }
+
+  WorkPtr reduce(Tensors& tensors,
+                 const c10d::ReduceOptions& options) override {
+    Tensors all = tensors;
+    return Run(describe_.Reduce(all, options), options.timeout,
+               [&] { return real()->reduce(all, options); });
+  }
+
+  WorkPtr allgather(TensorLists& outputs, Tensors& inputs,
+                    const c10d::AllgatherOptions& options) override {
+    auto [out, in] = std::pair(outputs, inputs);
+    return Run(describe_.AllGather(out, in), options.timeout,
+               [&] { return real()->allgather(out, in, options); });
+  }
+
+  WorkPtr allgather_coalesced(TensorLists& outputs, Tensors& inputs,
+                              const c10d::AllgatherOptions& options) override {
+    auto [out, in] = std::pair(outputs, inputs);
+    return Run(describe_.AllGatherCoalesced(out, in), options.timeout,
+               [&] { return real()->allgather_coalesced(out, in, options); });
+  }
+
+  // LibTorch 2.14 has new names for the next ones. There each name leads to the
+  // other, so the old ones serve for all releases.
+
+  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+                          const c10d::AllgatherOptions& options) override {
+    auto [out, in] = std::pair(output, input);
+    return Run(
+        describe_.AllGatherFlat("all_gather_single", {&out, 1}, {&in, 1}),
+        options.timeout,
+        [&] { return real()->_allgather_base(out, in, options); });
+  }
+
+  WorkPtr allgather_into_tensor_coalesced(
+      Tensors& outputs, Tensors& inputs,
+      const c10d::AllgatherOptions& options) override {
+    auto [out, in] = std::pair(outputs, inputs);
+    return Run(describe_.AllGatherFlat("all_gather_single_coalesced",
+                                       absl::MakeSpan(out), absl::MakeSpan(in)),
+               options.timeout, [&] {
+                 return real()->allgather_into_tensor_coalesced(out, in,
+                                                                options);
+               });
+  }
+
+  WorkPtr _reduce_scatter_base(
+      at::Tensor& output, at::Tensor& input,
+      const c10d::ReduceScatterOptions& options) override {
+    auto [out, in] = std::pair(output, input);
+    return Run(describe_.ReduceScatterFlat("reduce_scatter_single", {&out, 1},
+                                           {&in, 1}, options.reduceOp),
+               options.timeout,
+               [&] { return real()->_reduce_scatter_base(out, in, options); });
+  }
+
+  WorkPtr reduce_scatter_tensor_coalesced(
+      Tensors& outputs, Tensors& inputs,
+      const c10d::ReduceScatterOptions& options) override {
+    auto [out, in] = std::pair(outputs, inputs);
+    return Run(
+        describe_.ReduceScatterFlat("reduce_scatter_single_coalesced",
+                                    absl::MakeSpan(out), absl::MakeSpan(in),
+                                    options.reduceOp),
+        options.timeout, [&] {
+          return real()->reduce_scatter_tensor_coalesced(out, in, options);
+        });
+  }
+
+  WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input,
+                        std::vector<int64_t>& output_splits,
+                        std::vector<int64_t>& input_splits,
+                        const c10d::AllToAllOptions& options) override {
+    auto [out, in] = std::pair(output, input);
+    return Run(describe_.AllToAllFlat(out, in, output_splits, input_splits),
+               options.timeout, [&] {
+                 return real()->alltoall_base(out, in, output_splits,
+                                              input_splits, options);
+               });
+  }
+
+#if LOCKSTEP_TORCH_AT_LEAST(2, 14)
+  WorkPtr gather_into_tensor(at::Tensor& output, at::Tensor& input,
+                             const c10d::GatherOptions& options) override {
+    auto [out, in] = std::pair(output, input);
+    return Run(describe_.GatherFlat(out, in, options.rootRank), options.timeout,
+               [&] { return real()->gather_into_tensor(out, in, options); });
+  }
+
+  // The members are then unknown to us.
+  WorkPtr reconfigure(const c10d::ReconfigureOptions& options) override {
+    NoteTrouble();
+    checks_ = false;
+    WorkPtr work = real()->reconfigure(options);
+    rank_ = real()->getRank();
+    size_ = real()->getSize();
+    return work;
+  }
+#endif
+
+  WorkPtr gather(TensorLists& outputs, Tensors& inputs,
+                 const c10d::GatherOptions& options) override {
+    auto [out, in] = std::pair(outputs, inputs);
+    return Run(describe_.Gather(out, in, options.rootRank), options.timeout,
+               [&] { return real()->gather(out, in, options); });
+  }
+
+  WorkPtr scatter(Tensors& outputs, TensorLists& inputs,
+                  const c10d::ScatterOptions& options) override {
+    auto [out, in] = std::pair(outputs, inputs);
+    return Run(describe_.Scatter(out, in, options.rootRank), options.timeout,
+               [&] { return real()->scatter(out, in, options); });
+  }
+
+  WorkPtr reduce_scatter(Tensors& outputs, TensorLists& inputs,
+                         const c10d::ReduceScatterOptions& options) override {
+    auto [out, in] = std::pair(outputs, inputs);
+    return Run(describe_.ReduceScatter(out, in, options.reduceOp),
+               options.timeout,
+               [&] { return real()->reduce_scatter(out, in, options); });
+  }
+
+  WorkPtr alltoall(Tensors& outputs, Tensors& inputs,
+                   const c10d::AllToAllOptions& options) override {
+    auto [out, in] = std::pair(outputs, inputs);
+    return Run(describe_.AllToAll(out, in), options.timeout,
+               [&] { return real()->alltoall(out, in, options); });
+  }
+
+  WorkPtr send(Tensors& tensors, int to, int tag) override {
+    Tensors all = tensors;
+    return Run(describe_.Transfer("send", all, to, tag), c10d::kUnsetTimeout,
+               [&] { return real()->send(all, to, tag); });
+  }
+
+  WorkPtr recv(Tensors& tensors, int from, int tag) override {
+    Tensors all = tensors;
+    return Run(describe_.Transfer("recv", all, from, tag), c10d::kUnsetTimeout,
+               [&] { return real()->recv(all, from, tag); });
+  }
+
+  WorkPtr recvAnysource(Tensors& tensors, int tag) override {
+    Tensors all = tensors;
+    return Run(describe_.Transfer("recvAnysource", all, kAnyRank, tag),
+               c10d::kUnsetTimeout,
+               [&] { return real()->recvAnysource(all, tag); });
+  }
+
+  WorkPtr barrier(const c10d::BarrierOptions& options) override {
+    return Run(describe_.Barrier("barrier"), options.timeout,
+               [&] { return real()->barrier(options); });
+  }
+
+  void monitoredBarrier(const c10d::BarrierOptions& options,
+                        bool wait_for_all) override {
+    const auto pass_on = [&] {
+      real()->monitoredBarrier(options, wait_for_all);
+      return WorkPtr();
+    };
+    Run(describe_.Barrier("monitoredBarrier"), options.timeout, pass_on,
+        /*blocks=*/true);
+  }
+
+  void startCoalescing() override {
+    real()->startCoalescing();
+    if (!batch_) batch_.emplace();
+  }
+
+  WorkPtr endCoalescing() override {
+    Claims claims = std::exchange(batch_, std::nullopt).value_or(Claims());
+    return WorkOfBatch(real()->endCoalescing(), std::move(claims));
+  }
+
+  BackendPtr split(const c10::intrusive_ptr<c10d::Store>& store,
+                   const std::vector<int>& members,
+                   const c10::intrusive_ptr<Options>& options) override {
+    BackendPtr part = real()->split(store, members, options);
+    if (!part || !checks_) return part;
+    std::vector<int> ranks;
+    ranks.reserve(members.size());
+    for (const int member : members) ranks.push_back(facts_.ranks.at(member));
+    return Checked(std::move(part), "split of " + name_, std::move(ranks));
+  }
+
+  void setTimeout(milliseconds timeout) override {
+    real()->setTimeout(timeout);
+    short_timeout_ = timeout <= kLongestOwnTimeout;
+  }
+
+  void waitForPendingWorks() override {
+    real()->waitForPendingWorks();
+    Flight::ObserveAll(id_);
+  }
+
+  void abort() override {
+    NoteTrouble();
+    Flight::ObserveAll(id_);
+    real()->abort();
+  }
+
+  void shutdown() override {
+    NoteClosed();
+    real()->shutdown();
+  }
+
+ private:
+  template <typename Method, typename ReduceOptions>
+  WorkPtr AllReduce(std::string op, Method method, Tensors all,
+                    const ReduceOptions& options) {
+    return Run(describe_.AllReduce(std::move(op), all, options.reduceOp),
+               options.timeout,
+               [&] { return (real().get()->*method)(all, options); });
+  }
+
+  WorkPtr Run(Request request, milliseconds timeout,
+              absl::FunctionRef<WorkPtr()> pass_on, bool blocks = false) {
+    if (!checks_ || ActiveRecorder() == nullptr) return pass_on();
+    request.call.timed =
+        timeout == c10d::kUnsetTimeout ? short_timeout_.load() : true;
+    recorder_.Stamp(id_, request.call);
+    return RunChecked(recorder_, std::move(request),
+                      blocks || facts_.family == Family::kOther,
+                      batch_ ? &*batch_ : nullptr, pass_on);
+  }
+
+  void NoteTrouble() {
+    if (ActiveRecorder() != nullptr) recorder_.NoteTrouble(id_);
+  }
+
+  void NoteClosed() {
+    if (ActiveRecorder() != nullptr) recorder_.NoteClosed(id_);
+  }
+
+  Recorder& recorder_;
+  const std::string name_;
+  const GroupFacts facts_;
+  const Describer describe_{facts_};
+  const uint64_t id_;
+  std::atomic<bool> short_timeout_;
+  std::atomic<bool> checks_ = true;
+  // Like a backend's own, a batch is one thread's.
+  std::optional<Claims> batch_;
+};
+
+void RequireFit(const c10d::Backend& backend, const std::string& name,
+                const std::vector<int>& ranks, const Recorder& recorder) {
+  const auto require = [&](bool holds, const auto&... problem) {
+    if (holds) return;
+    throw std::invalid_argument(
+        absl::StrCat("lockstep::Checked(\"", name, "\") has the global ranks {",
+                     absl::StrJoin(ranks, ", "), "}, but ", problem...));
+  };
+  require(std::ssize(ranks) == backend.getSize(), "the backend has ",
+          backend.getSize(), " members");
+  const std::set<int> distinct(ranks.begin(), ranks.end());
+  require(distinct.size() == ranks.size() && !ranks.empty() &&
+              *distinct.begin() >= 0 &&
+              *distinct.rbegin() < recorder.world_size(),
+          "they must be different ranks from 0 to ", recorder.world_size() - 1);
+  const int member = backend.getRank();
+  require(member >= 0 && member < std::ssize(ranks) &&
+              ranks[member] == recorder.rank(),
+          "rank ", recorder.rank(), " is member ", member, " of the backend");
+}
+
+}  // namespace
+}  // namespace internal
+
+c10::intrusive_ptr<c10d::Backend> Checked(
+    c10::intrusive_ptr<c10d::Backend> backend, const std::string& name,
+    std::vector<int> global_ranks) {
+  internal::Recorder* const recorder = internal::ActiveRecorder();
+  if (recorder == nullptr || !backend || Unwrap(backend) != backend) {
+    return backend;
+  }
+  if (global_ranks.empty()) {
+    global_ranks.resize(recorder->world_size());
+    std::iota(global_ranks.begin(), global_ranks.end(), 0);
+  }
+  internal::RequireFit(*backend, name, global_ranks, *recorder);
+  return c10::make_intrusive<internal::CheckedBackend>(
+      std::move(backend), *recorder, name, std::move(global_ranks));
+}
+
+c10::intrusive_ptr<c10d::Backend> Unwrap(
+    const c10::intrusive_ptr<c10d::Backend>& backend) {
+  const auto* checked = dynamic_cast<internal::CheckedBackend*>(backend.get());
+  return checked != nullptr ? checked->real() : backend;
+}
+
+}  // namespace lockstep

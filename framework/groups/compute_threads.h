@@ -1,0 +1,19 @@
+// Tells the checker which threads only compute for others.
+
+#ifndef LOCKSTEP_GROUPS_COMPUTE_THREADS_H_
+#define LOCKSTEP_GROUPS_COMPUTE_THREADS_H_
+
+#include "absl/functional/function_ref.h"
+
+namespace lockstep::internal {
+
+// Finds the calling thread's OpenMP team, which has no names to know it by.
+// Call it before a wait.
+void NoteComputeThreads();
+
+// Notes all threads that begin during `start`. No other thread may start any.
+void NoteThreadsOf(absl::FunctionRef<void()> start);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_GROUPS_COMPUTE_THREADS_H_

@@ -1,0 +1,302 @@
+#include "lockstep/groups/internal/checked_work.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/cleanup/cleanup.h"
+#include "lockstep/check/flight.h"
+#include "lockstep/check/scopes.h"
+#include "lockstep/groups/compute_threads.h"
+#include "lockstep/groups/internal/layouts.h"
+#include "lockstep/groups/internal/shadows.h"
+#include "lockstep/groups/torch_version.h"
+
+namespace lockstep::internal {
+namespace {
+
+using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
+
+// Outlives its claim while a future is to complete.
+struct Pending {
+  // The backend has completed the call without an error.
+  void Land() {
+    flight->Land();
+    const Call& call = flight->call();
+    if (call.side == Side::kReceive && call.peer == kAnyRank && real) {
+      flight->recorder().NoteSource(call, real->sourceRank());
+    }
+  }
+
+  Shadows shadows;
+  std::optional<Flight> flight;
+  WorkPtr real;
+  std::atomic<bool> has_future = false;
+};
+
+using PendingPtr = std::shared_ptr<Pending>;
+
+// Gloo would forget a send whose work is destroyed, and its peer would hang.
+void KeepForEver(PendingPtr pending) {
+  static std::mutex mutex;
+  static absl::NoDestructor<std::vector<PendingPtr>> kept;
+  const std::scoped_lock lock(mutex);
+  kept->push_back(std::move(pending));
+}
+
+// Shows on the board while it lives.
+class Waiting {
+ public:
+  Waiting(const std::vector<PendingPtr>& calls, int thread, bool timed) {
+    for (const PendingPtr& pending : calls) {
+      const Flight& flight = *pending->flight;
+      if (flight.ended()) continue;
+      recorder_ = &flight.recorder();
+      NoteComputeThreads();
+      waits_.push_back(recorder_->BeginWait(flight.call(), thread, timed));
+    }
+  }
+  Waiting(const Waiting&) = delete;
+  ~Waiting() { End(); }
+
+  void End() {
+    for (const Board::Id wait : std::exchange(waits_, {})) {
+      recorder_->EndWait(wait);
+    }
+  }
+
+ private:
+  Recorder* recorder_ = nullptr;
+  std::vector<Board::Id> waits_;
+};
+
+void LandAll(const std::vector<PendingPtr>& calls, bool succeeded) {
+  for (const PendingPtr& pending : calls) {
+    succeeded ? pending->Land() : pending->flight->Fail();
+  }
+}
+
+}  // namespace
+
+class Claim {
+ public:
+  explicit Claim(PendingPtr pending) : pending_(std::move(pending)) {}
+  Claim(const Claim&) = delete;
+  ~Claim() {
+    // In a fork of the rank, the call is not ours.
+    if (ActiveRecorder() == nullptr ||
+        (!pending_->has_future && pending_->flight->Drop())) {
+      KeepForEver(pending_);
+    }
+  }
+
+  const PendingPtr& pending() const { return pending_; }
+
+ private:
+  const PendingPtr pending_;
+};
+
+namespace {
+
+class CheckedWork final : public c10d::Work {
+ public:
+  CheckedWork(WorkPtr real, Claims claims)
+      : Work(-1, real->retrieveOpType()),
+        real_(std::move(real)),
+        claims_(std::move(claims)) {
+    for (const auto& claim : claims_) calls_.push_back(claim->pending());
+  }
+
+  bool wait(std::chrono::milliseconds timeout) override {
+    Observe();
+    bool completed = false;
+    try {
+      const Waiting waiting(calls_, gettid(), timeout != kNoTimeout);
+      completed = real_->wait(timeout);
+    } catch (...) {
+      // After a timeout the call may still be on its way.
+      if (real_->isCompleted()) LandAll(calls_, /*succeeded=*/false);
+      for (const PendingPtr& pending : calls_) {
+        pending->flight->recorder().NoteTrouble(pending->flight->call().group);
+      }
+      throw;
+    }
+    LandAll(calls_, completed);
+    return completed;
+  }
+
+  bool isCompleted() override {
+    if (!real_->isCompleted()) return false;
+    LandAll(calls_, real_->exception() == nullptr);
+    return true;
+  }
+
+  void abort() override {
+    Observe();
+    real_->abort();
+    LandAll(calls_, /*succeeded=*/false);
+  }
+
+  FuturePtr getFuture() override {
+    std::unique_lock lock(mutex_);
+    if (future_) return future_;
+    const FuturePtr real = real_->getFuture();
+    Observe();
+    // On a GPU there are no shadows, and our own future would lose its streams.
+    if (!real->devices().empty()) {
+      LandAll(calls_, /*succeeded=*/true);
+      return future_ = real;
+    }
+    future_ = real->createInstance(real->elementType());
+    lock.unlock();
+    Follow(*real, future_);
+    return future_;
+  }
+
+  FuturePtr getFutureResult() override {
+    const FuturePtr real = real_->getFutureResult();
+    const FuturePtr own = real->createInstance(real->elementType());
+    Observe();
+    Follow(*real, own);
+    return own;
+  }
+
+  std::vector<at::Tensor> result() override {
+    std::vector<at::Tensor> tensors = real_->result();
+    isCompleted();
+    for (const PendingPtr& pending : calls_) {
+      for (at::Tensor& each : tensors) each = pending->shadows.Restore(each);
+    }
+    return tensors;
+  }
+
+  // These two order a GPU's stream, which is all that wait() does there.
+  void synchronize() override {
+    real_->synchronize();
+    for (const PendingPtr& pending : calls_) {
+      if (pending->shadows.empty()) pending->flight->Observe();
+    }
+  }
+  void blockCurrentStream() override {
+    real_->blockCurrentStream();
+    getFuture();
+  }
+
+  bool isSuccess() const override { return real_->isSuccess(); }
+  std::exception_ptr exception() const override { return real_->exception(); }
+  int sourceRank() const override { return real_->sourceRank(); }
+  float getDuration() const override { return real_->getDuration(); }
+  uint64_t getSequencenumber() const override {
+    return real_->getSequencenumber();
+  }
+#if LOCKSTEP_TORCH_AT_LEAST(2, 14)
+  std::chrono::milliseconds getTimeout() const override {
+    return real_->getTimeout();
+  }
+#endif
+
+ private:
+  void Observe() {
+    for (const PendingPtr& pending : calls_) pending->flight->Observe();
+  }
+
+  // The wait lasts until the callbacks of `own` have run, as they may make
+  // calls.
+  void Follow(c10::ivalue::Future& real, const FuturePtr& own) {
+    for (const PendingPtr& pending : calls_) pending->has_future = true;
+    real.addCallback([calls = calls_, own,
+                      waiting = std::make_shared<Waiting>(calls_, 0, false)](
+                         c10::ivalue::Future& done) {
+      const absl::Cleanup end = [&] { waiting->End(); };
+      c10::IValue value;
+      try {
+        LandAll(calls, !done.hasError());
+        value = done.value();
+        for (const PendingPtr& each : calls)
+          value = each->shadows.Restore(value);
+      } catch (...) {
+        return own->setError(std::current_exception());
+      }
+      own->markCompleted(std::move(value));
+    });
+  }
+
+  const WorkPtr real_;
+  const Claims claims_;
+  std::vector<PendingPtr> calls_;
+  FuturePtr future_;
+};
+
+// Whether the test has asked to see what the backend does with its very
+// tensors.
+bool WantsNoShadows(const Call& call) {
+  return Has(call.allowed, Kind::kBufferRace) ||
+         Has(call.allowed, Kind::kUnwaitedWork) ||
+         Has(call.allowed, Kind::kStridedTensor);
+}
+
+}  // namespace
+
+WorkPtr RunChecked(Recorder& recorder, Request request, bool may_block,
+                   Claims* batch, absl::FunctionRef<WorkPtr()> pass_on) {
+  const std::string layout = CheckLayouts(request);
+  if (!layout.empty() && !Has(request.call.allowed, Kind::kStridedTensor)) {
+    recorder.Refuse(
+        request.call,
+        {.kind = Kind::kStridedTensor,
+         .sentence = "gave a call a tensor whose layout the backend ignores",
+         .rows = {recorder.RowOf(request.call)},
+         .notes = {"it is " + layout,
+                   "pass a contiguous() copy, and copy any result back"}});
+  }
+
+  const auto pending = std::make_shared<Pending>();
+  if (request.doubtful) {
+    pending->real = pass_on();
+    // Nobody can answer a call to a rank that does not exist.
+    if (request.call.peer == kAnyRank &&
+        request.call.signature.op != "recvAnysource") {
+      return pending->real;
+    }
+    pending->flight.emplace(recorder, request.call, std::vector<Buffer>());
+  } else {
+    pending->flight.emplace(recorder, request.call,
+                            WantsNoShadows(request.call)
+                                ? std::vector<Buffer>()
+                                : pending->shadows.Replace(request.uses));
+    try {
+      const Waiting waiting(
+          may_block ? std::vector{pending} : std::vector<PendingPtr>(),
+          gettid(),
+          /*timed=*/false);
+      pending->real = pass_on();
+    } catch (...) {
+      pending->flight->Fail();
+      throw;
+    }
+  }
+
+  const auto claim = std::make_shared<Claim>(pending);
+  const WorkPtr& real = pending->real;
+  if (batch != nullptr) {
+    batch->push_back(claim);
+  } else if (!real || (may_block && real->isCompleted())) {
+    LandAll({pending}, !real || real->exception() == nullptr);
+  }
+  if (!real) return nullptr;
+  return c10::make_intrusive<CheckedWork>(real, Claims{claim});
+}
+
+WorkPtr WorkOfBatch(WorkPtr real, Claims claims) {
+  if (real) {
+    return c10::make_intrusive<CheckedWork>(std::move(real), std::move(claims));
+  }
+  for (const auto& claim : claims) claim->pending()->Land();
+  return nullptr;
+}
+
+}  // namespace lockstep::internal

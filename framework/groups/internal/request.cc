@@ -1,0 +1,336 @@
+#include "lockstep/groups/internal/request.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "lockstep/groups/type_text.h"
+
+namespace lockstep::internal {
+namespace {
+
+using ConstTensors = absl::Span<const at::Tensor>;
+
+int64_t Elements(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.numel() : 0;
+}
+
+const char* Address(const at::Tensor& tensor) {
+  if (!IsDense(tensor) || !tensor.is_cpu() || !tensor.has_storage()) {
+    return nullptr;
+  }
+  const auto* data = static_cast<const char*>(tensor.storage().data());
+  return data == nullptr
+             ? nullptr
+             : data + tensor.storage_offset() * tensor.element_size();
+}
+
+std::string Text(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.is_nested()) return "undefined[]";
+  return absl::StrCat(IsDense(tensor) ? "" : "sparse ", TypeText(tensor));
+}
+
+std::vector<std::string> Texts(ConstTensors tensors) {
+  std::vector<std::string> texts;
+  texts.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) texts.push_back(Text(tensor));
+  return texts;
+}
+
+std::string Text(ConstTensors tensors) {
+  return tensors.empty() ? "no tensor" : absl::StrJoin(Texts(tensors), ", ");
+}
+
+std::string ReduceText(const c10d::ReduceOp& reduce) {
+  constexpr std::string_view kNames[] = {"SUM", "AVG",  "PRODUCT",
+                                         "MIN", "MAX",  "BAND",
+                                         "BOR", "BXOR", "PREMUL_SUM"};
+  return std::string(reduce.op_ < std::size(kNames) ? kNames[reduce.op_] : "?");
+}
+
+Request Named(std::string op, ConstTensors tensors, std::string options = "") {
+  return {.call = {.signature = {.op = std::move(op),
+                                 .tensors = Text(tensors),
+                                 .options = std::move(options)}}};
+}
+
+void Reads(Request& request, absl::Span<at::Tensor> tensors, Takes takes,
+           const char* own_part = nullptr) {
+  for (at::Tensor& tensor : tensors) {
+    request.uses.push_back({&tensor, false, takes, own_part});
+  }
+}
+
+void Writes(Request& request, absl::Span<at::Tensor> tensors, Takes takes) {
+  for (at::Tensor& tensor : tensors) {
+    request.uses.push_back({&tensor, true, takes});
+  }
+}
+
+// Whether the one list has parts of another size than `own`, as NCCL allows.
+bool IsUneven(const Tensors& own, const TensorLists& lists) {
+  return own.size() == 1 && lists.size() == 1 &&
+         std::ranges::any_of(lists[0], [&](const at::Tensor& part) {
+           return Elements(part) != Elements(own[0]);
+         });
+}
+
+// Backends take the rows of each part as one run of elements.
+std::vector<std::string> SplitTexts(const at::Tensor& tensor,
+                                    const std::vector<int64_t>& splits,
+                                    int64_t members) {
+  if (!IsDense(tensor)) return {Text(tensor)};
+  const auto text = [&](int64_t elements) {
+    return TypeText(tensor.scalar_type(), {elements});
+  };
+  if (splits.empty()) return {text(tensor.numel() / members)};
+  const int64_t rows = tensor.dim() == 0 ? 1 : tensor.size(0);
+  std::vector<std::string> texts;
+  texts.reserve(splits.size());
+  for (const int64_t split : splits) {
+    texts.push_back(text(rows == 0 ? 0 : split * (tensor.numel() / rows)));
+  }
+  return texts;
+}
+
+}  // namespace
+
+Takes Describer::OnGloo(Takes takes) const {
+  return group_.family == Family::kGloo ? takes : Takes::kAnyLayout;
+}
+
+Takes Describer::OnGlooAndNccl(Takes takes) const {
+  return group_.family != Family::kOther ? takes : Takes::kAnyLayout;
+}
+
+bool Describer::NeedsAll(ConstTensors tensors) const {
+  return group_.family == Family::kGloo &&
+         std::ranges::any_of(tensors, [](const at::Tensor& tensor) {
+           return Elements(tensor) > 0;
+         });
+}
+
+std::string Describer::RankText(int64_t member) const {
+  return member >= 0 && member < std::ssize(group_.ranks)
+             ? absl::StrCat("rank ", group_.ranks[member])
+             : absl::StrCat("member ", member, " of ", group_.ranks.size());
+}
+
+const char* Describer::OwnPart(const Tensors& parts) const {
+  return group_.member < std::ssize(parts) ? Address(parts[group_.member])
+                                           : nullptr;
+}
+
+const char* Describer::OwnPart(const at::Tensor& whole,
+                               const at::Tensor& part) const {
+  const char* const begin = Address(whole);
+  if (begin == nullptr) return nullptr;
+  return begin + group_.member * Elements(part) * whole.element_size();
+}
+
+Request Describer::Broadcast(Tensors& tensors,
+                             const c10d::BroadcastOptions& options) const {
+  Request request =
+      Named("broadcast", tensors, "from " + RankText(options.rootRank));
+  Writes(request, absl::MakeSpan(tensors), OnGlooAndNccl(Takes::kNoGaps));
+  if (options.rootRank == group_.member && options.rootTensor >= 0 &&
+      options.rootTensor < std::ssize(tensors)) {
+    request.uses[options.rootTensor].written = false;
+  }
+  return request;
+}
+
+Request Describer::AllReduce(std::string op, Tensors& tensors,
+                             const c10d::ReduceOp& reduce) const {
+  const bool copies = op == "allreduce_coalesced";
+  Request request = Named(std::move(op), tensors, ReduceText(reduce));
+  request.call.needs_peers = NeedsAll(tensors);
+  Writes(request, absl::MakeSpan(tensors),
+         copies ? Takes::kAnyLayout : OnGlooAndNccl(Takes::kNoGaps));
+  return request;
+}
+
+Request Describer::Reduce(Tensors& tensors,
+                          const c10d::ReduceOptions& options) const {
+  Request request = Named("reduce", tensors,
+                          absl::StrCat(ReduceText(options.reduceOp), " to ",
+                                       RankText(options.rootRank)));
+  request.call.needs_peers =
+      options.rootRank == group_.member && NeedsAll(tensors);
+  // Gloo leaves partial results on the other ranks.
+  Writes(request, absl::MakeSpan(tensors), OnGlooAndNccl(Takes::kNoGaps));
+  return request;
+}
+
+Request Describer::AllGather(TensorLists& outputs, Tensors& inputs) const {
+  Request request = Named("allgather", inputs);
+  request.call.needs_peers = NeedsAll(inputs);
+  Signature& signature = request.call.signature;
+  signature.gives = signature.takes = {signature.tensors};
+  if (IsUneven(inputs, outputs)) {
+    signature.tensors.clear();
+    signature.takes = Texts(outputs[0]);
+  }
+  Reads(request, absl::MakeSpan(inputs), Takes::kAnyLayout,
+        outputs.empty() ? nullptr : OwnPart(outputs[0]));
+  for (Tensors& list : outputs) {
+    Writes(request, absl::MakeSpan(list), Takes::kAnyLayout);
+  }
+  return request;
+}
+
+Request Describer::AllGatherCoalesced(TensorLists& outputs,
+                                      Tensors& inputs) const {
+  Request request = Named("allgather_coalesced", inputs);
+  request.call.needs_peers = NeedsAll(inputs);
+  // It has one list for each rank.
+  const bool has_own = group_.member < std::ssize(outputs) &&
+                       outputs[group_.member].size() == inputs.size();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Reads(request, {&inputs[i], 1}, Takes::kAnyLayout,
+          has_own ? Address(outputs[group_.member][i]) : nullptr);
+  }
+  for (Tensors& list : outputs) {
+    Writes(request, absl::MakeSpan(list), Takes::kAnyLayout);
+  }
+  return request;
+}
+
+Request Describer::AllGatherFlat(std::string op, absl::Span<at::Tensor> outputs,
+                                 absl::Span<at::Tensor> inputs) const {
+  Request request = Named(std::move(op), inputs);
+  request.call.needs_peers = NeedsAll(inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Reads(request, {&inputs[i], 1}, Takes::kAnyLayout,
+          i < outputs.size() ? OwnPart(outputs[i], inputs[i]) : nullptr);
+  }
+  Writes(request, outputs, Takes::kAnyLayout);
+  return request;
+}
+
+Request Describer::Gather(TensorLists& outputs, Tensors& inputs,
+                          int64_t root) const {
+  Request request = Named("gather", inputs, "to " + RankText(root));
+  request.call.needs_peers = root == group_.member && NeedsAll(inputs);
+  Reads(request, absl::MakeSpan(inputs), Takes::kAnyLayout,
+        outputs.empty() ? nullptr : OwnPart(outputs[0]));
+  for (Tensors& list : outputs) {
+    Writes(request, absl::MakeSpan(list), Takes::kAnyLayout);
+  }
+  return request;
+}
+
+Request Describer::GatherFlat(at::Tensor& output, at::Tensor& input,
+                              int64_t root) const {
+  Request request = Named("gather_single", {input}, "to " + RankText(root));
+  Reads(request, {&input, 1}, Takes::kAnyLayout, OwnPart(output, input));
+  if (root == group_.member) Writes(request, {&output, 1}, Takes::kAnyLayout);
+  return request;
+}
+
+Request Describer::Scatter(Tensors& outputs, TensorLists& inputs,
+                           int64_t root) const {
+  Request request = Named("scatter", outputs, "from " + RankText(root));
+  for (Tensors& list : inputs) {
+    Reads(request, absl::MakeSpan(list), OnGloo(Takes::kNoGaps), OwnPart(list));
+  }
+  Writes(request, absl::MakeSpan(outputs), OnGloo(Takes::kNoGaps));
+  return request;
+}
+
+Request Describer::ReduceScatter(Tensors& outputs, TensorLists& inputs,
+                                 const c10d::ReduceOp& reduce) const {
+  Request request = Named("reduce_scatter", outputs, ReduceText(reduce));
+  request.call.needs_peers = NeedsAll(outputs);
+  Signature& signature = request.call.signature;
+  signature.gives = signature.takes = {signature.tensors};
+  if (IsUneven(outputs, inputs)) {
+    signature.tensors.clear();
+    signature.gives = Texts(inputs[0]);
+  }
+  for (Tensors& list : inputs) {
+    Reads(request, absl::MakeSpan(list), OnGloo(Takes::kSameOrder),
+          OwnPart(list));
+  }
+  Writes(request, absl::MakeSpan(outputs), OnGloo(Takes::kNoGaps));
+  return request;
+}
+
+Request Describer::ReduceScatterFlat(std::string op,
+                                     absl::Span<at::Tensor> outputs,
+                                     absl::Span<at::Tensor> inputs,
+                                     const c10d::ReduceOp& reduce) const {
+  Request request = Named(std::move(op), inputs, ReduceText(reduce));
+  request.call.needs_peers = NeedsAll(inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Reads(request, {&inputs[i], 1}, OnGloo(Takes::kSameOrder),
+          i < outputs.size() ? OwnPart(inputs[i], outputs[i]) : nullptr);
+    request.uses.back().set = i;
+  }
+  Writes(request, outputs, Takes::kAnyLayout);
+  return request;
+}
+
+Request Describer::AllToAll(Tensors& outputs, Tensors& inputs) const {
+  Request request{.call = {.signature = {.op = "alltoall",
+                                         .gives = Texts(inputs),
+                                         .takes = Texts(outputs)}}};
+  Reads(request, absl::MakeSpan(inputs), Takes::kAnyLayout, OwnPart(outputs));
+  Writes(request, absl::MakeSpan(outputs), Takes::kAnyLayout);
+  return request;
+}
+
+Request Describer::AllToAllFlat(
+    at::Tensor& output, at::Tensor& input,
+    const std::vector<int64_t>& output_splits,
+    const std::vector<int64_t>& input_splits) const {
+  const int64_t members = std::ssize(group_.ranks);
+  Request request = Named("all_to_all_single", {input});
+  Signature& signature = request.call.signature;
+  if (!output_splits.empty() || !input_splits.empty() ||
+      Elements(output) != Elements(input)) {
+    signature.tensors.clear();
+  }
+  signature.gives = SplitTexts(input, input_splits, members);
+  signature.takes = SplitTexts(output, output_splits, members);
+  Reads(request, {&input, 1}, Takes::kAnyLayout);
+  // Gloo refuses such an input itself.
+  Writes(request, {&output, 1},
+         IsDense(input) && input.is_contiguous() ? OnGloo(Takes::kContiguous)
+                                                 : Takes::kAnyLayout);
+  return request;
+}
+
+Request Describer::Transfer(std::string op, Tensors& tensors, int peer,
+                            int tag) const {
+  const bool sends = op == "send";
+  const bool any = op == "recvAnysource";
+  const bool member = peer >= 0 && peer < std::ssize(group_.ranks);
+  Request request = Named(std::move(op), tensors);
+  Call& call = request.call;
+  call.side = sends ? Side::kSend : Side::kReceive;
+  call.peer = member && !any ? group_.ranks[peer] : kAnyRank;
+  // NCCL has no tags.
+  call.tag = group_.family == Family::kNccl ? 0 : tag;
+  call.needs_peers = group_.family == Family::kGloo;
+  request.doubtful = (!member && !any) || call.tag < 0 || tensors.size() != 1 ||
+                     !IsDense(tensors[0]) || !tensors[0].is_contiguous();
+  // Gloo refuses all that is not contiguous.
+  const Takes takes =
+      group_.family == Family::kNccl ? Takes::kNoGaps : Takes::kAnyLayout;
+  if (sends) {
+    Reads(request, absl::MakeSpan(tensors), takes);
+  } else {
+    Writes(request, absl::MakeSpan(tensors), takes);
+  }
+  return request;
+}
+
+Request Describer::Barrier(std::string op) const {
+  return {.call = {.signature = {.op = std::move(op)},
+                   .needs_peers = group_.family == Family::kGloo}};
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,46 @@
+// Looks at a running test from time to time, for ranks that wait in vain.
+
+#ifndef LOCKSTEP_HARNESS_DEADLOCK_WATCH_H_
+#define LOCKSTEP_HARNESS_DEADLOCK_WATCH_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "lockstep/check/board.h"
+#include "lockstep/check/thread_watch.h"
+#include "lockstep/harness/record.h"
+
+namespace lockstep::internal {
+
+class DeadlockWatch {
+ public:
+  explicit DeadlockWatch(const Board& board);
+
+  // An Uptime().
+  absl::Duration next_look() const { return next_look_; }
+
+  // Returns the stuck ranks if the test is to be stopped for them.
+  std::vector<int> Look(const TestRecord& record);
+
+ private:
+  struct Rank {
+    // Changes with each call, wait and barrier of the rank.
+    std::vector<int64_t> progress;
+    KnownThreads known;
+    ThreadWatch threads;
+  };
+
+  std::vector<int> FindStuck(const TestRecord& record, const Records& calls);
+
+  const Board& board_;
+  absl::Duration next_look_;
+  std::vector<Rank> ranks_;
+};
+
+// The board as it is now, or nearly so if a rank keeps it locked.
+Records ReadBoard(const Board& board, int world_size);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_HARNESS_DEADLOCK_WATCH_H_
