@@ -25,18 +25,25 @@ struct Workload {
   std::string_view test;  // In workloads.cc.
   size_t added_cases;
   std::string_view kind;  // How each case must fail. Empty if it must pass.
+  bool check = true;
 };
 
 constexpr Workload kWorkloads[] = {
     {"2 ranks, one allreduce", "Passing.On2", 100, ""},
     {"8 ranks, one allreduce", "Passing.On8", 20, ""},
     {"2 spawned ranks, one allreduce", "Passing.Spawned", 2, ""},
+    {"2,000 small allreduces", "Passing.SmallCalls", 1, ""},
+    {"the same, checker off", "Passing.SmallCalls", 1, "", false},
+    {"5 allreduces of 64 MiB", "Passing.LargeCalls", 2, ""},
+    {"the same, checker off", "Passing.LargeCalls", 2, "", false},
     {"launch of 2 by fork", "Launching.Fork", 40, ""},
     {"launch of 2 by fork server", "Launching.ForkServer", 100, ""},
     {"launch of 2 by spawn", "Launching.Spawn", 4, ""},
-    {"assertion while a peer waits", "Failing.Assertion", 1, "assertion"},
-    {"exception while a peer waits", "Failing.Exception", 1, "exception"},
-    {"crash while a peer waits", "Failing.Crash", 1, "crash"},
+    {"assertion while a peer waits", "Failing.Assertion", 5, "assertion"},
+    {"exception while a peer waits", "Failing.Exception", 5, "exception"},
+    {"crash while a peer waits", "Failing.Crash", 2, "crash"},
+    {"mismatch", "Failing.Mismatch", 5, "collective-mismatch"},
+    {"deadlock", "Failing.Deadlock", 5, "deadlock"},
 };
 
 // Exits unless every case has the right verdict.
@@ -46,7 +53,10 @@ absl::Duration TimeRun(const Workload& workload, size_t cases) {
     absl::StrAppend(&filter, workload.test, "/", i, ":");
   }
   const absl::Time start = absl::Now();
-  const Outcome outcome = RunProgram("tools/benchmark/workloads", {filter});
+  const Outcome outcome =
+      RunProgram("tools/benchmark/workloads",
+                 {filter, workload.check ? "--lockstep_check=on"
+                                         : "--lockstep_check=off"});
   const absl::Duration time = absl::Now() - start;
 
   const bool right =

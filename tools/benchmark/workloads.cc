@@ -26,6 +26,16 @@ DIST_TEST_P(Passing, On2, World(2)) { SumOverRanks(); }
 DIST_TEST_P(Passing, On8, World(8)) { SumOverRanks(); }
 DIST_TEST_P(Passing, Spawned, World(2).Spawn()) { SumOverRanks(); }
 
+DIST_TEST_P(Passing, SmallCalls, World(2)) {
+  std::vector<at::Tensor> values = {at::zeros({4})};
+  for (int i = 0; i < 2000; ++i) lockstep::Group()->allreduce(values)->wait();
+}
+
+DIST_TEST_P(Passing, LargeCalls, World(2)) {
+  std::vector<at::Tensor> values = {at::zeros({16 << 20})};
+  for (int i = 0; i < 5; ++i) lockstep::Group()->allreduce(values)->wait();
+}
+
 void LaunchTwo(lockstep::StartMethod start) {
   const auto sum = [](const lockstep::Worker& worker, const at::Tensor& rows) {
     std::vector<at::Tensor> values = {rows[worker.rank()].clone()};
@@ -47,7 +57,7 @@ TEST_P(Launching, Spawn) { LaunchTwo(lockstep::StartMethod::kSpawn); }
 
 // In each, rank 0 waits for a rank 1 that never comes.
 class Failing : public testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(, Failing, testing::Range(0, 2));
+INSTANTIATE_TEST_SUITE_P(, Failing, testing::Range(0, 6));
 
 DIST_TEST_P(Failing, Assertion, World(2)) {
   ASSERT_EQ(Rank(), 0);
@@ -57,6 +67,15 @@ DIST_TEST_P(Failing, Assertion, World(2)) {
 DIST_TEST_P(Failing, Exception, World(2)) {
   if (Rank() == 1) throw std::runtime_error("on purpose");
   SumOverRanks();
+}
+
+DIST_TEST_P(Failing, Mismatch, World(2)) {
+  if (Rank() == 1) lockstep::Group()->barrier()->wait();
+  SumOverRanks();
+}
+
+DIST_TEST_P(Failing, Deadlock, World(2)) {
+  if (Rank() == 0) SumOverRanks();
 }
 
 DIST_TEST_P(Failing, Crash, World(2)) {

@@ -1,0 +1,316 @@
+// Random correct programs of calls over groups all pass. With any one fault
+// added, each fails as that fault should.
+//
+// A program comes from its case's number and --lockstep_seed.
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+#include <random>
+#include <tuple>
+
+#include "absl/random/distributions.h"
+#include "suites/checker/calls.h"
+
+namespace lockstep::checker_test {
+namespace {
+
+enum class Op {
+  kAllReduce,
+  kBroadcast,
+  kReduce,
+  kTransfer,  // From `root` to `other`.
+  kAllGather,
+  kGather,
+  kScatter,
+  kReduceScatter,
+  kAllToAll,
+  kBarrier,
+  kCount,
+};
+
+enum class Fault {
+  kNone,
+  kShape,
+  kDtype,
+  kReduceOp,
+  kRoot,
+  kOtherOp,
+  kLabel,
+  kSwapped,
+  kTag,
+  kLeftOut,
+  kRepeated,
+  kDropped,
+  kWritten,
+  kReused,
+  kStrided,
+  kCount,
+};
+
+struct Step {
+  Op op = Op::kBarrier;
+  int group = 0;
+  int root = 0;
+  int other = 0;
+  int tag = 0;
+  int64_t size = 2;
+  at::ScalarType dtype = at::kFloat;
+  c10d::ReduceOp::RedOpType reduce = c10d::ReduceOp::SUM;
+  std::string label;
+  int delay = 0;  // How many later calls come before the wait.
+  bool by_future = false;
+  Fault fault = Fault::kNone;  // If it is one of those that Run() commits.
+};
+
+struct Program {
+  std::vector<std::vector<int>> groups;
+  std::vector<std::vector<Step>> steps;  // By rank.
+};
+
+int SizeOfWorld(int number) { return 2 + number % 3; }
+
+// One order of all calls, of which each rank makes its own, cannot deadlock.
+class Generator {
+ public:
+  explicit Generator(int number) : random_(Seed() * 1000 + number) {}
+
+  Program Make(Fault fault) {
+    Program program{.steps = std::vector<std::vector<Step>>(WorldSize())};
+    for (int i = 0; i < 3; ++i) program.groups.push_back(Members(i == 0));
+    const int faulty = Below(kSteps);
+    for (int i = 0; i < kSteps; ++i) {
+      Step step = AnyStep(program);
+      while (i == faulty && !Suits(fault, step.op)) step = AnyStep(program);
+      const std::vector<int>& members = program.groups[step.group];
+      const std::vector<int> ranks =
+          step.op == Op::kTransfer
+              ? std::vector{members[step.root], members[step.other]}
+              : members;
+      const int culprit = i == faulty ? ranks[Below(std::ssize(ranks))] : -1;
+      for (const int rank : ranks) {
+        step.delay = Below(4);
+        step.by_future = Below(3) == 0 && step.op != Op::kTransfer &&
+                         step.op != Op::kReduceScatter;
+        Step second = step;
+        second.size += 1;
+        std::vector<Step> own = {step};
+        if (i == faulty && fault == Fault::kSwapped) own.push_back(second);
+        if (rank == culprit) Spoil(fault, std::ssize(members), own);
+        std::ranges::copy(own, std::back_inserter(program.steps[rank]));
+      }
+    }
+    return program;
+  }
+
+ private:
+  static constexpr int kSteps = 24;
+
+  int Below(int64_t limit) {
+    return absl::Uniform<int>(random_, 0, static_cast<int>(limit));
+  }
+
+  std::vector<int> Members(bool all) {
+    std::vector<int> ranks(WorldSize());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    for (int drop = all ? 0 : Below(WorldSize() - 1); drop > 0; --drop) {
+      ranks.erase(ranks.begin() + Below(std::ssize(ranks)));
+    }
+    return ranks;
+  }
+
+  Step AnyStep(const Program& program) {
+    Step step{.op = static_cast<Op>(Below(static_cast<int>(Op::kCount))),
+              .group = Below(3)};
+    const int size = static_cast<int>(program.groups[step.group].size());
+    step.root = Below(size);
+    step.other = (step.root + 1 + Below(size - 1)) % size;
+    step.tag = Below(2);
+    step.size = 2 + Below(3);
+    step.dtype = Below(2) == 0 ? at::kFloat : at::kLong;
+    step.reduce = Below(2) == 0 ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX;
+    step.label = Below(2) == 0 && step.op != Op::kTransfer ? "" : "label";
+    return step;
+  }
+
+  static bool Suits(Fault fault, Op op) {
+    switch (fault) {
+      case Fault::kReduceOp:
+        return op == Op::kAllReduce || op == Op::kReduce ||
+               op == Op::kReduceScatter;
+      case Fault::kRoot:
+        return op == Op::kBroadcast || op == Op::kReduce || op == Op::kGather ||
+               op == Op::kScatter;
+      case Fault::kOtherOp:
+        return op != Op::kTransfer;
+      case Fault::kTag:
+        return op == Op::kTransfer;
+      case Fault::kStrided:
+        return op < Op::kTransfer;
+      default:
+        return op != Op::kBarrier;
+    }
+  }
+
+  static void Spoil(Fault fault, int64_t members, std::vector<Step>& steps) {
+    Step& step = steps[0];
+    switch (fault) {
+      case Fault::kShape:
+        step.size += 1;
+        break;
+      case Fault::kDtype:
+        step.dtype = at::kInt;
+        break;
+      case Fault::kReduceOp:
+        step.reduce = c10d::ReduceOp::MIN;
+        break;
+      case Fault::kRoot:
+        step.root = static_cast<int>((step.root + 1) % members);
+        break;
+      case Fault::kOtherOp:
+        step.op = step.op == Op::kBarrier ? Op::kAllReduce : Op::kBarrier;
+        break;
+      case Fault::kLabel:
+        step.label = "another";
+        break;
+      case Fault::kSwapped:
+        std::swap(steps[0], steps[1]);
+        break;
+      case Fault::kTag:
+        step.tag = 9;
+        break;
+      case Fault::kLeftOut:
+        steps.clear();
+        break;
+      case Fault::kRepeated:
+        steps.push_back(Step(step));
+        break;
+      default:
+        step.fault = fault;
+        step.by_future = false;
+    }
+  }
+
+  std::mt19937_64 random_;
+};
+
+struct Started {
+  WorkPtr work;
+  at::Tensor buffer;  // One that the call reads or writes.
+  int due = 0;
+  bool by_future = false;
+};
+
+Started Start(const Step& step, c10d::Backend& backend) {
+  const bool is_root = backend.getRank() == step.root;
+  Tensors own = {step.fault == Fault::kStrided
+                     ? at::ones({step.size, 2}, step.dtype).select(1, 0)
+                     : at::ones({step.size}, step.dtype)};
+  at::Tensor all = at::ones({backend.getSize() * step.size}, step.dtype);
+  Lists parts = {all.chunk(backend.getSize())};
+  Lists roots = is_root ? parts : Lists();
+  std::vector<int64_t> even;
+  const auto call = [&] {
+    switch (step.op) {
+      case Op::kAllReduce:
+        return backend.allreduce(own, {.reduceOp = step.reduce});
+      case Op::kBroadcast:
+        return backend.broadcast(own, {.rootRank = step.root});
+      case Op::kReduce:
+        return backend.reduce(own,
+                              {.reduceOp = step.reduce, .rootRank = step.root});
+      case Op::kTransfer:
+        return is_root ? backend.send(own, step.other, step.tag)
+                       : backend.recv(own, step.root, step.tag);
+      case Op::kAllGather:
+        return backend.allgather(parts, own);
+      case Op::kGather:
+        return backend.gather(roots, own, {.rootRank = step.root});
+      case Op::kScatter:
+        return backend.scatter(own, roots, {.rootRank = step.root});
+      case Op::kReduceScatter:
+        return backend._reduce_scatter_base(own[0], all,
+                                            {.reduceOp = step.reduce});
+      case Op::kAllToAll:
+        return backend.alltoall_base(own[0] = all.clone(), all, even, even);
+      default:
+        return backend.barrier();
+    }
+  };
+  WorkPtr work = call();
+  return {std::move(work), own[0]};
+}
+
+void RunProgram(const Program& program) {
+  std::vector<GroupPtr> groups;
+  groups.reserve(program.groups.size());
+  for (const std::vector<int>& members : program.groups) {
+    groups.push_back(groups.empty() ? Group() : NewGroup(members));
+  }
+  std::deque<Started> open;
+  const auto wait_until = [&](int now) {
+    std::erase_if(open, [&](const Started& each) {
+      if (each.due > now) return false;
+      each.by_future ? each.work->getFuture()->waitAndThrow()
+                     : static_cast<void>(each.work->wait());
+      return true;
+    });
+  };
+  int now = 0;
+  for (const Step& step : program.steps[Rank()]) {
+    const CallLabel label(step.label);
+    Started started = Start(step, *groups[step.group]->getDefaultBackend());
+    started.due = ++now + step.delay;
+    started.by_future = step.by_future;
+    if (step.fault == Fault::kWritten) {
+      *static_cast<char*>(started.buffer.data_ptr()) ^= 1;
+    }
+    if (step.fault == Fault::kReused) AllReduce(started.buffer)->wait();
+    if (step.fault != Fault::kDropped) open.push_back(std::move(started));
+    wait_until(now);
+  }
+  wait_until(now + 4);
+}
+
+World WorldFor(Fault fault, int number) {
+  World world = Ranks(SizeOfWorld(number));
+  switch (fault) {
+    case Fault::kNone:
+      return world;
+    case Fault::kTag:
+    case Fault::kLeftOut:
+    case Fault::kRepeated:
+      return world.FailsWithAnyOf({kCollectiveMismatch, kDeadlock});
+    case Fault::kDropped:
+      return world.FailsWith(kUnwaitedWork);
+    case Fault::kWritten:
+    case Fault::kReused:
+      return world.FailsWith(kBufferRace);
+    case Fault::kStrided:
+      return world.FailsWith(kStridedTensor);
+    default:
+      return world.FailsWith(kCollectiveMismatch);
+  }
+}
+
+class Programs : public testing::TestWithParam<std::tuple<int, int>> {
+ protected:
+  static Fault fault() { return static_cast<Fault>(std::get<0>(GetParam())); }
+  static int number() { return std::get<1>(GetParam()); }
+};
+
+DIST_TEST_P(Programs, GetTheirVerdict, WorldFor(fault(), number())) {
+  RunProgram(
+      Generator(number() + 100 * static_cast<int>(fault())).Make(fault()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Correct, Programs,
+                         testing::Combine(testing::Values(0),
+                                          testing::Range(0, 45)));
+INSTANTIATE_TEST_SUITE_P(
+    Faulty, Programs,
+    testing::Combine(testing::Range(1, static_cast<int>(Fault::kCount)),
+                     testing::Range(0, 6)));
+
+}  // namespace
+}  // namespace lockstep::checker_test

@@ -1,0 +1,48 @@
+// Each exhibit is a short program with a bug that people have really had, and
+// its corrected twin:
+//
+//   EXHIBIT(Name, world, kind, "words of the report"...) {
+//     if (Buggy()) { ... } else { ... }
+//   }
+//
+// The case Bug must fail with that kind and those words. Twin must pass.
+
+#ifndef LOCKSTEP_SUITES_ZOO_ZOO_H_
+#define LOCKSTEP_SUITES_ZOO_ZOO_H_
+
+#include <vector>
+
+#include "lockstep/torch.h"
+
+#define EXHIBIT(name, world, kind, ...)                                       \
+  void name##Program();                                                       \
+  DIST_TEST(name, Bug, (world).FailsWith(FailureKind::kind, {__VA_ARGS__})) { \
+    name##Program();                                                          \
+  }                                                                           \
+  DIST_TEST(name, Twin, world) { name##Program(); }                           \
+  void name##Program()
+
+namespace lockstep::zoo {
+
+using Tensors = std::vector<at::Tensor>;
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+
+inline bool Buggy() {
+  const testing::TestInfo* test =
+      testing::UnitTest::GetInstance()->current_test_info();
+  return std::string_view(test->name()).starts_with("Bug");
+}
+
+// Both in place.
+inline WorkPtr StartSum(const at::Tensor& tensor) {
+  Tensors tensors = {tensor};
+  return Group()->allreduce(tensors);
+}
+inline at::Tensor Sum(const at::Tensor& tensor) {
+  StartSum(tensor)->wait();
+  return tensor;
+}
+
+}  // namespace lockstep::zoo
+
+#endif  // LOCKSTEP_SUITES_ZOO_ZOO_H_
