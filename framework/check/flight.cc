@@ -142,17 +142,21 @@ void Flight::RequireApart() const {
 }
 
 void Flight::Start() {
-  BufferIndex inputs;
+  for (const Buffer& buffer : buffers_) buffer.region.CopyTo(buffer.shadow);
+  BufferIndex filled;
   for (const Buffer& buffer : buffers_) {
-    buffer.region.CopyTo(buffer.shadow);
-    if (!buffer.written) inputs.Add(buffer.region, this);
+    if (!buffer.written || !buffer.takes_filler) continue;
+    buffer.region.Fill(kFiller);
+    filled.Add(buffer.region, this);
+  }
+  for (const Buffer& buffer : buffers_) {
+    // An input stays readable, also where it lies in an output.
+    if (!buffer.written && filled.Find(buffer.region) != nullptr) {
+      buffer.region.CopyFrom(buffer.shadow);
+    }
   }
   checksums_.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_) {
-    if (buffer.written && buffer.takes_filler &&
-        inputs.Find(buffer.region) == nullptr) {
-      buffer.region.Fill(kFiller);
-    }
     checksums_.push_back(buffer.region.Checksum());
   }
   Airspace& airspace = TheAirspace();
@@ -211,9 +215,9 @@ bool Flight::End(bool check) {
   return true;
 }
 
-void Flight::Land() {
+bool Flight::Land() {
   Observe();
-  End(/*check=*/true);
+  return End(/*check=*/true);
 }
 
 void Flight::Fail() {
@@ -227,7 +231,8 @@ bool Flight::Drop() {
   const bool observed = airspace.unobserved.erase({call_.serial, this}) == 0;
   if (observed || Allowed(Kind::kUnwaitedWork)) {
     lock.unlock();
-    // If it is in flight and yet observed, a wait for it has timed out.
+    // If it is in flight and yet observed, it was given up: by an abort, or
+    // after a wait that timed out.
     if (End(/*check=*/false) && observed) recorder_.Withdraw(call_);
     return false;
   }
@@ -249,14 +254,6 @@ bool Flight::Drop() {
 bool Flight::ended() const {
   const std::scoped_lock lock(mutex_);
   return ended_;
-}
-
-void Flight::ObserveAll(uint64_t group) {
-  Airspace& airspace = TheAirspace();
-  const std::scoped_lock lock(airspace.mutex);
-  std::erase_if(airspace.unobserved, [&](const auto& entry) {
-    return entry.second->call_.group == group;
-  });
 }
 
 void Flight::ReportUnobserved() {

@@ -55,17 +55,15 @@ class Flight {
   void Observe();
 
   // The backend is done. Reports a write in flight, and hands over the outputs.
-  // Of the next three, only the first call has any effect.
-  void Land();
+  // Of the next three, only the first call has any effect, and this returns
+  // whether it was the first.
+  bool Land();
   // The same where the call failed or was given up.
   void Fail();
   // The caller has let go of the work. Returns true if that was a mistake.
   bool Drop();
 
   bool ended() const;
-
-  // For a group that was aborted.
-  static void ObserveAll(uint64_t group);
 
   // At the end of a rank's test: reports all work that nobody has observed.
   static void ReportUnobserved();

@@ -43,7 +43,7 @@ KindSet AllowedNow() {
   return kinds;
 }
 
-const std::string& LabelNow() { return labels; }
+std::string& LabelNow() { return labels; }
 
 }  // namespace internal
 }  // namespace lockstep

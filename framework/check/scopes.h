@@ -24,7 +24,8 @@ namespace lockstep {
 //   }
 //
 // Labels nest, as in "eval/loss". Between a send and its receive they count
-// only if both have one.
+// only if both have one. The callbacks of a call's future have the label under
+// which the future was taken.
 class [[nodiscard]] CallLabel {
  public:
   [[nodiscard]] explicit CallLabel(std::string_view label);
@@ -63,7 +64,8 @@ inline bool Has(KindSet kinds, Kind kind) {
 
 KindSet AllowedNow();
 
-const std::string& LabelNow();
+// The calling thread's.
+std::string& LabelNow();
 
 }  // namespace internal
 }  // namespace lockstep

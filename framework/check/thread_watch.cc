@@ -11,10 +11,9 @@ using Rest = ThreadInfo::Rest;
 // Gloo's loop wakes every 10 ms, and on a busy machine then waits for a core.
 constexpr int kAwakeLooksAtWork = 3;
 
-// These never run a user's code, but for the callbacks of futures, which the
-// records show.
+// While one of these runs a future's callbacks, it has another name.
 bool ServesABackend(std::string_view name) {
-  return name.starts_with("gloo_") || name.starts_with("pt_gloo_") ||
+  return name.starts_with("gloo_") || name == kGlooWorker ||
          name.starts_with("pt_nccl_") || name.starts_with("pt_tcpstore") ||
          name.starts_with("NCCL ") || name == "cuda-EvtHandlr" ||
          name.starts_with("cuda0000");
@@ -33,6 +32,9 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
   std::map<int, Seen> before = std::exchange(seen_, {});
   bool acts = threads.empty();
   bool works = threads.empty();
+  bool in_future = false;
+  bool busy_pool = false;
+  int busy_gloo_workers = 0;
   int64_t ticks = 0;
   for (const ThreadInfo& thread : threads) {
     const auto earlier = before.find(thread.id);
@@ -44,7 +46,11 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
     const bool parked = !is_new && thread.rest == Rest::kParked &&
                         last.info.rest == Rest::kParked &&
                         thread.sleeps == last.info.sleeps;
-    if (pools.contains(thread.id) && !ServesABackend(thread.name)) continue;
+    if (pools.contains(thread.id) && !ServesABackend(thread.name)) {
+      busy_pool = busy_pool || !parked;
+      continue;
+    }
+    if (thread.name == kGlooWorker && !parked) ++busy_gloo_workers;
 
     ticks += thread.cpu_ticks - last.info.cpu_ticks;
     works = works || now.awake_looks >= kAwakeLooksAtWork ||
@@ -54,6 +60,11 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
     }
     // Future::wait() is out of our sight, but this is how it looks.
     if (!parked || !(known.futures || RunsTasks(thread.name))) acts = true;
+    in_future = in_future || !RunsTasks(thread.name);
+  }
+  // So does a wait for a pool, or for a group that is not checked.
+  if (in_future && (busy_pool || busy_gloo_workers > known.collectives)) {
+    acts = true;
   }
   idle_looks_ = acts ? 0 : idle_looks_ + 1;
   quiet_looks_ = works || ticks > 1 ? 0 : quiet_looks_ + 1;

@@ -6,15 +6,21 @@
 
 #include <map>
 #include <set>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/process/proc_fs.h"
 
 namespace lockstep::internal {
 
+// The name of the threads on which Gloo runs collectives, and completes
+// futures.
+inline constexpr std::string_view kGlooWorker = "pt_gloo_runloop";
+
 struct KnownThreads {
   std::set<int> waiting;  // In a wait that the checker or the harness knows.
   bool futures = false;   // Whether a call's future is still to complete.
+  int collectives = 0;    // Of the rank's, how many are open.
 };
 
 // Start a new one whenever the rank has made progress.

@@ -35,6 +35,23 @@ TEST(ThreadWatch, CountsAUsersThreadUnlessItMayBeInAFuture) {
   EXPECT_TRUE(Watch(woken, true).may_act());
 }
 
+TEST(ThreadWatch, TakesNoWaitForAPoolOrAnUncheckedGroupForAFuture) {
+  const auto may_act = [](const ThreadInfo& third, int collectives) {
+    ThreadWatch watch;
+    for (int look = 0; look < 4; ++look) {
+      watch.Look({{.id = 1, .rest = Rest::kParked}, third},
+                 {.futures = true, .collectives = collectives}, /*pools=*/{3});
+    }
+    return watch.may_act();
+  };
+  EXPECT_FALSE(may_act({.id = 3, .rest = Rest::kParked}, 1));
+  EXPECT_TRUE(may_act({.id = 3, .rest = Rest::kAwake}, 1));
+  const ThreadInfo worker{
+      .id = 4, .name = "pt_gloo_runloop", .rest = Rest::kOther};
+  EXPECT_FALSE(may_act(worker, 1));
+  EXPECT_TRUE(may_act(worker, 0));
+}
+
 TEST(ThreadWatch, CountsAPoolsThreadWhileItHasATask) {
   ThreadInfo pool{.name = "pt_thread_pool", .rest = Rest::kParked};
   EXPECT_FALSE(Watch(Always(pool)).may_act());

@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <mutex>
 #include <numeric>
-#include <optional>
 #include <set>
 #include <stdexcept>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lockstep/check/flight.h"
 #include "lockstep/groups/internal/checked_work.h"
 #include "lockstep/groups/internal/forwarding_backend.h"
 
@@ -248,12 +245,11 @@ class CheckedBackend final : public ForwardingBackend {
 
   void startCoalescing() override {
     real()->startCoalescing();
-    if (!batch_) batch_.emplace();
+    calls_.StartBatch();
   }
 
   WorkPtr endCoalescing() override {
-    Claims claims = std::exchange(batch_, std::nullopt).value_or(Claims());
-    return WorkOfBatch(real()->endCoalescing(), std::move(claims));
+    return calls_.EndBatch(real()->endCoalescing());
   }
 
   BackendPtr split(const c10::intrusive_ptr<c10d::Store>& store,
@@ -274,12 +270,12 @@ class CheckedBackend final : public ForwardingBackend {
 
   void waitForPendingWorks() override {
     real()->waitForPendingWorks();
-    Flight::ObserveAll(id_);
+    calls_.LandAll();
   }
 
   void abort() override {
     NoteTrouble();
-    Flight::ObserveAll(id_);
+    calls_.ObserveAll();
     real()->abort();
   }
 
@@ -303,9 +299,7 @@ class CheckedBackend final : public ForwardingBackend {
     request.call.timed =
         timeout == c10d::kUnsetTimeout ? short_timeout_.load() : true;
     recorder_.Stamp(id_, request.call);
-    return RunChecked(recorder_, std::move(request),
-                      blocks || facts_.family == Family::kOther,
-                      batch_ ? &*batch_ : nullptr, pass_on);
+    return calls_.Run(std::move(request), blocks, pass_on);
   }
 
   void NoteTrouble() {
@@ -323,8 +317,7 @@ class CheckedBackend final : public ForwardingBackend {
   const uint64_t id_;
   std::atomic<bool> short_timeout_;
   std::atomic<bool> checks_ = true;
-  // Like a backend's own, a batch is one thread's.
-  std::optional<Claims> batch_;
+  CheckedCalls calls_{recorder_, facts_.family};
 };
 
 void RequireFit(const c10d::Backend& backend, const std::string& name,

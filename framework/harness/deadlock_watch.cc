@@ -56,6 +56,9 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
   for (const Call& call : calls.last) {
     now[call.rank].progress.push_back(call.serial);
   }
+  for (const Call& call : calls.open) {
+    if (call.side == Side::kCollective) ++now[call.rank].known.collectives;
+  }
   for (const Wait& wait : calls.waits) {
     Rank& rank = now[wait.rank];
     rank.progress.insert(rank.progress.end(), {wait.serial, wait.thread});

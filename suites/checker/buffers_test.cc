@@ -62,6 +62,11 @@ DIST_TEST(Unwaited, IsOnlyAConsequenceOfAnException,
   throw std::runtime_error("no more batches");
 }
 
+DIST_TEST(Unwaited, WorkThatWasOnlySynchronized,
+          Fails(kUnwaitedWork, "barrier")) {
+  Group()->barrier()->synchronize();  // On the CPU, this does nothing.
+}
+
 DIST_TEST(Observed, ByPolling, Ranks(2)) {
   const at::Tensor sum = RankValues({4});
   const WorkPtr work = AllReduce(sum);
@@ -209,12 +214,13 @@ at::Tensor BothRanksValues() {
 
 DIST_TEST(Legal, IsAGatherInPlace, Ranks(2)) {
   for (const bool flat : {false, true}) {
-    at::Tensor all = at::zeros({8});
-    at::Tensor own = all.chunk(2)[Rank()].copy_(RankValues({4}));
+    at::Tensor all = BothRanksValues();
+    at::Tensor own = all.chunk(2)[Rank()];
     const WorkPtr work =
         flat ? Group()->getDefaultBackend()->_allgather_base(all, own)
              : AllGather(all.chunk(2), own);
     EXPECT_THAT(own, TensorEq(RankValues({4})));
+    EXPECT_THAT(all, Not(TensorEq(BothRanksValues())));
     work->wait();
     EXPECT_THAT(all, TensorEq(BothRanksValues()));
   }
@@ -259,6 +265,30 @@ DIST_TEST(Legal, AreParametersAndInferenceTensors, Ranks(2)) {
   const at::Tensor sum = RankValues({4});
   AllReduce(sum)->wait();
   EXPECT_THAT(sum, TensorEq(SumOfRankValues({4})));
+}
+
+// Whether it throws to gather into a parameter, and into a saved tensor.
+std::vector<bool> AutogradsObjections(c10d::Backend& backend) {
+  const auto throws = [&](const at::Tensor& output, const at::Tensor& loss) {
+    Lists lists = {{output, at::empty({4})}};
+    Tensors inputs = {at::ones({4})};
+    try {
+      backend.allgather(lists, inputs)->wait();
+      if (loss.defined()) loss.backward();
+      return false;
+    } catch (const c10::Error&) {
+      return true;
+    }
+  };
+  const at::Tensor weight = at::ones({4}).requires_grad_();
+  const at::Tensor saved = at::ones({4});
+  return {throws(saved, weight.dot(saved)), throws(weight, {})};
+}
+
+DIST_TEST(Shadows, HideNothingFromAutograd, Ranks(2)) {
+  const auto backend = Group()->getDefaultBackend();
+  EXPECT_EQ(AutogradsObjections(*backend),
+            AutogradsObjections(*Unwrap(backend)));
 }
 
 DIST_TEST(Legal, IsASparseReduce, Ranks(2)) {

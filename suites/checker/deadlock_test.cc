@@ -215,6 +215,16 @@ DIST_TEST(NoDeadlock, ThatAFuturesCallbackEnds, Ranks(2)) {
   Sync();
 }
 
+DIST_TEST(NoDeadlock, ThatAThreadFromACallbackEnds, Ranks(2)) {
+  if (Rank() == 1) Sync();
+  const auto future = AllReduce()->getFuture();
+  ReceiveFirst([&](const std::function<void()>& send) {
+    future->addCallback(
+        [=](c10::ivalue::Future&) { std::thread(send).detach(); });
+    if (Rank() == 0) Sync();
+  });
+}
+
 DIST_TEST(NoDeadlock, WhereAGatherCompletesBeforeAllHaveCome, Ranks(3)) {
   if (Rank() == 2) Receive(1)->wait();
   Tensors input = {at::ones({1 << 22})};

@@ -194,6 +194,26 @@ DIST_TEST(NoMismatch, AfterASendThatTheBackendRefused, Ranks(2)) {
   Send(1)->wait();
 }
 
+DIST_TEST(NoMismatch, InLabelsWhereverACallbackRuns, Ranks(2)) {
+  const CallLabel label("hook");
+  if (Rank() == 1) Sync();
+  const auto first = AllReduce()->getFuture();
+  if (Rank() == 1) first->wait();
+  const auto second = first->then(
+      [](c10::ivalue::Future&) { return c10::IValue(AllReduce()->wait()); },
+      c10::BoolType::get());
+  if (Rank() == 0) Sync();
+  second->waitAndThrow();
+}
+
+DIST_TEST(Allowing, ACallThatTheBackendRefusesOnOneRank, Ranks(2)) {
+  if (Rank() == 0) {
+    const Allow allow(kCollectiveMismatch);
+    EXPECT_THROW(Broadcast(at::ones({4}), /*root=*/5), c10::Error);
+  }
+  Step();
+}
+
 DIST_TEST(Allowing, AMismatchLetsItReachTheBackend, Ranks(2)) {
   const at::Tensor tensor = Rank() == 0 ? at::ones({2, 3}) : at::ones({6});
   std::optional<Allow> allow;

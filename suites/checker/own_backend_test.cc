@@ -68,8 +68,6 @@ DIST_TEST(Checked, NamesTheGroupAndItsRanksInTheWorld,
   const BackendPtr backend =
       Checked(NewGloo(Rank() == 2 ? 0 : 1, 2), "stage <1>", {2, 0});
   backend->barrier()->wait();
-  // Gloo's destructor would wait for the call that its peer never made.
-  new BackendPtr(backend);
   Sum(backend, at::ones({1 + Rank()}))->wait();
 }
 
@@ -128,6 +126,25 @@ DIST_TEST(ABlockingBackend, DeadlocksInTheCall,
           Ranks(2).FailsWith(kDeadlock, {"in group \"own\""})) {
   const BackendPtr backend = Checked(c10::make_intrusive<Blocking>(), "own");
   if (Rank() == 0) Sum(backend, at::ones({4}));
+}
+
+DIST_TEST(Checked, TakesAWaitForAllPendingWorks, Ranks(2)) {
+  struct Draining : c10d::Backend {
+    Draining() : Backend(Rank(), WorldSize()) {}
+    WorkPtr allreduce(Tensors& tensors,
+                      const c10d::AllreduceOptions& options) override {
+      return gloo->allreduce(tensors, options);
+    }
+    void waitForPendingWorks() override { gloo->barrier()->wait(); }
+    const BackendPtr gloo = Unwrap(Group()->getDefaultBackend());
+  };
+  const BackendPtr backend = Checked(c10::make_intrusive<Draining>(), "own");
+  const at::Tensor sum = RankValues({4});
+  if (Rank() == 1) Sync();
+  const WorkPtr work = Sum(backend, sum);
+  if (Rank() == 0) Sync();
+  backend->waitForPendingWorks();
+  EXPECT_THAT(sum, TensorEq(SumOfRankValues({4})));
 }
 
 // Gloo has no batches. These are as NCCL's: the calls in one give no work.

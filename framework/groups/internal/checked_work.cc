@@ -1,7 +1,9 @@
 #include "lockstep/groups/internal/checked_work.h"
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <optional>
@@ -11,6 +13,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "lockstep/check/flight.h"
 #include "lockstep/check/scopes.h"
+#include "lockstep/check/thread_watch.h"
 #include "lockstep/groups/compute_threads.h"
 #include "lockstep/groups/internal/layouts.h"
 #include "lockstep/groups/internal/shadows.h"
@@ -25,7 +28,8 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 struct Pending {
   // The backend has completed the call without an error.
   void Land() {
-    flight->Land();
+    if (!flight->Land()) return;
+    shadows.PassOnVersions();
     const Call& call = flight->call();
     if (call.side == Side::kReceive && call.peer == kAnyRank && real) {
       flight->recorder().NoteSource(call, real->sourceRank());
@@ -35,6 +39,7 @@ struct Pending {
   Shadows shadows;
   std::optional<Flight> flight;
   WorkPtr real;
+  bool on_gpu = false;
   std::atomic<bool> has_future = false;
 };
 
@@ -74,7 +79,28 @@ class Waiting {
   std::vector<Board::Id> waits_;
 };
 
-void LandAll(const std::vector<PendingPtr>& calls, bool succeeded) {
+// Makes a thread a user's while it runs a future's callbacks. Their calls have
+// the same label on whichever thread that is, and threads that they start do
+// not inherit the name of Gloo's.
+class InCallback {
+ public:
+  explicit InCallback(std::string label)
+      : outer_label_(std::exchange(LabelNow(), std::move(label))) {
+    prctl(PR_GET_NAME, name_);
+    if (name_ == kGlooWorker) prctl(PR_SET_NAME, "future_callback");
+  }
+  InCallback(const InCallback&) = delete;
+  ~InCallback() {
+    if (name_ == kGlooWorker) prctl(PR_SET_NAME, name_);
+    LabelNow() = std::move(outer_label_);
+  }
+
+ private:
+  std::string outer_label_;
+  char name_[16] = {};
+};
+
+void Settle(const std::vector<PendingPtr>& calls, bool succeeded) {
   for (const PendingPtr& pending : calls) {
     succeeded ? pending->Land() : pending->flight->Fail();
   }
@@ -119,26 +145,26 @@ class CheckedWork final : public c10d::Work {
       completed = real_->wait(timeout);
     } catch (...) {
       // After a timeout the call may still be on its way.
-      if (real_->isCompleted()) LandAll(calls_, /*succeeded=*/false);
+      if (real_->isCompleted()) Settle(calls_, /*succeeded=*/false);
       for (const PendingPtr& pending : calls_) {
         pending->flight->recorder().NoteTrouble(pending->flight->call().group);
       }
       throw;
     }
-    LandAll(calls_, completed);
+    Settle(calls_, completed);
     return completed;
   }
 
   bool isCompleted() override {
     if (!real_->isCompleted()) return false;
-    LandAll(calls_, real_->exception() == nullptr);
+    Settle(calls_, real_->exception() == nullptr);
     return true;
   }
 
   void abort() override {
     Observe();
     real_->abort();
-    LandAll(calls_, /*succeeded=*/false);
+    Settle(calls_, /*succeeded=*/false);
   }
 
   FuturePtr getFuture() override {
@@ -148,7 +174,7 @@ class CheckedWork final : public c10d::Work {
     Observe();
     // On a GPU there are no shadows, and our own future would lose its streams.
     if (!real->devices().empty()) {
-      LandAll(calls_, /*succeeded=*/true);
+      Settle(calls_, /*succeeded=*/true);
       return future_ = real;
     }
     future_ = real->createInstance(real->elementType());
@@ -178,12 +204,14 @@ class CheckedWork final : public c10d::Work {
   void synchronize() override {
     real_->synchronize();
     for (const PendingPtr& pending : calls_) {
-      if (pending->shadows.empty()) pending->flight->Observe();
+      if (pending->on_gpu) pending->Land();
     }
   }
   void blockCurrentStream() override {
     real_->blockCurrentStream();
-    getFuture();
+    const bool on_gpu = std::ranges::all_of(calls_, &Pending::on_gpu);
+    on_gpu ? Settle(calls_, /*succeeded=*/true)
+           : static_cast<void>(getFuture());
   }
 
   bool isSuccess() const override { return real_->isSuccess(); }
@@ -208,13 +236,14 @@ class CheckedWork final : public c10d::Work {
   // calls.
   void Follow(c10::ivalue::Future& real, const FuturePtr& own) {
     for (const PendingPtr& pending : calls_) pending->has_future = true;
-    real.addCallback([calls = calls_, own,
+    real.addCallback([calls = calls_, own, label = LabelNow(),
                       waiting = std::make_shared<Waiting>(calls_, 0, false)](
                          c10::ivalue::Future& done) {
       const absl::Cleanup end = [&] { waiting->End(); };
+      const InCallback in_callback(label);
       c10::IValue value;
       try {
-        LandAll(calls, !done.hasError());
+        Settle(calls, !done.hasError());
         value = done.value();
         for (const PendingPtr& each : calls)
           value = each->shadows.Restore(value);
@@ -241,30 +270,37 @@ bool WantsNoShadows(const Call& call) {
 
 }  // namespace
 
-WorkPtr RunChecked(Recorder& recorder, Request request, bool may_block,
-                   Claims* batch, absl::FunctionRef<WorkPtr()> pass_on) {
+WorkPtr CheckedCalls::Run(Request request, bool blocks,
+                          absl::FunctionRef<WorkPtr()> pass_on) {
+  const bool may_block = blocks || family_ == Family::kOther;
   const std::string layout = CheckLayouts(request);
   if (!layout.empty() && !Has(request.call.allowed, Kind::kStridedTensor)) {
-    recorder.Refuse(
+    recorder_.Refuse(
         request.call,
         {.kind = Kind::kStridedTensor,
          .sentence = "gave a call a tensor whose layout the backend ignores",
-         .rows = {recorder.RowOf(request.call)},
+         .rows = {recorder_.RowOf(request.call)},
          .notes = {"it is " + layout,
                    "pass a contiguous() copy, and copy any result back"}});
   }
 
   const auto pending = std::make_shared<Pending>();
-  if (request.doubtful) {
+  pending->on_gpu = family_ == Family::kNccl ||
+                    std::ranges::any_of(request.uses, [](const Use& use) {
+                      return use.tensor->defined() && !use.tensor->is_cpu();
+                    });
+  // A call that the backend refuses on this rank alone must not be counted.
+  if (request.doubtful ||
+      (!may_block && Has(request.call.allowed, Kind::kCollectiveMismatch))) {
     pending->real = pass_on();
     // Nobody can answer a call to a rank that does not exist.
-    if (request.call.peer == kAnyRank &&
+    if (request.doubtful && request.call.peer == kAnyRank &&
         request.call.signature.op != "recvAnysource") {
       return pending->real;
     }
-    pending->flight.emplace(recorder, request.call, std::vector<Buffer>());
+    pending->flight.emplace(recorder_, request.call, std::vector<Buffer>());
   } else {
-    pending->flight.emplace(recorder, request.call,
+    pending->flight.emplace(recorder_, request.call,
                             WantsNoShadows(request.call)
                                 ? std::vector<Buffer>()
                                 : pending->shadows.Replace(request.uses));
@@ -282,16 +318,48 @@ WorkPtr RunChecked(Recorder& recorder, Request request, bool may_block,
 
   const auto claim = std::make_shared<Claim>(pending);
   const WorkPtr& real = pending->real;
-  if (batch != nullptr) {
-    batch->push_back(claim);
+  Remember(claim);
+  if (batch_) {
+    batch_->push_back(claim);
   } else if (!real || (may_block && real->isCompleted())) {
-    LandAll({pending}, !real || real->exception() == nullptr);
+    Settle({pending}, !real || real->exception() == nullptr);
   }
   if (!real) return nullptr;
   return c10::make_intrusive<CheckedWork>(real, Claims{claim});
 }
 
-WorkPtr WorkOfBatch(WorkPtr real, Claims claims) {
+void CheckedCalls::Remember(const std::shared_ptr<Claim>& claim) {
+  const std::scoped_lock lock(mutex_);
+  if (claims_.size() == claims_.capacity()) {
+    std::erase_if(claims_, [](const auto& each) { return each.expired(); });
+    claims_.reserve(2 * claims_.size());
+  }
+  claims_.push_back(claim);
+}
+
+Claims CheckedCalls::Remembered() {
+  const std::scoped_lock lock(mutex_);
+  Claims claims;
+  for (const auto& each : claims_) {
+    if (auto claim = each.lock()) claims.push_back(std::move(claim));
+  }
+  return claims;
+}
+
+void CheckedCalls::ObserveAll() {
+  for (const auto& claim : Remembered()) claim->pending()->flight->Observe();
+}
+
+void CheckedCalls::LandAll() {
+  for (const auto& claim : Remembered()) claim->pending()->Land();
+}
+
+void CheckedCalls::StartBatch() {
+  if (!batch_) batch_.emplace();
+}
+
+WorkPtr CheckedCalls::EndBatch(WorkPtr real) {
+  Claims claims = std::exchange(batch_, std::nullopt).value_or(Claims());
   if (real) {
     return c10::make_intrusive<CheckedWork>(std::move(real), std::move(claims));
   }

@@ -315,8 +315,10 @@ Request Describer::Transfer(std::string op, Tensors& tensors, int peer,
   // NCCL has no tags.
   call.tag = group_.family == Family::kNccl ? 0 : tag;
   call.needs_peers = group_.family == Family::kGloo;
-  request.doubtful = (!member && !any) || call.tag < 0 || tensors.size() != 1 ||
-                     !IsDense(tensors[0]) || !tensors[0].is_contiguous();
+  request.doubtful = (!member && !any) ||
+                     (group_.family == Family::kGloo &&
+                      (tag < 0 || tensors.size() != 1 || !IsDense(tensors[0]) ||
+                       !tensors[0].is_contiguous()));
   // Gloo refuses all that is not contiguous.
   const Takes takes =
       group_.family == Family::kNccl ? Takes::kNoGaps : Takes::kAnyLayout;

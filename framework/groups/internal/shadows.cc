@@ -34,6 +34,8 @@ at::Tensor ShadowOf(const at::Tensor& tensor) {
   at::Tensor shadow = at::detail::empty_strided_cpu(
       tensor.sizes(), tensor.strides(), tensor.scalar_type());
   shadow.storage().unsafeGetStorageImpl()->set_resizable(false);
+  // So that autograd objects to a backend's copy_() as it would without us.
+  if (tensor.requires_grad() && tensor.is_leaf()) shadow.requires_grad_();
   return shadow;
 }
 
@@ -49,6 +51,7 @@ std::function<Buffer::Change()> ChangeOf(const at::Tensor& tensor) {
     if (storage.data() != data) return Buffer::Change::kMoved;
     // The counter also goes up for unsqueeze_() and the like.
     const bool written = version >= 0 && tensor._version() != version &&
+                         tensor.storage().is_alias_of(storage) &&
                          tensor.sizes().equals(sizes) &&
                          tensor.strides().equals(strides);
     return written ? Buffer::Change::kWritten : Buffer::Change::kNone;
@@ -74,6 +77,14 @@ std::vector<Buffer> Shadows::Replace(const std::vector<Use>& uses) {
          .own_part = use.own_part});
   }
   return buffers;
+}
+
+void Shadows::PassOnVersions() const {
+  for (const Pair& pair : pairs_) {
+    if (!pair.own.is_inference() && pair.shadow._version() > 0) {
+      pair.own.unsafeGetTensorImpl()->bump_version();
+    }
+  }
 }
 
 at::Tensor Shadows::Restore(const at::Tensor& tensor) const {

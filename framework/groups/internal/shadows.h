@@ -18,7 +18,8 @@ class Shadows {
   // still to be filled, and the buffers must not outlive this object.
   std::vector<Buffer> Replace(const std::vector<Use>& uses);
 
-  bool empty() const { return pairs_.empty(); }
+  // Tells autograd of those writes of the backend that it would have heard of.
+  void PassOnVersions() const;
 
   // Turns the shadows in a backend's result, and views of them, into the
   // caller's tensors.
