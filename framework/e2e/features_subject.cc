@@ -78,6 +78,7 @@ DIST_TEST(Listened, Throws, World(1)) { throw std::runtime_error("thrown"); }
 // it.
 class FailingDevice : public lockstep::internal::Adapter {
   void Enter(const lockstep::internal::Assignment& /*assignment*/) override {}
+  void BeforeWait() override {}
   void AwaitDevice() override { throw std::runtime_error("illegal access"); }
   void Leave(bool /*orderly*/) override {}
 };
