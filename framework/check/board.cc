@@ -60,7 +60,7 @@ absl::StatusOr<Fd> Board::Create(size_t bytes) {
   if (rlimit limit; getrlimit(RLIMIT_FSIZE, &limit) == 0) {
     bytes = std::min<size_t>(bytes, limit.rlim_cur);
   }
-  Fd file(memfd_create("lockstep-board", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  Fd file(memfd_create("checker-board", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file.valid() || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
     return Failed();
