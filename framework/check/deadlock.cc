@@ -210,6 +210,7 @@ std::vector<Row> WaitRows(const Records& records,
       rows.push_back({.rank = rank, .action = "had finished"});
     }
   }
+  std::ranges::stable_sort(rows, {}, &Row::rank);
   return rows;
 }
 

@@ -115,6 +115,7 @@ void Flight::RequireApart() const {
           "gave a call a buffer that overlaps one in flight, and one of the "
           "two calls writes it";
       problem.rows = {recorder_.RowOf(other->call_)};
+      problem.rows[0].action += ", in flight";
       problem.notes = {"wait() for the first call before making the second"};
       break;
     }
@@ -146,7 +147,7 @@ void Flight::Start() {
   BufferIndex filled;
   for (const Buffer& buffer : buffers_) {
     if (!buffer.written || !buffer.takes_filler) continue;
-    buffer.region.Fill(kFiller);
+    buffer.region.Fill();
     filled.Add(buffer.region, this);
   }
   for (const Buffer& buffer : buffers_) {

@@ -20,10 +20,6 @@
 
 namespace lockstep::internal {
 
-// As a float32 it reads -6.0235. In every other dtype too it is a number of
-// everyday size, which arithmetic changes, as it would not change a NaN.
-inline constexpr char kFiller = '\xc0';
-
 struct Buffer {
   enum class Change { kNone, kWritten, kMoved };
 
@@ -64,6 +60,7 @@ class Flight {
   bool Drop();
 
   bool ended() const;
+  bool Allowed(Kind kind) const;
 
   // At the end of a rank's test: reports all work that nobody has observed.
   static void ReportUnobserved();
@@ -73,7 +70,6 @@ class Flight {
   void Start();
   // Returns false if it had ended before.
   bool End(bool check);
-  bool Allowed(Kind kind) const;
   void Report(Kind kind, const std::string& sentence,
               const std::string& note) const;
 

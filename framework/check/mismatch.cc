@@ -14,7 +14,9 @@ namespace {
 constexpr size_t kMaxNameBytes = 100;
 
 std::string GroupText(const GroupState& group) {
-  return absl::StrCat("group \"", CutMiddle(group.name, kMaxNameBytes), "\"");
+  return absl::StrCat(
+      "group \"", CutMiddle(group.name, kMaxNameBytes), "\"",
+      group.name == "world" ? "" : " of " + NameRanks(group.ranks));
 }
 
 // `otherwise` is the row of a member that has not made the call.
@@ -43,10 +45,15 @@ bool ShouldHaveBeenAnswered(const Call& call, const GroupState& group) {
 }  // namespace
 
 std::string PlaceOf(const Call& call, const GroupState& group) {
-  return absl::StrCat(call.side == Side::kCollective
-                          ? absl::StrCat("call ", call.number, " ")
-                          : "",
-                      "in ", GroupText(group));
+  return absl::StrCat(
+      call.number > 0 ? absl::StrCat("call ", call.number, " ") : "", "in ",
+      GroupText(group));
+}
+
+std::string PlacedArguments(const Call& call, const GroupState& group) {
+  const std::string arguments = ArgumentsText(call);
+  return absl::StrCat(arguments, arguments.empty() ? "(" : " (",
+                      PlaceOf(call, group), ")");
 }
 
 Row RowOf(const Call& call, const Records& records) {
@@ -131,12 +138,19 @@ std::optional<Problem> FindUnanswered(const Records& records) {
   return problem;
 }
 
+int64_t CountUnmatched(const Records& records) {
+  return std::ranges::count_if(records.open, [&](const Call& call) {
+    const GroupState& group = records.groups.at(call.group);
+    return group.joined.size() < group.ranks.size();
+  });
+}
+
 std::vector<Row> LastCalls(const Records& records) {
   std::vector<Row> rows;
+  rows.reserve(records.last.size());
   for (const Call& call : records.last) {
-    Row& row = rows.emplace_back(RowOf(call, records));
-    absl::StrAppend(&row.arguments, row.arguments.empty() ? "(" : " (",
-                    PlaceOf(call, records.groups.at(call.group)), ")");
+    rows.emplace_back(RowOf(call, records)).arguments =
+        PlacedArguments(call, records.groups.at(call.group));
   }
   return rows;
 }

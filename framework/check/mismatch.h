@@ -15,6 +15,9 @@ namespace lockstep::internal {
 // "call 4 in group "world"", or "in group "world"" for a send or a receive.
 std::string PlaceOf(const Call& call, const GroupState& group);
 
+// ArgumentsText(), and the place in brackets.
+std::string PlacedArguments(const Call& call, const GroupState& group);
+
 Row RowOf(const Call& call, const Records& records);
 
 // "last agreed: call 3, ...", and the ones before.
@@ -30,6 +33,9 @@ void AddLatecomers(const Records& records, Problem& problem);
 
 // When all ranks are done: the first call that a peer never answered.
 std::optional<Problem> FindUnanswered(const Records& records);
+
+// The calls in groups that not all members have checked.
+int64_t CountUnmatched(const Records& records);
 
 // The last calls of each rank, the oldest first.
 std::vector<Row> LastCalls(const Records& records);

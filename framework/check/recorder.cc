@@ -62,7 +62,8 @@ uint64_t Recorder::Join(const std::string& name,
   uint64_t id = std::hash<std::string>()(
       absl::StrCat(absl::StrJoin(ranks, ","), " ", name));
   while (groups_.contains(id)) id = KeyOf(Record::kGroup, id);
-  groups_[id] = {.ranks = ranks,
+  groups_[id] = {.name = name,
+                 .ranks = ranks,
                  .member = static_cast<int>(std::ranges::find(ranks, rank_) -
                                             ranks.begin())};
   if (board.First(id) == 0) {
@@ -143,9 +144,11 @@ std::optional<Problem> Recorder::PostCollective(Access& board, const Call& call,
                                                 const std::string& record) {
   const uint64_t key = KeyOf(Record::kOpenCall, call.group, call.number);
   const std::vector<Board::Id> earlier = board.All(key);
+  // What it gives to itself must fit too.
   std::optional<Problem> problem;
+  if (!SpeaksForAll(call)) problem = Check(call, record);
   for (const Board::Id id : earlier) {
-    problem = Check(call, board.Bytes(id));
+    if (!problem) problem = Check(call, board.Bytes(id));
     if (problem) break;
     const std::optional<Call> other =
         earlier.size() > 1 ? FromRecord<Call>(board.Bytes(id)) : std::nullopt;
@@ -214,7 +217,16 @@ std::optional<Problem> Recorder::PostTransfer(Access& board, const Call& call) {
   if (call.peer != kAnyRank) {
     for (Deferred& each : queue) each.call.allowed = ~KindSet{0};
   }
-  return CheckAnySource(board, call.group, rank_, call.tag);
+  if (queue.size() > 1)
+    return CheckAnySource(board, call.group, rank_, call.tag);
+  // No open send is spoken for, so the backend may take any of them.
+  std::optional<Problem> problem;
+  for (const int sender : groups_[call.group].ranks) {
+    const Board::Id send =
+        board.First(QueueKey(Side::kSend, call.group, sender, rank_, call.tag));
+    if (send != 0 && !problem) problem = Check(call, board.Bytes(send));
+  }
+  return problem;
 }
 
 std::optional<Problem> Recorder::PairDeferred(Access& board, uint64_t group,
@@ -328,9 +340,12 @@ bool Recorder::IsPoolThread(int thread) {
 
 Row Recorder::RowOf(const Call& call) {
   const std::scoped_lock lock(sites_mutex_);
+  const Access guard(board_);
+  const Group& group = groups_[call.group];
   return {.rank = rank_,
           .action = call.signature.op,
-          .arguments = ArgumentsText(call),
+          .arguments =
+              PlacedArguments(call, {.name = group.name, .ranks = group.ranks}),
           .raw_stack = stacks_[call.site]};
 }
 

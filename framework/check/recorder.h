@@ -84,6 +84,7 @@ class Recorder {
     Board::Id id = 0;
   };
   struct Group {
+    std::string name;
     std::vector<int> ranks;
     int member = 0;
     int64_t collectives = 0;

@@ -124,9 +124,9 @@ TEST_F(Ranks, AreComparedWithAllWhereOneWasAllowedToDiffer) {
 }
 
 TEST_F(Ranks, LearnWhomAReceiveFromAnyRankMet) {
+  const Call any = Post(0, Transfer(Side::kReceive, kAnyRank));
   Post(1, Transfer(Side::kSend, 0));
   Post(2, Transfer(Side::kSend, 0, "float32[2]"));
-  const Call any = Post(0, Transfer(Side::kReceive, kAnyRank));
   EXPECT_THROW(ranks_[0].NoteSource(any, 2), RefusedCall);
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
+#include <string>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
@@ -12,7 +12,9 @@ namespace lockstep::internal {
 Region::Region(void* data, int64_t element_size,
                absl::Span<const int64_t> sizes,
                absl::Span<const int64_t> strides)
-    : begin_(static_cast<char*>(data)), run_(element_size) {
+    : begin_(static_cast<char*>(data)),
+      element_size_(element_size),
+      run_(element_size) {
   if (std::ranges::count(sizes, 0) > 0) return;
   extent_ = element_size;
   for (size_t i = 0; i < sizes.size(); ++i) {
@@ -70,8 +72,22 @@ uint32_t Region::Checksum() const {
   return static_cast<uint32_t>(sum);
 }
 
-void Region::Fill(char byte) const {
-  ForEachRun([&](int64_t offset) { std::memset(begin_ + offset, byte, run_); });
+void Region::Fill() const {
+  constexpr char kFiller = '\xc0';
+  constexpr int64_t kPeriod = 61;
+  std::string pattern(kPeriod * element_size_, kFiller);
+  for (int64_t i = 0; i < kPeriod; ++i) {
+    pattern[i * element_size_] = static_cast<char>(kFiller + i);
+  }
+  int64_t next = 0;
+  ForEachRun([&](int64_t offset) {
+    for (int64_t done = 0; done < run_;) {
+      const int64_t size = std::min(run_ - done, std::ssize(pattern) - next);
+      std::memcpy(begin_ + offset + done, &pattern[next], size);
+      done += size;
+      next = next + size == std::ssize(pattern) ? 0 : next + size;
+    }
+  });
 }
 
 void Region::CopyTo(char* copy) const {

@@ -24,7 +24,10 @@ class Region {
   bool Overlaps(const Region& other) const;
 
   uint32_t Checksum() const;
-  void Fill(char byte) const;
+  // Gives the elements bytes of 0xC0, but for the lowest, which goes by
+  // position. That is about -6.0235 as a float32, and of everyday size in every
+  // dtype, so arithmetic changes it, as it would not change a NaN.
+  void Fill() const;
 
   // `copy` is the beginning of other memory with the same layout.
   void CopyTo(char* copy) const;
@@ -41,6 +44,7 @@ class Region {
   void ForEachRun(Visit visit) const;
 
   char* begin_;
+  int64_t element_size_;
   int64_t extent_ = 0;
   int64_t run_;
   absl::InlinedVector<Dimension, 2> outer_;  // The smallest stride first.

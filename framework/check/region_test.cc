@@ -61,12 +61,12 @@ TEST(Region, TouchesAllItsBytesAndNoOthers) {
     std::string memory(kBytes, '.');
     std::string copy(kBytes, '-');
     const View view = AnyView(memory, random);
-    std::string filled = memory;
-    for (const int64_t byte : view.bytes) filled[byte] = 'x';
 
     view.region.CopyTo(copy.data());
-    view.region.Fill('x');
-    ASSERT_EQ(memory, filled);
+    view.region.Fill();
+    for (int64_t byte = 0; byte < std::ssize(memory); ++byte) {
+      ASSERT_EQ(memory[byte] != '.', view.bytes.contains(byte));
+    }
     view.region.CopyFrom(copy.data());
     ASSERT_EQ(memory, std::string(kBytes, '.'));
 

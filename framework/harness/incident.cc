@@ -83,7 +83,12 @@ std::vector<Incident> IncidentsOf(int number, const TestRecord& record) {
   const RankRecord& rank = record.ranks[number];
   std::vector<Incident> incidents;
   incidents.reserve(rank.failures.size() + 1);
+  bool refused = false;
   for (const Result& failure : rank.failures) {
+    const std::optional<Problem>& problem = failure.problem;
+    // Its exception has dropped that work.
+    if (refused && problem && problem->kind == Kind::kUnwaitedWork) continue;
+    refused = refused || (problem && problem->refusal);
     // The refusal was reported before it was thrown.
     if (failure.type == kException &&
         absl::StrContains(failure.message, kRefusalWords)) {

@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/check/mismatch.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/expected_failure.h"
 #include "lockstep/harness/gtest_internals.h"
@@ -64,9 +65,13 @@ void AddAt(const testing::TestInfo& test, TestPartResult::Type type,
 void RecordCallCounts(const TestRecord& record) {
   if (linked_adapter == nullptr && record.checked_calls == 0) return;
   testing::Test::RecordProperty("lockstep_checked_calls", record.checked_calls);
-  if (!record.calls.open.empty()) {
-    testing::Test::RecordProperty("lockstep_unmatched_calls",
-                                  std::ssize(record.calls.open));
+  if (const int64_t unmatched = CountUnmatched(record.calls); unmatched > 0) {
+    testing::Test::RecordProperty("lockstep_unmatched_calls", unmatched);
+    std::puts(absl::StrCat(
+                  "Note: ", unmatched,
+                  " calls could not be compared, as not all members of their "
+                  "group called Checked() with the same name and ranks.")
+                  .c_str());
   }
 }
 

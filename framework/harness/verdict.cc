@@ -205,7 +205,8 @@ bool AnyIs(const std::vector<Cause>& causes,
 
 void AddCalls(const TestRecord& record, Verdict& verdict) {
   if (record.stop &&
-      !AnyIs(verdict.causes, {Kind::kDeadlock, Kind::kCollectiveMismatch}) &&
+      !AnyIs(verdict.causes, {Kind::kDeadlock, Kind::kCollectiveMismatch,
+                              Kind::kStridedTensor, Kind::kBufferRace}) &&
       (record.DeadlinePassed() || !record.calls.waits.empty())) {
     verdict.waits = WaitRows(record.calls, StatesOf(record));
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <optional>
 #include <string>
 
 #include "lockstep/harness/rank_link.h"
@@ -59,18 +58,14 @@ DIST_TEST_P(BackendSuite, Trials, GetParam().backend.world) {
       subject.connect ? subject.connect() : Group()->getDefaultBackend(),
       "under test");
   ASSERT_TRUE(backend) << "connect() has returned null.";
-  const auto expect = [&](const Trial& trial, int ranks) {
-    return subject.expect ? subject.expect(trial, ranks) : Outcome::kRight;
-  };
+  // What the backend does with each layout is the question here.
+  const Allow allow(FailureKind::kStridedTensor);
   std::vector<Tried> all;
   for (const Trial& trial : TrialsOf(GetParam().op)) {
-    const Outcome expected = expect(trial, WorldSize());
+    const Outcome expected =
+        subject.expect ? subject.expect(trial, WorldSize()) : Outcome::kRight;
     if (expected == Outcome::kUntried) continue;
-    // The checker would refuse some of these, even where one rank is alone.
-    std::optional<Allow> allow;
-    if (expect(trial, std::max(WorldSize(), 2)) != Outcome::kRight) {
-      allow.emplace(FailureKind::kStridedTensor);
-    }
+    const CallLabel label(testing::PrintToString(trial));
     all.push_back({trial, expected, Try(trial, *backend, Device())});
   }
   Compare(all);

@@ -11,6 +11,10 @@
 //                                         : suite::Outcome::kRight;
 //       }});
 //
+// The suite puts the checker around the backend, and labels each call with its
+// trial. Where one ends in a deadlock or a crash, as when only some ranks
+// refuse it, record it as kUntried to leave it out.
+//
 // The target is @lockstep//suites/backend:suite.
 
 #ifndef LOCKSTEP_SUITES_BACKEND_BACKEND_SUITE_H_

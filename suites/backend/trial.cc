@@ -366,7 +366,7 @@ std::string_view NameOf(Outcome outcome) {
 }
 
 void PrintTo(const Trial& trial, std::ostream* out) {
-  *out << NameOf(trial.op) << " of " << trial.dtype;
+  *out << NameOf(trial.op) << " of " << c10::getDtypeNames(trial.dtype).first;
   if (Reduces(trial.op)) *out << " by " << kReduceNames[trial.reduce];
   *out << ", " << kLayoutNames[static_cast<int>(trial.input)] << " to "
        << kLayoutNames[static_cast<int>(trial.output)];

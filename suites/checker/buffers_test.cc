@@ -140,6 +140,15 @@ DIST_TEST(Race, ThroughARawPointer, Writes()) {
   work->wait();
 }
 
+DIST_TEST(Race, ThatOnlyMovesElements, Writes()) {
+  const Allow another_kind(kUnwaitedWork);
+  const at::Tensor tensor = at::ones({4});
+  auto* const data = tensor.data_ptr<float>();
+  const WorkPtr work = AllReduce(tensor);
+  std::swap(data[1], data[2]);
+  work->wait();
+}
+
 DIST_TEST(Race, OnWhatIsBeingSent, Writes()) {
   const at::Tensor tensor = at::ones({8}).slice(0, 4);
   const WorkPtr work = Rank() == 0 ? Send(1, tensor) : Receive(0, tensor);

@@ -39,7 +39,7 @@ DIST_TEST(
 }
 
 DIST_TEST(Deadlock, OfGroupsInOppositeOrders,
-          Deadlocks({"(call 1 in group \"group1\")",
+          Deadlocks({"(call 1 in group \"group1\" of ranks 0-1)",
                      "(call 1 in group \"world\")"})) {
   GroupPtr groups[] = {Group(), NewGroup({0, 1})};
   AllReduce(at::ones({4}), groups[Rank()])->wait();

@@ -75,6 +75,25 @@ DIST_TEST(Mismatch, InSplitSizes,
       ->wait();
 }
 
+DIST_TEST(Mismatch, InWhatARankGivesItself,
+          Disagree({"rank 0 gives to rank 0"}, 1)) {
+  std::vector<int64_t> given = {1};
+  std::vector<int64_t> taken = {2};
+  at::Tensor input = at::ones({1});
+  at::Tensor output = at::ones({2});
+  Group()
+      ->getDefaultBackend()
+      ->alltoall_base(output, input, taken, given)
+      ->wait();
+}
+
+DIST_TEST(Mismatch, OfOneOfTheSendsThatAReceiveMayTake,
+          Disagree({"a send of rank 2"}, 3)) {
+  const WorkPtr send = Rank() == 0 ? nullptr : Send(0, at::ones({4L * Rank()}));
+  Sync();
+  (send ? send : ReceiveAny())->wait();
+}
+
 DIST_TEST(Mismatch, OnTheBareBackend, Disagree({"in the shape"})) {
   Tensors tensors = {at::ones({1 + Rank()})};
   Group()->getBackend(c10::kCPU)->allreduce(tensors)->wait();

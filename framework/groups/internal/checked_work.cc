@@ -114,15 +114,40 @@ class Claim {
   Claim(const Claim&) = delete;
   ~Claim() {
     // In a fork of the rank, the call is not ours.
-    if (ActiveRecorder() == nullptr ||
-        (!pending_->has_future && pending_->flight->Drop())) {
+    if (ActiveRecorder() == nullptr) {
       KeepForEver(pending_);
+    } else if (!pending_->has_future) {
+      Drop();
     }
   }
 
   const PendingPtr& pending() const { return pending_; }
 
  private:
+  void Drop() {
+    Flight& flight = *pending_->flight;
+    if (!flight.ended() && flight.Allowed(Kind::kUnwaitedWork) &&
+        LandsByItself()) {
+      return flight.Observe();
+    }
+    if (flight.Drop()) KeepForEver(pending_);
+  }
+
+  // As it would without the checker.
+  bool LandsByItself() {
+    if (!pending_->real || pending_->flight->call().side != Side::kCollective)
+      return false;
+    try {
+      pending_->real->getFuture()->addCallback(
+          [pending = pending_](c10::ivalue::Future& done) {
+            Settle({pending}, !done.hasError());
+          });
+      return true;
+    } catch (const c10::Error& /*has_no_future*/) {
+      return false;
+    }
+  }
+
   const PendingPtr pending_;
 };
 
@@ -139,18 +164,18 @@ class CheckedWork final : public c10d::Work {
 
   bool wait(std::chrono::milliseconds timeout) override {
     Observe();
-    bool completed = false;
-    try {
-      const Waiting waiting(calls_, gettid(), timeout != kNoTimeout);
-      completed = real_->wait(timeout);
-    } catch (...) {
+    // Not a catch, which would hide where the exception came from.
+    absl::Cleanup on_throw = [&] {
       // After a timeout the call may still be on its way.
       if (real_->isCompleted()) Settle(calls_, /*succeeded=*/false);
       for (const PendingPtr& pending : calls_) {
         pending->flight->recorder().NoteTrouble(pending->flight->call().group);
       }
-      throw;
-    }
+    };
+    Waiting waiting(calls_, gettid(), timeout != kNoTimeout);
+    const bool completed = real_->wait(timeout);
+    waiting.End();
+    std::move(on_throw).Cancel();
     Settle(calls_, completed);
     return completed;
   }
@@ -260,14 +285,6 @@ class CheckedWork final : public c10d::Work {
   FuturePtr future_;
 };
 
-// Whether the test has asked to see what the backend does with its very
-// tensors.
-bool WantsNoShadows(const Call& call) {
-  return Has(call.allowed, Kind::kBufferRace) ||
-         Has(call.allowed, Kind::kUnwaitedWork) ||
-         Has(call.allowed, Kind::kStridedTensor);
-}
-
 }  // namespace
 
 WorkPtr CheckedCalls::Run(Request request, bool blocks,
@@ -300,20 +317,17 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
     }
     pending->flight.emplace(recorder_, request.call, std::vector<Buffer>());
   } else {
-    pending->flight.emplace(recorder_, request.call,
-                            WantsNoShadows(request.call)
-                                ? std::vector<Buffer>()
-                                : pending->shadows.Replace(request.uses));
-    try {
-      const Waiting waiting(
-          may_block ? std::vector{pending} : std::vector<PendingPtr>(),
-          gettid(),
-          /*timed=*/false);
-      pending->real = pass_on();
-    } catch (...) {
-      pending->flight->Fail();
-      throw;
-    }
+    pending->flight.emplace(
+        recorder_, request.call,
+        !layout.empty() || Has(request.call.allowed, Kind::kBufferRace)
+            ? std::vector<Buffer>()
+            : pending->shadows.Replace(request.uses));
+    absl::Cleanup on_throw = [&] { pending->flight->Fail(); };
+    const Waiting waiting(
+        may_block ? std::vector{pending} : std::vector<PendingPtr>(), gettid(),
+        /*timed=*/false);
+    pending->real = pass_on();
+    std::move(on_throw).Cancel();
   }
 
   const auto claim = std::make_shared<Claim>(pending);
