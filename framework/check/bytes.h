@@ -4,7 +4,6 @@
 #define LOCKSTEP_CHECK_BYTES_H_
 
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,7 +37,7 @@ bool ConsumeBytes(std::string_view& bytes, T& value) {
   if constexpr (std::is_scalar_v<T>) {
     if (bytes.size() < sizeof(value)) return false;
     if (std::is_same_v<T, bool> && (bytes[0] & ~1) != 0) return false;
-    std::memcpy(&value, bytes.data(), sizeof(value));
+    bytes.copy(reinterpret_cast<char*>(&value), sizeof(value));
     bytes.remove_prefix(sizeof(value));
     return true;
   } else if constexpr (PlainStruct<T>) {

@@ -76,10 +76,10 @@ std::vector<std::string> AgreedNotes(const GroupState& group) {
 Problem DescribeMismatch(const Call& a, const Call& b,
                          const Disagreement& disagreement,
                          const Records& records) {
-  static const GroupState* const kLost = new GroupState{.name = "?"};
+  const GroupState lost{.name = "?"};
   const auto found = records.groups.find(a.group);
   const GroupState& group =
-      found == records.groups.end() ? *kLost : found->second;
+      found == records.groups.end() ? lost : found->second;
   Problem problem{.kind = disagreement.kind,
                   .whole_sentence = true,
                   .rows = {RowOf(a, records), RowOf(b, records)},

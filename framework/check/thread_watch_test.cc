@@ -9,7 +9,7 @@ using Rest = ThreadInfo::Rest;
 
 // Thread 1 is in a known wait. `other` is thread 2 at each look.
 template <typename Other>
-ThreadWatch Watch(Other other, bool futures = false) {
+ThreadWatch Watch(const Other& other, bool futures = false) {
   ThreadWatch watch;
   for (int look = 0; look < 2 * ThreadWatch::kQuietLooks; ++look) {
     ThreadInfo second = other(look);

@@ -296,6 +296,7 @@ DIST_TEST(Exit, BeforeMain, World(2).Spawn().Env("DIE_AT_START", "1")) {
 DIST_TEST(Timeout, BeforeMain, Hurried(1).Spawn().Env("HANG_AT_START", "1")) {}
 
 DIST_TEST(Timeout, OneLate, Hurried(3)) {
+  const lockstep::Allow allow(lockstep::FailureKind::kDeadlock);
   if (Rank() == 1) HangForEver();
   if (Rank() == 2) Sync();
 }

@@ -374,6 +374,7 @@ void PrintTo(const Trial& trial, std::ostream* out) {
 
 std::vector<Op> AllOps() {
   std::vector<Op> ops;
+  ops.reserve(std::size(kOpNames));
   for (size_t i = 0; i < std::size(kOpNames); ++i) {
     ops.push_back(static_cast<Op>(i));
   }

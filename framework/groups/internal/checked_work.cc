@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "absl/base/no_destructor.h"
-#include "absl/cleanup/cleanup.h"
+#include "c10/util/ScopeExit.h"
 #include "lockstep/check/flight.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/check/thread_watch.h"
@@ -165,17 +165,17 @@ class CheckedWork final : public c10d::Work {
   bool wait(std::chrono::milliseconds timeout) override {
     Observe();
     // Not a catch, which would hide where the exception came from.
-    absl::Cleanup on_throw = [&] {
+    auto on_throw = c10::make_scope_exit([&] {
       // After a timeout the call may still be on its way.
       if (real_->isCompleted()) Settle(calls_, /*succeeded=*/false);
       for (const PendingPtr& pending : calls_) {
         pending->flight->recorder().NoteTrouble(pending->flight->call().group);
       }
-    };
+    });
     Waiting waiting(calls_, gettid(), timeout != kNoTimeout);
     const bool completed = real_->wait(timeout);
     waiting.End();
-    std::move(on_throw).Cancel();
+    on_throw.release();
     Settle(calls_, completed);
     return completed;
   }
@@ -264,7 +264,7 @@ class CheckedWork final : public c10d::Work {
     real.addCallback([calls = calls_, own, label = LabelNow(),
                       waiting = std::make_shared<Waiting>(calls_, 0, false)](
                          c10::ivalue::Future& done) {
-      const absl::Cleanup end = [&] { waiting->End(); };
+      const auto end = c10::make_scope_exit([&] { waiting->End(); });
       const InCallback in_callback(label);
       c10::IValue value;
       try {
@@ -322,12 +322,12 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
         !layout.empty() || Has(request.call.allowed, Kind::kBufferRace)
             ? std::vector<Buffer>()
             : pending->shadows.Replace(request.uses));
-    absl::Cleanup on_throw = [&] { pending->flight->Fail(); };
+    auto on_throw = c10::make_scope_exit([&] { pending->flight->Fail(); });
     const Waiting waiting(
         may_block ? std::vector{pending} : std::vector<PendingPtr>(), gettid(),
         /*timed=*/false);
     pending->real = pass_on();
-    std::move(on_throw).Cancel();
+    on_throw.release();
   }
 
   const auto claim = std::make_shared<Claim>(pending);

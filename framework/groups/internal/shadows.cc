@@ -19,8 +19,8 @@ std::optional<Region> RegionOf(const at::Tensor& tensor) {
     return std::nullopt;
   }
   const int64_t element = tensor.element_size();
-  const Region region(tensor.mutable_data_ptr(), element, tensor.sizes(),
-                      tensor.strides());
+  Region region(tensor.mutable_data_ptr(), element, tensor.sizes(),
+                tensor.strides());
   if (region.extent() == 0 || region.extent() < tensor.numel() * element ||
       tensor.storage_offset() * element + region.extent() >
           static_cast<int64_t>(tensor.storage().nbytes())) {
