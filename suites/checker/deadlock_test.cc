@@ -9,6 +9,8 @@
 
 #include "ATen/Parallel.h"
 #include "absl/time/clock.h"
+#include "c10/util/thread_name.h"
+#include "lockstep/groups/internal/thread_name.h"
 #include "suites/checker/calls.h"
 
 namespace lockstep::checker_test {
@@ -95,6 +97,13 @@ DIST_TEST(Deadlock, OfTwoThreadsOfARank, Deadlocks({"tag 1", "tag 2"})) {
 
 void UseThePools() {
   at::ones({1 << 20}).exp();
+  // Only its name tells the pool for tasks from threads of the test's.
+  std::string name;
+  std::jthread([&] {
+    c10::setThreadName("named");
+    name = internal::CurrentThreadName();
+  }).join();
+  if (name != "named") return;
   std::promise<void> done;
   at::launch([&] { done.set_value(); });
   done.get_future().wait();

@@ -1,6 +1,5 @@
 #include "lockstep/groups/internal/checked_work.h"
 
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +16,7 @@
 #include "lockstep/groups/compute_threads.h"
 #include "lockstep/groups/internal/layouts.h"
 #include "lockstep/groups/internal/shadows.h"
+#include "lockstep/groups/internal/thread_name.h"
 #include "lockstep/groups/torch_version.h"
 
 namespace lockstep::internal {
@@ -86,18 +86,14 @@ class InCallback {
  public:
   explicit InCallback(std::string label)
       : outer_label_(std::exchange(LabelNow(), std::move(label))) {
-    prctl(PR_GET_NAME, name_);
-    if (name_ == kGlooWorker) prctl(PR_SET_NAME, "future_callback");
+    if (CurrentThreadName() == kGlooWorker) name_.emplace("future_callback");
   }
   InCallback(const InCallback&) = delete;
-  ~InCallback() {
-    if (name_ == kGlooWorker) prctl(PR_SET_NAME, name_);
-    LabelNow() = std::move(outer_label_);
-  }
+  ~InCallback() { LabelNow() = std::move(outer_label_); }
 
  private:
   std::string outer_label_;
-  char name_[16] = {};
+  std::optional<ScopedThreadName> name_;
 };
 
 void Settle(const std::vector<PendingPtr>& calls, bool succeeded) {
