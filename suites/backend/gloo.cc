@@ -11,6 +11,7 @@ using enum Layout;
 
 bool RefusesTypes(const Trial& trial) {
   if (trial.op >= Op::kSendRecv) return false;
+  if (trial.op == Op::kAllToAll && !LOCKSTEP_TORCH_AT_LEAST(2, 14)) return true;
   if (trial.op == Op::kGatherSingle || trial.dtype == at::kShort) return true;
   if (at::isComplexType(trial.dtype)) {
     return Reduces(trial.op) ? trial.reduce > Reduce::AVG
