@@ -15,6 +15,8 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "lockstep/check/scopes.h"
+#include "lockstep/faults/fault.h"
+#include "lockstep/faults/point.h"
 #include "lockstep/harness/init.h"
 #include "lockstep/harness/macros.h"
 #include "lockstep/harness/rank.h"

@@ -1,11 +1,6 @@
 #include "lockstep/check/board.h"
 
-#include <fcntl.h>
 #include <pthread.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -13,6 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "absl/crc/crc32c.h"
 #include "absl/status/status.h"
 
 namespace lockstep::internal {
@@ -23,9 +19,8 @@ constexpr size_t kUnit = 64;
 constexpr size_t kBuckets = 1024;
 constexpr size_t kSizeClasses = 32;
 
-absl::Status Failed() {
-  return absl::ErrnoToStatus(errno, "cannot make room for the checker");
-}
+constexpr uint64_t kSeal = 0x4c6f636b73746570;
+constexpr int kReadAttempts = 5;
 
 }  // namespace
 
@@ -35,8 +30,13 @@ struct alignas(kUnit) Board::Header {
     Id last;
   };
 
+  uint64_t seal;
   pthread_mutex_t mutex;
   std::atomic<uint64_t> version;
+  // kSeal and the checksums of all records, added up. A record that changes
+  // leaves the sum wrong for good.
+  uint64_t checksum;
+  uint64_t half_done;  // kSeal once a process has died within an Access.
   int64_t calls;
   Id unused;  // Where the room begins that was never used.
   Id free[kSizeClasses];
@@ -56,51 +56,36 @@ struct Board::Block {
 };
 
 absl::StatusOr<Fd> Board::Create(size_t bytes) {
-  // To go beyond this limit is a fatal signal.
-  if (rlimit limit; getrlimit(RLIMIT_FSIZE, &limit) == 0) {
-    bytes = std::min<size_t>(bytes, limit.rlim_cur);
-  }
-  Fd file(memfd_create("checker-board", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!file.valid() || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
-      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
-    return Failed();
-  }
-  const absl::StatusOr<Board> board = Map(file);
+  absl::StatusOr<Fd> file = SharedMemory::Create("checker-board", bytes);
+  if (!file.ok()) return file;
+  const absl::StatusOr<Board> board = Map(*file);
   if (!board.ok()) return board.status();
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);
   pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
   pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
   errno = pthread_mutex_init(&board->header_->mutex, &attributes);
-  if (errno != 0) return Failed();
+  if (errno != 0) return absl::ErrnoToStatus(errno, "cannot make a lock");
+  board->header_->seal = board->header_->checksum = kSeal;
   board->header_->unused = sizeof(Header) / kUnit;
   return file;
 }
 
 absl::StatusOr<Board> Board::Map(const Fd& file) {
-  struct stat status;
-  if (fstat(file.get(), &status) != 0) return Failed();
-  const auto bytes = static_cast<size_t>(status.st_size);
-  if (bytes < sizeof(Header)) {
-    errno = EFBIG;
-    return Failed();
-  }
-  void* memory =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-  if (memory == MAP_FAILED) return Failed();
-  // A core dump would bring every page into being.
-  madvise(memory, bytes, MADV_DONTDUMP);
-  return Board(static_cast<Header*>(memory), bytes);
+  absl::StatusOr<SharedMemory> memory = SharedMemory::Map(file, sizeof(Header));
+  if (!memory.ok()) return memory.status();
+  return Board(*std::move(memory));
 }
 
-void Board::Unmap::operator()(Header* header) const { munmap(header, bytes); }
+Board::Board(SharedMemory memory)
+    : memory_(std::move(memory)),
+      header_(reinterpret_cast<Header*>(memory_.data())) {}
 
-size_t Board::units() const { return header_.get_deleter().bytes / kUnit; }
+size_t Board::units() const { return memory_.size() / kUnit; }
 
 Board::Block* Board::At(Id id) const {
   if (id < sizeof(Header) / kUnit || id >= units()) return nullptr;
-  return reinterpret_cast<Block*>(reinterpret_cast<char*>(header_.get()) +
-                                  id * kUnit);
+  return reinterpret_cast<Block*>(memory_.data() + id * kUnit);
 }
 
 std::string_view Board::BytesAt(Id id) const {
@@ -124,7 +109,37 @@ uint64_t Board::version() const {
   return header_->version;
 }
 
+uint64_t Board::Checksum(Id id) const {
+  return At(id)->key ^
+         (uint64_t{1} << 32 |
+          static_cast<uint32_t>(absl::ComputeCrc32c(BytesAt(id))));
+}
+
+absl::StatusOr<std::vector<std::string>> Board::ReadAtRest() const {
+  bool intact = header_->seal == kSeal;
+  for (int i = 0; i < kReadAttempts && intact; ++i) {
+    const uint64_t before = version();
+    if (before % 2 != 0) continue;
+    uint64_t checksum = kSeal;
+    std::vector<std::string> records = Read(checksum);
+    const bool fits =
+        checksum == header_->checksum || header_->half_done == kSeal;
+    if (version() != before) continue;
+    if (fits) return records;
+    intact = false;
+  }
+  if (intact) return absl::UnavailableError("the board is in use");
+  return absl::DataLossError(
+      "a rank has overwritten the checker's records, which are in its memory. "
+      "Look for a stray write, with AddressSanitizer or valgrind");
+}
+
 std::vector<std::string> Board::ReadAll() const {
+  uint64_t ignored = 0;
+  return Read(ignored);
+}
+
+std::vector<std::string> Board::Read(uint64_t& checksum) const {
   std::vector<std::string> records;
   size_t room = bytes_in_use();
   size_t steps = room / kUnit;
@@ -134,6 +149,7 @@ std::vector<std::string> Board::ReadAll() const {
       if (bytes.size() > room) return false;
       room -= bytes.size();
       records.emplace_back(bytes);
+      checksum += Checksum(id);
       return true;
     });
   }
@@ -146,11 +162,17 @@ size_t Board::bytes_in_use() const {
   return std::min<size_t>(header_->unused, units()) * kUnit;
 }
 
+std::unique_lock<std::mutex> Board::ShutOutOwnThreads() {
+  static std::mutex mutex;
+  return std::unique_lock(mutex);
+}
+
 Board::Access::Access(Board& board) : board_(board) {
   Header& header = *board_.header_;
   // The holder's death fails the test, whatever it left half done.
   if (pthread_mutex_lock(&header.mutex) == EOWNERDEAD) {
     pthread_mutex_consistent(&header.mutex);
+    header.half_done = kSeal;
   }
   header.version |= 1;
 }
@@ -183,6 +205,7 @@ Board::Id Board::Access::Add(uint64_t key, std::string_view bytes) {
   Block* const last = board_.At(bucket.last);
   (last != nullptr ? last->next : bucket.first) = id;
   bucket.last = id;
+  header.checksum += board_.Checksum(id);
   return id;
 }
 
@@ -190,6 +213,7 @@ void Board::Access::Remove(Id id) {
   Header& header = *board_.header_;
   Block* const block = board_.At(id);
   if (block == nullptr) return;
+  header.checksum -= board_.Checksum(id);
   Header::Bucket& bucket = header.buckets[block->key % kBuckets];
   Block* const previous = board_.At(block->previous);
   Block* const next = board_.At(block->next);

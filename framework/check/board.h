@@ -6,13 +6,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "lockstep/process/fd.h"
+#include "lockstep/process/shared_memory.h"
 
 namespace lockstep::internal {
 
@@ -50,8 +51,13 @@ class Board {
     void CountCall();
 
    private:
+    std::unique_lock<std::mutex> own_threads_ = ShutOutOwnThreads();
     Board& board_;
   };
+
+  // While the result lives, no thread of this process has an Access, so it can
+  // be killed or frozen without harm to the others.
+  static std::unique_lock<std::mutex> ShutOutOwnThreads();
 
   // The rest takes no lock, so that a frozen rank cannot hold up its reader.
 
@@ -61,18 +67,22 @@ class Board {
   // All records. They fit together if version() was even and has not changed.
   std::vector<std::string> ReadAll() const;
 
+  // The same if they did fit together, within a few attempts. Fails with
+  // DataLoss if something other than an Access has written to the board.
+  absl::StatusOr<std::vector<std::string>> ReadAtRest() const;
+
   int64_t calls() const;
   size_t bytes_in_use() const;
 
  private:
   struct Header;
   struct Block;
-  struct Unmap {
-    size_t bytes;
-    void operator()(Header* header) const;
-  };
 
-  Board(Header* header, size_t bytes) : header_(header, Unmap{bytes}) {}
+  explicit Board(SharedMemory memory);
+
+  // Of the record and its key.
+  uint64_t Checksum(Id id) const;
+  std::vector<std::string> Read(uint64_t& checksum) const;
 
   size_t units() const;
   // Null unless `id` can be a record's.
@@ -82,7 +92,8 @@ class Board {
   template <typename Visit>
   void Walk(Id first, size_t& steps, Visit visit) const;
 
-  std::unique_ptr<Header, Unmap> header_;
+  SharedMemory memory_;
+  Header* header_;
 };
 
 }  // namespace lockstep::internal

@@ -103,5 +103,21 @@ TEST_F(BoardTest, CanBeReadWhateverIsScribbledOverIt) {
   munmap(memory, used);
 }
 
+TEST_F(BoardTest, NoticesAnyChangeToARecordAlsoAfterItsRemoval) {
+  const SharedMemory memory = *SharedMemory::Map(file_, 0);
+  const Board::Id id = Board::Access(board_).Add(1, "a record");
+  ASSERT_TRUE(board_.ReadAtRest().ok());
+  const size_t start =
+      std::string_view(memory.data(), memory.size()).find("a record");
+  for (size_t i = start; i < start + 8; ++i) {
+    ++memory.data()[i];
+    EXPECT_TRUE(absl::IsDataLoss(board_.ReadAtRest().status()));
+    --memory.data()[i];
+  }
+  ++memory.data()[start];
+  Board::Access(board_).Remove(id);
+  EXPECT_TRUE(absl::IsDataLoss(board_.ReadAtRest().status()));
+}
+
 }  // namespace
 }  // namespace lockstep::internal

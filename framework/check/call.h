@@ -42,6 +42,9 @@ struct Call {
   bool needs_peers = false;
   // Whether it gives up by itself.
   bool timed = false;
+  // The number that BeforeCall() knows it by. Unlike `serial`, it also counts
+  // calls that were never posted.
+  int64_t ordinal = 0;
 
   // The Recorder sets the rest.
   uint64_t group = 0;

@@ -16,7 +16,8 @@ namespace {
 // One wait of a rank.
 struct Need {
   int rank = 0;
-  const Call* call = nullptr;  // Null at a barrier of the harness.
+  const Call* call = nullptr;  // If it is still on record.
+  bool at_barrier = false;
   std::vector<int> missing;
   bool one_will_do = false;
   bool may_end_anyway = false;
@@ -50,10 +51,7 @@ class Needs {
  private:
   Need OfWait(const Wait& wait) const {
     const auto found = by_serial_.find({wait.rank, wait.serial});
-    // All its peers have made their calls.
-    if (found == by_serial_.end()) {
-      return {.rank = wait.rank, .may_end_anyway = true};
-    }
+    if (found == by_serial_.end()) return OfMatchedCall(wait);
     const Call& call = *found->second;
     const GroupState& group = records_.groups.at(call.group);
     Need need{.rank = wait.rank,
@@ -86,6 +84,25 @@ class Needs {
     return need;
   }
 
+  // All its peers have made their calls, but one may have left in the middle.
+  Need OfMatchedCall(const Wait& wait) const {
+    Need need{.rank = wait.rank, .may_end_anyway = true};
+    const auto group = records_.groups.find(wait.group);
+    if (group == records_.groups.end()) return need;
+    bool all_quiet = true;
+    for (const int rank : group->second.ranks) {
+      all_quiet = all_quiet && ranks_[rank].quiet;
+      if (ranks_[rank].absent && (wait.peer == kAnyRank || wait.peer == rank))
+        need.missing.push_back(rank);
+    }
+    for (const Call& call : records_.last) {
+      if (call.rank == wait.rank && call.serial == wait.serial)
+        need.call = &call;
+    }
+    need.may_end_anyway = wait.timed || need.missing.empty() || !all_quiet;
+    return need;
+  }
+
   // While a receive from any rank is open, calls that meet both stay open.
   bool Answers(int rank, const Call& call) const {
     const auto posted = [&](Side side, int peer) {
@@ -98,10 +115,11 @@ class Needs {
 
   Need OfBarrier(int rank) const {
     const std::vector<int>& among = ranks_[rank].barrier_ranks;
-    Need need{.rank = rank};
+    Need need{.rank = rank, .at_barrier = true};
     for (int peer = 0; peer < std::ssize(ranks_); ++peer) {
       const bool awaited =
-          among.empty() || std::ranges::binary_search(among, peer);
+          !ranks_[peer].absent &&
+          (among.empty() || std::ranges::binary_search(among, peer));
       if (awaited && (ranks_[peer].barrier.empty() ||
                       ranks_[peer].barrier_ranks != among)) {
         need.missing.push_back(peer);
@@ -129,14 +147,16 @@ bool CanBeMet(const Need& need, const std::vector<bool>& free) {
 
 Row RowOfNeed(const Need& need, const Records& records,
               const RankState& state) {
-  Row row{.rank = need.rank,
-          .arguments = "at " + state.barrier,
-          .raw_stack = state.barrier_stack};
-  if (need.call != nullptr) {
+  Row row{.rank = need.rank, .arguments = "at an earlier call"};
+  if (need.at_barrier) {
+    row.arguments = "at " + state.barrier;
+    row.raw_stack = state.barrier_stack;
+  } else if (need.call != nullptr) {
     row.arguments = absl::StrCat(
         "at ", CallText(*need.call), " (",
         PlaceOf(*need.call, records.groups.at(need.call->group)), ")");
     row.raw_stack = records.StackOf(*need.call);
+    row.serial = need.call->serial;
   }
   row.action =
       absl::StrCat("waiting for ",
@@ -199,7 +219,7 @@ std::vector<Row> WaitRows(const Records& records,
   std::vector<Row> rows;
   std::set<int> awaited;
   for (const Need& need : Needs(records, ranks).All()) {
-    if (need.missing.empty() && (need.may_end_anyway || need.call == nullptr)) {
+    if (need.missing.empty() && (need.may_end_anyway || need.at_barrier)) {
       continue;
     }
     rows.push_back(RowOfNeed(need, records, ranks[need.rank]));
@@ -207,7 +227,7 @@ std::vector<Row> WaitRows(const Records& records,
   }
   for (const int rank : awaited) {
     if (ranks[rank].finished) {
-      rows.push_back({.rank = rank, .action = "had finished"});
+      rows.push_back({.rank = rank, .action = ranks[rank].fate});
     }
   }
   std::ranges::stable_sort(rows, {}, &Row::rank);
@@ -225,6 +245,12 @@ Problem DescribeDeadlock(const Records& records,
                   .rows = WaitRows(records, ranks)};
   if (std::string hint = NearMiss(records); !hint.empty()) {
     problem.notes.push_back(std::move(hint));
+  }
+  if (std::ranges::any_of(ranks, &RankState::absent)) {
+    problem.notes.emplace_back(
+        "Gloo tells only some ranks of a death, and none of a freeze. If the "
+        "survivors are to go on, give the calls a timeout, as with "
+        "Group()->setTimeout()");
   }
   std::set<uint64_t> groups;
   for (const Call& call : records.open) groups.insert(call.group);

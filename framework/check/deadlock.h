@@ -17,7 +17,9 @@ struct RankState {
   bool may_act = true;
   // Whether none of its threads has done anything for a while.
   bool quiet = false;
-  bool finished = false;
+  bool finished = false;  // Or is out of the test in another way.
+  bool absent = false;    // Dead or frozen for ever, as the test planned.
+  std::string fate = "had finished";
 
   // The barrier of the harness at which it waits, if any, and for whom.
   std::string barrier;

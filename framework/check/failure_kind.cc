@@ -20,6 +20,10 @@ std::string_view KindName(Kind kind) {
       return "replica-drift";
     case Kind::kParity:
       return "parity";
+    case Kind::kLeak:
+      return "leak";
+    case Kind::kSanitizer:
+      return "sanitizer";
     case Kind::kCollectiveMismatch:
       return "collective-mismatch";
     case Kind::kDeadlock:

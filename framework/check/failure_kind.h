@@ -16,6 +16,8 @@ enum class FailureKind {
   kSkipMismatch,
   kReplicaDrift,
   kParity,
+  kLeak,
+  kSanitizer,
   kError,  // The test could not be run as it was asked for.
 
   // The checker's.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/base/no_destructor.h"
+#include "lockstep/check/journal.h"
 #include "lockstep/check/scopes.h"
 
 namespace lockstep::internal {
@@ -189,6 +190,8 @@ void Flight::Observe() {
 bool Flight::End(bool check) {
   const std::scoped_lock lock(mutex_);
   if (std::exchange(ended_, true)) return false;
+  AddToJournal(
+      {.type = check ? Entry::kEnd : Entry::kGivenUp, .id = call_.serial});
   std::vector<bool> moved(buffers_.size());
   bool changed = false;
   for (size_t i = 0; i < buffers_.size(); ++i) {

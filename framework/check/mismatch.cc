@@ -60,7 +60,8 @@ Row RowOf(const Call& call, const Records& records) {
   return {.rank = call.rank,
           .action = call.signature.op,
           .arguments = ArgumentsText(call),
-          .raw_stack = records.StackOf(call)};
+          .raw_stack = records.StackOf(call),
+          .serial = call.serial};
 }
 
 std::vector<std::string> AgreedNotes(const GroupState& group) {

@@ -18,6 +18,7 @@ struct Row {
   std::string action;     // "allreduce"
   std::string arguments;  // "float32[4] SUM"
   std::string raw_stack;  // Whose caller is shown.
+  int64_t serial = 0;     // Of the call, if it is about one that was posted.
 };
 
 // How the message begins of the exception that keeps a call from its backend.

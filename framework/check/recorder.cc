@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/check/journal.h"
 #include "lockstep/check/mismatch.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/process/raw_stack.h"
@@ -169,6 +170,12 @@ std::optional<Problem> Recorder::Pair(Access& board, const Call& call) {
       QueueKey(call.side == Side::kSend ? Side::kReceive : Side::kSend, call));
   std::optional<Problem> problem;
   if (other != 0) problem = Check(call, board.Bytes(other));
+  if (const auto peer = FromRecord<Call>(board.Bytes(other))) {
+    AddToJournal({.type = Entry::kMet,
+                  .id = call.serial,
+                  .number = peer->serial,
+                  .peer = peer->rank});
+  }
   if (other == 0 || problem) {
     Add(board, QueueKey(call.side, call), ToRecord(Record::kOpenCall, call));
   } else {
@@ -245,6 +252,7 @@ std::optional<Problem> Recorder::PairDeferred(Access& board, uint64_t group,
 
 void Recorder::Post(Call& call) {
   std::optional<Problem> problem;
+  std::string text = CallText(call);
   {
     Access board(board_);
     Group& group = groups_[call.group];
@@ -253,6 +261,12 @@ void Recorder::Post(Call& call) {
     if (call.side == Side::kCollective) call.number = ++group.collectives;
     const std::string record = ToRecord(Record::kOpenCall, call);
     board.CountCall();
+    AddToJournal({.type = Entry::kCall,
+                  .id = call.serial,
+                  .group = call.group,
+                  .number = call.number,
+                  .ordinal = call.ordinal,
+                  .text = std::move(text)});
     KeepLast(board, Record::kLastCall, rank_, record);
     problem = call.side == Side::kCollective
                   ? PostCollective(board, call, record)
@@ -319,7 +333,9 @@ Board::Id Recorder::BeginWait(const Call& call, int thread, bool timed) {
                   .serial = call.serial,
                   .thread = thread,
                   .timed = timed || call.timed ||
-                           Has(call.allowed | AllowedNow(), Kind::kDeadlock)};
+                           Has(call.allowed | AllowedNow(), Kind::kDeadlock),
+                  .group = call.group,
+                  .peer = call.peer};
   Access board(board_);
   return Add(board, KeyOf(Record::kWait, rank_), ToRecord(Record::kWait, wait));
 }
@@ -346,7 +362,8 @@ Row Recorder::RowOf(const Call& call) {
           .action = call.signature.op,
           .arguments =
               PlacedArguments(call, {.name = group.name, .ranks = group.ranks}),
-          .raw_stack = stacks_[call.site]};
+          .raw_stack = stacks_[call.site],
+          .serial = call.serial};
 }
 
 void Recorder::Refuse(const Call& call, Problem problem) {

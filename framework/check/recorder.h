@@ -12,10 +12,11 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "lockstep/check/board.h"
 #include "lockstep/check/problem.h"
 #include "lockstep/check/records.h"
@@ -118,7 +119,11 @@ class Recorder {
   bool full_ = false;
 
   std::mutex sites_mutex_;
-  absl::flat_hash_map<std::vector<uintptr_t>, int> sites_;
+  // Not Abseil's table, whose layout under a sanitizer differs from that in
+  // the prebuilt library.
+  std::unordered_map<std::vector<uintptr_t>, int,
+                     absl::Hash<std::vector<uintptr_t>>>
+      sites_;
   std::vector<std::string> stacks_ = {""};  // By site.
 };
 

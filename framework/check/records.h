@@ -48,6 +48,9 @@ struct Wait {
   // 0 for a future, whose callbacks run when the call completes.
   int thread = 0;
   bool timed = false;
+  // The call's, whose own record goes once all its peers have made theirs.
+  uint64_t group = 0;
+  int peer = kAnyRank;
 };
 
 struct Site {

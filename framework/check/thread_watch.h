@@ -20,7 +20,7 @@ inline constexpr std::string_view kGlooWorker = "pt_gloo_runloop";
 struct KnownThreads {
   std::set<int> waiting;  // In a wait that the checker or the harness knows.
   bool futures = false;   // Whether a call's future is still to complete.
-  int collectives = 0;    // Of the rank's, how many are open.
+  int collectives = 0;    // Of the rank's, how many cannot end yet.
 };
 
 // Start a new one whenever the rank has made progress.

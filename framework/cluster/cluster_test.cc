@@ -1,16 +1,23 @@
 #include "lockstep/cluster/cluster.h"
 
+#include <array>
 #include <cstdlib>
+#include <iterator>
+#include <random>
 #include <utility>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "lockstep/process/mutations.h"
 
 namespace lockstep {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::FieldsAre;
+using ::testing::Ge;
 using ::testing::HasSubstr;
+using ::testing::Lt;
 using Variables = EnvironmentVariables;
 
 Variables With(const Variables& base, Variables changes) {
@@ -193,6 +200,35 @@ TEST(Cluster, NamesTheVariableThatIsWrong) {
     EXPECT_THAT(DetectCluster(variables).status().message(),
                 HasSubstr(problem));
   }
+}
+
+TEST(Cluster, AnyVariablesAreRefusedByNameOrGiveAPlaceThatExists) {
+  std::mt19937 random(1);
+  int accepted = 0;
+  for (int round = 0; round < 6000; ++round) {
+    Variables variables = std::array{Torchrun(), Slurm(), OpenMpi()}[round % 3];
+    auto& [name, value] = *std::next(
+        variables.begin(), static_cast<int>(random() % variables.size()));
+    value = internal::Mutate(value, random);
+    SCOPED_TRACE(testing::PrintToString(variables));
+    const absl::StatusOr<Cluster> cluster = DetectCluster(variables);
+    if (!cluster.ok()) {
+      ASSERT_THAT(
+          cluster.status().message(),
+          testing::ContainsRegex("RANK|SIZE|MASTER_|SLURM_|TORCHELASTIC_"));
+      continue;
+    }
+    ++accepted;
+    ASSERT_THAT(cluster->rank, AllOf(Ge(0), Lt(cluster->world_size)));
+    ASSERT_THAT(
+        cluster->local_rank,
+        AllOf(Ge(0),
+              Lt(cluster->local_world_size.value_or(cluster->world_size))));
+    ASSERT_THAT(cluster->node_rank.value_or(0),
+                AllOf(Ge(0), Lt(cluster->nodes.value_or(cluster->world_size))));
+    ASSERT_THAT(cluster->master_port, AllOf(Ge(0), Lt(65536)));
+  }
+  EXPECT_THAT(accepted, AllOf(Ge(100), Lt(5900)));
 }
 
 TEST(Cluster, ReadsTheVariablesOfThisProcess) {

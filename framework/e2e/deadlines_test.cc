@@ -83,7 +83,8 @@ TEST(Deadline, ExpiresBeforeBazels) {
 }
 
 TEST_P(Deadlines, NoDaemonOrLockedDirectoryOutlivesItsTest) {
-  EXPECT_THAT(RunCases("failing_subject", "Leftovers.Daemon"), Passes());
+  EXPECT_THAT(RunCases("failing_subject", "Leftovers.Daemon"),
+              AllOf(FailsWith({"leak"}), Says(" left 2 processes running")));
 }
 
 TEST_P(Deadlines, SharedMemoryThatRanksCreatedIsRemoved) {
@@ -111,17 +112,6 @@ TEST_P(Deadlines, SharedMemoryThatRanksCreatedIsRemoved) {
 TEST_P(Deadlines, APlainTestHasNoChildOfOursToWaitFor) {
   EXPECT_THAT(RunCases("failing_subject", "Plain.*:Last.Passes").Passed(),
               ElementsAre("Plain.WaitsForAllItsChildren", "Last.Passes"));
-}
-
-TEST_P(Deadlines, NothingOutlivesAKilledSupervisor) {
-  for (const int signal : {SIGKILL, SIGTERM, SIGINT}) {
-    Subject subject("failing_subject",
-                    {"--gtest_filter=Timeout.Default", "--lockstep_live_output",
-                     "--lockstep_start=" + GetParam()});
-    subject.AwaitOutput("hanging 1");
-    kill(subject.pid(), signal);
-    EXPECT_EQ(subject.Finish(/*orphans=*/1).status.signal(), signal);
-  }
 }
 
 }  // namespace

@@ -151,4 +151,13 @@ DIST_TEST(Gloo, SumsWhereItShouldAverage, World(2)) {
 
 DIST_TEST(Last, Passes, World(2)) { SumGradients(); }
 
+DIST_TEST(Timeline, EndsInAMismatch, World(2)) {
+  std::vector<at::Tensor> values = {at::ones({4})};
+  Group()->allreduce(values)->wait();
+  (Rank() == 0 ? Group()->send(values, 1, 0) : Group()->recv(values, 0, 0))
+      ->wait();
+  values = {at::ones({1 + Rank()})};
+  Group()->allreduce(values)->wait();
+}
+
 }  // namespace

@@ -72,7 +72,7 @@ TEST(Misuse, BadFlagsAndVariablesAreRefused) {
 
 TEST(Misuse, HelpListsOurFlagsAfterGoogleTests) {
   EXPECT_THAT(RunProgram("misuse_subject", {"--help"}),
-              AllOf(SaysLike("--gtest_filter.*--lockstep_seed=NUMBER"),
+              AllOf(SaysLike("--gtest_filter.*--lockstep_seed=SEED"),
                     Not(Says("[ RUN "))));
 }
 

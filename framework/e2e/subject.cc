@@ -159,9 +159,10 @@ bool Subject::ReadSome() {
   return size > 0;
 }
 
-void Subject::AwaitOutput(std::string_view text) {
+const std::string& Subject::AwaitOutput(std::string_view text) {
   while (!absl::StrContains(output_, text) && ReadSome()) {
   }
+  return output_;
 }
 
 Outcome Subject::Finish(int orphans) {

@@ -56,8 +56,8 @@ class Subject {
 
   pid_t pid() const { return pid_; }
 
-  // Blocks until the output so far has `text`, or ends.
-  void AwaitOutput(std::string_view text);
+  // Blocks until the output so far has `text`, or ends, and returns it.
+  const std::string& AwaitOutput(std::string_view text);
 
   // Waits for its end. Fails the test if it left a process, a temporary file or
   // shared memory behind. First waits for as many `orphans` to end by

@@ -33,6 +33,30 @@ bool HasRepeats(const std::vector<T>& values) {
   return std::set(values.begin(), values.end()).size() < values.size();
 }
 
+std::string FindMistakeInFaults(const WorldOptions& world) {
+  constexpr size_t kMaxFaults = 64;
+  const int64_t size = std::ranges::min(world.sizes);
+  if (world.schedules < 0 || world.schedules > kMaxSchedules) {
+    return absl::StrCat("Explore() is ", world.schedules,
+                        ", and must be from 0 to ", kMaxSchedules);
+  }
+  if (world.faults.size() > kMaxFaults) {
+    return absl::StrCat("the World has more than ", kMaxFaults, " faults");
+  }
+  for (const PlannedFault& fault : world.faults) {
+    if (const std::string mistake = MistakeIn(fault, size); !mistake.empty()) {
+      return absl::StrCat("cannot ", FaultText(fault), ": ", mistake);
+    }
+  }
+  for (const int rank : world.mortal_ranks) {
+    if (rank < 0 || rank >= size) {
+      return absl::StrCat("ExpectDeath() names rank ", rank,
+                          ", and the ranks are 0 to ", size - 1);
+    }
+  }
+  return "";
+}
+
 // Returns what is wrong with `world`, or nothing.
 std::string FindMistake(const WorldOptions& world) {
   if (world.sizes.empty()) return "the World has no size: write World(2)";
@@ -68,7 +92,7 @@ std::string FindMistake(const WorldOptions& world) {
   if (bytes > size_t{64} * 1024) {
     return "the Env() variables have more than 64 KiB together";
   }
-  return "";
+  return FindMistakeInFaults(world);
 }
 
 }  // namespace

@@ -1,7 +1,8 @@
 #include "lockstep/harness/deadlock_watch.h"
 
 #include <algorithm>
-#include <optional>
+#include <set>
+#include <utility>
 
 #include "lockstep/check/deadlock.h"
 #include "lockstep/harness/policy.h"
@@ -13,22 +14,11 @@ namespace {
 constexpr absl::Duration kInterval = absl::Milliseconds(20);
 // With many ranks, looks take at most a tenth of a core.
 constexpr int kRestFactor = 10;
-constexpr int kReadAttempts = 5;
 
-std::optional<Records> ReadAtRest(const Board& board, int world_size) {
-  for (int i = 0; i < kReadAttempts; ++i) {
-    const uint64_t version = board.version();
-    if (version % 2 != 0) continue;
-    std::vector<std::string> bytes = board.ReadAll();
-    if (board.version() == version) return Records::Parse(bytes, world_size);
-  }
-  return std::nullopt;
-}
-
-bool HasBegun(const TestRecord& record) {
-  return std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
-    return rank.barriers > 0 && rank.barrier != kStartBarrier;
-  });
+Records Parse(const std::vector<std::string>& bytes, const TestRecord& record) {
+  Records calls = Records::Parse(bytes, static_cast<int>(record.ranks.size()));
+  ExcuseAbsent(record, calls);
+  return calls;
 }
 
 }  // namespace
@@ -36,14 +26,14 @@ bool HasBegun(const TestRecord& record) {
 DeadlockWatch::DeadlockWatch(const Board& board)
     : board_(board), next_look_(Uptime() + kInterval) {}
 
-std::vector<int> DeadlockWatch::Look(const TestRecord& record) {
+absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
   const absl::Duration start = Uptime();
   std::vector<int> stuck;
-  if (HasBegun(record) && !AllFinished(record)) {
-    if (const std::optional<Records> calls =
-            ReadAtRest(board_, static_cast<int>(record.ranks.size()))) {
-      stuck = FindStuck(record, *calls);
-    }
+  if (std::ranges::all_of(record.ranks, &RankRecord::HasBegun) &&
+      !AllFinished(record)) {
+    const absl::StatusOr<std::vector<std::string>> bytes = board_.ReadAtRest();
+    if (absl::IsDataLoss(bytes.status())) return bytes.status();
+    if (bytes.ok()) stuck = FindStuck(record, Parse(*bytes, record));
   }
   const absl::Duration now = Uptime();
   next_look_ = now + std::max(kInterval, kRestFactor * (now - start));
@@ -56,7 +46,9 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
   for (const Call& call : calls.last) {
     now[call.rank].progress.push_back(call.serial);
   }
+  std::set<std::pair<int, int64_t>> open;
   for (const Call& call : calls.open) {
+    open.emplace(call.rank, call.serial);
     if (call.side == Side::kCollective) ++now[call.rank].known.collectives;
   }
   for (const Wait& wait : calls.waits) {
@@ -64,21 +56,37 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
     rank.progress.insert(rank.progress.end(), {wait.serial, wait.thread});
     rank.known.futures = rank.known.futures || wait.thread == 0;
     rank.known.waiting.insert(wait.thread);
+    // A call that all have made keeps Gloo busy too, if one of them is gone.
+    if (wait.thread == 0 && record.AnyAbsent() &&
+        !open.contains({wait.rank, wait.serial})) {
+      ++rank.known.collectives;
+    }
   }
+  std::set<int> paused;
+  for (const Happening& happening : record.happenings) {
+    now[happening.rank].progress.push_back(happening.end ? 1 : 0);
+    if (!happening.end) paused.insert(happening.rank);
+  }
+  // A death wakes ranks that have long been at rest.
+  const int64_t ends = std::ranges::count_if(
+      record.ranks,
+      [](const RankRecord& rank) { return rank.end.has_value(); });
   ranks_.resize(now.size());
   std::vector<RankState> states = StatesOf(record);
   for (size_t i = 0; i < now.size(); ++i) {
     const RankRecord& rank = record.ranks[i];
     if (rank.barrier) now[i].known.waiting.insert(rank.barrier_thread);
     if (rank.finished) now[i].known.waiting.insert(rank.main_thread);
-    now[i].progress.insert(
-        now[i].progress.end(),
-        {rank.barriers, rank.barrier.has_value(), rank.finished.has_value()});
+    now[i].progress.insert(now[i].progress.end(),
+                           {rank.barriers, rank.barrier.has_value(),
+                            rank.finished.has_value(), ends});
     // What its threads did counts only if the rank stood still around the look.
     if (now[i].progress == ranks_[i].progress)
       now[i].threads = ranks_[i].threads;
-    states[i].may_act = now[i].threads.may_act() || IsLeaving(rank);
-    states[i].quiet = now[i].threads.quiet();
+    const bool acts =
+        now[i].threads.may_act() || paused.contains(static_cast<int>(i));
+    states[i].may_act = (acts && !rank.IsAbsent()) || IsLeaving(rank, record);
+    states[i].quiet = now[i].threads.quiet() || rank.IsAbsent();
   }
   std::vector<int> stuck = StuckRanks(calls, states);
   if (StopsForDeadlock(record, stuck)) return stuck;
@@ -94,10 +102,11 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
   return {};
 }
 
-Records ReadBoard(const Board& board, int world_size) {
-  std::optional<Records> records = ReadAtRest(board, world_size);
-  return records ? *std::move(records)
-                 : Records::Parse(board.ReadAll(), world_size);
+absl::StatusOr<Records> ReadBoard(const Board& board,
+                                  const TestRecord& record) {
+  const absl::StatusOr<std::vector<std::string>> bytes = board.ReadAtRest();
+  if (absl::IsDataLoss(bytes.status())) return bytes.status();
+  return Parse(bytes.ok() ? *bytes : board.ReadAll(), record);
 }
 
 }  // namespace lockstep::internal

@@ -20,8 +20,9 @@ class DeadlockWatch {
   // An Uptime().
   absl::Duration next_look() const { return next_look_; }
 
-  // Returns the stuck ranks if the test is to be stopped for them.
-  std::vector<int> Look(const TestRecord& record);
+  // Returns the stuck ranks if the test is to be stopped for them, or an
+  // error if the board has been overwritten.
+  absl::StatusOr<std::vector<int>> Look(const TestRecord& record);
 
  private:
   struct Rank {
@@ -39,7 +40,7 @@ class DeadlockWatch {
 };
 
 // The board as it is now, or nearly so if a rank keeps it locked.
-Records ReadBoard(const Board& board, int world_size);
+absl::StatusOr<Records> ReadBoard(const Board& board, const TestRecord& record);
 
 }  // namespace lockstep::internal
 

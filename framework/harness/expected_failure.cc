@@ -22,6 +22,9 @@ std::string Shortfall(const ExpectedFailure& expected, const Verdict& verdict,
                           KindName(cause.kind));
     }
   }
+  if (!verdict.unmet_plans.empty()) {
+    return wanted + ", and did, but not all that it planned has happened";
+  }
   for (const std::string& text : expected.texts) {
     if (!absl::StrContains(report, text)) {
       return absl::StrCat(wanted, ", and did, but its report lacks \"", text,

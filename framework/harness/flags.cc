@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "lockstep/harness/world.h"
 
 namespace lockstep::internal {
 namespace {
@@ -27,7 +28,18 @@ bool ParseSwitch(std::string_view text, bool& value) {
   return true;
 }
 
+bool ParseUpTo(int most, std::string_view text, std::optional<int>& value) {
+  int& number = value.emplace();
+  return absl::SimpleAtoi(text, &number) && number >= 0 && number <= most;
+}
+
 bool ParseSeed(std::string_view text, Flags& flags) {
+  flags.schedule.clear();
+  if (const size_t colon = text.find(':'); colon != std::string_view::npos) {
+    flags.schedule = ParseSchedule(text.substr(colon + 1)).value_or(Schedule());
+    if (flags.schedule.empty()) return false;
+    text = text.substr(0, colon);
+  }
   return Normalize(text).starts_with("0x")
              ? absl::SimpleHexAtoi(text, &flags.seed)
              : absl::SimpleAtoi(text, &flags.seed);
@@ -70,8 +82,17 @@ struct Flag {
 constexpr std::string_view kSwitchValues = "true or false";
 
 constexpr Flag kFlags[] = {
-    {"seed", "NUMBER", "a whole number from 0 to 2^64 - 1",
-     "Seeds every rank. The default is 1234.", ParseSeed},
+    {"seed", "SEED",
+     "a whole number from 0 to 2^64 - 1, or a seed from a report, such as "
+     "1234:r0.after2",
+     "Seeds every rank; the default is 1234. One from a report may also replay "
+     "a schedule.",
+     ParseSeed},
+    {"explore", "COUNT", "a number of schedules from 0 to 1000000",
+     "Also runs each test under so many schedules that hold ranks back.",
+     [](std::string_view text, Flags& flags) {
+       return ParseUpTo(kMaxSchedules, text, flags.explore);
+     }},
     {"start", "fork|spawn", "fork or spawn",
      "Forks ranks from the fork server (the default), or executes them afresh.",
      ParseStart},
@@ -96,6 +117,22 @@ constexpr Flag kFlags[] = {
      "Keeps each rank's output there, not in Bazel's undeclared outputs.",
      [](std::string_view text, Flags& flags) {
        flags.output_dir = text;
+       return !text.empty();
+     }},
+    {"timeline", "", kSwitchValues,
+     "Writes a timeline of each test, not only of those that fail.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.timeline);
+     }},
+    {"debug", "RANK", "a rank from 0 to 1023",
+     "Pauses that rank until a debugger attaches, and suspends all deadlines.",
+     [](std::string_view text, Flags& flags) {
+       return ParseUpTo(kMaxWorldSize - 1, text, flags.debug_rank);
+     }},
+    {"run_under", "COMMAND", "a command such as 'gdb --args' or valgrind",
+     "Runs rank 0, or that of --lockstep_debug, under the command instead.",
+     [](std::string_view text, Flags& flags) {
+       flags.run_under = text;
        return !text.empty();
      }},
 };
@@ -185,20 +222,29 @@ absl::StatusOr<Flags> ParseFlags(
   }
   others.insert(others.end(), rest.begin(), rest.end());
   arguments = std::move(others);
+  if (!flags.run_under.empty() && !flags.debug_rank) flags.debug_rank = 0;
+  if (flags.debug_rank) flags.timeout = absl::InfiniteDuration();
   return flags;
 }
 
 std::vector<std::string> FlagsToRerun(const Flags& flags) {
-  std::vector<std::string> texts = {
-      absl::StrCat("--lockstep_seed=", flags.seed)};
+  std::vector<std::string> texts = {absl::StrCat(
+      "--lockstep_seed=", flags.seed, flags.schedule.empty() ? "" : ":",
+      ScheduleText(flags.schedule))};
   if (flags.start) {
     texts.emplace_back(flags.start == StartMethod::kSpawn
                            ? "--lockstep_start=spawn"
                            : "--lockstep_start=fork");
   }
-  if (flags.timeout) {
+  if (flags.timeout && !flags.debug_rank) {
     texts.push_back("--lockstep_timeout=" +
                     absl::FormatDuration(*flags.timeout));
+  }
+  // The command may be what failed.
+  if (!flags.run_under.empty()) {
+    texts.push_back(
+        absl::StrCat("--lockstep_debug=", flags.debug_rank.value_or(0)));
+    texts.push_back("--lockstep_run_under=" + flags.run_under);
   }
   if (flags.standalone) texts.emplace_back("--lockstep_standalone");
   if (!flags.check) texts.emplace_back("--lockstep_check=off");

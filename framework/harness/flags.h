@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "lockstep/faults/schedule.h"
 
 namespace lockstep::internal {
 
@@ -18,12 +19,17 @@ enum class StartMethod { kFork, kSpawn };
 
 struct Flags {
   uint64_t seed = 1234;
+  Schedule schedule;  // To replay. It comes with the seed.
+  std::optional<int> explore;
   std::optional<StartMethod> start;
   bool standalone = false;
   bool check = true;
   std::optional<absl::Duration> timeout;
   bool live_output = false;
   std::string output_dir;
+  bool timeline = false;
+  std::optional<int> debug_rank;  // Set if `run_under` is.
+  std::string run_under;
 };
 
 // Reads the variables through `get_variable`, then the flags, which win. Our

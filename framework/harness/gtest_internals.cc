@@ -1,5 +1,6 @@
 #include "lockstep/harness/gtest_internals.h"
 
+#include <chrono>
 #include <memory>
 #include <string_view>
 #include <typeinfo>
@@ -36,6 +37,7 @@ struct Expose {
 LOCKSTEP_EXPOSE_(Factory, TestInfo::factory_);
 LOCKSTEP_EXPOSE_(FixtureId, TestInfo::fixture_class_id_);
 LOCKSTEP_EXPOSE_(TestShouldRun, TestInfo::should_run_);
+LOCKSTEP_EXPOSE_(ElapsedTime, testing::TestResult::elapsed_time_);
 LOCKSTEP_EXPOSE_(Tests, TestSuite::test_info_list_);
 LOCKSTEP_EXPOSE_(TestOrder, TestSuite::test_indices_);
 LOCKSTEP_EXPOSE_(SuiteSetUp, TestSuite::set_up_tc_);
@@ -189,6 +191,26 @@ void RunAsTest(TestSuite& suite, TestInfo& test,
   (suite.*kMember<RunSuite>)();
 }
 
+void CancelTestsAfter(const TestInfo* last) {
+  bool after = last == nullptr;
+  for (TestSuite* suite : AllSuites()) {
+    if (after) suite->*kMember<SuiteShouldRun> = false;
+    for (int i = 0; i < suite->total_test_count(); ++i) {
+      auto* test = const_cast<TestInfo*>(suite->GetTestInfo(i));
+      if (after) test->*kMember<TestShouldRun> = false;
+      after = after || test == last;
+    }
+  }
+}
+
+void StopClockOf(const TestInfo& test) {
+  auto& result = const_cast<testing::TestResult&>(*test.result());
+  result.*kMember<ElapsedTime> =
+      std::chrono::system_clock::now().time_since_epoch() /
+          std::chrono::milliseconds(1) -
+      result.start_timestamp();
+}
+
 std::vector<testing::TestEventListener*>& Listeners() {
   auto* repeater = UnitTest::GetInstance()->listeners().*kMember<Repeater>;
   return reinterpret_cast<RepeaterMirror*>(repeater)->listeners;
@@ -215,6 +237,8 @@ void AddResult(testing::TestPartResult::Type type, const char* file, int line,
   testing::internal::AssertHelper(type, file, line, message.c_str()) =
       testing::Message();
 }
+
+bool InDeathTest() { return testing::internal::InDeathTestChild(); }
 
 bool IsValueParameterized(const TestInfo& test) {
   const TestFactoryBase& factory = FactoryOf(test);

@@ -62,6 +62,13 @@ void CallTearDown(testing::Test& fixture);
 void RunAsTest(testing::TestSuite& suite, testing::TestInfo& test,
                const std::function<void()>& action);
 
+// Marks as not run all that come after `last` in this iteration, or all for
+// null.
+void CancelTestsAfter(const testing::TestInfo* last);
+
+// Gives a test that is cut short the time that it has taken so far.
+void StopClockOf(const testing::TestInfo& test);
+
 // The list that TestEventListeners::Append() appends to.
 std::vector<testing::TestEventListener*>& Listeners();
 
@@ -74,6 +81,9 @@ std::vector<testing::TestEventListener*> UsersListeners();
 // As ADD_FAILURE_AT(), for any type of result and with no words of its own.
 void AddResult(testing::TestPartResult::Type type, const char* file, int line,
                const std::string& message);
+
+// Whether this process was forked by EXPECT_DEATH or its like.
+bool InDeathTest();
 
 // Whether TEST_P defined `test`.
 bool IsValueParameterized(const testing::TestInfo& test);

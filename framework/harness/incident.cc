@@ -96,11 +96,13 @@ std::vector<Incident> IncidentsOf(int number, const TestRecord& record) {
     }
     incidents.push_back(FromFailure(failure));
   }
-  if (rank.error) {
+  if (rank.IsAbsent()) {
+    // Its end is part of the plan.
+  } else if (rank.error) {
     incidents.push_back({.time = rank.error->time,
                          .predicate = rank.error->message,
                          .where = rank.Where()});
-  } else if (const std::optional<Fault>& fault = rank.fault) {
+  } else if (const std::optional<FatalSignal>& fault = rank.fault) {
     incidents.push_back(FromEnd(
         rank,
         {.status = ExitStatus::Killed(fault->signal), .time = fault->time},

@@ -2,6 +2,8 @@
 
 #include "lockstep/harness/init.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -22,6 +24,7 @@
 #include "lockstep/harness/declaration.h"
 #include "lockstep/harness/flags.h"
 #include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/interruption.h"
 #include "lockstep/harness/launched_workers.h"
 #include "lockstep/harness/plain_set_up.h"
 #include "lockstep/harness/plan.h"
@@ -93,6 +96,13 @@ class Program {
     void OnTestProgramStart(const testing::UnitTest& /*unit*/) override {
       Get().Start();
     }
+    void OnTestIterationStart(const testing::UnitTest& /*unit*/,
+                              int /*iteration*/) override {
+      NoteTestStart(nullptr);
+    }
+    void OnTestStart(const testing::TestInfo& test) override {
+      NoteTestStart(&test);
+    }
     void OnTestProgramEnd(const testing::UnitTest& /*unit*/) override {
       Get().plain_set_up_.reset();
       Get().supervisor_.reset();
@@ -131,7 +141,12 @@ class Program {
     const bool any_plain = std::cmp_less(
         replaced.size(), testing::UnitTest::GetInstance()->test_to_run_count());
     // First, as forked ranks need the environments that the next line hides.
-    if (any_ranks) supervisor_.emplace(plan_, flags_, invocation_, any_plain);
+    if (any_ranks) {
+      supervisor_.emplace(plan_, flags_, invocation_, any_plain);
+      // Leaves one for GoogleTest, which aborts if it cannot open its XML file.
+      const Fd spare(open("/dev/null", O_RDONLY | O_CLOEXEC));
+      WatchForInterruption();
+    }
     if (!replaced.empty()) plain_set_up_.emplace(replaced);
   }
 
@@ -157,7 +172,15 @@ class Program {
     const int size = test_case.world->options.all_gpus
                          ? std::min(machine.gpus, kMaxWorldSize)
                          : test_case.shape.size;
-    return [this, &name, size] { supervisor_->Run(name, size); };
+    return [this, &name, size] { Supervise(name, size); };
+  }
+
+  void Supervise(const std::string& name, int world_size) {
+    if (const DeferInterruption defer; supervisor_)
+      supervisor_->Run(name, world_size);
+    if (!Interrupted()) return;
+    supervisor_.reset();
+    EndInterruptedRun();
   }
 
   Plan plan_;

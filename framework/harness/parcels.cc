@@ -70,6 +70,8 @@ absl::StatusOr<std::vector<std::string>> Unbundle(const Fd& bundle) {
   for (off_t offset = 0; offset < *end;) {
     Size size = 0;
     absl::Status status = ReadAt(bundle, offset, &size, sizeof(size));
+    if (size < 0 || size > *end - offset)
+      return absl::DataLossError("a bundle is damaged");
     status.Update(
         ReadAt(bundle, offset, parcels.emplace_back(size, '\0').data(), size));
     if (!status.ok()) return status;

@@ -14,7 +14,7 @@ namespace {
 constexpr absl::Duration kNever = absl::InfiniteDuration();
 
 bool IsRunning(const RankRecord& rank) {
-  return !rank.finished && !rank.end && !rank.error;
+  return !rank.finished && !rank.end && !rank.error && !rank.IsAbsent();
 }
 
 bool IsWaiting(const RankRecord& rank) {
@@ -24,7 +24,7 @@ bool IsWaiting(const RankRecord& rank) {
 // When the rank ended in a way that fails the test.
 absl::Duration DeathTime(const RankRecord& rank) {
   if (rank.error) return rank.error->time;
-  if (!rank.end || rank.EndedInOrder()) return kNever;
+  if (!rank.end || rank.EndedInOrder() || rank.IsAbsent()) return kNever;
   return rank.end->time;
 }
 
@@ -55,7 +55,8 @@ std::optional<std::set<int>> AllAwaited(const TestRecord& record, int first) {
   std::set<int> found = {first};
   std::vector<int> open = {first};
   const auto add = [&](int rank) {
-    if (found.insert(rank).second) open.push_back(rank);
+    if (!record.ranks[rank].IsAbsent() && found.insert(rank).second)
+      open.push_back(rank);
   };
   while (!open.empty()) {
     const RankRecord& rank = record.ranks[open.back()];
@@ -67,6 +68,21 @@ std::optional<std::set<int>> AllAwaited(const TestRecord& record, int first) {
     }
   }
   return found;
+}
+
+// Those whose parcels the rank waits for in vain.
+std::vector<int> AbsentFromExchange(const TestRecord& record,
+                                    const RankRecord& rank) {
+  std::vector<int> absent;
+  for (int i = 0; rank.barrier_has_parcel && i < std::ssize(record.ranks);
+       ++i) {
+    if (record.ranks[i].IsAbsent() &&
+        (rank.barrier_ranks.empty() ||
+         std::ranges::binary_search(rank.barrier_ranks, i))) {
+      absent.push_back(i);
+    }
+  }
+  return absent;
 }
 
 // `ranks` wait for none but each other.
@@ -88,12 +104,22 @@ std::optional<Release> Settle(const TestRecord& record,
   if (broke_off && (phases.size() > 1 || ranks_by_call.size() > 1)) {
     return std::nullopt;
   }
-  return Release{
-      .ranks = {ranks.begin(), ranks.end()},
-      .mistake = ranks_by_call.size() == 1
-                     ? ""
-                     : "all ranks must make the same call here, but " +
-                           NameRanksByKey(ranks_by_call, "called")};
+  Release release{.ranks = {ranks.begin(), ranks.end()}};
+  const RankRecord& first = record.ranks[release.ranks[0]];
+  if (ranks_by_call.size() > 1) {
+    release.mistake = "all ranks must make the same call here, but " +
+                      NameRanksByKey(ranks_by_call, "called");
+  } else if (const std::vector<int> absent = AbsentFromExchange(record, first);
+             !absent.empty()) {
+    release.mistake =
+        *first.barrier + " cannot do without " + NameRanks(absent) +
+        ", dead or frozen by now. Name the survivors, as in {0, 2}";
+  }
+  return release;
+}
+
+bool MayLeaveEarly(const RankRecord& rank, const TestRecord& record) {
+  return rank.finished && (rank.skip || record.AnyAbsent());
 }
 
 }  // namespace
@@ -116,7 +142,7 @@ std::optional<Release> PassBarrier(const TestRecord& record) {
 
 bool AllFinished(const TestRecord& record) {
   return std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
-    return rank.finished.has_value();
+    return rank.finished || rank.IsAbsent();
   });
 }
 
@@ -153,20 +179,32 @@ absl::Duration GiveUpTime(const TestRecord& record) {
   return std::min(last_news + kGrace, first_loss + kLongestGrace);
 }
 
-bool IsLeaving(const RankRecord& rank) {
+bool IsLeaving(const RankRecord& rank, const TestRecord& record) {
+  if (rank.IsAbsent()) return rank.absence == Absence::kKilled && !rank.end;
   return rank.end || rank.error || rank.fault || rank.may_exit ||
-         (rank.skip && rank.finished);
+         MayLeaveEarly(rank, record);
 }
 
 bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck) {
   if (stuck.empty()) return false;
-  return !CannotPass(record) ||
-         std::ranges::count_if(record.ranks, IsRunning) == std::ssize(stuck);
+  const bool all_stuck =
+      std::ranges::count_if(record.ranks, IsRunning) == std::ssize(stuck);
+  if (!record.AnyAbsent()) return all_stuck || !CannotPass(record);
+  return all_stuck &&
+         std::ranges::none_of(record.ranks, [&](const RankRecord& rank) {
+           return !rank.end && IsLeaving(rank, record);
+         });
 }
 
-absl::Duration EarlyExitTime(const RankRecord& rank) {
-  if (!rank.skip || !rank.finished || rank.may_exit) return kNever;
-  return *rank.finished + kGrace;
+absl::Duration EarlyExitTime(const RankRecord& rank, const TestRecord& record) {
+  if (rank.may_exit || !MayLeaveEarly(rank, record)) return kNever;
+  return rank.finished.value_or(kNever) + kGrace;
+}
+
+absl::Duration LostLinkTime(const RankRecord& rank) {
+  // A dying process closes its descriptors shortly before it can be reaped.
+  if (!IsRunning(rank)) return kNever;
+  return rank.hung_up.value_or(kNever) + absl::Seconds(3);
 }
 
 absl::Duration ProcessAllowance(int world_size, Backend backend, bool spawn) {

@@ -25,6 +25,7 @@ struct Release {
 // Some ranks that may leave their barrier, or nothing while all must stay.
 std::optional<Release> PassBarrier(const TestRecord& record);
 
+// Absent ranks aside.
 bool AllFinished(const TestRecord& record);
 
 // Whether any rank has failed or died so far.
@@ -35,16 +36,22 @@ bool AnyFailed(const TestRecord& record);
 absl::Duration GiveUpTime(const TestRecord& record);
 
 // Whether the rank is gone or soon will be, which ends its peers' waits.
-bool IsLeaving(const RankRecord& rank);
+bool IsLeaving(const RankRecord& rank, const TestRecord& record);
 
 // Whether to stop now, as the waits of the `stuck` ranks can never end. After a
-// failure or a skip, the other ranks may still have theirs to report.
+// failure or a skip, the other ranks may still have theirs to report. After an
+// expected death, any survivor that leaves may end the others' waits.
 bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck);
 
-// When `rank` may exit although others have not finished. Only one that skipped
+// When `rank` may exit although others have not finished. One that skipped
 // may: its peers are not stopped, as they may yet skip or fail themselves, but
-// those that wait for it on a connection are freed.
-absl::Duration EarlyExitTime(const RankRecord& rank);
+// those that wait for it on a connection are freed. So may a survivor, as on
+// Gloo some ranks learn of a death only when their neighbours leave.
+absl::Duration EarlyExitTime(const RankRecord& rank, const TestRecord& record);
+
+// When a rank that lives on without its channel is given up, as no verdict can
+// come from it.
+absl::Duration LostLinkTime(const RankRecord& rank);
 
 // The time that processes get to start and connect, and again to exit, however
 // short the test's timeout.

@@ -97,8 +97,9 @@ TEST(GiveUpTime, IsNowIfTheRestWaitAtAHopelessBarrier) {
 TEST(EarlyExitTime, ComesOnlyForARankThatSkipped) {
   Story story(2);
   story.Finishes(0).Skips(1).Finishes(1);
-  EXPECT_EQ(EarlyExitTime(story.record().ranks[0]), kNever);
-  EXPECT_EQ(EarlyExitTime(story.record().ranks[1]), story.now() + kGrace);
+  EXPECT_EQ(EarlyExitTime(story.record().ranks[0], story.record()), kNever);
+  EXPECT_EQ(EarlyExitTime(story.record().ranks[1], story.record()),
+            story.now() + kGrace);
 }
 
 TEST(ProcessAllowance, IsAsTheManualSays) {

@@ -11,10 +11,14 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "lockstep/faults/injector.h"
 #include "lockstep/harness/world.h"
 #include "lockstep/process/channel.h"
 
 namespace lockstep::internal {
+
+// The exit status of a rank that Lockstep itself cannot keep going.
+inline constexpr int kGaveUpStatus = 199;
 
 // The comments give each message's number; texts; descriptors.
 enum MessageType {
@@ -36,15 +40,19 @@ enum MessageType {
   // which all must agree, and the ranks that meet, as "0,2", unless all do; a
   // parcel for them, if any
   kBarrier,
-  kPortRequest,     // index; ; a channel for the kPortReply
-  kFinished,        // 1 if GoogleTest knows of a failure
-  kLastWords,       // ; what made it call std::terminate()
-  kFatalSignal,     // signal
-  kRecovered,       // A handler of the program's own mended that fault.
-  kFinalStack,      // ; raw stack at a fatal signal or at exit()
-  kRequestedStack,  // ; raw stack
+  kPortRequest,      // index; ; a channel for the kPortReply
+  kCue,              // ; the bytes of a Cue; a channel for the kGoOn
+  kTally,            // ; the bytes of a Tally
+  kSanitizerReport,  // ; its summary
+  kFinished,         // 1 if GoogleTest knows of a failure
+  kLastWords,        // ; what made it call std::terminate()
+  kFatalSignal,      // signal
+  kRecovered,        // A handler of the program's own mended that fault.
+  kFinalStack,       // ; raw stack at a fatal signal or at exit()
+  kRequestedStack,   // ; raw stack
 
   kPortReply,  // port, or 0; why there is none
+  kGoOn,
 };
 
 enum class Phase { kStartUp, kBody, kTeardown };
@@ -69,14 +77,23 @@ struct Assignment {
   // For this test alone. SharedDir() is below it, and the fork server's scratch
   // directory is its parent.
   std::filesystem::path dir;
+  int supervisor = 0;  // Its process id.
+  bool await_debugger = false;
+  Script script;
+};
+
+// Memory that the ranks share with the supervisor.
+struct SharedFiles {
+  Fd journal;
+  Fd board;  // Not valid if the checker is off.
 };
 
 std::filesystem::path SharedDirIn(const std::filesystem::path& test_dir);
 
-// `board` is not valid if the checker is off.
 bool SendAssignment(const Channel& channel, const Assignment& assignment,
-                    const Fd& board);
-absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel, Fd& board);
+                    const SharedFiles& files);
+absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel,
+                                             SharedFiles& files);
 
 }  // namespace lockstep::internal
 

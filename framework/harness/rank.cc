@@ -1,8 +1,6 @@
 #include "lockstep/harness/rank.h"
 
-#include <optional>
 #include <stdexcept>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/protocol.h"
@@ -11,17 +9,12 @@
 namespace lockstep {
 namespace {
 
-// The reply has a channel of its own, so another thread may wait in Sync().
 absl::StatusOr<int> RequestPort(int index) {
-  auto ends = internal::Channel::MakePair();
-  if (!ends.ok()) return ends.status();
-  internal::Tell(internal::kPortRequest, index, {}, {ends->second.fd()});
-  ends->second.Close();
-  const auto received = ends->first.Receive();
-  if (!received.ok()) return received.status();
-  const std::optional<internal::Message>& reply = *received;
-  if (reply && reply->number != 0) return static_cast<int>(reply->number);
-  return absl::UnavailableError(reply ? reply->text(0) : "no reply");
+  const absl::StatusOr<internal::Message> reply =
+      internal::Ask(internal::kPortRequest, index);
+  if (!reply.ok()) return reply.status();
+  if (reply->number == 0) return absl::UnavailableError(reply->text(0));
+  return static_cast<int>(reply->number);
 }
 
 }  // namespace
@@ -32,7 +25,10 @@ int Rank() { return internal::AssignmentFor("Rank()").rank; }
 
 int WorldSize() { return internal::AssignmentFor("WorldSize()").world_size; }
 
-void Sync() { internal::Barrier("Sync()"); }
+void Sync() {
+  internal::Barrier("Sync()");
+  internal::ActiveInjector()->Pass(internal::Occasion::kAfterSync);
+}
 
 std::filesystem::path SharedDir() {
   return internal::SharedDirIn(internal::AssignmentFor("SharedDir()").dir);

@@ -9,9 +9,13 @@ namespace lockstep::internal {
 namespace {
 
 class RankEnding final : public EndingListener {
-  void OnFault(int signal) override { Tell(kFatalSignal, signal); }
+  void OnFault(int signal) override {
+    TellSanitizerReport();
+    Tell(kFatalSignal, signal);
+  }
   void OnRecovered() override { Tell(kRecovered); }
   void OnFinalStack(std::string_view stack) override {
+    TellSanitizerReport();
     Tell(kFinalStack, 0, {stack});
   }
   void OnRequestedStack(std::string_view stack) override {
@@ -22,6 +26,7 @@ class RankEnding final : public EndingListener {
   }
   bool Finished() const override { return HasFinished(); }
   void EndForked(absl::FunctionRef<void()> end) override {
+    TellSanitizerReport();
     VerifyLiveMocksAndEnd(end);
   }
 };

@@ -1,5 +1,6 @@
 #include "lockstep/harness/rank_link.h"
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -11,10 +12,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/check/journal.h"
 #include "lockstep/check/recorder.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/harness/adapter.h"
+#include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/parcels.h"
+#include "lockstep/process/instruments.h"
 #include "lockstep/process/or_throw.h"
 
 namespace lockstep::internal {
@@ -24,21 +28,32 @@ struct Link {
   Channel channel;
   Assignment assignment;
   pid_t pid = getpid();
-  std::mutex reply_mutex;  // Held by the one thread that awaits a reply.
+  std::mutex reply_mutex;      // Held by the one thread that awaits a reply.
+  int64_t world_barriers = 0;  // That mutex guards it.
   std::atomic<bool> finished = false;
 };
 
 // Never destroyed, as other threads may use it until the process is gone.
 Link* the_link = nullptr;
 
-[[noreturn]] void LoseLink() {
-  constexpr int kStatus = 70;
-  constexpr std::string_view kText =
-      "lockstep: this rank cannot reach its supervisor. Did the test close a "
-      "file descriptor that was not its own?\n";
+[[noreturn]] void GiveUp(std::string_view why) {
   [[maybe_unused]] const ssize_t written =
-      write(STDERR_FILENO, kText.data(), kText.size());
-  _exit(kStatus);
+      write(STDERR_FILENO, why.data(), why.size());
+  _exit(kGaveUpStatus);
+}
+
+[[noreturn]] void LoseLink() {
+  GiveUp(
+      "lockstep: this rank cannot reach its supervisor. Did the test close a "
+      "file descriptor that was not its own?\n");
+}
+
+template <typename T>
+T OrGiveUp(absl::StatusOr<T> value) {
+  if (!value.ok())
+    GiveUp(absl::StrCat(
+        "lockstep: this rank cannot go on: ", value.status().message(), "\n"));
+  return *std::move(value);
 }
 
 Message AwaitReply(MessageType type) {
@@ -59,6 +74,8 @@ Message Meet(std::string_view call, std::string_view ranks,
   }
   if (linked_adapter != nullptr) linked_adapter->BeforeWait();
   const std::scoped_lock lock(the_link->reply_mutex);
+  const JournalSpan span(Entry::kBarrier, call,
+                         ranks.empty() ? ++the_link->world_barriers : 0);
   Tell(kBarrier, Has(AllowedNow(), Kind::kDeadlock) ? 0 : gettid(),
        {call, ranks}, fds);
   Message reply = AwaitReply(kBarrierPassed);
@@ -72,27 +89,44 @@ void TellProblem(const Problem& problem) {
   Tell(kProblem, 0, {ToBytes(problem)});
 }
 
-void StartChecker(const Fd& file) {
-  absl::StatusOr<Board> board = Board::Map(file);
-  if (!board.ok()) {
-    return TellProblem({.sentence = std::string(board.status().message()),
-                        .whole_sentence = true});
+void TellTally() { Tell(kTally, 0, {ToBytes(ActiveInjector()->tally())}); }
+
+// The supervisor does the waiting, the freezing and the killing.
+void AwaitCue(const Cue& cue) {
+  std::unique_lock<std::mutex> off_the_board;
+  if (!cue.is_hold) {
+    const PlannedFault::Action action =
+        the_link->assignment.script.faults[cue.index].action;
+    if (action == PlannedFault::kKill || action == PlannedFault::kFreeze) {
+      TellSanitizerReport();
+      TellTally();
+      off_the_board = Board::ShutOutOwnThreads();
+    }
   }
-  const Assignment& assignment = the_link->assignment;
-  Activate(new Recorder(*std::move(board), assignment.rank,
-                        assignment.world_size, TellProblem));
+  // A rank that went on with the fault half done could pass.
+  OrGiveUp(Ask(kCue, 0, {ToBytes(cue)}));
 }
 
 }  // namespace
 
 void OpenRankLink(Channel channel) {
-  Fd board;
-  absl::StatusOr<Assignment> assignment = ReceiveAssignment(channel, board);
-  if (!assignment.ok()) LoseLink();
+  SharedFiles files;
+  Assignment received = OrGiveUp(ReceiveAssignment(channel, files));
   the_link = new Link{.channel = std::move(channel),
-                      .assignment = *std::move(assignment)};
+                      .assignment = std::move(received)};
   Tell(kStarted, the_link->pid);
-  if (board.valid()) StartChecker(board);
+
+  const Assignment& assignment = the_link->assignment;
+  // Under Yama, the supervisor could not otherwise see how our threads sleep.
+  prctl(PR_SET_PTRACER, assignment.supervisor);
+  KeepJournal(
+      new Journal(OrGiveUp(Journal::Map(files.journal, assignment.world_size))),
+      assignment.rank);
+  Activate(new Injector(assignment.script, assignment.rank, AwaitCue));
+  if (files.board.valid()) {
+    Activate(new Recorder(OrGiveUp(Board::Map(files.board)), assignment.rank,
+                          assignment.world_size, TellProblem));
+  }
 }
 
 bool RankLinkIsOpen() { return the_link != nullptr; }
@@ -117,6 +151,27 @@ void Tell(MessageType type, int64_t number,
   if (!the_link->channel.Send(type, number, texts, fds)) LoseLink();
 }
 
+absl::StatusOr<Message> Ask(MessageType type, int64_t number,
+                            absl::Span<const std::string_view> texts) {
+  auto ends = Channel::MakePair();
+  if (!ends.ok()) return ends.status();
+  Tell(type, number, texts, {ends->second.fd()});
+  ends->second.Close();
+  absl::StatusOr<std::optional<Message>> received = ends->first.Receive();
+  if (received.ok()) {
+    if (std::optional<Message>& reply = *received) return *std::move(reply);
+  }
+  return absl::UnavailableError(
+      "the supervisor did not reply; it may have no file descriptor free");
+}
+
+void TellSanitizerReport() {
+  SummaryBuffer buffer;
+  const std::string_view summary = TakeSanitizerReport(buffer);
+  // A death test may well die of a report.
+  if (!summary.empty() && !InDeathTest()) Tell(kSanitizerReport, 0, {summary});
+}
+
 void Barrier(std::string_view call) { Meet(call, "", {}); }
 
 std::vector<std::string> Exchange(std::string_view call,
@@ -136,6 +191,7 @@ bool FinishAndWait(bool failed) {
   if (linked_adapter != nullptr) linked_adapter->BeforeWait();
   const std::scoped_lock lock(the_link->reply_mutex);
   the_link->finished = true;
+  TellTally();
   Tell(kFinished, failed ? 1 : 0);
   return AwaitReply(kMayExit).number != 0;
 }

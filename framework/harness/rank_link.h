@@ -31,6 +31,15 @@ void Tell(MessageType type, int64_t number = 0,
           absl::Span<const std::string_view> texts = {},
           absl::Span<const int> fds = {});
 
+// Sends a request with a channel of its own, and waits for the reply there. So
+// another thread may meanwhile wait at a barrier.
+absl::StatusOr<Message> Ask(MessageType type, int64_t number = 0,
+                            absl::Span<const std::string_view> texts = {});
+
+// Passes on what a sanitizer has reported since the last call, if anything.
+// Safe in a signal handler.
+void TellSanitizerReport();
+
 // Blocks until all ranks have called it. Throws std::logic_error on all of them
 // if their `call`s differ.
 void Barrier(std::string_view call);

@@ -1,6 +1,7 @@
 #include "lockstep/harness/rank_main.h"
 
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
@@ -14,11 +15,13 @@
 #include "lockstep/check/flight.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/death_tests.h"
+#include "lockstep/harness/debugger.h"
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/rank_ending.h"
 #include "lockstep/harness/rank_link.h"
 #include "lockstep/harness/rank_shared_memory.h"
 #include "lockstep/harness/rank_step.h"
+#include "lockstep/process/instruments.h"
 #include "lockstep/process/launch_seam.h"
 
 namespace lockstep::internal {
@@ -106,11 +109,25 @@ void RunInEnvironments(const Case& test_case) {
   LOCKSTEP_NOTIFY_(kTeardown, OnTestProgramEnd, unit);
 }
 
+// Gloo's write to a dead peer would end a survivor, at random. Unlike SIG_IGN,
+// a handler does not reach the programs that the rank starts.
+void SurviveBrokenPipes(const Script& script) {
+  if (script.mortal_ranks.empty() &&
+      std::ranges::none_of(script.faults, &PlannedFault::IsFinal)) {
+    return;
+  }
+  struct sigaction action;
+  if (sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL)
+    std::signal(SIGPIPE, [](int /*signal*/) {});
+}
+
 [[noreturn]] void Live(const Assignment& assignment, const Case& test_case) {
   RunStep(Phase::kStartUp, "connecting the ranks", [&] {
+    SurviveBrokenPipes(assignment.script);
     std::srand(static_cast<unsigned>(assignment.seed));
     if (linked_adapter != nullptr) linked_adapter->Enter(assignment);
     Barrier(kStartBarrier);
+    ActiveInjector()->Pass(Occasion::kStart);
   });
   if (MayGoOn()) RunInEnvironments(test_case);
   Flight::ReportUnobserved();
@@ -118,6 +135,9 @@ void RunInEnvironments(const Case& test_case) {
       !Test::HasFailure()) {
     RunStep(Phase::kTeardown, "waiting for the GPU",
             [] { linked_adapter->AwaitDevice(); });
+  }
+  if (!Test::HasFailure() && CanCheckForMemoryLeaks()) {
+    RunStep(Phase::kTeardown, "looking for leaked memory", CheckForMemoryLeaks);
   }
 
   bool orderly = false;
@@ -138,9 +158,12 @@ void BecomeRank(Channel channel, bool forked) {
   std::cout << std::unitbuf;
   OpenRankLink(std::move(channel));
   WatchRankEnding(forked);
+  BeforeDeathBySanitizer(TellSanitizerReport);
   MarkChildrenOfThisRank();
   GuardedDir() = AssignmentFor("BecomeRank()").dir;
   NoteSharedMemoryIn(GuardedDir().parent_path());
+  if (const Assignment& own = AssignmentFor("BecomeRank()"); own.await_debugger)
+    AwaitDebugger(own.rank);
 }
 
 void RunRank(const Plan& plan) noexcept {

@@ -14,6 +14,17 @@
 #include "lockstep/process/text.h"
 
 namespace lockstep::internal {
+namespace {
+
+absl::Status Open(const std::filesystem::path& path, int flags, Fd& file) {
+  std::error_code ignored;
+  std::filesystem::create_directories(path.parent_path(), ignored);
+  file = Fd(open(path.c_str(), flags | O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  return file.valid() ? absl::OkStatus()
+                      : absl::ErrnoToStatus(errno, "cannot open");
+}
+
+}  // namespace
 
 void RankOutput::Append(std::string_view bytes) {
   if (!options_.log.empty() && log_problem_.empty()) WriteLog(bytes);
@@ -47,13 +58,7 @@ OutputExcerpt RankOutput::Excerpt() const {
 
 void RankOutput::WriteLog(std::string_view bytes) {
   absl::Status status;
-  if (!log_.valid()) {
-    std::error_code ignored;
-    std::filesystem::create_directories(options_.log.parent_path(), ignored);
-    log_ = Fd(open(options_.log.c_str(),
-                   O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-    if (!log_.valid()) status = absl::ErrnoToStatus(errno, "cannot open");
-  }
+  if (!log_.valid()) status = Open(options_.log, O_APPEND, log_);
   const size_t room = kLogBytes - total_bytes_;
   if (status.ok()) status = WriteAll(log_.get(), bytes.substr(0, room));
   if (!status.ok()) {
@@ -83,6 +88,38 @@ std::filesystem::path LogPath(const std::filesystem::path& output_dir,
     path /= part == ".." ? "__" : part;
   }
   return path / absl::StrCat("rank", rank, ".log");
+}
+
+LogBookmark::LogBookmark(const std::filesystem::path& output_dir,
+                         std::string_view test, int world_size) {
+  for (int rank = 0; rank < world_size && !output_dir.empty(); ++rank) {
+    const std::filesystem::path log = LogPath(output_dir, test, rank);
+    std::error_code missing;
+    const std::uintmax_t size = std::filesystem::file_size(log, missing);
+    sizes_.emplace_back(log, missing ? 0 : size);
+  }
+}
+
+void LogBookmark::Rewind() const {
+  std::error_code ignored;
+  for (const auto& [log, size] : sizes_)
+    std::filesystem::resize_file(log, size, ignored);
+}
+
+std::filesystem::path TimelinePath(const std::filesystem::path& output_dir,
+                                   std::string_view test) {
+  return LogPath(output_dir, test, 0).replace_filename("timeline.json");
+}
+
+absl::Status WriteOutputFile(const std::filesystem::path& path,
+                             std::string_view bytes) {
+  Fd file;
+  absl::Status status = Open(path, O_TRUNC, file);
+  if (!status.ok()) return status;
+  status = WriteAll(file.get(), bytes);
+  if (std::error_code ignored; !status.ok())
+    std::filesystem::remove(path, ignored);
+  return status;
 }
 
 }  // namespace lockstep::internal

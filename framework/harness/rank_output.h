@@ -4,9 +4,12 @@
 #define LOCKSTEP_HARNESS_RANK_OUTPUT_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "lockstep/harness/report.h"
 #include "lockstep/process/fd.h"
@@ -51,6 +54,28 @@ class RankOutput {
 // Where the log of a rank of `test`, such as "Suite.Name/2ranks", belongs.
 std::filesystem::path LogPath(const std::filesystem::path& output_dir,
                               std::string_view test, int rank);
+
+// How long the logs of a test were at one moment.
+class LogBookmark {
+ public:
+  // `output_dir` may be empty, for no logs.
+  LogBookmark(const std::filesystem::path& output_dir, std::string_view test,
+              int world_size);
+
+  // Drops what has been added since.
+  void Rewind() const;
+
+ private:
+  std::vector<std::pair<std::filesystem::path, std::uintmax_t>> sizes_;
+};
+
+// Beside the logs.
+std::filesystem::path TimelinePath(const std::filesystem::path& output_dir,
+                                   std::string_view test);
+
+// Makes the folders above it too. Leaves no file if it fails.
+absl::Status WriteOutputFile(const std::filesystem::path& path,
+                             std::string_view bytes);
 
 }  // namespace lockstep::internal
 

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "gtest/gtest.h"
+#include "lockstep/check/journal.h"
 #include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/rank_link.h"
@@ -93,6 +94,8 @@ void RunStep(Phase phase, std::string_view name,
              absl::FunctionRef<void()> step) {
   PreferFastDeathTests();
   Tell(kStep, static_cast<int>(phase), {name});
+  const JournalSpan span(Entry::kStep,
+                         phase == Phase::kBody ? "the test body" : name);
   std::optional<std::string> thrown;
   RunWatched(step, [&](const ExceptionText& exception) {
     // By this a listener ends a test whose failure has been reported.
@@ -104,6 +107,7 @@ void RunStep(Phase phase, std::string_view name,
     thrown = exception.message;
   });
   if (thrown) AddFailureToldOf(*thrown);
+  TellSanitizerReport();
 
   if (!IsTheRankItself()) {
     // The step forked, and this is the child. It must not speak for the rank.

@@ -1,5 +1,6 @@
 #include "lockstep/harness/record.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -57,6 +58,66 @@ std::vector<int> ParseRanks(std::string_view list, size_t world_size) {
   return ranks;
 }
 
+void AddProperty(const Message& message, RankRecord& rank) {
+  const std::string key(message.text(0));
+  if (rank.properties.size() < RankRecord::kMaxProperties ||
+      rank.properties.contains(key)) {
+    rank.properties[key] = message.text(1);
+  } else if (rank.failures.empty()) {
+    AddFailure(
+        {.message = absl::StrCat("A rank can record at most ",
+                                 RankRecord::kMaxProperties, " properties."),
+         .where = rank.Where(),
+         .time = message.time},
+        rank);
+  }
+}
+
+void AddSanitizerReport(const Message& message, RankRecord& rank) {
+  // A spawned rank's leaks are reported again as it exits.
+  if (std::ranges::any_of(rank.failures, [&](const Result& earlier) {
+        return earlier.problem &&
+               std::ranges::count(earlier.problem->notes, message.text(0)) > 0;
+      })) {
+    return;
+  }
+  AddFailure({.where = rank.Where(),
+              .time = message.time,
+              .problem = Problem{.kind = Kind::kSanitizer,
+                                 .sentence = "got a sanitizer's report in " +
+                                             rank.Where(),
+                                 .notes = {std::string(message.text(0))}}},
+             rank);
+}
+
+void Leave(Absence absence, RankRecord& rank) {
+  rank.absence = absence;
+  rank.barrier.reset();
+}
+
+void AddHappening(const Message& message, int rank, TestRecord& record) {
+  const std::optional<Cue> cue = FromBytes<Cue>(message.text(0));
+  const Script& script = record.script;
+  if (!cue || static_cast<size_t>(cue->index) >=
+                  (cue->is_hold ? script.holds.size() : script.faults.size())) {
+    return;
+  }
+  record.happenings.push_back(
+      {.rank = rank, .cue = *cue, .time = message.time});
+  if (cue->is_hold || !script.faults[cue->index].IsFinal()) return;
+  Leave(script.faults[cue->index].action == PlannedFault::kKill
+            ? Absence::kKilled
+            : Absence::kFrozen,
+        record.ranks[rank]);
+}
+
+std::string FateOf(const RankRecord& rank) {
+  if (!rank.IsAbsent() && rank.first_fatal) return "had failed";
+  constexpr const char* kByAbsence[] = {"had finished", "had been killed",
+                                        "was frozen", "had died"};
+  return kByAbsence[static_cast<int>(rank.absence)];
+}
+
 void Finish(const Message& message, RankRecord& rank) {
   rank.finished = message.time;
   if (message.number == 0 || !rank.failures.empty()) return;
@@ -81,11 +142,17 @@ bool TestRecord::WasStopped(const RankRecord& rank) const {
   return !rank.end || rank.end->time > stop->time;
 }
 
+bool TestRecord::AnyAbsent() const {
+  return std::ranges::any_of(ranks, &RankRecord::IsAbsent);
+}
+
 std::vector<RankState> StatesOf(const TestRecord& record) {
   std::vector<RankState> states;
   states.reserve(record.ranks.size());
   for (const RankRecord& rank : record.ranks) {
-    states.push_back({.finished = rank.finished.has_value(),
+    states.push_back({.finished = rank.finished || rank.IsAbsent(),
+                      .absent = rank.IsAbsent(),
+                      .fate = FateOf(rank),
                       .barrier = rank.barrier.value_or(""),
                       .barrier_ranks = rank.barrier_ranks,
                       .barrier_stack = rank.barrier_thread == rank.main_thread
@@ -121,10 +188,21 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
       if (!rank.skip) rank.skip = ToResult(message, rank);
       break;
     case kProperty:
-      rank.properties[std::string(message.text(0))] = message.text(1);
+      AddProperty(message, rank);
+      break;
+    case kCue:
+      AddHappening(message, rank_number, record);
+      break;
+    case kTally:
+      rank.tally = FromBytes<Tally>(message.text(0)).value_or(Tally());
+      break;
+    case kSanitizerReport:
+      AddSanitizerReport(message, rank);
       break;
     case kBarrier:
+      if (rank.IsAbsent()) break;
       rank.barrier = message.text(0);
+      rank.barrier_has_parcel = !message.text(1).empty();
       rank.barrier_thread = static_cast<int>(message.number);
       ++rank.barriers;
       rank.barrier_ranks = ParseRanks(message.text(1), record.ranks.size());
@@ -146,6 +224,25 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
       break;
     default:
       break;
+  }
+}
+
+void ApplyEnd(const RankEnd& end, int rank_number, TestRecord& record) {
+  RankRecord& rank = record.ranks[rank_number];
+  rank.end = end;
+  if (rank.mortal && rank.HasBegun() && !rank.finished && !rank.IsAbsent() &&
+      !record.WasStopped(rank) &&
+      end.status != ExitStatus::Exited(kGaveUpStatus)) {
+    Leave(Absence::kDied, rank);
+  }
+}
+
+void ExcuseAbsent(const TestRecord& record, Records& calls) {
+  const auto absent = [&](int rank) { return record.ranks[rank].IsAbsent(); };
+  std::erase_if(calls.waits,
+                [&](const Wait& wait) { return absent(wait.rank); });
+  for (auto& [id, group] : calls.groups) {
+    group.troubled = group.troubled || std::ranges::any_of(group.ranks, absent);
   }
 }
 

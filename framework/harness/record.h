@@ -40,7 +40,7 @@ struct RankEnd {
 };
 
 // A fault, as the rank's handler announced it.
-struct Fault {
+struct FatalSignal {
   int signal = 0;
   std::string where;
   absl::Duration time;
@@ -52,10 +52,29 @@ struct HarnessError {
   absl::Duration time;
 };
 
+// A fault or a hold of the script that a rank came to.
+struct Happening {
+  int rank = 0;
+  Cue cue;
+  absl::Duration time;
+  std::optional<absl::Duration> end;  // When the rank was let go on.
+};
+
+// A process that outlived the ranks.
+struct Leak {
+  std::optional<int> rank;  // That started it, if that is known.
+  std::string command;
+};
+
+// Why the test goes on without a rank.
+enum class Absence { kNone, kKilled, kFrozen, kDied };
+
 struct RankRecord {
   // Further failures are only counted.
   static constexpr size_t kMaxFailures = 1000;
   static constexpr size_t kMaxFailureBytes = size_t{1} << 20;
+  // One more is a failure.
+  static constexpr size_t kMaxProperties = 1000;
 
   // "the test body", "teardown (TearDown())".
   std::string Where() const;
@@ -66,11 +85,20 @@ struct RankRecord {
     return finished && end && end->status.ok() && !fault;
   }
 
+  // Whether all ranks were connected, and it has been let go from there.
+  bool HasBegun() const { return barriers > 0 && barrier != kStartBarrier; }
+  bool IsAbsent() const { return absence != Absence::kNone; }
+
+  bool mortal = false;  // Whether the test expects it to die.
+  Absence absence = Absence::kNone;
+  Tally tally;
+
   int main_thread = 0;
   Phase phase = Phase::kStartUp;
   std::string step = "starting the process";
   std::optional<std::string> barrier;  // Where it waits now.
   std::vector<int> barrier_ranks;      // For whom, ascending. Empty for all.
+  bool barrier_has_parcel = false;
   int barrier_thread = 0;
   int64_t barriers = 0;  // How many it has come to.
 
@@ -85,9 +113,10 @@ struct RankRecord {
   bool may_exit = false;
 
   std::string last_words;
-  std::optional<Fault> fault;
+  std::optional<FatalSignal> fault;
   std::optional<std::string> final_stack;
   std::optional<std::string> requested_stack;
+  std::optional<absl::Duration> hung_up;  // When its channel was closed.
   std::optional<RankEnd> end;
 
   std::optional<HarnessError> error;
@@ -98,7 +127,8 @@ struct Stop {
   // What passed, as in "the deadline of 2s". Empty if a failure, a skip or a
   // deadlock made it pointless to wait.
   std::string deadline;
-  std::vector<int> stuck;  // The ranks that were found to wait in vain.
+  std::vector<int> stuck;    // The ranks that were found to wait in vain.
+  bool interrupted = false;  // By a signal to the supervisor.
 };
 
 struct TestRecord {
@@ -107,6 +137,17 @@ struct TestRecord {
 
   bool DeadlinePassed() const { return stop && !stop->deadline.empty(); }
   bool Deadlocked() const { return stop && !stop->stuck.empty(); }
+
+  // Whether the stop took the ranks by surprise, so that it matters where they
+  // were.
+  bool CutShort() const {
+    return DeadlinePassed() || (stop && stop->interrupted);
+  }
+  bool AnyAbsent() const;
+
+  Script script;
+  std::vector<Happening> happenings;
+  std::vector<Leak> leaks;
 
   std::vector<RankRecord> ranks;
   std::optional<Stop> stop;
@@ -123,6 +164,11 @@ std::vector<RankState> StatesOf(const TestRecord& record);
 // Enters a message from a rank. What a rank does after the stop is our doing,
 // and is left out.
 void Apply(const Message& message, int rank, TestRecord& record);
+
+void ApplyEnd(const RankEnd& end, int rank, TestRecord& record);
+
+// Takes it into account that absent ranks neither wait nor answer.
+void ExcuseAbsent(const TestRecord& record, Records& calls);
 
 // The ranks' properties as one list. Where values differ, each gets the key
 // "<key>.rank<N>", and the plain key has that of the lowest rank.

@@ -144,10 +144,14 @@ std::string Closing(const Verdict& verdict, const ReportContext& context) {
     absl::StrAppend(&text, "  ", title, ":\n",
                     PrefixLines(CallTable(rows, context.stacks), "    "));
   };
+  for (const auto* lines : {&verdict.injected, &verdict.unmet_plans}) {
+    text += PrefixLines(absl::StrJoin(*lines, "\n"), "  ");
+  }
   add_table("who waited for whom", verdict.waits);
   add_table("last calls", verdict.last_calls);
   return absl::StrCat(text, PrefixLines(context.stacks.problem, "  "),
                       OutputsText(verdict, context.outputs),
+                      PrefixLines(absl::StrJoin(context.notes, "\n"), "  "),
                       PrefixLines(context.rerun, "  rerun: "));
 }
 

@@ -22,6 +22,7 @@ struct OutputExcerpt {
 struct ReportContext {
   NamedStacks stacks;
   std::vector<OutputExcerpt> outputs;  // By rank.
+  std::vector<std::string> notes;      // Of the schedule and the timeline.
   std::string rerun;
 };
 

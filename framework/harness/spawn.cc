@@ -18,7 +18,8 @@ constexpr std::string_view kRole = "RANK";
 
 }  // namespace
 
-void ExecuteAsRank(const Invocation& invocation, Channel channel) {
+void ExecuteAsRank(const Invocation& invocation, Channel channel,
+                   std::string_view under) {
   std::vector<std::string> arguments = invocation.arguments;
   // With this flag GoogleTest connects to a server as it starts.
   std::erase_if(arguments, [](const std::string& argument) {
@@ -32,7 +33,7 @@ void ExecuteAsRank(const Invocation& invocation, Channel channel) {
     std::perror("lockstep: cannot execute the program again");
     _exit(EXIT_FAILURE);
   }
-  ExecuteSelf(kRole, arguments, std::move(channel));
+  ExecuteSelf(kRole, arguments, std::move(channel), under);
 }
 
 std::optional<Channel> TakeSpawnChannel() { return TakeChannelOf(kRole); }

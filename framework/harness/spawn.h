@@ -21,8 +21,9 @@ struct Invocation {
 };
 
 // Replaces this process by a new run of the program, in which
-// TakeSpawnChannel() returns `channel`.
-[[noreturn]] void ExecuteAsRank(const Invocation& invocation, Channel channel);
+// TakeSpawnChannel() returns `channel`. For `under`, see ExecuteSelf().
+[[noreturn]] void ExecuteAsRank(const Invocation& invocation, Channel channel,
+                                std::string_view under);
 
 // Returns nothing unless this process was spawned as a rank. Programs that it
 // starts in turn are not taken for ranks.

@@ -50,7 +50,7 @@ class Story {
   }
   Story& Finishes(int rank) { return Tells(rank, kFinished); }
   Story& Ends(int rank, ExitStatus status = ExitStatus::Exited(0)) {
-    record_.ranks[rank].end = {.status = status, .time = Tick()};
+    ApplyEnd({.status = status, .time = Tick()}, rank, record_);
     return *this;
   }
   Story& Leaves(int rank) { return Finishes(rank).Ends(rank); }

@@ -1,5 +1,6 @@
 #include "lockstep/harness/supervisor.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -12,15 +13,18 @@
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/expected_failure.h"
 #include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/interruption.h"
 #include "lockstep/harness/policy.h"
 #include "lockstep/harness/rank_environment.h"
 #include "lockstep/harness/rank_main.h"
 #include "lockstep/harness/rank_output.h"
 #include "lockstep/harness/report.h"
+#include "lockstep/harness/timeline.h"
 #include "lockstep/harness/verdict.h"
 #include "lockstep/process/proc_fs.h"
 #include "lockstep/process/shm_ledger.h"
 #include "lockstep/process/symbolize.h"
+#include "lockstep/process/terminal.h"
 #include "lockstep/process/text.h"
 #include "lockstep/runif/machine.h"
 
@@ -51,7 +55,9 @@ std::filesystem::path OutputDir(const Flags& flags,
   const std::string dir = flags.output_dir.empty()
                               ? Variable("TEST_UNDECLARED_OUTPUTS_DIR")
                               : flags.output_dir;
-  return dir.empty() ? "" : invocation.directory / dir;
+  if (dir.empty())
+    return flags.timeline ? invocation.directory / "lockstep-outputs" : "";
+  return invocation.directory / dir;
 }
 
 void AddAt(const testing::TestInfo& test, TestPartResult::Type type,
@@ -75,10 +81,44 @@ void RecordCallCounts(const TestRecord& record) {
   }
 }
 
-void SayItFailedAsExpected(const Cause& cause) {
-  std::puts(Printable(absl::StrCat("Failed as expected, with ",
-                                   KindName(cause.kind), ": ", cause.sentence))
-                .c_str());
+void RecordProperties(const Outcome& outcome) {
+  RecordCallCounts(outcome.run.record);
+  if (outcome.schedules > 0)
+    testing::Test::RecordProperty("lockstep_schedules", outcome.schedules);
+  for (const auto& [key, value] : MergeProperties(outcome.run.record)) {
+    testing::Test::RecordProperty(Printable(key), Printable(value));
+  }
+}
+
+template <typename... Words>
+void Say(const Words&... words) {
+  std::puts(Printable(absl::StrCat(words...)).c_str());
+}
+
+int SchedulesFor(const WorldOptions& world, const Flags& flags) {
+  // A test that is to fail as it stands has no need of a schedule.
+  if (!flags.schedule.empty() || flags.debug_rank ||
+      (world.failure && world.schedules == 0))
+    return 0;
+  return flags.explore.value_or(world.schedules);
+}
+
+// Empty unless the flags take away what the test is about.
+std::string WhyToSkip(const WorldOptions& world, const Flags& flags) {
+  if (!flags.check && world.failure && NeedsTheChecker(*world.failure)) {
+    return "It is to fail by the checker, which is off.";
+  }
+  if (!flags.check &&
+      std::ranges::any_of(world.faults, [](const PlannedFault& fault) {
+        return fault.ActsOnACall() || fault.moment.place != Occasion::kPoint;
+      })) {
+    return "Its faults reach calls through the checker, which is off.";
+  }
+  if (world.failure && world.schedules > 0 && flags.explore == 0 &&
+      flags.schedule.empty()) {
+    return "It is to fail under some schedule, and exploration is off.";
+  }
+  return "";
 }
 
 }  // namespace
@@ -111,21 +151,22 @@ Supervisor::Supervisor(const Plan& plan, const Flags& flags,
 }
 
 absl::Status Supervisor::StartServer() {
-  absl::StatusOr<PrivateDir> dir = PrivateDir::Make();
+  absl::StatusOr<PrivateDir> dir = PrivateDir::MakeAndSweep();
   if (!dir.ok()) return dir.status();
   dir_.emplace(*std::move(dir));
   const auto rank_main = [this](const std::vector<std::string>& arguments,
                                 Channel channel) {
     EnterRankEnvironment(arguments.at(1));
-    if (arguments[0] == kBySpawn) {
-      ExecuteAsRank(invocation_, std::move(channel));
+    if (arguments[0] == kOnTheTerminal) TakeTerminal();
+    if (arguments[0] != kByFork) {
+      ExecuteAsRank(invocation_, std::move(channel), arguments.at(2));
     } else {
       BecomeRank(std::move(channel), /*forked=*/true);
       RunRank(plan_);
     }
   };
-  absl::StatusOr<std::unique_ptr<ForkServer>> server =
-      ForkServer::Start(rank_main, dir_->path(), kinship_);
+  absl::StatusOr<std::unique_ptr<ForkServer>> server = ForkServer::Start(
+      rank_main, dir_->path(), kinship_, ForkServer::Keeper::kOne);
   if (!server.ok()) return server.status();
   server_ = *std::move(server);
   return absl::OkStatus();
@@ -133,40 +174,65 @@ absl::Status Supervisor::StartServer() {
 
 void Supervisor::Run(const std::string& name, int world_size) {
   const Case& test_case = *plan_.Find(name);
-  const WorldOptions& world = test_case.world->options;
-  if (world.failure && NeedsTheChecker(*world.failure) && !flags_.check) {
+  if (std::string reason = WhyToSkip(test_case.world->options, flags_);
+      !reason.empty()) {
     return AddAt(*test_case.test, TestPartResult::kSkip,
-                 {.text = "It is to fail by the checker, which is off."});
+                 {.text = std::move(reason)});
   }
   // Logs are added to, for --gtest_repeat. Those of an earlier run must go.
   if (!output_dir_.empty() && cases_run_.insert(name).second) {
+    std::error_code ignored;
+    std::filesystem::remove(TimelinePath(output_dir_, name), ignored);
     for (int rank = 0; rank < world_size; ++rank) {
-      std::error_code ignored;
       std::filesystem::remove(LogPath(output_dir_, name, rank), ignored);
     }
   }
-  const absl::StatusOr<RunResult> result =
-      RunInNewDir({.assignment = {.test = name,
-                                  .world_size = world_size,
-                                  .backend = test_case.shape.backend,
-                                  .group = world.group,
-                                  .threads = world.threads,
-                                  .seed = flags_.seed},
-                   .variables = world.variables,
-                   .spawn = world.spawn || flags_.start == StartMethod::kSpawn,
-                   .timeout = flags_.timeout.value_or(world.timeout),
-                   .latest_deadline = LatestDeadline(Uptime(), kill_time_),
-                   .output_dir = output_dir_,
-                   .live_output = flags_.live_output,
-                   .check = flags_.check});
-  if (result.ok()) {
-    Report(*test_case.test, *result, world.failure);
+  absl::StatusOr<Outcome> outcome = RunAsAsked(name, world_size);
+  if (outcome.ok()) {
+    Report(name, *std::move(outcome));
   } else {
-    ReportError(*test_case.test, result.status().message());
+    ReportError(*test_case.test, outcome.status().message());
   }
 }
 
+absl::StatusOr<Outcome> Supervisor::RunAsAsked(const std::string& name,
+                                               int world_size) {
+  if (flags_.debug_rank && *flags_.debug_rank >= world_size) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--lockstep_debug names rank ", *flags_.debug_rank,
+                     ", and this test's ranks are 0 to ", world_size - 1));
+  }
+  const Case& test_case = *plan_.Find(name);
+  const WorldOptions& world = test_case.world->options;
+  const LogBookmark logs(output_dir_, name, world_size);
+  const auto run = [&](const Schedule& schedule) {
+    logs.Rewind();
+    return RunInNewDir(
+        {.assignment = {.test = name,
+                        .world_size = world_size,
+                        .backend = test_case.shape.backend,
+                        .group = world.group,
+                        .threads = world.threads,
+                        .seed = flags_.seed,
+                        .script = {world.faults, schedule, flags_.seed,
+                                   world.mortal_ranks}},
+         .variables = world.variables,
+         .spawn = world.spawn || flags_.start == StartMethod::kSpawn,
+         .timeout = flags_.timeout.value_or(world.timeout),
+         .latest_deadline = LatestDeadline(Uptime(), kill_time_),
+         .output_dir = output_dir_,
+         .live_output = flags_.live_output,
+         .check = flags_.check,
+         .debug_rank = flags_.debug_rank,
+         .run_under = flags_.run_under});
+  };
+  const int schedules = SchedulesFor(world, flags_);
+  return schedules > 0 ? Explore(schedules, flags_.seed, run)
+                       : Replay(flags_.schedule, run);
+}
+
 absl::StatusOr<RunResult> Supervisor::RunInNewDir(RunOptions options) {
+  if (Interrupted()) return absl::CancelledError(InterruptionText());
   if (options.latest_deadline <= Uptime()) {
     return absl::DeadlineExceededError(
         "the test was not started, as Bazel's timeout is used up. Raise the "
@@ -197,45 +263,92 @@ absl::StatusOr<RunResult> Supervisor::RunInNewDir(RunOptions options) {
   return result;
 }
 
-void Supervisor::Report(const testing::TestInfo& test, const RunResult& result,
-                        const std::optional<ExpectedFailure>& expected) const {
-  RecordCallCounts(result.record);
-  for (const auto& [key, value] : MergeProperties(result.record)) {
-    testing::Test::RecordProperty(Printable(key), Printable(value));
+std::optional<std::string> Supervisor::WriteTimeline(
+    const std::string& name, const Outcome& outcome) const {
+  const RunResult& run = outcome.run;
+  if (output_dir_.empty() || !run.journal) return std::nullopt;
+  std::vector<Journal::Page> pages(run.record.ranks.size());
+  for (int rank = 0; rank < std::ssize(pages); ++rank)
+    pages[rank] = run.journal->Read(rank);
+  const std::filesystem::path path = TimelinePath(output_dir_, name);
+  const absl::Status written =
+      WriteOutputFile(path, Timeline(name, run.record, pages, outcome.verdict));
+  if (!written.ok())
+    return absl::StrCat("no timeline: ", path.native(), ": ",
+                        written.message());
+  // The sandbox's path is of no use afterwards.
+  if (flags_.output_dir.empty() &&
+      !Variable("TEST_UNDECLARED_OUTPUTS_DIR").empty()) {
+    return absl::StrCat("timeline: ", TimelinePath("", name).native(),
+                        " in the test's outputs");
   }
-  Verdict verdict = Judge(result.record);
+  return "timeline: " + path.native();
+}
+
+std::string Supervisor::Rerun(const testing::TestInfo& test,
+                              const Schedule& schedule) const {
+  Flags again = flags_;
+  again.schedule = schedule;
+  std::vector<std::string> flags = FlagsToRerun(again);
+  if (GTEST_FLAG_GET(also_run_disabled_tests)) {
+    flags.emplace_back("--gtest_also_run_disabled_tests");
+  }
+  return RerunCommand({.program = invocation_.arguments.at(0),
+                       .bazel_target = bazel_target_,
+                       .cuda = KnownFacts().features.contains(Feature::kCuda),
+                       .own_arguments = invocation_.own_arguments},
+                      FullName(test), flags);
+}
+
+void Supervisor::Report(const std::string& name, Outcome outcome) const {
+  const Case& test_case = *plan_.Find(name);
+  const testing::TestInfo& test = *test_case.test;
+  const TestRecord& record = outcome.run.record;
+  Verdict& verdict = outcome.verdict;
+  RecordProperties(outcome);
   if (verdict.skip) {
     return AddAt(test, TestPartResult::kSkip,
                  {.file = verdict.skip->file,
                   .line = verdict.skip->line,
                   .text = Printable(verdict.skip->message)});
   }
-  if (verdict.causes.empty() && !expected) return;
 
-  NamedStacks stacks = Symbolize(StacksOf(verdict), kSourceLinesLimit);
-  if (expected) {
+  ReportContext context{.notes = outcome.notes};
+  bool fails = !verdict.causes.empty();
+  if (fails) context.stacks = Symbolize(StacksOf(verdict), kSourceLinesLimit);
+  if (const std::optional<ExpectedFailure>& expected =
+          test_case.world->options.failure;
+      expected && !(record.stop && record.stop->interrupted) &&
+      !outcome.run.out_of_time) {
     std::string words;
-    for (const ReportPart& part : WriteReport(verdict, {.stacks = stacks})) {
+    for (const ReportPart& part : WriteReport(verdict, context)) {
       absl::StrAppend(&words, part.text, "\n");
     }
     std::string shortfall = Shortfall(*expected, verdict, words);
-    if (shortfall.empty()) return SayItFailedAsExpected(verdict.causes[0]);
-    verdict.causes.push_back({.sentence = std::move(shortfall)});
+    fails = !shortfall.empty();
+    if (fails) {
+      verdict.causes.push_back({.sentence = std::move(shortfall)});
+    } else {
+      Say("Failed as expected, with ", KindName(verdict.causes[0].kind), ": ",
+          verdict.causes[0].sentence);
+    }
   }
-
-  std::vector<std::string> flags = FlagsToRerun(flags_);
-  if (GTEST_FLAG_GET(also_run_disabled_tests)) {
-    flags.emplace_back("--gtest_also_run_disabled_tests");
+  if (fails && !flags_.run_under.empty()) {
+    context.notes.push_back(absl::StrCat(
+        "rank ", flags_.debug_rank.value_or(0),
+        " ran under a command, whose exit status counts as the rank's: ",
+        flags_.run_under));
   }
-  const ReportContext context{
-      .stacks = std::move(stacks),
-      .outputs = result.outputs,
-      .rerun =
-          RerunCommand({.program = invocation_.arguments.at(0),
-                        .bazel_target = bazel_target_,
-                        .cuda = KnownFacts().features.contains(Feature::kCuda),
-                        .own_arguments = invocation_.own_arguments},
-                       FullName(test), flags)};
+  if (fails || flags_.timeline) {
+    if (auto line = WriteTimeline(name, outcome))
+      context.notes.push_back(*std::move(line));
+  }
+  if (!fails) {
+    for (const std::string& note : context.notes) Say("  ", note);
+    return;
+  }
+  context.outputs = outcome.run.outputs;
+  context.rerun = Rerun(test, record.script.holds);
   for (const ReportPart& part : WriteReport(verdict, context)) {
     AddAt(test, TestPartResult::kNonFatalFailure, part);
   }

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
+#include "lockstep/harness/explore.h"
 #include "lockstep/harness/flags.h"
 #include "lockstep/harness/plan.h"
 #include "lockstep/harness/spawn.h"
@@ -38,8 +39,14 @@ class Supervisor {
  private:
   absl::Status StartServer();
   absl::StatusOr<RunResult> RunInNewDir(RunOptions options);
-  void Report(const testing::TestInfo& test, const RunResult& result,
-              const std::optional<ExpectedFailure>& expected) const;
+  absl::StatusOr<Outcome> RunAsAsked(const std::string& name, int world_size);
+  void Report(const std::string& name, Outcome outcome) const;
+  // Returns a line that says where it is, or nothing if there is no place for
+  // it.
+  std::optional<std::string> WriteTimeline(const std::string& name,
+                                           const Outcome& outcome) const;
+  std::string Rerun(const testing::TestInfo& test,
+                    const Schedule& schedule) const;
 
   const Plan& plan_;
   const Flags& flags_;

@@ -5,12 +5,14 @@
 #define LOCKSTEP_HARNESS_TEST_RUN_H_
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "lockstep/check/journal.h"
 #include "lockstep/harness/protocol.h"
 #include "lockstep/harness/record.h"
 #include "lockstep/harness/report.h"
@@ -18,10 +20,11 @@
 
 namespace lockstep::internal {
 
-// The fork server's children get two arguments: one of these two words, and the
-// result of RankVariables().
+// The fork server's children get one of these words, the result of
+// RankVariables(), and the command to run under, if any.
 inline constexpr std::string_view kByFork = "fork";
 inline constexpr std::string_view kBySpawn = "spawn";
+inline constexpr std::string_view kOnTheTerminal = "terminal";  // And by spawn.
 
 struct RunOptions {
   Assignment assignment;  // For rank 0. Its directory exists.
@@ -33,12 +36,16 @@ struct RunOptions {
   std::filesystem::path output_dir;  // Empty for no logs.
   bool live_output = false;
   bool check = true;
+  std::optional<int> debug_rank;
+  std::string run_under;  // For that rank, which otherwise awaits a debugger.
 };
 
 struct RunResult {
   TestRecord record;
   std::vector<OutputExcerpt> outputs;
+  std::optional<Journal> journal;
   bool server_usable = true;
+  bool out_of_time = false;  // Whether it ran into `latest_deadline`.
 };
 
 RunResult RunRanks(ForkServer& server, const RunOptions& options);

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "lockstep/check/mismatch.h"
+#include "lockstep/harness/happenings.h"
 #include "lockstep/harness/incident.h"
 #include "lockstep/process/text.h"
 
@@ -97,7 +98,8 @@ Detail Briefly(const Incident& incident) {
 
 // Whether the stop cut short anything but the wait for other ranks to finish.
 bool WasInterrupted(const RankRecord& rank, const TestRecord& record) {
-  return record.WasStopped(rank) && (!rank.finished || rank.may_exit);
+  return record.WasStopped(rank) && !rank.IsAbsent() &&
+         (!rank.finished || rank.may_exit);
 }
 
 // `verb` goes before the place: "in the test body, at Sync()".
@@ -109,11 +111,11 @@ std::vector<Detail> InterruptedRanks(const TestRecord& record,
     if (!WasInterrupted(rank, record)) continue;
     Detail detail{.ranks = {i},
                   .text = absl::StrCat(verb, "in ", rank.Where()),
-                  .raw_stack = record.DeadlinePassed()
+                  .raw_stack = record.CutShort()
                                    ? rank.requested_stack.value_or("")
                                    : ""};
     if (rank.barrier) absl::StrAppend(&detail.text, ", at ", *rank.barrier);
-    if (record.DeadlinePassed() && !rank.requested_stack) {
+    if (record.CutShort() && !rank.requested_stack) {
       detail.why_no_stack =
           "it did not answer in time; it may be stopped, not yet in main(), "
           "or blocking SIGURG";
@@ -129,6 +131,7 @@ std::optional<Cause> FindTimeout(const TestRecord& record) {
   std::vector<int> finished;
   for (int i = 0; i < std::ssize(record.ranks); ++i) {
     const RankRecord& rank = record.ranks[i];
+    if (rank.IsAbsent()) continue;
     (WasInterrupted(rank, record) ? ranks_by_place[rank.Where()] : finished)
         .push_back(i);
   }
@@ -150,7 +153,7 @@ std::optional<Cause> FindSkipMismatch(const TestRecord& record) {
   for (int i = 0; i < std::ssize(record.ranks); ++i) {
     const std::optional<Result>& skip = record.ranks[i].skip;
     if (!skip) {
-      others.push_back(i);
+      if (!record.ranks[i].IsAbsent()) others.push_back(i);
       continue;
     }
     if (cause.details.empty()) {
@@ -172,6 +175,7 @@ std::optional<Result> CommonSkip(const TestRecord& record) {
   std::vector<Detail> reasons;
   for (int i = 0; i < std::ssize(record.ranks); ++i) {
     const std::optional<Result>& skip = record.ranks[i].skip;
+    if (!skip && record.ranks[i].IsAbsent()) continue;
     if (!skip) return std::nullopt;
     if (!common) common = skip;
     AddDetail({.ranks = {i}, .text = skip->message}, reasons);
@@ -186,7 +190,8 @@ std::optional<Result> CommonSkip(const TestRecord& record) {
 }
 
 bool EndedWell(const RankRecord& rank) {
-  return rank.EndedInOrder() && rank.failures.empty() && !rank.error;
+  return (rank.EndedInOrder() || rank.IsAbsent()) && rank.failures.empty() &&
+         !rank.error;
 }
 
 Cause ToCause(Problem problem) {
@@ -194,6 +199,45 @@ Cause ToCause(Problem problem) {
           .sentence = std::move(problem.sentence),
           .rows = std::move(problem.rows),
           .notes = std::move(problem.notes)};
+}
+
+std::optional<Cause> FindLeaks(const TestRecord& record) {
+  constexpr size_t kMaxShown = 16;
+  Cause cause{.kind = Kind::kLeak};
+  std::vector<int> ranks;
+  size_t count = 0;
+  for (const Leak& leak : record.leaks) {
+    // One that was killed had no chance to end what it started.
+    if (leak.rank ? record.ranks[*leak.rank].IsAbsent() : record.AnyAbsent())
+      continue;
+    if (leak.rank) ranks.push_back(*leak.rank);
+    if (++count <= kMaxShown) cause.notes.push_back(leak.command);
+  }
+  if (count == 0) return std::nullopt;
+  cause.sentence = absl::StrCat(
+      ranks.size() == count ? NameRanks(ranks) : "the ranks", " left ",
+      count == 1 ? "a process" : absl::StrCat(count, " processes"), " running");
+  cause.notes.emplace_back(
+      "Lockstep has killed what was left, and its children. End and wait for "
+      "each process that a "
+      "test starts. If a global's destructor does that, use Spawn()");
+  return cause;
+}
+
+// Where all ranks ended well.
+void AddLateCauses(const TestRecord& record, Verdict& verdict) {
+  std::optional<Result> skip = CommonSkip(record);
+  if (std::optional<Problem> unanswered = FindUnanswered(record.calls);
+      unanswered && !skip) {
+    verdict.causes.push_back(ToCause(*std::move(unanswered)));
+  }
+  if (std::optional<Cause> leak = FindLeaks(record))
+    verdict.causes.push_back(*std::move(leak));
+  if (!verdict.causes.empty()) return;
+  for (std::string& sentence : std::exchange(verdict.unmet_plans, {})) {
+    if (!skip) verdict.causes.push_back({.sentence = std::move(sentence)});
+  }
+  verdict.skip = std::move(skip);
 }
 
 bool AnyIs(const std::vector<Cause>& causes,
@@ -218,7 +262,8 @@ void AddCalls(const TestRecord& record, Verdict& verdict) {
 }  // namespace
 
 Verdict Judge(const TestRecord& record) {
-  Verdict verdict;
+  Verdict verdict{.injected = InjectedFaults(record),
+                  .unmet_plans = UnmetPlans(record)};
   Incidents incidents = FindIncidents(record);
   verdict.causes = GroupIntoCauses(std::move(incidents.causes), record.calls);
   if (record.error) {
@@ -253,11 +298,7 @@ Verdict Judge(const TestRecord& record) {
     verdict.causes.push_back(
         {.sentence = "not every rank delivered a verdict and exited"});
   } else {
-    verdict.skip = CommonSkip(record);
-    if (std::optional<Problem> unanswered = FindUnanswered(record.calls);
-        unanswered && !verdict.skip) {
-      verdict.causes.push_back(ToCause(*std::move(unanswered)));
-    }
+    AddLateCauses(record, verdict);
   }
   AddCalls(record, verdict);
   for (const RankRecord& rank : record.ranks) {

@@ -44,12 +44,17 @@ struct Verdict {
   // After a timeout, a crash or an early exit.
   std::vector<Row> last_calls;
 
+  // The faults that fired.
+  std::vector<std::string> injected;
+  // What was planned and never happened, unless those are the causes.
+  std::vector<std::string> unmet_plans;
+
   // Set if there is no cause and all ranks skipped.
   std::optional<Result> skip;
 };
 
 // A test passes only if every rank delivered a passing verdict and then exited
-// with 0.
+// with 0, but for those whose death was planned.
 Verdict Judge(const TestRecord& record);
 
 }  // namespace lockstep::internal

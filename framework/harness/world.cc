@@ -52,4 +52,16 @@ World World::FailsWithAnyOf(std::vector<FailureKind> kinds,
   return world;
 }
 
+World World::ExpectDeath(int rank) const {
+  World world = *this;
+  world.options_.mortal_ranks.push_back(rank);
+  return world;
+}
+
+World World::Explore(int schedules) const {
+  World world = *this;
+  world.options_.schedules = schedules;
+  return world;
+}
+
 }  // namespace lockstep

@@ -21,11 +21,13 @@
 
 #include "absl/time/time.h"
 #include "lockstep/check/failure_kind.h"
+#include "lockstep/faults/fault.h"
 #include "lockstep/runif/requirement.h"
 
 namespace lockstep {
 
 inline constexpr int kMaxWorldSize = 1024;
+inline constexpr int kMaxSchedules = 1000000;
 
 enum class Backend {
   kGloo,        // Gloo, with tensors on the CPU. Case name: "gloo".
@@ -51,6 +53,9 @@ struct WorldOptions {
   int threads = 1;
   bool spawn = false;
   std::optional<ExpectedFailure> failure;
+  std::vector<PlannedFault> faults;
+  std::vector<int> mortal_ranks;
+  int schedules = 0;
 };
 
 }  // namespace internal
@@ -112,6 +117,25 @@ class [[nodiscard]] World {
   // The same where each cause may be of any of the `kinds`.
   World FailsWithAnyOf(std::vector<FailureKind> kinds,
                        std::vector<std::string> texts = {}) const;
+
+  // Adds faults, at most 64 in all. See fault.h. With the checker off, a test
+  // with a fault that needs a call skips.
+  template <std::same_as<Fault>... More>
+  World Inject(const Fault& first, const More&... more) const {
+    World world = *this;
+    world.options_.faults.insert(
+        world.options_.faults.end(),
+        {first.internal_plan(), more.internal_plan()...});
+    return world;
+  }
+
+  // The rank must crash or exit by itself, between the start of its set-up and
+  // its verdict. The others go on, as after Fault::Kill().
+  World ExpectDeath(int rank) const;
+
+  // After a plain run, runs the test under so many schedules that hold ranks
+  // back, until one fails. --lockstep_explore replaces the number.
+  World Explore(int schedules) const;
 
   // For Lockstep's own use.
   const internal::WorldOptions& internal_options() const { return options_; }

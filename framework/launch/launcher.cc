@@ -80,7 +80,7 @@ Launcher::Launcher(LaunchOptions options) : options_(std::move(options)) {
 
 namespace internal {
 
-Workers::Workers(const LaunchOptions& options, const Call& call) {
+Workers::Workers(const LaunchOptions& options, const WorkerCall& call) {
   // First, as a launch that fails on one node counts on the others.
   const int64_t meeting = CountLaunch(options.nodes);
   OrThrow(launch::CheckMayStart(options.start));

@@ -91,7 +91,7 @@ class Job;
 // A Launch, less the type of its results.
 class Workers {
  public:
-  Workers(const LaunchOptions& options, const Call& call);
+  Workers(const LaunchOptions& options, const WorkerCall& call);
   Workers(Workers&&) noexcept;
   Workers& operator=(Workers&&) noexcept;
   ~Workers();

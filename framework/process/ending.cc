@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "lockstep/process/exception_text.h"
 #include "lockstep/process/fd.h"
+#include "lockstep/process/instruments.h"
 #include "lockstep/process/raw_stack.h"
 #include "lockstep/process/text.h"
 
@@ -146,7 +147,10 @@ void OnExit(int status, void* /*unused*/) {
   std::cout.flush();
   std::clog.flush();
   std::fflush(nullptr);
-  const auto end = [status] { _exit(status); };
+  const auto end = [status] {
+    SaveCoverage();
+    _exit(status);
+  };
   if (watched && the_listener->Finished()) the_listener->EndForked(end);
   end();
 }

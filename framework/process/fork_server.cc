@@ -14,6 +14,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "lockstep/process/fork_server_loop.h"
 #include "lockstep/process/self_exec.h"
 #include "lockstep/process/shm_ledger.h"
@@ -43,6 +44,16 @@ Fd OpenPidFd(pid_t pid) {
   return Fd(static_cast<int>(syscall(kPidFdOpen, pid, 0)));
 }
 
+// Through `pidfd` if that is valid, as only a child's id cannot be another's.
+void SendSignal(pid_t pid, const Fd& pidfd, int signal) {
+  constexpr int kPidFdSendSignal = 424;
+  if (pidfd.valid()) {
+    syscall(kPidFdSendSignal, pidfd.get(), signal, nullptr, 0);
+  } else {
+    kill(pid, signal);
+  }
+}
+
 // As fork(), with a process in between that exits at once.
 pid_t ForkOrphan() {
   absl::StatusOr<Pipe> pipe = MakePipe();
@@ -67,7 +78,7 @@ pid_t ForkOrphan() {
 
 absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
     const ChildMain& child_main, const std::filesystem::path& scratch_dir,
-    Kinship kinship) {
+    Kinship kinship, Keeper keeper) {
   absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
   if (!ends.ok()) return ends.status();
 
@@ -82,12 +93,15 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
   }
   if (pid == 0) {
     ends->first.Close();
+    if (keeper == Keeper::kOne) {
+      owner = ForkUnderKeeper(std::move(owner), ends->second, scratch_dir);
+    }
     ServeForks(std::move(owner), std::move(ends->second), child_main,
                scratch_dir);
   }
   owner.pidfd.Reset();
   return std::unique_ptr<ForkServer>(new ForkServer(
-      pid, orphan ? OpenPidFd(pid) : Fd(), std::move(ends->first)));
+      pid, orphan ? OpenPidFd(pid) : Fd(), std::move(ends->first), keeper));
 }
 
 absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::StartByExec(
@@ -119,14 +133,21 @@ void ForkServer::ServeIfExecuted(const ChildMain& child_main) {
              child_main, (*order)->text(0));
 }
 
-ForkServer::ForkServer(pid_t pid, Fd orphan, Channel channel)
-    : pid_(pid), orphan_(std::move(orphan)), channel_(std::move(channel)) {
+ForkServer::ForkServer(pid_t pid, Fd orphan, Channel channel, Keeper keeper)
+    : pid_(pid),
+      keeper_(keeper),
+      orphan_(std::move(orphan)),
+      channel_(std::move(channel)) {
   channel_.LimitSendTime(kPatience);
 }
 
 ForkServer::~ForkServer() {
   // If it is dead, somebody may have reaped it and its id may be another's.
-  if (!absl::IsUnavailable(KillAll())) kill(pid_, SIGKILL);
+  if (!absl::IsUnavailable(KillAll())) {
+    // A keeper must live to reap the server.
+    if (keeper_ == Keeper::kOne) SendSignal(pid_, orphan_, SIGCONT);
+    SendSignal(pid_, orphan_, keeper_ == Keeper::kOne ? SIGTERM : SIGKILL);
+  }
   if (orphan_.valid()) {
     pollfd end{.fd = orphan_.get(), .events = POLLIN};
     PollUntil({&end, 1}, Uptime() + kPatience);
@@ -184,17 +205,29 @@ absl::StatusOr<std::vector<ChildEnd>> ForkServer::TakeEnds() {
   }
 }
 
-absl::Status ForkServer::KillAll() {
+absl::StatusOr<std::vector<pid_t>> ForkServer::Remaining() {
+  const absl::StatusOr<Message> reply = Ask(kListRemaining, kRemaining);
+  if (!reply.ok()) return reply.status();
+  std::vector<pid_t> pids;
+  for (const std::string_view word : absl::StrSplit(reply->text(0), ' ')) {
+    if (pid_t pid; absl::SimpleAtoi(word, &pid)) pids.push_back(pid);
+  }
+  return pids;
+}
+
+absl::Status ForkServer::KillAll() { return Ask(kKillAll, kAllGone).status(); }
+
+absl::StatusOr<Message> ForkServer::Ask(int request, int reply) {
   const absl::Duration deadline = Uptime() + kPatience;
-  if (answers_ && !channel_.Send(kKillAll) && errno != EAGAIN) {
+  if (answers_ && !channel_.Send(request) && errno != EAGAIN) {
     return ServerGone();
   }
   while (answers_) {
-    const absl::StatusOr<std::optional<Message>> received =
+    absl::StatusOr<std::optional<Message>> received =
         channel_.Receive(deadline);
     if (!received.ok()) return ServerGone();
-    const std::optional<Message>& message = *received;
-    if (message && message->type == kAllGone) return absl::OkStatus();
+    std::optional<Message>& message = *received;
+    if (message && message->type == reply) return *std::move(message);
     answers_ = message.has_value();
   }
   return absl::DeadlineExceededError(

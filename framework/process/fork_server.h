@@ -6,7 +6,8 @@
 //
 // Nothing outlives the owner. When it dies, even by SIGKILL, the server kills
 // all its descendants, and removes `scratch_dir` and the shared memory in that
-// directory's ledger. When the server dies, so do its children.
+// directory's ledger. When the server dies, so do its children, and with a
+// keeper all that they started.
 
 #ifndef LOCKSTEP_PROCESS_FORK_SERVER_H_
 #define LOCKSTEP_PROCESS_FORK_SERVER_H_
@@ -56,6 +57,10 @@ class ForkServer {
     kOrphan,
   };
 
+  // A keeper is a process between the owner and the server, which cleans up
+  // in the server's place when either of them dies.
+  enum class Keeper { kNone, kOne };
+
   enum class Output {
     kPiped,
     kOwners,  // The owner's stdout and stderr, as they are at StartChild().
@@ -63,7 +68,7 @@ class ForkServer {
 
   static absl::StatusOr<std::unique_ptr<ForkServer>> Start(
       const ChildMain& child_main, const std::filesystem::path& scratch_dir,
-      Kinship kinship = Kinship::kChild);
+      Kinship kinship = Kinship::kChild, Keeper keeper = Keeper::kNone);
 
   // Executes the program again with `arguments`, its name included. Its main()
   // must call ServeIfExecuted(). Does not wait for that.
@@ -96,14 +101,23 @@ class ForkServer {
   // Does not block.
   absl::StatusOr<std::vector<ChildEnd>> TakeEnds();
 
+  // The processes that the server has still to reap. Once all ends are taken,
+  // those are what the children left behind. Drops ends not yet taken.
+  absl::StatusOr<std::vector<pid_t>> Remaining();
+
   // Kills all children and all that they started, and waits until they are
   // gone. Drops ends not yet taken. After an error the server is of no use.
   absl::Status KillAll();
 
  private:
-  ForkServer(pid_t pid, Fd orphan, Channel channel);
+  ForkServer(pid_t pid, Fd orphan, Channel channel,
+             Keeper keeper = Keeper::kNone);
 
-  pid_t pid_;
+  // Sends `request`, and waits for a message of type `reply`.
+  absl::StatusOr<Message> Ask(int request, int reply);
+
+  pid_t pid_;  // The keeper's, if there is one.
+  Keeper keeper_;
   Fd orphan_;  // A pidfd, if the server is not our child.
   Channel channel_;
   bool answers_ = true;

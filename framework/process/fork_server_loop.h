@@ -9,6 +9,7 @@
 
 #include "lockstep/process/channel.h"
 #include "lockstep/process/fork_server.h"
+#include "lockstep/process/reaper.h"
 
 namespace lockstep::internal {
 
@@ -19,17 +20,20 @@ enum ForkServerMessage {
   kStartChild,  // id; arguments; channel, stdout, stderr
   kSignalChildren,  // signal; ids with spaces between
   kKillAll,
+  kListRemaining,
 
   // From the server.
   kChildEnded,       // id; wait status
   kChildNotStarted,  // id; errno
   kAllGone,
+  kRemaining,  // ; pids with spaces between
 };
 
-struct Owner {
-  pid_t pid;
-  Fd pidfd;  // Needed only if it is not the server's parent.
-};
+// Forks, and returns in the child, with the calling process as its owner. That
+// process stays as its keeper: once the child or `owner` is gone, or SIGTERM
+// comes, it kills all its descendants, cleans up and exits.
+Owner ForkUnderKeeper(Owner owner, Channel& channel,
+                      const std::filesystem::path& scratch_dir) noexcept;
 
 // Serves until `owner` is gone, then exits.
 [[noreturn]] void ServeForks(Owner owner, Channel channel,

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "lockstep/process/fd.h"
 
 namespace lockstep::internal {
 
@@ -20,10 +21,16 @@ class PrivateDir {
   // preferring a path so short that a socket's fits below it.
   static absl::StatusOr<PrivateDir> Make();
 
+  // The same, for a directory that SIGKILL may leave behind. It holds a lock
+  // file, which stays locked as long as this process or a fork of it lives.
+  // First removes this user's directories of this host whose lock is free, with
+  // the shared memory in their ledgers.
+  static absl::StatusOr<PrivateDir> MakeAndSweep();
+
   static absl::StatusOr<PrivateDir> MakeIn(const std::filesystem::path& parent);
 
   PrivateDir(PrivateDir&& other) noexcept
-      : path_(std::exchange(other.path_, {})) {}
+      : path_(std::exchange(other.path_, {})), lock_(std::move(other.lock_)) {}
   PrivateDir& operator=(PrivateDir&&) = delete;
   ~PrivateDir();
 
@@ -34,6 +41,7 @@ class PrivateDir {
   explicit PrivateDir(std::filesystem::path path) : path_(std::move(path)) {}
 
   std::filesystem::path path_;
+  Fd lock_;
 };
 
 }  // namespace lockstep::internal

@@ -74,5 +74,23 @@ TEST(RemoveTree, OpensWhatItsOwnerLocked) {
   EXPECT_EQ(result, "removed");
 }
 
+TEST(PrivateDir, IsSweptOnceNoProcessHoldsIt) {
+  const PrivateDir in_use = PrivateDir::MakeAndSweep().value();
+  const PrivateDir unmarked = PrivateDir::Make().value();
+  const std::filesystem::path orphaned =
+      AskChild(
+          [](Answer answer) { answer(PrivateDir::MakeAndSweep()->path()); },
+          absl::Seconds(30))
+          .value();
+  ASSERT_TRUE(std::filesystem::exists(orphaned));
+  const PrivateDir copy = PrivateDir::Make().value();
+  std::filesystem::copy(orphaned, copy.path());
+  ASSERT_TRUE(PrivateDir::MakeAndSweep().ok());
+  EXPECT_TRUE(std::filesystem::exists(copy.path()));
+  EXPECT_FALSE(std::filesystem::exists(orphaned));
+  EXPECT_TRUE(std::filesystem::exists(in_use.path()));
+  EXPECT_TRUE(std::filesystem::exists(unmarked.path()));
+}
+
 }  // namespace
 }  // namespace lockstep::internal

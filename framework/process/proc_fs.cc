@@ -10,9 +10,11 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <string_view>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -23,15 +25,17 @@ namespace {
 // Fields of /proc/<pid>/stat, numbered as in proc(5).
 constexpr size_t kStateField = 3;
 constexpr size_t kParentField = 4;
+constexpr size_t kGroupField = 5;
+constexpr size_t kFlagsField = 9;
 constexpr size_t kUserTimeField = 14;
 constexpr size_t kSystemTimeField = 15;
 constexpr size_t kThreadsField = 20;
 constexpr size_t kStartTimeField = 22;
 
 std::string Contents(const std::filesystem::path& path) {
-  std::string text;
-  std::getline(std::ifstream(path), text, '\0');
-  return text;
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return std::move(text).str();
 }
 
 class Stat {
@@ -88,18 +92,20 @@ ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread) {
              : Rest::kOther;
 }
 
-std::optional<int64_t> SleepsOf(const std::filesystem::path& thread) {
-  constexpr std::string_view kKey = "\nvoluntary_ctxt_switches:";
-  const std::string status = Contents(thread / "status");
-  const size_t key = status.find(kKey);
-  if (key == std::string::npos) return std::nullopt;
+// A line of /proc/<pid>/status.
+std::optional<int64_t> StatusNumber(const std::filesystem::path& process,
+                                    std::string_view name) {
+  const std::string key = absl::StrCat("\n", name, ":");
+  const std::string status = Contents(process / "status");
+  const size_t start = status.find(key);
+  if (start == std::string::npos) return std::nullopt;
   const std::string_view rest =
-      std::string_view(status).substr(key + kKey.size());
-  int64_t sleeps;
-  if (!absl::SimpleAtoi(rest.substr(0, rest.find('\n')), &sleeps)) {
+      std::string_view(status).substr(start + key.size());
+  int64_t number;
+  if (!absl::SimpleAtoi(rest.substr(0, rest.find('\n')), &number)) {
     return std::nullopt;
   }
-  return sleeps;
+  return number;
 }
 
 }  // namespace
@@ -116,6 +122,28 @@ std::vector<pid_t> ChildrenOf(pid_t parent) {
     }
   }
   return children;
+}
+
+std::optional<ProcessInfo> InfoOf(pid_t process) {
+  const std::filesystem::path path = absl::StrCat("/proc/", process);
+  const Stat stat(path);
+  constexpr int64_t kExiting = 4;  // The kernel's PF_EXITING. Zombies have it.
+  // With other threads, it is only the main thread that has left.
+  if (stat.Text(kStateField).empty() ||
+      ((stat.Number(kFlagsField).value_or(0) & kExiting) != 0 &&
+       stat.Number(kThreadsField) <= 1)) {
+    return std::nullopt;
+  }
+  std::string command = Contents(path / "cmdline");
+  std::ranges::replace(command, '\0', ' ');
+  absl::StripTrailingAsciiWhitespace(&command);
+  return ProcessInfo{
+      .name = stat.name(),
+      .command = std::move(command),
+      .group = static_cast<pid_t>(stat.Number(kGroupField).value_or(0)),
+      .tracer = static_cast<pid_t>(StatusNumber(path, "TracerPid").value_or(0)),
+      .stopped = stat.Text(kStateField) == "t",
+      .variables = Contents(path / "environ")};
 }
 
 int ThreadCount() {
@@ -138,7 +166,8 @@ std::vector<ThreadInfo> ThreadsOf(pid_t thread) {
     if (!absl::SimpleAtoi(path.filename().native(), &info.id)) continue;
     if (stat.Text(kStateField) == "S") info.rest = RestOfSleeper(path);
     if (info.rest == ThreadInfo::Rest::kParked) {
-      const std::optional<int64_t> sleeps = SleepsOf(path);
+      const std::optional<int64_t> sleeps =
+          StatusNumber(path, "voluntary_ctxt_switches");
       info.sleeps = sleeps.value_or(0);
       if (!sleeps) info.rest = ThreadInfo::Rest::kOther;
     }

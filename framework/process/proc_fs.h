@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,19 @@ namespace lockstep::internal {
 
 // The children of `parent`, dead ones that it has not reaped included.
 std::vector<pid_t> ChildrenOf(pid_t parent);
+
+struct ProcessInfo {
+  std::string name;     // At most 15 bytes.
+  std::string command;  // With spaces between its words.
+  pid_t group = 0;
+  pid_t tracer = 0;      // The debugger, if one is attached.
+  bool stopped = false;  // By the debugger.
+  // As they were when it was executed, with a NUL after each.
+  std::string variables;
+};
+
+// Nothing if it has ended, or the kernel is taking it apart.
+std::optional<ProcessInfo> InfoOf(pid_t process);
 
 // How many threads this process has, or 1 if that is unknown.
 int ThreadCount();

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -16,6 +17,11 @@
 namespace lockstep::internal {
 namespace {
 
+constexpr char kSelf[] = "/proc/self/exe";
+
+// In place of an id, as a debugger runs the program in a process of its own.
+constexpr pid_t kAnyProcess = 0;
+
 // Holds "<pid>:<descriptor>". The id keeps a program that a static initialiser
 // starts from taking the role for its own.
 std::string VariableOf(std::string_view role) {
@@ -26,7 +32,8 @@ std::optional<int> DescriptorOf(std::string_view role) {
   std::string_view value =
       absl::NullSafeStringView(std::getenv(VariableOf(role).c_str()));
   int fd;
-  if (!absl::ConsumePrefix(&value, absl::StrCat(getpid(), ":")) ||
+  if ((!absl::ConsumePrefix(&value, absl::StrCat(getpid(), ":")) &&
+       !absl::ConsumePrefix(&value, absl::StrCat(kAnyProcess, ":"))) ||
       !absl::SimpleAtoi(value, &fd)) {
     return std::nullopt;
   }
@@ -36,17 +43,23 @@ std::optional<int> DescriptorOf(std::string_view role) {
 }  // namespace
 
 void ExecuteSelf(std::string_view role,
-                 const std::vector<std::string>& arguments, Channel channel) {
-  std::vector<char*> words;
-  words.reserve(arguments.size() + 1);
-  for (const std::string& argument : arguments) {
-    words.push_back(const_cast<char*>(argument.c_str()));
+                 const std::vector<std::string>& arguments, Channel channel,
+                 std::string_view under) {
+  std::vector<std::string> texts = arguments;
+  if (!under.empty()) {
+    std::error_code ignored;
+    texts.at(0) = std::filesystem::read_symlink(kSelf, ignored);
+    texts.insert(texts.begin(),
+                 {"sh", "-c", absl::StrCat("exec ", under, " \"$@\""), "sh"});
   }
-  words.push_back(nullptr);
+  std::vector<char*> words(texts.size() + 1);
+  std::ranges::transform(texts, words.begin(),
+                         [](std::string& text) { return text.data(); });
 
   // Not by setenv(), whose lock a thread of the process that forked may hold.
   const std::string name = VariableOf(role) + "=";
-  std::string own = absl::StrCat(name, getpid(), ":", channel.fd());
+  std::string own = absl::StrCat(name, under.empty() ? getpid() : kAnyProcess,
+                                 ":", channel.fd());
   std::vector<char*> variables = {own.data()};
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     if (!absl::StartsWith(*entry, name)) variables.push_back(*entry);
@@ -54,7 +67,7 @@ void ExecuteSelf(std::string_view role,
   variables.push_back(nullptr);
 
   fcntl(channel.fd(), F_SETFD, 0);
-  execve("/proc/self/exe", words.data(), variables.data());
+  execve(under.empty() ? kSelf : "/bin/sh", words.data(), variables.data());
   WriteAll(STDERR_FILENO,
            absl::StrCat("lockstep: cannot execute the program again: ",
                         strerrordesc_np(errno), "\n"))

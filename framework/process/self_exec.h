@@ -15,9 +15,11 @@ namespace lockstep::internal {
 // Replaces this process by a new run of the program, in which
 // TakeChannelOf(role) returns `channel`. The first argument is the program's
 // name. `role` is a word in capitals.
+//
+// `under` is a shell's command that runs the program, such as "gdb --args".
 [[noreturn]] void ExecuteSelf(std::string_view role,
                               const std::vector<std::string>& arguments,
-                              Channel channel);
+                              Channel channel, std::string_view under = "");
 
 // Returns nothing unless this process was executed for `role`. Programs that it
 // starts in turn were not.

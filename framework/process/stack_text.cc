@@ -24,7 +24,8 @@ absl::Span<const Frame> Trim(absl::Span<const Frame> frames) {
     return frame.function == "__cxa_throw" ||
            frame.function == "__cxa_rethrow" ||
            frame.function == "std::rethrow_exception" ||
-           frame.function == "lockstep::internal::Barrier";
+           frame.function == "lockstep::internal::Barrier" ||
+           frame.function == "lockstep::internal::Injector::Reach";
   });
   if (machinery != frames.end()) {
     frames.remove_prefix(machinery - frames.begin() + 1);
@@ -55,7 +56,11 @@ bool IsLibrary(const Frame& frame) {
       return text.starts_with(each);
     });
   };
-  return IsHarness(frame) ||
+  // Users may write in our namespace, so only the header tells ours apart.
+  const bool in_our_header =
+      absl::StrContains(frame.location, "_virtual_includes/") &&
+      absl::StrContains(frame.location, "/lockstep/");
+  return IsHarness(frame) || in_our_header ||
          among(frame.function, {"c10::", "c10d::", "at::", "torch::", "std::",
                                 "__gnu_cxx::", "testing::"}) ||
          (!HasLine(frame) &&

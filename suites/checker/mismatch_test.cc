@@ -18,8 +18,8 @@ void Step() { AllReduce(at::ones({128}))->wait(); }
 void Save() { Group()->barrier()->wait(); }
 
 DIST_TEST(Mismatch, GroupsRanksByWhatTheyDid,
-          Disagree({"ranks disagree about call 2 in group \"world\"\n"
-                    "  ranks 0,2-3  allreduce  float32[128] SUM  in ",
+          Disagree({"ranks disagree about call 2 in group \"world\"\n",
+                    "\n  ranks 0,2-3  allreduce  float32[128] SUM  in ",
                     "::AllReduce ", "suites/checker/calls.h:",
                     " from suites/checker/mismatch_test.cc:",
                     "\n  rank  1      barrier                      in ",

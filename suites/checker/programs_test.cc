@@ -29,7 +29,7 @@ enum class Op {
   kCount,
 };
 
-enum class Fault {
+enum class Flaw {
   kNone,
   kShape,
   kDtype,
@@ -60,7 +60,7 @@ struct Step {
   std::string label;
   int delay = 0;  // How many later calls come before the wait.
   bool by_future = false;
-  Fault fault = Fault::kNone;  // If it is one of those that Run() commits.
+  Flaw fault = Flaw::kNone;  // If it is one of those that Run() commits.
 };
 
 struct Program {
@@ -75,7 +75,7 @@ class Generator {
  public:
   explicit Generator(int number) : random_(Seed() * 1000 + number) {}
 
-  Program Make(Fault fault) {
+  Program Make(Flaw fault) {
     Program program{.steps = std::vector<std::vector<Step>>(WorldSize())};
     for (int i = 0; i < 3; ++i) program.groups.push_back(Members(i == 0));
     const int faulty = Below(kSteps);
@@ -95,7 +95,7 @@ class Generator {
         Step second = step;
         second.size += 1;
         std::vector<Step> own = {step};
-        if (i == faulty && fault == Fault::kSwapped) own.push_back(second);
+        if (i == faulty && fault == Flaw::kSwapped) own.push_back(second);
         if (rank == culprit) Spoil(fault, std::ssize(members), own);
         std::ranges::copy(own, std::back_inserter(program.steps[rank]));
       }
@@ -133,56 +133,56 @@ class Generator {
     return step;
   }
 
-  static bool Suits(Fault fault, Op op) {
+  static bool Suits(Flaw fault, Op op) {
     switch (fault) {
-      case Fault::kReduceOp:
+      case Flaw::kReduceOp:
         return op == Op::kAllReduce || op == Op::kReduce ||
                op == Op::kReduceScatter;
-      case Fault::kRoot:
+      case Flaw::kRoot:
         return op == Op::kBroadcast || op == Op::kReduce || op == Op::kGather ||
                op == Op::kScatter;
-      case Fault::kOtherOp:
+      case Flaw::kOtherOp:
         return op != Op::kTransfer;
-      case Fault::kTag:
+      case Flaw::kTag:
         return op == Op::kTransfer;
-      case Fault::kStrided:
+      case Flaw::kStrided:
         return op < Op::kTransfer;
       default:
         return op != Op::kBarrier;
     }
   }
 
-  static void Spoil(Fault fault, int64_t members, std::vector<Step>& steps) {
+  static void Spoil(Flaw fault, int64_t members, std::vector<Step>& steps) {
     Step& step = steps[0];
     switch (fault) {
-      case Fault::kShape:
+      case Flaw::kShape:
         step.size += 1;
         break;
-      case Fault::kDtype:
+      case Flaw::kDtype:
         step.dtype = at::kInt;
         break;
-      case Fault::kReduceOp:
+      case Flaw::kReduceOp:
         step.reduce = c10d::ReduceOp::MIN;
         break;
-      case Fault::kRoot:
+      case Flaw::kRoot:
         step.root = static_cast<int>((step.root + 1) % members);
         break;
-      case Fault::kOtherOp:
+      case Flaw::kOtherOp:
         step.op = step.op == Op::kBarrier ? Op::kAllReduce : Op::kBarrier;
         break;
-      case Fault::kLabel:
+      case Flaw::kLabel:
         step.label = "another";
         break;
-      case Fault::kSwapped:
+      case Flaw::kSwapped:
         std::swap(steps[0], steps[1]);
         break;
-      case Fault::kTag:
+      case Flaw::kTag:
         step.tag = 9;
         break;
-      case Fault::kLeftOut:
+      case Flaw::kLeftOut:
         steps.clear();
         break;
-      case Fault::kRepeated:
+      case Flaw::kRepeated:
         steps.push_back(Step(step));
         break;
       default:
@@ -203,7 +203,7 @@ struct Started {
 
 Started Start(const Step& step, c10d::Backend& backend) {
   const bool is_root = backend.getRank() == step.root;
-  Tensors own = {step.fault == Fault::kStrided
+  Tensors own = {step.fault == Flaw::kStrided
                      ? at::ones({step.size, 2}, step.dtype).select(1, 0)
                      : at::ones({step.size}, step.dtype)};
   at::Tensor all = at::ones({backend.getSize() * step.size}, step.dtype);
@@ -262,31 +262,31 @@ void RunProgram(const Program& program) {
     Started started = Start(step, *groups[step.group]->getDefaultBackend());
     started.due = ++now + step.delay;
     started.by_future = step.by_future;
-    if (step.fault == Fault::kWritten) {
+    if (step.fault == Flaw::kWritten) {
       *static_cast<char*>(started.buffer.data_ptr()) ^= 1;
     }
-    if (step.fault == Fault::kReused) AllReduce(started.buffer)->wait();
-    if (step.fault != Fault::kDropped) open.push_back(std::move(started));
+    if (step.fault == Flaw::kReused) AllReduce(started.buffer)->wait();
+    if (step.fault != Flaw::kDropped) open.push_back(std::move(started));
     wait_until(now);
   }
   wait_until(now + 4);
 }
 
-World WorldFor(Fault fault, int number) {
+World WorldFor(Flaw fault, int number) {
   World world = Ranks(SizeOfWorld(number));
   switch (fault) {
-    case Fault::kNone:
+    case Flaw::kNone:
       return world;
-    case Fault::kTag:
-    case Fault::kLeftOut:
-    case Fault::kRepeated:
+    case Flaw::kTag:
+    case Flaw::kLeftOut:
+    case Flaw::kRepeated:
       return world.FailsWithAnyOf({kCollectiveMismatch, kDeadlock});
-    case Fault::kDropped:
+    case Flaw::kDropped:
       return world.FailsWith(kUnwaitedWork);
-    case Fault::kWritten:
-    case Fault::kReused:
+    case Flaw::kWritten:
+    case Flaw::kReused:
       return world.FailsWith(kBufferRace);
-    case Fault::kStrided:
+    case Flaw::kStrided:
       return world.FailsWith(kStridedTensor);
     default:
       return world.FailsWith(kCollectiveMismatch);
@@ -295,7 +295,7 @@ World WorldFor(Fault fault, int number) {
 
 class Programs : public testing::TestWithParam<std::tuple<int, int>> {
  protected:
-  static Fault fault() { return static_cast<Fault>(std::get<0>(GetParam())); }
+  static Flaw fault() { return static_cast<Flaw>(std::get<0>(GetParam())); }
   static int number() { return std::get<1>(GetParam()); }
 };
 
@@ -309,7 +309,7 @@ INSTANTIATE_TEST_SUITE_P(Correct, Programs,
                                           testing::Range(0, 45)));
 INSTANTIATE_TEST_SUITE_P(
     Faulty, Programs,
-    testing::Combine(testing::Range(1, static_cast<int>(Fault::kCount)),
+    testing::Combine(testing::Range(1, static_cast<int>(Flaw::kCount)),
                      testing::Range(0, 6)));
 
 }  // namespace

@@ -108,7 +108,7 @@ TEST_P(Schemes, AGradientFarSmallerThanTheOthers) {
   };
   const auto check = [&](const auto& spoil) {
     const auto step = [&](Mlp& model, const Batch& batch) {
-      const at::Tensor own = Backward(loss(model, OwnRows(batch)));
+      at::Tensor own = Backward(loss(model, OwnRows(batch)));
       const at::Tensor local = model->up->bias.grad().clone();
       AverageGradients(model);
       spoil(model->up->bias.grad(), local);

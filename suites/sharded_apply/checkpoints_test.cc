@@ -88,7 +88,7 @@ class Checkpoints : public ShardingTest,
 
   // The load must throw, and the training go on as if it had not been tried.
   template <typename... Texts>
-  void ExpectRefusal(Texts... texts) const {
+  void ExpectRefusal(const Texts&... texts) const {
     const Training training(Group());
     const Training untouched(nullptr);
     for (const Training* each : {&training, &untouched}) each->Step(7);

@@ -31,7 +31,7 @@ class Unit : public EachSharding {
     };
     const auto set_up = [&](Model& model) {
       return [&, unit = Wrap(model)](const Batch& rows) mutable {
-        const at::Tensor result = Backward(loss(
+        at::Tensor result = Backward(loss(
             model, [&](const auto& compute) { return unit->Run(compute); },
             OwnRows(rows)[0]));
         EXPECT_TRUE(HoldsOnlyShards(*unit));

@@ -13,7 +13,9 @@
 #include "lockstep/check/flight.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/check/thread_watch.h"
+#include "lockstep/faults/injector.h"
 #include "lockstep/groups/compute_threads.h"
+#include "lockstep/groups/internal/injected.h"
 #include "lockstep/groups/internal/layouts.h"
 #include "lockstep/groups/internal/shadows.h"
 #include "lockstep/groups/internal/thread_name.h"
@@ -34,16 +36,41 @@ struct Pending {
     if (call.side == Side::kReceive && call.peer == kAnyRank && real) {
       flight->recorder().NoteSource(call, real->sourceRank());
     }
+    Injector* const injector = ActiveInjector();
+    if (injector == nullptr) return;
+    if (orders.corrupt) {
+      // Otherwise the call, which may still be running, would write over it.
+      if (on_gpu && real) real->wait();
+      FlipABit(to_corrupt, injector->script().seed);
+      injector->Fire(*orders.corrupt);
+    }
+    injector->AfterCall(orders.call);
   }
 
   Shadows shadows;
   std::optional<Flight> flight;
   WorkPtr real;
+  Injector::Orders orders;
+  at::Tensor to_corrupt;  // As it lands.
   bool on_gpu = false;
   std::atomic<bool> has_future = false;
 };
 
 using PendingPtr = std::shared_ptr<Pending>;
+
+// Corrupts what the call sends now, or leaves its result for Land().
+void Corrupt(const Request& request, const Use& payload,
+             const Injector& injector, Pending& pending) {
+  // Most ranks of a reduce get only scraps back.
+  if (payload.written && request.call.signature.op != "reduce") {
+    pending.to_corrupt = *payload.tensor;
+    return;
+  }
+  if (!payload.written) *payload.tensor = payload.tensor->clone();
+  FlipABit(*payload.tensor, injector.script().seed);
+  if (const auto cue = std::exchange(pending.orders.corrupt, std::nullopt))
+    injector.Fire(*cue);
+}
 
 // Gloo would forget a send whose work is destroyed, and its peer would hang.
 void KeepForEver(PendingPtr pending) {
@@ -285,6 +312,22 @@ class CheckedWork final : public c10d::Work {
 
 WorkPtr CheckedCalls::Run(Request request, bool blocks,
                           absl::FunctionRef<WorkPtr()> pass_on) {
+  const auto pending = std::make_shared<Pending>();
+  if (Injector* const injector = ActiveInjector()) {
+    const Use* const payload = PayloadOf(request);
+    const Injector::Orders& orders = pending->orders =
+        injector->BeforeCall(request.call.signature.op, payload != nullptr);
+    request.call.ordinal = orders.call.number;
+    if (orders.fail) {
+      injector->Fire(*orders.fail);
+      const std::exception_ptr error = InjectedError(orders.call.name);
+      // Nobody would look at the work of these.
+      if (blocks || batch_) std::rethrow_exception(error);
+      return FailedWork(error);
+    }
+    if (orders.corrupt) Corrupt(request, *payload, *injector, *pending);
+  }
+
   const bool may_block = blocks || family_ == Family::kOther;
   const std::string layout = CheckLayouts(request);
   if (!layout.empty() && !Has(request.call.allowed, Kind::kStridedTensor)) {
@@ -297,7 +340,6 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
                    "pass a contiguous() copy, and copy any result back"}});
   }
 
-  const auto pending = std::make_shared<Pending>();
   pending->on_gpu = family_ == Family::kNccl ||
                     std::ranges::any_of(request.uses, [](const Use& use) {
                       return use.tensor->defined() && !use.tensor->is_cpu();

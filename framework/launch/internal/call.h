@@ -15,7 +15,7 @@
 
 namespace lockstep::internal {
 
-struct Call {
+struct WorkerCall {
   // Reads `arguments`, calls `ready`, calls the function and returns its
   // result.
   Encoded (*make)(const Encoded& arguments, const Worker& worker,
@@ -46,7 +46,7 @@ Wanted Receive(Reader& reader) {
 }
 
 template <typename Result, typename... Parameters>
-struct Signature {
+struct WorkerSignature {
   using Function = Result (*)(const Worker&, Parameters...);
 
   template <typename... Arrived>
@@ -70,8 +70,8 @@ struct Signature {
 };
 
 template <typename Result, typename... Parameters, typename... Arguments>
-Call MakeCall(Result (*function)(const Worker&, Parameters...),
-              Arguments&&... arguments) {
+WorkerCall MakeCall(Result (*function)(const Worker&, Parameters...),
+                    Arguments&&... arguments) {
   constexpr bool kCountFits = sizeof...(Parameters) == sizeof...(Arguments);
   static_assert(
       kCountFits,
@@ -85,7 +85,7 @@ Call MakeCall(Result (*function)(const Worker&, Parameters...),
     [&](const Sent<Parameters, Arguments>&... sent) {
       (Write(writer, sent), ...);
     }(std::forward<Arguments>(arguments)...);
-    return {&Signature<Result, Parameters...>::template Make<
+    return {&WorkerSignature<Result, Parameters...>::template Make<
                 Sent<Parameters, Arguments>...>,
             std::move(writer).Finish()};
   } else {

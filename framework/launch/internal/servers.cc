@@ -96,7 +96,7 @@ absl::StatusOr<std::unique_ptr<Server>> AcquireServer(StartMethod method,
     if (std::unique_ptr<Server> idle = TakeIdleServer()) return idle;
   }
   absl::StatusOr<PrivateDir> dir = GuardedDir().empty()
-                                       ? PrivateDir::Make()
+                                       ? PrivateDir::MakeAndSweep()
                                        : PrivateDir::MakeIn(GuardedDir());
   if (!dir.ok()) return dir.status();
   const ChildMain child_main = [=](const Arguments&, Channel channel) {

@@ -23,7 +23,7 @@ struct Order {
   std::filesystem::path working_dir;
   EnvironmentVariables variables;
   std::optional<Snapshot> snapshot;
-  Call call;
+  WorkerCall call;
 };
 
 // That of this process's order, or 0.

@@ -42,7 +42,8 @@ Registry& TheRegistry() {
 
 }  // namespace
 
-void SetOwner(const at::Tensor& parameter, const Owner& owner, bool cut) {
+void SetOwner(const at::Tensor& parameter, const ParameterOwner& owner,
+              bool cut) {
   Registry& registry = TheRegistry();
   const std::scoped_lock lock(registry.mutex);
   if (registry.owned.size() >= registry.sweep_at) {
@@ -56,12 +57,12 @@ void SetOwner(const at::Tensor& parameter, const Owner& owner, bool cut) {
                                         owner.unit, owner.index, cut});
 }
 
-Owner OwnerOf(const at::Tensor& parameter) {
+ParameterOwner OwnerOf(const at::Tensor& parameter) {
   Registry& registry = TheRegistry();
   const std::scoped_lock lock(registry.mutex);
   const auto found = registry.owned.find(parameter.unsafeGetTensorImpl());
   if (found == registry.owned.end()) return {};
-  Owner owner = {found->second.unit.lock(), found->second.index};
+  ParameterOwner owner = {found->second.unit.lock(), found->second.index};
   TORCH_CHECK(owner.unit || !found->second.cut,
               "Sharded: this model has only pieces of its parameters, and the "
               "unit that cut them is gone. "

@@ -20,14 +20,15 @@ namespace lockstep::internal {
 
 class Unit;
 
-struct Owner {
+struct ParameterOwner {
   std::shared_ptr<Unit> unit;  // Null if there is none.
   size_t index = 0;            // Of the parameter in it.
 };
 
-void SetOwner(const at::Tensor& parameter, const Owner& owner, bool cut);
+void SetOwner(const at::Tensor& parameter, const ParameterOwner& owner,
+              bool cut);
 // Throws c10::Error for a piece whose unit is gone: it would pass for a whole.
-Owner OwnerOf(const at::Tensor& parameter);
+ParameterOwner OwnerOf(const at::Tensor& parameter);
 
 struct Tie {
   at::Tensor source;

@@ -1,0 +1,118 @@
+// Exploration, replay, and plans that go wrong.
+
+#include <string>
+
+#include "lockstep/e2e/subject.h"
+
+namespace lockstep::e2e {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::Not;
+
+class Exploring : public EachStartMethod {};
+
+LOCKSTEP_FOR_EACH_START_METHOD(Exploring);
+
+Outcome Select(const std::string& filter, const Variables& variables = {}) {
+  return RunProgram("timing_subject", {"--gtest_filter=" + filter}, variables);
+}
+
+TEST_P(Exploring, FindsARaceAndShrinksItToOneDelay) {
+  EXPECT_THAT(RunCases("timing_subject", "Race.Plain"), Passes());
+  EXPECT_THAT(
+      RunCases("timing_subject", "Race.Plain", {"--lockstep_explore=20"}),
+      AllOf(FailsWith({"assertion"}),
+            Says("fails when rank 1 is late after Sync() 2\n"),
+            Says("found in schedule 2 of 20"), Says("failed again in 3 of 3"),
+            Says("--lockstep_seed=1234:r1.sync2 ")));
+}
+
+TEST_P(Exploring, ASeedReplaysItsSchedule) {
+  EXPECT_THAT(
+      RunCases("timing_subject", "Race.Plain", {"--lockstep_seed=7:r1.point2"}),
+      AllOf(FailsWith({"assertion"}),
+            Says("replayed: rank 1 is late at point 2 (<saving>)"),
+            Says("--lockstep_seed=7:r1.point2 ")));
+}
+
+TEST(Exploration, IsAnOptionOfOneTestThatTheFlagReplaces) {
+  EXPECT_THAT(Select("Race.Explored"), FailsWith({"assertion"}));
+  EXPECT_THAT(Select("Race.Explored", {{"LOCKSTEP_EXPLORE", "0"}}), Passes());
+  EXPECT_THAT(Select("Race.Expected").Passed(), ElementsAre("Race.Expected"));
+  EXPECT_THAT(Select("Race.Expected", {{"LOCKSTEP_EXPLORE", "0"}}).Skipped(),
+              ElementsAre("Race.Expected"));
+}
+
+TEST(Exploration, SaysIfASeedDidNotFit) {
+  EXPECT_THAT(Select("Correct.Meets", {{"LOCKSTEP_SEED", "1:r9.after4"}}),
+              AllOf(Passes(), Says("no rank came to a delay")));
+}
+
+TEST(Exploration, BlamesNoScheduleForAPlainFailure) {
+  EXPECT_THAT(Select("Wrong.Always", {{"LOCKSTEP_EXPLORE", "9"}}),
+              AllOf(FailsWith({"assertion"}), Not(Says("schedule")),
+                    Says("--lockstep_seed=1234\n")));
+}
+
+TEST(Exploration, DoesNotCountItsDelaysAgainstTheTimeout) {
+  const internal::PrivateDir dir = NewDir();
+  const std::filesystem::path xml = dir.path() / "report.xml";
+  EXPECT_THAT(
+      Select("Correct.Polls", {{"LOCKSTEP_EXPLORE", "2"},
+                               {"GTEST_OUTPUT", "xml:" + xml.native()}}),
+      Passes());
+  EXPECT_EQ(XPath(xml, "string(//property[@name='lockstep_schedules']/@value)"),
+            "2");
+}
+
+TEST(Exploration, ShowsProgressAndIsNoPassIfTimeRunsOut) {
+  const Outcome outcome =
+      Select("Correct.Meets",
+             {{"LOCKSTEP_EXPLORE", "1000000"}, {"TEST_TIMEOUT", "8"}});
+  EXPECT_THAT(outcome.Failed(), ElementsAre("Correct.Meets"));
+  EXPECT_THAT(outcome, AllOf(Says("of 1000000 schedules have passed"),
+                             Says("Bazel's timeout"), Not(Says("fails when")),
+                             Not(Says("found in"))));
+}
+
+TEST(Exploration, KeepsTheLogOfOneRun) {
+  const internal::PrivateDir dir = NewDir();
+  EXPECT_THAT(Select("Correct.Meets", {{"LOCKSTEP_EXPLORE", "3"},
+                                       {"LOCKSTEP_OUTPUT_DIR", dir.path()}}),
+              Passes());
+  EXPECT_EQ(ReadFile(dir.path() / "Correct.Meets/rank1.log"),
+            "rank 1 ran under \"\"\n");
+}
+
+TEST(ExpectedTimeout, IsNotMetByBazels) {
+  EXPECT_THAT(
+      Select("Wrong.AsItNeverTimesOut", {{"TEST_TIMEOUT", "4"}}).Failed(),
+      ElementsAre("Wrong.AsItNeverTimesOut"));
+}
+
+TEST(Faults, MustLeaveASurvivor) {
+  EXPECT_THAT(Select("Wrong.WithoutASurvivor"),
+              AllOf(FailsWith({"error"}), Says("faults ended every rank")));
+}
+
+TEST(Faults, ThatMakeNoSenseAreRefused) {
+  for (const auto& [name, words] :
+       Variables{{"Bad.Rank",
+                  "cannot kill rank 2 before call 1: the ranks are 0 to 1"},
+                 {"Bad.Number", "count from 1"},
+                 {"Bad.Delay", "Use Fault::Freeze()"},
+                 {"Bad.Death", "ExpectDeath() names rank -1"},
+                 {"Bad.Schedules", "Explore() is -1"}}) {
+    EXPECT_THAT(Select(name), AllOf(FailsWith({"error"}), Says(words)));
+  }
+}
+
+TEST(Faults, MustFireAlsoInATestThatIsToFail) {
+  EXPECT_THAT(Select("Wrong.BeforeItsFault"),
+              AllOf(FailsWith({"assertion", "error"}), Says("never fired")));
+}
+
+}  // namespace
+}  // namespace lockstep::e2e

@@ -1,0 +1,49 @@
+#include "lockstep/harness/debugger.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "lockstep/process/proc_fs.h"
+
+namespace lockstep::internal {
+namespace {
+
+volatile std::sig_atomic_t continued = 0;
+
+bool IsTraced(pid_t process) {
+  const std::optional<ProcessInfo> info = InfoOf(process);
+  return info && info->tracer != 0;
+}
+
+}  // namespace
+
+void AwaitDebugger(int rank) {
+  // Yama lets only a process's ancestors attach, unless it says otherwise.
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+  struct sigaction action = {};
+  struct sigaction before;
+  action.sa_handler = [](int /*signal*/) { continued = 1; };
+  sigaction(SIGCONT, &action, &before);
+  absl::PrintF(
+      "Rank %1$d is paused for a debugger. In another terminal:\n"
+      "  gdb -p %2$d      and there set breakpoints, and continue\n"
+      "  kill -CONT %2$d  to go on without one\n",
+      rank, getpid());
+  // Nothing tells a process that a debugger has attached.
+  while (continued == 0 && !IsTraced(getpid()))
+    poll(nullptr, 0, /*timeout=*/20);
+  sigaction(SIGCONT, &before, nullptr);
+}
+
+bool IsInADebugger(const RankRecord& rank) {
+  // A debugger that started the rank stays after it.
+  return !rank.end && (!InfoOf(rank.main_thread) || IsTraced(rank.main_thread));
+}
+
+}  // namespace lockstep::internal

@@ -1,0 +1,118 @@
+#include "lockstep/harness/stage.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "lockstep/process/proc_fs.h"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr absl::Duration kNever = absl::InfiniteDuration();
+
+// One look at many threads can miss one that wakes another as it goes to sleep.
+constexpr int kRestfulLooks = 3;
+constexpr absl::Duration kLookInterval = absl::Microseconds(500);
+
+}  // namespace
+
+void Stage::Begin(Channel reply) {
+  Waiter waiter{record_.happenings.size() - 1, std::move(reply), kNever};
+  if (std::exchange(begun_, record_.happenings.size()) ==
+      record_.happenings.size()) {
+    faults_.push_back(std::move(waiter));
+    return;
+  }
+  const Happening& happening = record_.happenings.back();
+  if (happening.cue.is_hold) {
+    if (holds_.empty()) held_since_ = last_look_ = Uptime();
+    restful_looks_ = 0;
+    holds_.push_back(std::move(waiter));
+    return;
+  }
+  const PlannedFault& fault = record_.script.faults[happening.cue.index];
+  if (fault.action == PlannedFault::kKill)
+    server_.Signal({happening.rank}, SIGKILL);
+  if (fault.action == PlannedFault::kFreeze)
+    server_.Signal({happening.rank}, SIGSTOP);
+  if (!fault.IsFinal())
+    waiter.until = Uptime() + absl::Nanoseconds(fault.nanoseconds);
+  faults_.push_back(std::move(waiter));
+}
+
+absl::Duration Stage::Advance() {
+  absl::Duration next = AdvanceHolds();
+  std::erase_if(faults_, [&](const Waiter& waiter) {
+    if (waiter.until > Uptime()) {
+      next = std::min(next, waiter.until);
+      return false;
+    }
+    const Happening& happening = record_.happenings[waiter.happening];
+    if (record_.script.faults[happening.cue.index].action ==
+        PlannedFault::kFreeze) {
+      server_.Signal({happening.rank}, SIGCONT);
+    }
+    Release(waiter);
+    return true;
+  });
+  return next;
+}
+
+absl::Duration Stage::AdvanceHolds() {
+  if (holds_.empty()) return kNever;
+  const absl::Duration now = Uptime();
+  if (now < last_look_ + kLookInterval) return last_look_ + kLookInterval;
+  time_held_ += now - std::exchange(last_look_, now);
+  restful_looks_ = AllAtRest() ? restful_looks_ + 1 : 0;
+  if (debug_rank_) {
+    const std::optional<ProcessInfo> rank =
+        InfoOf(record_.ranks[*debug_rank_].main_thread);
+    if (rank && rank->stopped) held_since_ = now;
+  }
+  if (restful_looks_ >= kRestfulLooks || now - held_since_ >= HoldLimit()) {
+    const auto first =
+        std::ranges::min_element(holds_, {}, [&](const Waiter& each) {
+          return record_.happenings[each.happening].cue.index;
+        });
+    Release(*first);
+    holds_.erase(first);
+    held_since_ = now;
+    restful_looks_ = 0;
+  }
+  return Uptime() + kLookInterval;
+}
+
+absl::Duration Stage::HoldLimit() const {
+  if (debug_rank_) return kDebuggedHold;
+  return time_held_ < kHoldBudget ? kLongestHold : kShortHold;
+}
+
+bool Stage::AllAtRest() const {
+  return std::ranges::all_of(record_.ranks, [](const RankRecord& rank) {
+    if (rank.end || rank.IsAbsent()) return true;
+    const std::vector<ThreadInfo> threads = ThreadsOf(rank.main_thread);
+    return !threads.empty() &&
+           std::ranges::all_of(threads, [](const ThreadInfo& thread) {
+             return thread.rest == ThreadInfo::Rest::kParked ||
+                    thread.rest == ThreadInfo::Rest::kOther;
+           });
+  });
+}
+
+void Stage::Release(const Waiter& waiter) {
+  record_.happenings[waiter.happening].end = Uptime();
+  waiter.reply.Send(kGoOn);
+}
+
+void Stage::EndFrozen() {
+  for (Happening& happening : record_.happenings) {
+    if (record_.ranks[happening.rank].absence != Absence::kFrozen ||
+        happening.end)
+      continue;
+    happening.end = Uptime();
+    server_.Signal({happening.rank}, SIGKILL);
+  }
+}
+
+}  // namespace lockstep::internal
