@@ -67,7 +67,9 @@ TEST(Fresh, APlainTestChangesNothingForRanks) {
 
 DIST_TEST(Fresh, NorDoesAnEarlierRank, World(1, 2)) {
   EXPECT_EQ(touched++, 0);
-  EXPECT_EQ(internal::ThreadCount(), 1);
+  // ThreadSanitizer starts a thread of its own in every fork.
+  EXPECT_LE(internal::ThreadCount(),
+            ThisMachine().sanitizers.contains(Sanitizer::kThread) ? 2 : 1);
   EXPECT_TRUE(fs::is_empty(SharedDir()));
   Sync();
   std::ofstream(SharedDir() / "left") << "over";

@@ -91,8 +91,10 @@ TEST_F(ForkServerTest, EachChildSeesTheOwnerAsItWasAtTheStart) {
   global = 8;
   EXPECT_EQ(RunChild({"global"}), ExitStatus::Exited(7));
   EXPECT_EQ(RunChild({"global"}), ExitStatus::Exited(7));
+#ifndef __SANITIZE_THREAD__  // It starts a thread of its own in every fork.
   std::jthread(
       [&] { EXPECT_EQ(RunChild({"threads"}), ExitStatus::Exited(1)); });
+#endif
 }
 
 TEST_F(ForkServerTest, AChildWritesToItsPipeAndReadsNothing) {
