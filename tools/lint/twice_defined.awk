@@ -1,6 +1,6 @@
-# Prints each type and inline variable that two of the given headers define in
-# one namespace, and fails if there is any. The linker would silently take one
-# of them for both.
+# Prints each type, inline variable and inline function whose name two of the given
+# headers have in one namespace, and fails if there is any. The linker would
+# silently take one of them for both.
 
 FNR == 1 { space = "" }
 /^namespace [a-z_:]+ \{$/ { space = $2 }
@@ -9,6 +9,18 @@ FNR == 1 { space = "" }
 /^inline constexpr [^(<]* k[A-Za-z0-9]+(\[\])? =/ {
   match($0, / k[A-Za-z0-9]+/)
   note(substr($0, RSTART + 1, RLENGTH - 1))
+}
+
+# Elsewhere there are overloads on purpose.
+space ~ /internal$/ && /^[A-Za-z][^(=;]*[ &*][A-Z][A-Za-z0-9]*\(/ {
+  match($0, /[A-Za-z0-9]+\(/)
+  name = substr($0, RSTART, RLENGTH) ")"
+  if ($1 == "inline" || (space "::" name) in is_inline) {
+    is_inline[space "::" name] = 1
+    note(name)
+  } else {
+    first[space "::" name] = FILENAME
+  }
 }
 
 function note(name) {
