@@ -2,7 +2,7 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_test")
 
-def dist_cc_test(name, torch = True, cpus = 2, copts = [], deps = [], tags = [], **kwargs):
+def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, copts = [], deps = [], tags = [], **kwargs):
     """A `cc_test` that brings Lockstep, GoogleTest, gMock, Abseil, LibTorch and a `main`.
 
     A `main` in `srcs` or `deps` takes the place of ours, and must call
@@ -13,13 +13,24 @@ def dist_cc_test(name, torch = True, cpus = 2, copts = [], deps = [], tags = [],
       torch: False leaves LibTorch out. Include "lockstep/lockstep.h" then.
       cpus: How many cores Bazel sets aside for the test. Give the largest world
         size, times the threads per rank, if the ranks keep their cores busy.
+      gpus: The most GPUs that one of its tests needs. Sets the tags `gpu` and
+        `gpus:N`, and makes no test skip.
+      standalone: Whether it has tests that require `Standalone()`. Sets the tag
+        `standalone`.
       copts: As for `cc_test`.
       deps: As for `cc_test`.
-      tags: As for `cc_test`. A `cpu:N` among them wins over `cpus`.
+      tags: As for `cc_test`. A `cpu:N` among them wins over `cpus`. The
+        tag `lockstep` is always set.
       **kwargs: Passed to `cc_test`.
     """
     if type(cpus) != "int" or cpus < 1:
         fail("dist_cc_test %s: cpus is %r, and must be a whole number from 1 up." % (name, cpus))
+    if type(gpus) != "int" or gpus < 0:
+        fail("dist_cc_test %s: gpus is %r, and must be a whole number from 0 up." % (name, gpus))
+    if standalone not in [True, False, 1, 0]:
+        fail("dist_cc_test %s: standalone is %r, and must be True or False." % (name, standalone))
+    own_tags = ["lockstep"] + (["gpu", "gpus:%d" % gpus] if gpus else []) + (["standalone"] if standalone else [])
+    tags = tags + [tag for tag in own_tags if tag not in tags]
     if not [tag for tag in tags if tag.startswith("cpu:")]:
         tags = tags + ["cpu:%d" % cpus]
 

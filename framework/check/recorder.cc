@@ -60,6 +60,7 @@ Recorder::Recorder(Board board, int rank, int world_size, Sink sink)
 uint64_t Recorder::Join(const std::string& name,
                         const std::vector<int>& ranks) {
   Access board(board_);
+  if (relay_) relay_({.type = Act::kJoin, .text = name, .ranks = ranks});
   uint64_t id = std::hash<std::string>()(
       absl::StrCat(absl::StrJoin(ranks, ","), " ", name));
   while (groups_.contains(id)) id = KeyOf(Record::kGroup, id);
@@ -87,10 +88,16 @@ int Recorder::SiteOfCaller() {
   const int site = static_cast<int>(stacks_.size());
   stacks_.emplace_back(stack->text());
   sites_.emplace(std::move(addresses), site);
-  Access board(board_);
-  Add(board, KeyOf(Record::kSite, rank_),
-      ToRecord(Record::kSite, Site{rank_, site, stacks_.back()}));
+  AddSite(site, stacks_.back());
   return site;
+}
+
+void Recorder::AddSite(int site, const std::string& raw_stack) {
+  Access board(board_);
+  if (relay_)
+    return relay_({.type = Act::kSite, .number = site, .text = raw_stack});
+  Add(board, KeyOf(Record::kSite, rank_),
+      ToRecord(Record::kSite, Site{rank_, site, raw_stack}));
 }
 
 void Recorder::Stamp(uint64_t group, Call& call) {
@@ -188,6 +195,8 @@ std::optional<Problem> Recorder::Pair(Access& board, const Call& call) {
 // fits, it cannot choose well.
 std::optional<Problem> Recorder::CheckAnySource(Access& board, uint64_t group,
                                                 int receiver, int tag) {
+  // In a replay, a send may seem open that was made only later.
+  if (replays_) return std::nullopt;
   std::optional<std::pair<Call, Board::Id>> misfit;
   for (const Board::Id id : board.All(DeferredKey(group, receiver, tag))) {
     const std::optional<Call> receive = FromRecord<Call>(board.Bytes(id));
@@ -224,7 +233,7 @@ std::optional<Problem> Recorder::PostTransfer(Access& board, const Call& call) {
   if (call.peer != kAnyRank) {
     for (Deferred& each : queue) each.call.allowed = ~KindSet{0};
   }
-  if (queue.size() > 1)
+  if (queue.size() > 1 || replays_)
     return CheckAnySource(board, call.group, rank_, call.tag);
   // No open send is spoken for, so the backend may take any of them.
   std::optional<Problem> problem;
@@ -268,9 +277,13 @@ void Recorder::Post(Call& call) {
                   .ordinal = call.ordinal,
                   .text = std::move(text)});
     KeepLast(board, Record::kLastCall, rank_, record);
-    problem = call.side == Side::kCollective
-                  ? PostCollective(board, call, record)
-                  : PostTransfer(board, call);
+    if (relay_) {
+      relay_({.type = Act::kPost, .call = call});
+    } else {
+      problem = call.side == Side::kCollective
+                    ? PostCollective(board, call, record)
+                    : PostTransfer(board, call);
+    }
     if (full_ || board.First(KeyOf(Record::kBroken, call.group)) != 0) {
       problem = {.sentence = absl::StrCat("could not call ", call.signature.op,
                                           " in a group that had failed"),
@@ -286,6 +299,8 @@ void Recorder::NoteSource(const Call& call, int member) {
   std::optional<Problem> problem;
   {
     Access board(board_);
+    if (relay_)
+      return relay_({.type = Act::kSource, .number = member, .call = call});
     Group& group = groups_[call.group];
     for (Deferred& each : group.deferred[call.tag]) {
       if (each.call.serial == call.serial) {
@@ -301,6 +316,7 @@ void Recorder::Withdraw(const Call& call) {
   std::optional<Problem> problem;
   {
     Access board(board_);
+    if (relay_) return relay_({.type = Act::kWithdraw, .call = call});
     AddOnce(board, Record::kTroubled, call.group);
     if (call.side == Side::kCollective) return;
     for (const uint64_t key : {QueueKey(call.side, call),
@@ -318,14 +334,18 @@ void Recorder::Withdraw(const Call& call) {
   if (problem) sink_(*problem);
 }
 
-void Recorder::NoteClosed(uint64_t group) {
+void Recorder::AddNote(Record type, uint64_t group) {
   Access board(board_);
-  AddOnce(board, Record::kClosed, group);
+  if (relay_)
+    relay_(
+        {.type = Act::kNote, .number = static_cast<int>(type), .group = group});
+  AddOnce(board, type, group);
 }
 
+void Recorder::NoteClosed(uint64_t group) { AddNote(Record::kClosed, group); }
+
 void Recorder::NoteTrouble(uint64_t group) {
-  Access board(board_);
-  AddOnce(board, Record::kTroubled, group);
+  AddNote(Record::kTroubled, group);
 }
 
 Board::Id Recorder::BeginWait(const Call& call, int thread, bool timed) {
@@ -336,22 +356,34 @@ Board::Id Recorder::BeginWait(const Call& call, int thread, bool timed) {
                            Has(call.allowed | AllowedNow(), Kind::kDeadlock),
                   .group = call.group,
                   .peer = call.peer};
-  Access board(board_);
-  return Add(board, KeyOf(Record::kWait, rank_), ToRecord(Record::kWait, wait));
+  return AddWait(wait);
 }
 
-void Recorder::EndWait(Board::Id wait) { Access(board_).Remove(wait); }
+Board::Id Recorder::AddWait(const Wait& wait) {
+  Access board(board_);
+  const Board::Id id =
+      Add(board, KeyOf(Record::kWait, rank_), ToRecord(Record::kWait, wait));
+  if (relay_) relay_({.type = Act::kBeginWait, .number = id, .wait = wait});
+  return id;
+}
+
+void Recorder::EndWait(Board::Id wait) {
+  Access board(board_);
+  if (relay_) relay_({.type = Act::kEndWait, .number = wait});
+  board.Remove(wait);
+}
 
 void Recorder::NotePoolThread(int thread) {
   Access board(board_);
-  const uint64_t key = KeyOf(Record::kPoolThread, thread);
+  const uint64_t key = KeyOf(Record::kPoolThread, thread, rank_);
   if (board.First(key) == 0) {
+    if (relay_) relay_({.type = Act::kPoolThread, .number = thread});
     Add(board, key, ToRecord(Record::kPoolThread, PoolThread{rank_, thread}));
   }
 }
 
 bool Recorder::IsPoolThread(int thread) {
-  return Access(board_).First(KeyOf(Record::kPoolThread, thread)) != 0;
+  return Access(board_).First(KeyOf(Record::kPoolThread, thread, rank_)) != 0;
 }
 
 Row Recorder::RowOf(const Call& call) {
@@ -369,14 +401,41 @@ Row Recorder::RowOf(const Call& call) {
 void Recorder::Refuse(const Call& call, Problem problem) {
   problem.refusal = true;
   sink_(problem);
-  {
-    Access board(board_);
-    AddOnce(board, Record::kBroken, call.group);
-  }
+  AddNote(Record::kBroken, call.group);
   throw RefusedCall(absl::StrCat(
       kRefusalWords, CallText(call), ": ",
       problem.whole_sentence ? "" : absl::StrCat("rank ", rank_, " "),
       problem.sentence));
+}
+
+void Recorder::Replay(const Act& act) {
+  replays_ = true;
+  const int number = static_cast<int>(act.number);
+  Call call = act.call;
+  switch (act.type) {
+    case Act::kJoin:
+      Join(act.text, act.ranks);
+      return;
+    case Act::kSite:
+      return AddSite(number, act.text);
+    case Act::kPost:
+      return Post(call);
+    case Act::kSource:
+      return NoteSource(call, number);
+    case Act::kWithdraw:
+      return Withdraw(call);
+    case Act::kNote:
+      return AddNote(static_cast<Record>(number), act.group);
+    case Act::kBeginWait:
+      replayed_waits_[act.number] = AddWait(act.wait);
+      return;
+    case Act::kEndWait:
+      if (const auto wait = replayed_waits_.extract(act.number))
+        EndWait(wait.mapped());
+      return;
+    case Act::kPoolThread:
+      return NotePoolThread(number);
+  }
 }
 
 Recorder* ActiveRecorder() {

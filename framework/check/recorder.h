@@ -29,12 +29,45 @@ class RefusedCall : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// What a rank has told its Recorder, for one on another machine.
+struct Act {
+  enum Type : uint8_t {
+    kJoin,        // text, ranks
+    kSite,        // number, text
+    kPost,        // call
+    kSource,      // call, number
+    kWithdraw,    // call
+    kNote,        // number, group
+    kBeginWait,   // number, wait
+    kEndWait,     // number
+    kPoolThread,  // number
+  };
+
+  Type type = kPost;
+  int64_t number = 0;
+  uint64_t group = 0;
+  std::string text;
+  std::vector<int> ranks;
+  Call call;
+  Wait wait;
+};
+
 // Thread-safe. Nothing here waits for another rank, but for the board's lock.
 class Recorder {
  public:
   using Sink = std::function<void(const Problem&)>;
 
   Recorder(Board board, int rank, int world_size, Sink sink);
+
+  // From now on it compares no calls, and passes on all that it is told, in
+  // order. For a rank whose peers cannot all see its board.
+  void RelayTo(std::function<void(const Act&)> relay) {
+    relay_ = std::move(relay);
+  }
+
+  // Does what the Recorder of the same rank has passed on. Acts of different
+  // ranks may come in any order. May throw.
+  void Replay(const Act& act);
 
   int rank() const { return rank_; }
   int world_size() const { return world_size_; }
@@ -93,6 +126,9 @@ class Recorder {
   };
 
   int SiteOfCaller();
+  void AddSite(int site, const std::string& raw_stack);
+  void AddNote(Record type, uint64_t group);
+  Board::Id AddWait(const Wait& wait);
   // 0 if the board is full, which is then reported.
   Board::Id Add(Access& board, uint64_t key, std::string_view record);
   void AddOnce(Access& board, Record type, uint64_t group);
@@ -112,6 +148,10 @@ class Recorder {
   const int rank_;
   const int world_size_;
   const Sink sink_;
+
+  std::function<void(const Act&)> relay_;
+  bool replays_ = false;
+  std::map<int64_t, Board::Id> replayed_waits_;
 
   // The board's lock guards these.
   std::map<uint64_t, Group> groups_;

@@ -41,7 +41,7 @@ class Reader {
         return;
       case Record::kPoolThread:
         if (const auto pool = OfARank<PoolThread>(bytes)) {
-          records_.pool_threads.insert(pool->thread);
+          records_.pool_threads[pool->rank].insert(pool->thread);
         }
         return;
       case Record::kGroup:

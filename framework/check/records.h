@@ -106,7 +106,7 @@ struct Records {
   std::vector<Call> last;  // Likewise.
   std::vector<Wait> waits;
   std::map<std::pair<int, int>, std::string> stacks;  // By rank and site.
-  std::set<int> pool_threads;
+  std::map<int, std::set<int>> pool_threads;          // By rank.
 };
 
 }  // namespace lockstep::internal

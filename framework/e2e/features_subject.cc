@@ -78,6 +78,14 @@ DIST_TEST(Listened, Throws, World(1)) { throw std::runtime_error("thrown"); }
 // it.
 class FailingDevice : public lockstep::internal::Adapter {
   void Enter(const lockstep::internal::Assignment& /*assignment*/) override {}
+  void Publish(const lockstep::Cluster& /*cluster*/, const std::string& /*key*/,
+               const std::string& /*value*/) override {}
+  std::string LookUp(const lockstep::Cluster& /*cluster*/,
+                     const std::string& /*key*/) override {
+    return "";
+  }
+  void KeepGroups() override {}
+  void Renew(const lockstep::internal::Assignment& /*assignment*/) override {}
   void BeforeWait() override {}
   void AwaitDevice() override { throw std::runtime_error("illegal access"); }
   void Leave(bool /*orderly*/) override {}

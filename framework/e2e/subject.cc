@@ -165,14 +165,18 @@ const std::string& Subject::AwaitOutput(std::string_view text) {
   return output_;
 }
 
-Outcome Subject::Finish(int orphans) {
+const Outcome& Subject::AwaitEnd() {
+  if (outcome_) return *outcome_;
   while (ReadSome()) {
   }
   int status = 0;
   waitpid(pid_, &status, 0);
-  const Outcome outcome{.status = ExitStatus::FromWaitStatus(status),
-                        .output = output_};
+  return outcome_.emplace(
+      Outcome{.status = ExitStatus::FromWaitStatus(status), .output = output_});
+}
 
+Outcome Subject::Finish(int orphans) {
+  Outcome outcome = AwaitEnd();
   for (int i = 0; i < orphans; ++i) wait(nullptr);
   // Beside plain tests the fork server is an orphan. It must have ended.
   waitpid(-1, nullptr, WNOHANG);

@@ -7,6 +7,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -59,6 +60,10 @@ class Subject {
   // Blocks until the output so far has `text`, or ends, and returns it.
   const std::string& AwaitOutput(std::string_view text);
 
+  // Waits for its end. Of programs that run side by side, all must have ended
+  // before any is finished.
+  const Outcome& AwaitEnd();
+
   // Waits for its end. Fails the test if it left a process, a temporary file or
   // shared memory behind. First waits for as many `orphans` to end by
   // themselves: those whose parent was killed.
@@ -71,6 +76,7 @@ class Subject {
   pid_t pid_ = 0;
   internal::Fd pipe_;
   std::string output_;
+  std::optional<Outcome> outcome_;
 };
 
 Outcome RunProgram(const std::string& program, const Arguments& arguments,

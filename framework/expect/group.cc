@@ -22,10 +22,13 @@
 #include "lockstep/groups/compute_threads.h"
 #include "lockstep/groups/connect.h"
 #include "lockstep/groups/error_text.h"
+#include "lockstep/groups/membership.h"
 #include "lockstep/groups/rendezvous_store.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/rank_link.h"
 #include "lockstep/process/exception_text.h"
+#include "torch/csrc/distributed/c10d/FileStore.hpp"
+#include "torch/csrc/distributed/c10d/PrefixStore.hpp"
 
 namespace lockstep {
 namespace internal {
@@ -46,11 +49,72 @@ std::vector<int> AllRanks(int world_size) {
   return all;
 }
 
+c10::intrusive_ptr<c10d::Store> OpenStore(const Assignment& assignment,
+                                          const std::string& name) {
+  const RankSeat& seat = assignment.seat;
+  const std::chrono::milliseconds timeout = BackendTimeout(assignment);
+  if (seat.nodes == 0)
+    return OpenRendezvousStore(assignment.dir / name, timeout);
+  if (seat.store_port != 0) {
+    return c10::make_intrusive<c10d::PrefixStore>(
+        seat.store_prefix + name,
+        ReachStore(seat.master, seat.store_port, timeout));
+  }
+  // Our own wakes only the processes of one machine. With -1, the file stays.
+  auto store =
+      c10::make_intrusive<c10d::FileStore>(assignment.common_dir / name, -1);
+  store->setTimeout(timeout);
+  return store;
+}
+
+c10::intrusive_ptr<c10d::Store> MastersStore(const Cluster& cluster) {
+  return ReachStore(cluster.master_address, cluster.master_port,
+                    std::chrono::seconds(10));
+}
+
+void SeedGenerators(uint64_t seed) {
+  if (Device().is_cuda()) return at::manual_seed(seed);
+  // at::manual_seed() would initialise CUDA, and the rank may yet fork.
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  generator.set_current_seed(seed);
+}
+
 class TorchAdapter : public Adapter {
  public:
   TorchAdapter() {
     linked_adapter = this;
     message_of = MessageWithoutStack;
+  }
+
+  void Publish(const Cluster& cluster, const std::string& key,
+               const std::string& value) override {
+    HostStore(cluster);
+    const auto store = MastersStore(cluster);
+    store->set(key, value);
+    store->wait({key});  // set() has no reply.
+  }
+
+  std::string LookUp(const Cluster& cluster, const std::string& key) override {
+    const auto store = MastersStore(cluster);
+    return store->check({key}) ? store->get_to_str(key) : "";
+  }
+
+  void KeepGroups() override {
+    const std::scoped_lock lock(groups_mutex_);
+    kept_groups_ = groups_.size();
+  }
+
+  void Renew(const Assignment& assignment) override {
+    SeedGenerators(assignment.seed);
+    const std::scoped_lock lock(groups_mutex_, members_mutex_,
+                                user_store_mutex_);
+    while (groups_.size() > kept_groups_) {
+      if (assignment.backend == Backend::kNccl) groups_.back()->shutdown();
+      members_.erase(groups_.back().get());
+      groups_.pop_back();
+    }
+    user_store_.reset();
+    ++renewals_;
   }
 
   void Enter(const Assignment& assignment) override {
@@ -104,10 +168,10 @@ class TorchAdapter : public Adapter {
   }
 
   c10::intrusive_ptr<c10d::Store> UserStore(const Assignment& assignment) {
+    NoteUseOfCaseState();
     const std::scoped_lock lock(user_store_mutex_);
     if (!user_store_) {
-      user_store_ = OpenRendezvousStore(assignment.dir / "store",
-                                        BackendTimeout(assignment));
+      user_store_ = OpenStore(assignment, absl::StrCat("store", renewals_));
     }
     return user_store_;
   }
@@ -117,12 +181,8 @@ class TorchAdapter : public Adapter {
     at::set_num_threads(assignment.threads);
     if (const c10::Device device = Device(); device.is_cuda()) {
       c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
-      at::manual_seed(assignment.seed);
-    } else {
-      // at::manual_seed() would initialise CUDA, and the rank may yet fork.
-      at::Generator generator = at::detail::getDefaultCPUGenerator();
-      generator.set_current_seed(assignment.seed);
     }
+    SeedGenerators(assignment.seed);
     if (!assignment.group) return;
     world_ = Connect(assignment, "world", AllRanks(assignment.world_size));
   }
@@ -136,9 +196,10 @@ class TorchAdapter : public Adapter {
                                  ranks.begin()),
         .device = Device(),
         .timeout = BackendTimeout(assignment),
+        .address = assignment.seat.address,
+        .interface = assignment.seat.interface,
         .checked = true};
-    const auto store =
-        OpenRendezvousStore(assignment.dir / name, options.timeout);
+    const auto store = OpenStore(assignment, name);
     groups_.push_back(assignment.backend == Backend::kNccl
                           ? ConnectNccl(store, options)
                           : ConnectGloo(store, options));
@@ -151,6 +212,7 @@ class TorchAdapter : public Adapter {
 
   std::mutex groups_mutex_;
   std::vector<GroupPtr> groups_;
+  size_t kept_groups_ = 0;
   int subgroups_ = 0;
   std::atomic<bool> left_out_ = false;
 
@@ -159,6 +221,7 @@ class TorchAdapter : public Adapter {
 
   std::mutex user_store_mutex_;
   c10::intrusive_ptr<c10d::Store> user_store_;
+  int renewals_ = 0;
 };
 
 absl::NoDestructor<TorchAdapter> adapter;
@@ -235,7 +298,8 @@ std::vector<int> Among::Resolve() const {
 c10::Device Device() {
   const internal::Assignment& assignment = internal::AssignmentFor("Device()");
   if (assignment.backend == Backend::kGloo) return c10::kCPU;
-  const int index = assignment.backend == Backend::kNccl ? assignment.rank : 0;
+  const int index =
+      assignment.backend == Backend::kNccl ? assignment.seat.local_rank : 0;
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
 }
 

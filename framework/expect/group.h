@@ -31,7 +31,8 @@ c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks);
 c10::intrusive_ptr<c10d::Store> Store();
 
 // Where this rank's tensors belong: the CPU on Backend::kGloo, GPU Rank() on
-// kNccl, GPU 0 on kGlooOneGpu. A GPU is also the main thread's current one.
+// kNccl (on a cluster, $LOCAL_RANK), GPU 0 on kGlooOneGpu. A GPU is also the
+// main thread's current one.
 c10::Device Device();
 
 // The ranks that take part in a check: all, those listed, or those of a group.

@@ -35,13 +35,8 @@ struct HostedStores {
 StorePtr JoinMaster(const Cluster& place, int64_t meeting,
                     milliseconds timeout) {
   if (place.rank == 0) HostStore(place);
-  // TCPStore would try an unknown host until its timeout.
-  OrThrow(AddressToward(place.master_address));
-  const StorePtr store = c10::make_intrusive<c10d::TCPStore>(
-      place.master_address,
-      c10d::TCPStoreOptions{.port = static_cast<uint16_t>(place.master_port),
-                            .waitWorkers = false,
-                            .timeout = timeout});
+  const StorePtr store =
+      ReachStore(place.master_address, place.master_port, timeout);
   // The server outlives us, so each rank counts its visits.
   const std::string world = absl::StrCat("lockstep/", place.restarts, "/",
                                          place.world_size, "/", meeting, "/");
@@ -90,6 +85,15 @@ std::string OwnAddress(c10d::Store& store, const Cluster& place) {
 }
 
 }  // namespace
+
+StorePtr ReachStore(const std::string& host, int port, milliseconds timeout) {
+  // TCPStore would try an unknown host until its timeout.
+  OrThrow(AddressToward(host));
+  return c10::make_intrusive<c10d::TCPStore>(
+      host, c10d::TCPStoreOptions{.port = static_cast<uint16_t>(port),
+                                  .waitWorkers = false,
+                                  .timeout = timeout});
+}
 
 void HostStore(const Cluster& cluster) {
   if (cluster.launcher_hosts_store) return;

@@ -3,8 +3,10 @@
 #ifndef LOCKSTEP_GROUPS_MEMBERSHIP_H_
 #define LOCKSTEP_GROUPS_MEMBERSHIP_H_
 
+#include <chrono>
 #include <filesystem>
 #include <mutex>
+#include <string>
 
 #include "absl/time/time.h"
 #include "c10/core/Device.h"
@@ -17,6 +19,10 @@ namespace lockstep::internal {
 // Serves a TCPStore at the master's address until this process ends, unless it
 // or its launcher does so already.
 void HostStore(const Cluster& cluster);
+
+// A client of the TCPStore at that address.
+c10::intrusive_ptr<c10d::Store> ReachStore(const std::string& host, int port,
+                                           std::chrono::milliseconds timeout);
 
 // Touches no device and no socket before it is asked for its store or group.
 // Every rank must ask, and blocks until all have. Thread-safe.

@@ -3,18 +3,37 @@
 #ifndef LOCKSTEP_HARNESS_ADAPTER_H_
 #define LOCKSTEP_HARNESS_ADAPTER_H_
 
+#include <string>
+
+#include "lockstep/cluster/cluster.h"
 #include "lockstep/harness/protocol.h"
 
 namespace lockstep::internal {
 
-// All of it is called in a rank, and may throw.
+// All of it may throw.
 class Adapter {
  public:
   virtual ~Adapter() = default;
 
+  // In a node's supervisor: writes to the master's TCPStore, which it first
+  // serves unless the launcher does; and reads from it, or returns nothing.
+  virtual void Publish(const Cluster& cluster, const std::string& key,
+                       const std::string& value) = 0;
+  virtual std::string LookUp(const Cluster& cluster,
+                             const std::string& key) = 0;
+
+  // The rest is called in a rank.
+
   // Sets threads, seeds and the device, and connects the group if there is to
   // be one.
   virtual void Enter(const Assignment& assignment) = 0;
+
+  // The groups so far are those of the set-up, and outlast Renew().
+  virtual void KeepGroups() = 0;
+
+  // For a rank that has stayed: seeds again, and drops the subgroups and the
+  // store of the case before.
+  virtual void Renew(const Assignment& assignment) = 0;
 
   // The calling thread is about to wait for other ranks.
   virtual void BeforeWait() = 0;

@@ -16,18 +16,6 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-std::string_view CaseName(Backend backend) {
-  switch (backend) {
-    case Backend::kGloo:
-      return "gloo";
-    case Backend::kNccl:
-      return "nccl";
-    case Backend::kGlooOneGpu:
-      return "gloo_one_gpu";
-  }
-  return "unknown";
-}
-
 template <typename T>
 bool HasRepeats(const std::vector<T>& values) {
   return std::set(values.begin(), values.end()).size() < values.size();
@@ -97,6 +85,18 @@ std::string FindMistake(const WorldOptions& world) {
 
 }  // namespace
 
+std::string_view CaseName(Backend backend) {
+  switch (backend) {
+    case Backend::kGloo:
+      return "gloo";
+    case Backend::kNccl:
+      return "nccl";
+    case Backend::kGlooOneGpu:
+      return "gloo_one_gpu";
+  }
+  return "unknown";
+}
+
 absl::StatusOr<std::vector<CaseShape>> ShapesOf(const WorldOptions& world) {
   if (const std::string mistake = FindMistake(world); !mistake.empty()) {
     return absl::InvalidArgumentError(mistake);
@@ -119,11 +119,11 @@ absl::StatusOr<std::vector<CaseShape>> ShapesOf(const WorldOptions& world) {
 
 std::vector<Requirement> ImpliedRequirements(const WorldOptions& world,
                                              const CaseShape& shape,
-                                             bool with_libtorch) {
+                                             bool with_libtorch, int nodes) {
   std::vector<Requirement> requirements;
   const bool nccl = shape.backend == Backend::kNccl;
   if (nccl || world.all_gpus) {
-    requirements.push_back(MinGpus(shape.size));
+    requirements.push_back(MinGpus((shape.size + nodes - 1) / nodes));
   } else if (shape.backend == Backend::kGlooOneGpu) {
     requirements.push_back(MinGpus(1));
   }

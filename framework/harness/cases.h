@@ -20,14 +20,18 @@ struct CaseShape {
   Backend backend = Backend::kGloo;
 };
 
+// "gloo"
+std::string_view CaseName(Backend backend);
+
 // Fails, with what to change, if `world` makes no sense.
 absl::StatusOr<std::vector<CaseShape>> ShapesOf(const WorldOptions& world);
 
 // What a case needs for its size and its backend. `with_libtorch` says whether
-// the program has LibTorch, without which no group is connected.
+// the program has LibTorch, without which no group is connected. GPUs are
+// counted for each of the `nodes`.
 std::vector<Requirement> ImpliedRequirements(const WorldOptions& world,
                                              const CaseShape& shape,
-                                             bool with_libtorch);
+                                             bool with_libtorch, int nodes = 1);
 
 // Widens a GoogleTest filter, so that a pattern which matches the name of one
 // of `split_tests` applies to all the cases that took its place.

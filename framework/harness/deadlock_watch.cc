@@ -14,6 +14,8 @@ namespace {
 constexpr absl::Duration kInterval = absl::Milliseconds(20);
 // With many ranks, looks take at most a tenth of a core.
 constexpr int kRestFactor = 10;
+// While data is on its way between nodes, all ranks may be at rest.
+constexpr absl::Duration kNetworkDelay = absl::Seconds(2);
 
 Records Parse(const std::vector<std::string>& bytes, const TestRecord& record) {
   Records calls = Records::Parse(bytes, static_cast<int>(record.ranks.size()));
@@ -23,25 +25,28 @@ Records Parse(const std::vector<std::string>& bytes, const TestRecord& record) {
 
 }  // namespace
 
-DeadlockWatch::DeadlockWatch(const Board& board)
-    : board_(board), next_look_(Uptime() + kInterval) {}
+DeadlockWatch::DeadlockWatch(Crew& crew)
+    : crew_(crew), last_hope_(Uptime()), next_look_(Uptime() + kInterval) {}
 
 absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
   const absl::Duration start = Uptime();
   std::vector<int> stuck;
   if (std::ranges::all_of(record.ranks, &RankRecord::HasBegun) &&
       !AllFinished(record)) {
-    const absl::StatusOr<std::vector<std::string>> bytes = board_.ReadAtRest();
+    const absl::StatusOr<std::vector<std::string>> bytes =
+        crew_.board()->ReadAtRest();
     if (absl::IsDataLoss(bytes.status())) return bytes.status();
     if (bytes.ok()) stuck = FindStuck(record, Parse(*bytes, record));
   }
   const absl::Duration now = Uptime();
+  if (stuck.empty()) last_hope_ = now;
+  if (record.spans_nodes && now < last_hope_ + kNetworkDelay) stuck.clear();
   next_look_ = now + std::max(kInterval, kRestFactor * (now - start));
   return stuck;
 }
 
 std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
-                                          const Records& calls) {
+                                          Records calls) {
   std::vector<Rank> now(record.ranks.size());
   for (const Call& call : calls.last) {
     now[call.rank].progress.push_back(call.serial);
@@ -89,17 +94,18 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
     states[i].quiet = now[i].threads.quiet() || rank.IsAbsent();
   }
   std::vector<int> stuck = StuckRanks(calls, states);
-  if (StopsForDeadlock(record, stuck)) return stuck;
+  if (!StopsForDeadlock(record, stuck)) stuck.clear();
 
   for (size_t i = 0; i < now.size(); ++i) {
     const bool stood_still = now[i].progress == ranks_[i].progress;
     if (stood_still && !now[i].known.waiting.empty()) {
-      now[i].threads.Look(ThreadsOf(record.ranks[i].main_thread), now[i].known,
-                          calls.pool_threads);
+      const int rank = static_cast<int>(i);
+      now[i].threads.Look(crew_.Threads(rank), now[i].known,
+                          calls.pool_threads[rank]);
     }
   }
   ranks_ = std::move(now);
-  return {};
+  return stuck;
 }
 
 absl::StatusOr<Records> ReadBoard(const Board& board,

@@ -9,13 +9,15 @@
 #include "absl/time/time.h"
 #include "lockstep/check/board.h"
 #include "lockstep/check/thread_watch.h"
+#include "lockstep/harness/crew.h"
 #include "lockstep/harness/record.h"
 
 namespace lockstep::internal {
 
 class DeadlockWatch {
  public:
-  explicit DeadlockWatch(const Board& board);
+  // `crew` must have a board.
+  explicit DeadlockWatch(Crew& crew);
 
   // An Uptime().
   absl::Duration next_look() const { return next_look_; }
@@ -32,9 +34,10 @@ class DeadlockWatch {
     ThreadWatch threads;
   };
 
-  std::vector<int> FindStuck(const TestRecord& record, const Records& calls);
+  std::vector<int> FindStuck(const TestRecord& record, Records calls);
 
-  const Board& board_;
+  Crew& crew_;
+  absl::Duration last_hope_;  // When no rank seemed stuck.
   absl::Duration next_look_;
   std::vector<Rank> ranks_;
 };

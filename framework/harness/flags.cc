@@ -52,7 +52,7 @@ bool ParseStart(std::string_view text, Flags& flags) {
   return word == "spawn" || word == "fork" || word == "forkserver";
 }
 
-bool ParseTimeout(std::string_view text, Flags& flags) {
+bool ParseTime(std::string_view text, absl::Duration& time) {
   // Where several match, the longest is replaced.
   std::string word =
       absl::StrReplaceAll(absl::AsciiStrToLower(text), {{" ", ""},
@@ -67,8 +67,20 @@ bool ParseTimeout(std::string_view text, Flags& flags) {
                                                         {"secs", "s"},
                                                         {"sec", "s"}});
   if (!word.empty() && absl::ascii_isdigit(word.back())) word += 's';
-  absl::Duration& timeout = flags.timeout.emplace();
-  return absl::ParseDuration(word, &timeout) && timeout > absl::ZeroDuration();
+  return absl::ParseDuration(word, &time) && time > absl::ZeroDuration();
+}
+
+bool ParseSelection(std::string_view text, Selection& selection) {
+  const std::optional<Selection> parsed = Selection::Parse(text);
+  if (parsed) selection = *parsed;
+  return parsed.has_value();
+}
+
+bool ParseGpuLock(std::string_view text, Flags& flags) {
+  flags.gpu_lock = text;
+  if (bool on; ParseSwitch(text, on))
+    flags.gpu_lock = on ? std::optional<std::string>("") : std::nullopt;
+  return !text.empty();
 }
 
 struct Flag {
@@ -80,6 +92,14 @@ struct Flag {
 };
 
 constexpr std::string_view kSwitchValues = "true or false";
+
+constexpr std::string_view kDurations =
+    "a positive duration such as 30s or 5m, or inf";
+constexpr std::string_view kSelections =
+    "none, or a list with commas of all, gpus, gpus:MOST, standalone, "
+    "platform, "
+    "sanitizer, libtorch, cuda, distributed, gloo, nccl, rpc, predicate and "
+    "predicate:WORDS, each of which may have a minus before it";
 
 constexpr Flag kFlags[] = {
     {"seed", "SEED",
@@ -96,8 +116,11 @@ constexpr Flag kFlags[] = {
     {"start", "fork|spawn", "fork or spawn",
      "Forks ranks from the fork server (the default), or executes them afresh.",
      ParseStart},
-    {"timeout", "DURATION", "a positive duration such as 30s or 5m, or inf",
-     "Replaces every test's timeout: 30s, 5m, or inf for none.", ParseTimeout},
+    {"timeout", "DURATION", kDurations,
+     "Replaces every test's timeout: 30s, 5m, or inf for none.",
+     [](std::string_view text, Flags& flags) {
+       return ParseTime(text, flags.timeout.emplace());
+     }},
     {"standalone", "", kSwitchValues,
      "Also runs the tests that require Standalone().",
      [](std::string_view text, Flags& flags) {
@@ -134,6 +157,55 @@ constexpr Flag kFlags[] = {
      [](std::string_view text, Flags& flags) {
        flags.run_under = text;
        return !text.empty();
+     }},
+    {"require", "LIST", kSelections,
+     "Fails the tests that would skip for these requirements, such as gpus. "
+     "With all, any skip fails.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSelection(text, flags.require);
+     }},
+    {"select", "LIST", kSelections,
+     "Runs only the tests with these requirements, such as gpus,-standalone.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSelection(text, flags.select);
+     }},
+    {"list", "", kSwitchValues,
+     "Runs no test, and prints them as JSON with sizes and requirements.",
+     [](std::string_view text, Flags& flags) {
+       flags.list = Normalize(text) == "json";
+       return flags.list || ParseSwitch(text, flags.list);
+     }},
+    {"reuse", "", "on or off",
+     "With =off, worlds with ReuseRanks() get fresh ranks for each case too.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.reuse);
+     }},
+    {"gpu_lock", "PATH|off", "a file, or off",
+     "The file through which tests that run side by side lease GPUs.",
+     ParseGpuLock},
+    {"cluster", "", kSwitchValues,
+     "Runs the tests across the nodes on which a launcher started this "
+     "program.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.cluster);
+     }},
+    {"cluster_dir", "PATH", "a directory",
+     "A directory that all nodes share, for their meeting and for SharedDir().",
+     [](std::string_view text, Flags& flags) {
+       flags.cluster_dir = text;
+       return !text.empty();
+     }},
+    {"cluster_wait", "DURATION", kDurations,
+     "How long nodes wait for each other at the start; the default is 5m.",
+     [](std::string_view text, Flags& flags) {
+       return ParseTime(text, flags.cluster_wait);
+     }},
+    {"cluster_silence", "DURATION", "a duration from 1s to 1h",
+     "After how long a silent node counts as lost; the default is 15s.",
+     [](std::string_view text, Flags& flags) {
+       absl::Duration& time = flags.cluster_silence;
+       return ParseTime(text, time) && time >= absl::Seconds(1) &&
+              time <= absl::Hours(1);
      }},
 };
 
@@ -223,6 +295,12 @@ absl::StatusOr<Flags> ParseFlags(
   others.insert(others.end(), rest.begin(), rest.end());
   arguments = std::move(others);
   if (!flags.run_under.empty() && !flags.debug_rank) flags.debug_rank = 0;
+  if (flags.debug_rank && flags.cluster) {
+    return absl::InvalidArgumentError(
+        "--lockstep_debug and --lockstep_run_under work on one machine, and "
+        "not "
+        "with --lockstep_cluster");
+  }
   if (flags.debug_rank) flags.timeout = absl::InfiniteDuration();
   return flags;
 }

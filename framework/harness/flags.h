@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "lockstep/faults/schedule.h"
+#include "lockstep/harness/selection.h"
 
 namespace lockstep::internal {
 
@@ -30,6 +31,18 @@ struct Flags {
   bool timeline = false;
   std::optional<int> debug_rank;  // Set if `run_under` is.
   std::string run_under;
+
+  Selection require;
+  Selection select;
+  bool list = false;
+  bool reuse = true;
+  // The file of the leases: empty for the default, and nothing for no leases.
+  std::optional<std::string> gpu_lock = "";
+
+  bool cluster = false;
+  std::string cluster_dir;
+  absl::Duration cluster_wait = absl::Minutes(5);
+  absl::Duration cluster_silence = absl::Seconds(15);
 };
 
 // Reads the variables through `get_variable`, then the flags, which win. Our

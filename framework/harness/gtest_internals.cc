@@ -38,6 +38,8 @@ LOCKSTEP_EXPOSE_(Factory, TestInfo::factory_);
 LOCKSTEP_EXPOSE_(FixtureId, TestInfo::fixture_class_id_);
 LOCKSTEP_EXPOSE_(TestShouldRun, TestInfo::should_run_);
 LOCKSTEP_EXPOSE_(ElapsedTime, testing::TestResult::elapsed_time_);
+LOCKSTEP_EXPOSE_(Parts, testing::TestResult::test_part_results_);
+LOCKSTEP_EXPOSE_(SetCurrent, UnitTest::set_current_test_info);
 LOCKSTEP_EXPOSE_(Tests, TestSuite::test_info_list_);
 LOCKSTEP_EXPOSE_(TestOrder, TestSuite::test_indices_);
 LOCKSTEP_EXPOSE_(SuiteSetUp, TestSuite::set_up_tc_);
@@ -189,6 +191,21 @@ void RunAsTest(TestSuite& suite, TestInfo& test,
   SetTests(suite, {&test});
   SetHooks(suite, {});
   (suite.*kMember<RunSuite>)();
+}
+
+void SetCurrentTest(TestInfo& test) {
+  (UnitTest::GetInstance()->*kMember<SetCurrent>)(&test);
+}
+
+void Deselect(TestSuite& suite, TestInfo& test) {
+  test.*kMember<TestShouldRun> = false;
+  suite.*kMember<SuiteShouldRun> = suite.test_to_run_count() > 0;
+}
+
+void DropSkips(const TestInfo& test) {
+  std::erase_if(
+      const_cast<testing::TestResult&>(*test.result()).*kMember<Parts>,
+      [](const testing::TestPartResult& part) { return part.skipped(); });
 }
 
 void CancelTestsAfter(const TestInfo* last) {

@@ -62,6 +62,15 @@ void CallTearDown(testing::Test& fixture);
 void RunAsTest(testing::TestSuite& suite, testing::TestInfo& test,
                const std::function<void()>& action);
 
+// Within RunAsTest(), goes on as another test.
+void SetCurrentTest(testing::TestInfo& test);
+
+// Leaves `test` out of the run. Reports have it as not run.
+void Deselect(testing::TestSuite& suite, testing::TestInfo& test);
+
+// Takes back the skips that `test` has recorded.
+void DropSkips(const testing::TestInfo& test);
+
 // Marks as not run all that come after `last` in this iteration, or all for
 // null.
 void CancelTestsAfter(const testing::TestInfo* last);
@@ -103,7 +112,9 @@ class testing::internal::ParameterizedTestFactory<
     lockstep::internal::ParameterOfType<Parameter>>
     : public testing::internal::TestFactoryBase {
  public:
-  void Select() const { WithParamInterface<Parameter>::SetParam(&parameter_); }
+  [[gnu::no_sanitize("vptr")]] void Select() const {
+    WithParamInterface<Parameter>::SetParam(&parameter_);
+  }
 
  private:
   Parameter parameter_;
@@ -112,8 +123,10 @@ class testing::internal::ParameterizedTestFactory<
 namespace lockstep::internal {
 
 // Makes GetParam() return the value of `test`, without building its fixture.
+// UndefinedBehaviorSanitizer would see that the factory is no mirror.
 template <typename Parameter>
-void SelectParameter(const testing::TestInfo& test) {
+[[gnu::no_sanitize("vptr")]] void SelectParameter(
+    const testing::TestInfo& test) {
   using Mirror =
       testing::internal::ParameterizedTestFactory<ParameterOfType<Parameter>>;
   reinterpret_cast<const Mirror&>(FactoryOf(test)).Select();

@@ -150,6 +150,18 @@ bool IsLeftOver(const Incident& incident, const RankRecord& rank) {
           (rank.skip && rank.skip->time <= incident.time));
 }
 
+// From when on a backend had calls that do not fit, which may break anything.
+absl::Duration MismatchTime(const std::vector<std::vector<Incident>>& by_rank) {
+  absl::Duration time = absl::InfiniteDuration();
+  for (const std::vector<Incident>& incidents : by_rank) {
+    for (const Incident& incident : incidents) {
+      if (incident.kind == Kind::kCollectiveMismatch && incident.problem)
+        time = std::min(time, incident.time);
+    }
+  }
+  return time;
+}
+
 }  // namespace
 
 Incidents FindIncidents(const TestRecord& record) {
@@ -167,6 +179,8 @@ Incidents FindIncidents(const TestRecord& record) {
     return record.error.has_value();
   };
 
+  const absl::Duration mismatch =
+      record.spans_nodes ? MismatchTime(by_rank) : absl::InfiniteDuration();
   Incidents sorted;
   for (std::vector<Incident>& incidents : by_rank) {
     bool effect = false;
@@ -175,7 +189,8 @@ Incidents FindIncidents(const TestRecord& record) {
       const std::optional<Problem>& problem = incident.problem;
       effect = effect || (problem && problem->echo) ||
                (incident.lost_connection && peer_to_blame(incident));
-      const bool follows = effect || (found && !problem) ||
+      const bool follows = effect ||
+                           (!problem && (found || incident.time >= mismatch)) ||
                            IsLeftOver(incident, record.ranks[incident.rank]);
       found = found || (problem && !follows);
       effect = effect || (problem && problem->refusal);

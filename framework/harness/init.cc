@@ -2,23 +2,22 @@
 
 #include "lockstep/harness/init.h"
 
-#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <functional>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "lockstep/harness/agenda.h"
 #include "lockstep/harness/cases.h"
 #include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/declaration.h"
@@ -26,12 +25,11 @@
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/interruption.h"
 #include "lockstep/harness/launched_workers.h"
-#include "lockstep/harness/plain_set_up.h"
 #include "lockstep/harness/plan.h"
 #include "lockstep/harness/rank_link.h"
 #include "lockstep/harness/rank_main.h"
 #include "lockstep/harness/spawn.h"
-#include "lockstep/harness/supervisor.h"
+#include "lockstep/process/proc_fs.h"
 #include "lockstep/process/text.h"
 #include "lockstep/runif/machine.h"
 
@@ -45,6 +43,18 @@ namespace {
 
 bool AsksForHelp(std::string_view argument) {
   return argument == "--help" || argument == "-h" || argument == "-?";
+}
+
+absl::Duration BazelKillTime(const Flags& flags) {
+  int seconds = 0;
+  // `bazel run` sets the variable too, but lets a debugger take its time.
+  if (flags.timeout == absl::InfiniteDuration() ||
+      !absl::SimpleAtoi(absl::NullSafeStringView(std::getenv("TEST_TIMEOUT")),
+                        &seconds) ||
+      seconds <= 0) {
+    return absl::InfiniteDuration();
+  }
+  return Uptime() - ProcessAge() + absl::Seconds(seconds);
 }
 
 class Program {
@@ -72,6 +82,9 @@ class Program {
     const absl::StatusOr<Flags> flags = ParseFlags(arguments, std::getenv);
     if (!flags.ok()) Refuse(flags.status().message());
     flags_ = *flags;
+    invocation_.kill_time = BazelKillTime(flags_);
+    if (!flags_.cluster_dir.empty())
+      flags_.cluster_dir = invocation_.directory / flags_.cluster_dir;
     KnownFacts().standalone = flags_.standalone;
     if (std::cmp_less(arguments.size(), *argc)) {
       *std::ranges::copy(arguments, argv).out = nullptr;
@@ -102,10 +115,17 @@ class Program {
     }
     void OnTestStart(const testing::TestInfo& test) override {
       NoteTestStart(&test);
+      Get().agenda_.OnTestStart(test);
+    }
+    void OnTestEnd(const testing::TestInfo& test) override {
+      Get().agenda_.OnTestEnd(test);
+    }
+    void OnEnvironmentsTearDownStart(
+        const testing::UnitTest& /*unit*/) override {
+      Get().agenda_.OnTestsEnd();
     }
     void OnTestProgramEnd(const testing::UnitTest& /*unit*/) override {
-      Get().plain_set_up_.reset();
-      Get().supervisor_.reset();
+      Get().agenda_.End();
     }
   };
 
@@ -125,70 +145,23 @@ class Program {
     if (const absl::Status status = plan_.CheckAllUsed(); !status.ok()) {
       Refuse(status.message());
     }
-
-    std::optional<Machine> machine;
-    std::set<const testing::TestInfo*> replaced;
-    bool any_ranks = false;
-    for (const auto& [name, test_case] : plan_.cases()) {
-      if (!test_case.test->should_run()) continue;
-      if (!machine) machine = ThisMachine();
-      std::function<void()> action =
-          Decide(name, test_case, *machine, any_ranks);
-      if (!action) continue;
-      replaced.insert(test_case.test);
-      SetAction(*test_case.test, std::move(action));
+    if (const absl::Status status = agenda_.Begin(); !status.ok()) {
+      Refuse(Printable(status.message()));
     }
-    const bool any_plain = std::cmp_less(
-        replaced.size(), testing::UnitTest::GetInstance()->test_to_run_count());
-    // First, as forked ranks need the environments that the next line hides.
-    if (any_ranks) {
-      supervisor_.emplace(plan_, flags_, invocation_, any_plain);
-      // Leaves one for GoogleTest, which aborts if it cannot open its XML file.
-      const Fd spare(open("/dev/null", O_RDONLY | O_CLOEXEC));
-      WatchForInterruption();
-    }
-    if (!replaced.empty()) plain_set_up_.emplace(replaced);
+    // Only there is the status known that main() returns.
+    if (flags_.cluster) on_exit(OnExit, nullptr);
   }
 
-  // Returns what is done in place of the test, or nothing if it runs as it is.
-  std::function<void()> Decide(const std::string& name, const Case& test_case,
-                               const Machine& machine, bool& any_ranks) {
-    const testing::TestInfo& test = *test_case.test;
-    const absl::StatusOr<std::vector<std::string>> unmet =
-        UnmetBy(machine, test_case);
-    if (!unmet.ok()) {
-      return [&test, status = unmet.status()] {
-        ReportError(test, status.message());
-      };
-    }
-    if (!unmet->empty()) {
-      return [&test, reasons = Printable(absl::StrJoin(*unmet, "; "))] {
-        AddResult(testing::TestPartResult::kSkip, test.file(), test.line(),
-                  reasons);
-      };
-    }
-    if (test_case.world == nullptr) return nullptr;
-    any_ranks = true;
-    const int size = test_case.world->options.all_gpus
-                         ? std::min(machine.gpus, kMaxWorldSize)
-                         : test_case.shape.size;
-    return [this, &name, size] { Supervise(name, size); };
+  static void OnExit(int status, void* /*unused*/) {
+    if (getpid() == Get().pid_) Get().agenda_.DismissNodes(status);
   }
 
-  void Supervise(const std::string& name, int world_size) {
-    if (const DeferInterruption defer; supervisor_)
-      supervisor_->Run(name, world_size);
-    if (!Interrupted()) return;
-    supervisor_.reset();
-    EndInterruptedRun();
-  }
-
+  pid_t pid_ = getpid();
   Plan plan_;
   bool initialised_ = false;
   Flags flags_;
   Invocation invocation_;
-  std::optional<Supervisor> supervisor_;
-  std::optional<PlainSetUp> plain_set_up_;
+  Agenda agenda_{plan_, flags_, invocation_};
 };
 
 }  // namespace

@@ -128,6 +128,7 @@ DeferInterruption::DeferInterruption() { deferred = true; }
 DeferInterruption::~DeferInterruption() { deferred = false; }
 
 bool Interrupted() { return caught != 0; }
+int InterruptingSignal() { return caught; }
 int InterruptionFd() { return event_fd; }
 
 std::string InterruptionText() {

@@ -27,6 +27,7 @@ class DeferInterruption {
 };
 
 bool Interrupted();
+int InterruptingSignal();
 // Readable once Interrupted().
 int InterruptionFd();
 // "the run was interrupted by SIGTERM"

@@ -23,25 +23,25 @@ bool IsAJanitor(const ProcessInfo& process) {
 }
 
 std::optional<int> RankThatStarted(const ProcessInfo& process,
-                                   const TestRecord& record) {
-  for (int i = 0; i < std::ssize(record.ranks); ++i) {
-    if (process.group == record.ranks[i].main_thread) return i;
+                                   const std::map<int, pid_t>& ranks) {
+  for (const auto& [rank, pid] : ranks) {
+    if (process.group == pid) return rank;
   }
   // It has left its rank's process group, but may have been executed with its
   // variables.
-  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+  for (const auto& [rank, pid] : ranks) {
     if (absl::StrContains('\0' + process.variables,
-                          '\0' + absl::StrCat("RANK=", i) + '\0'))
-      return i;
+                          '\0' + absl::StrCat("RANK=", rank) + '\0'))
+      return rank;
   }
-  if (record.ranks.size() == 1) return 0;
+  if (ranks.size() == 1) return ranks.begin()->first;
   return std::nullopt;
 }
 
 }  // namespace
 
 absl::StatusOr<std::vector<Leak>> FindLeaks(ForkServer& server,
-                                            const TestRecord& record) {
+                                            const std::map<int, pid_t>& ranks) {
   const absl::Duration deadline = Uptime() + kPatience;
   while (true) {
     const absl::StatusOr<std::vector<pid_t>> pids = server.Remaining();
@@ -54,7 +54,7 @@ absl::StatusOr<std::vector<Leak>> FindLeaks(ForkServer& server,
       hands_over = hands_over || !process;
       if (!process || IsAJanitor(*process)) continue;
       leaks.push_back(
-          {RankThatStarted(*process, record),
+          {RankThatStarted(*process, ranks),
            absl::StrCat("process ", pid, ": ",
                         CutMiddle(process->command, kMaxCommandBytes))});
     }

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_HARNESS_LEAKS_H_
 #define LOCKSTEP_HARNESS_LEAKS_H_
 
+#include <map>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,7 +15,7 @@ namespace lockstep::internal {
 // Call it when all ranks have ended. Gives what is left half a second to end by
 // itself.
 absl::StatusOr<std::vector<Leak>> FindLeaks(ForkServer& server,
-                                            const TestRecord& record);
+                                            const std::map<int, pid_t>& ranks);
 
 }  // namespace lockstep::internal
 

@@ -44,6 +44,22 @@ absl::StatusOr<Fd> MakeParcel(std::string_view bytes) {
   return parcel;
 }
 
+absl::StatusOr<std::string> ReadParcel(const Fd& parcel) {
+  const absl::StatusOr<Size> size = SizeOf(parcel);
+  if (!size.ok()) return size.status();
+  if (*size > Size{1000} << 20) {
+    return absl::ResourceExhaustedError(
+        "a check across nodes can compare at most 1,000 MiB of all ranks "
+        "together");
+  }
+  std::string bytes(*size, '\0');
+  off_t offset = 0;
+  if (absl::Status status = ReadAt(parcel, offset, bytes.data(), *size);
+      !status.ok())
+    return status;
+  return bytes;
+}
+
 absl::StatusOr<Fd> Bundle(const std::vector<Fd>& parcels) {
   absl::StatusOr<Fd> bundle = MakeParcel("");
   if (!bundle.ok()) return bundle;

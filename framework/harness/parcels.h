@@ -15,6 +15,10 @@ namespace lockstep::internal {
 
 absl::StatusOr<Fd> MakeParcel(std::string_view bytes);
 
+// The bytes of a parcel or a bundle, to send them to another node. Fails for
+// more than 1,000 MiB.
+absl::StatusOr<std::string> ReadParcel(const Fd& parcel);
+
 // One parcel that holds all of `parcels`.
 absl::StatusOr<Fd> Bundle(const std::vector<Fd>& parcels);
 

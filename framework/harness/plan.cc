@@ -44,20 +44,25 @@ absl::Status CurrentExceptionIn(std::string_view what) {
       absl::StrCat(what, " threw ", DescribeCurrentException().ToString()));
 }
 
-absl::Status AppendUnmet(Declared& declared, const Machine& machine,
-                         std::vector<std::string>& reasons) {
-  if (declared.status.ok() && !declared.unmet) {
-    try {
-      declared.unmet = Unmet(declared.options.requirements, machine);
-    } catch (...) {
-      declared.status = CurrentExceptionIn("a requirement");
-    }
-  }
-  if (!declared.unmet) return declared.status;
-  for (const std::string& reason : *declared.unmet) {
-    if (std::ranges::count(reasons, reason) == 0) reasons.push_back(reason);
-  }
-  return absl::OkStatus();
+std::vector<Judgement> JudgeEach(const std::vector<Requirement>& requirements,
+                                 const Machine& machine) {
+  std::vector<Judgement> judgements;
+  judgements.reserve(requirements.size());
+  for (const Requirement& each : requirements)
+    judgements.push_back({each.internal_demand(), each(machine)});
+  return judgements;
+}
+
+std::vector<Requirement> Implied(const Case& test_case, int nodes) {
+  if (!test_case.status.ok() || test_case.world == nullptr) return {};
+  return ImpliedRequirements(test_case.world->options, test_case.shape,
+                             linked_adapter != nullptr, nodes);
+}
+
+std::vector<std::shared_ptr<Declared>> DeclaredFor(const Case& test_case) {
+  std::vector<std::shared_ptr<Declared>> all = test_case.conditions;
+  if (test_case.world != nullptr) all.insert(all.begin(), test_case.world);
+  return all;
 }
 
 }  // namespace
@@ -66,22 +71,42 @@ std::string FullName(const testing::TestInfo& test) {
   return absl::StrCat(test.test_suite_name(), ".", test.name());
 }
 
-absl::StatusOr<std::vector<std::string>> UnmetBy(const Machine& machine,
-                                                 const Case& test_case) {
-  absl::Status status = test_case.status;
-  std::vector<std::string> reasons;
-  if (status.ok() && test_case.world != nullptr) {
-    reasons =
-        Unmet(ImpliedRequirements(test_case.world->options, test_case.shape,
-                                  linked_adapter != nullptr),
-              machine);
-    status = AppendUnmet(*test_case.world, machine, reasons);
+std::vector<Demand> DemandsOf(const Case& test_case, int nodes) {
+  std::vector<Demand> demands;
+  for (const Requirement& each : Implied(test_case, nodes))
+    demands.push_back(each.internal_demand());
+  for (const std::shared_ptr<Declared>& declared : DeclaredFor(test_case)) {
+    for (const Requirement& each : declared->options.requirements)
+      demands.push_back(each.internal_demand());
   }
-  for (const std::shared_ptr<Declared>& condition : test_case.conditions) {
-    status.Update(AppendUnmet(*condition, machine, reasons));
+  return demands;
+}
+
+absl::StatusOr<std::vector<Judgement>> JudgeRequirements(const Machine& machine,
+                                                         const Case& test_case,
+                                                         int nodes) {
+  if (!test_case.status.ok()) return test_case.status;
+  std::vector<Judgement> all = JudgeEach(Implied(test_case, nodes), machine);
+  for (const std::shared_ptr<Declared>& declared : DeclaredFor(test_case)) {
+    std::optional<std::vector<Judgement>>& own = declared->judgements;
+    if (declared->status.ok() && !own) {
+      try {
+        own = JudgeEach(declared->options.requirements, machine);
+      } catch (...) {
+        declared->status = CurrentExceptionIn("a requirement");
+      }
+    }
+    if (!own) return declared->status;
+    all.insert(all.end(), own->begin(), own->end());
   }
-  if (!status.ok()) return status;
-  return reasons;
+  return all;
+}
+
+bool MakesNoSense(const Case& test_case) {
+  return !test_case.status.ok() ||
+         std::ranges::any_of(DeclaredFor(test_case), [](const auto& declared) {
+           return !declared->status.ok();
+         });
 }
 
 void Plan::Add(const Declaration& declaration) {
@@ -111,6 +136,7 @@ void Plan::TakeNewTests(bool may_rename) {
         after.push_back(taken);
       }
     }
+    if (may_rename) GroupForReuse(after);
     if (after != before) SetTests(*suite, after);
   }
 }
@@ -167,9 +193,20 @@ std::vector<testing::TestInfo*> Plan::TakeTest(testing::TestSuite& suite,
     // Ranks find their test by its name. GoogleTest allows two of one name.
     std::string name = FullName(*test_case.test);
     while (cases_.contains(name)) name += '\'';
-    cases_.emplace(name, std::move(test_case));
+    by_test_[tests.back()] =
+        &cases_.emplace(name, std::move(test_case)).first->second;
   }
   return tests;
+}
+
+void Plan::GroupForReuse(std::vector<testing::TestInfo*>& tests) const {
+  std::ranges::stable_sort(tests, {}, [&](const testing::TestInfo* test) {
+    const Case* found = Find(*test);
+    const bool reuses = found != nullptr && found->world != nullptr &&
+                        found->world->options.reuse;
+    return reuses ? std::pair(found->shape.size, found->shape.backend)
+                  : std::pair(0, Backend::kGloo);
+  });
 }
 
 // Those for the test itself come before those for its suite.
@@ -225,6 +262,11 @@ absl::Status Plan::CheckAllUsed() const {
 const Case* Plan::Find(const std::string& name) const {
   const auto found = cases_.find(name);
   return found == cases_.end() ? nullptr : &found->second;
+}
+
+const Case* Plan::Find(const testing::TestInfo& test) const {
+  const auto found = by_test_.find(&test);
+  return found == by_test_.end() ? nullptr : found->second;
 }
 
 }  // namespace lockstep::internal

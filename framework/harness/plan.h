@@ -22,11 +22,16 @@
 
 namespace lockstep::internal {
 
+struct Judgement {
+  Demand demand;
+  std::optional<std::string> lack;  // "needs 2 GPUs, found 0"
+};
+
 // The value of a declaration. Cases that share it share its verdict too.
 struct Declared {
   absl::Status status;
   WorldOptions options;  // Of a declaration without a world, the requirements.
-  std::optional<std::vector<std::string>> unmet;
+  std::optional<std::vector<Judgement>> judgements;
 };
 
 // A test of GoogleTest's that is distributed, or conditional, or both.
@@ -45,10 +50,17 @@ struct Case {
 // "Suite.Name"
 std::string FullName(const testing::TestInfo& test);
 
-// Every requirement of the case that `machine` does not meet. An error if the
-// case makes no sense, or a predicate threw.
-absl::StatusOr<std::vector<std::string>> UnmetBy(const Machine& machine,
-                                                 const Case& test_case);
+// What all requirements of the case are about. Calls no predicate.
+std::vector<Demand> DemandsOf(const Case& test_case, int nodes = 1);
+
+// Judges each of them, for so many `nodes` like `machine`. An error if the case
+// makes no sense, or a predicate threw.
+absl::StatusOr<std::vector<Judgement>> JudgeRequirements(const Machine& machine,
+                                                         const Case& test_case,
+                                                         int nodes = 1);
+
+// Whether JudgeRequirements() fails without even asking a predicate.
+bool MakesNoSense(const Case& test_case);
 
 class Plan {
  public:
@@ -66,6 +78,7 @@ class Plan {
   // The names of the tests that were replaced by their cases.
   const std::vector<std::string>& split_tests() const { return split_tests_; }
   const Case* Find(const std::string& name) const;
+  const Case* Find(const testing::TestInfo& test) const;
 
  private:
   struct Entry {
@@ -78,6 +91,8 @@ class Plan {
   std::vector<testing::TestInfo*> TakeTest(testing::TestSuite& suite,
                                            testing::TestInfo& test,
                                            bool may_rename);
+  // Puts next to each other the cases that can share their ranks.
+  void GroupForReuse(std::vector<testing::TestInfo*>& tests) const;
   std::vector<Entry*> EntriesFor(const testing::TestInfo& test);
   static std::shared_ptr<Declared> ValueOf(Entry& entry,
                                            const testing::TestInfo& test);
@@ -86,6 +101,7 @@ class Plan {
   std::multimap<std::pair<std::string_view, std::string_view>, Entry> entries_;
   std::set<const testing::TestInfo*> seen_;
   std::map<std::string, Case> cases_;
+  std::map<const testing::TestInfo*, const Case*> by_test_;
   std::vector<std::string> split_tests_;
 };
 

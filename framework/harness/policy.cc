@@ -152,6 +152,30 @@ bool AnyFailed(const TestRecord& record) {
   });
 }
 
+bool AllWouldStay(const TestRecord& record) {
+  return std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
+    return rank.finished && rank.would_stay && !rank.may_exit && !rank.end &&
+           !rank.fault;
+  });
+}
+
+bool FitForAnotherCase(const TestRecord& record) {
+  const bool skipped_alike =
+      std::ranges::all_of(record.ranks, [&](const RankRecord& rank) {
+        return rank.skip.has_value() == record.ranks[0].skip.has_value();
+      });
+  const bool groups_in_order =
+      std::ranges::none_of(record.calls.groups, [](const auto& entry) {
+        const GroupState& group = entry.second;
+        return group.troubled || group.broken ||
+               (group.closed && group.name == "world");
+      });
+  return std::ranges::none_of(record.ranks, &RankRecord::set_up_holds_state) &&
+         !record.error && !AnyFailed(record) && skipped_alike &&
+         groups_in_order && record.calls.open.empty() &&
+         record.calls.waits.empty();
+}
+
 absl::Duration GiveUpTime(const TestRecord& record) {
   if (CannotPass(record) && StuckAtBarrier(record)) {
     return absl::ZeroDuration();

@@ -31,6 +31,12 @@ bool AllFinished(const TestRecord& record);
 // Whether any rank has failed or died so far.
 bool AnyFailed(const TestRecord& record);
 
+// Whether all ranks wait to hear if they stay for another case.
+bool AllWouldStay(const TestRecord& record);
+
+// Whether they have passed or skipped alike, and their groups are in order.
+bool FitForAnotherCase(const TestRecord& record);
+
 // When to stop the ranks because the test cannot pass any more and they may be
 // waiting in vain. Infinite if there is no such reason.
 absl::Duration GiveUpTime(const TestRecord& record);

@@ -10,8 +10,9 @@
 namespace lockstep::internal {
 namespace {
 
-// Those fields of an Assignment that are no text.
+// An Assignment in types that ToBytes() takes.
 struct PlainAssignment {
+  std::string test;
   int rank;
   int world_size;
   Backend backend;
@@ -19,35 +20,48 @@ struct PlainAssignment {
   int threads;
   uint64_t seed;
   int64_t longest_life_ms;
+  std::string dir;
+  std::string common_dir;
   int supervisor;
   bool await_debugger;
   Script script;
+  RankSeat seat;
+  bool may_stay;
 };
 
 }  // namespace
 
-std::filesystem::path SharedDirIn(const std::filesystem::path& test_dir) {
-  return test_dir / "shared";
+std::string AssignmentBytes(const Assignment& assignment) {
+  const Assignment& a = assignment;
+  return ToBytes(PlainAssignment{
+      a.test, a.rank, a.world_size, a.backend, a.group, a.threads, a.seed,
+      absl::ToInt64Milliseconds(a.longest_life), a.dir, a.common_dir,
+      a.supervisor, a.await_debugger, a.script, a.seat, a.may_stay});
+}
+
+std::optional<Assignment> ParseAssignment(std::string_view bytes) {
+  const std::optional<PlainAssignment> p = FromBytes<PlainAssignment>(bytes);
+  if (!p) return std::nullopt;
+  return Assignment{p->test,       p->rank,
+                    p->world_size, p->backend,
+                    p->group,      p->threads,
+                    p->seed,       absl::Milliseconds(p->longest_life_ms),
+                    p->dir,        p->common_dir,
+                    p->supervisor, p->await_debugger,
+                    p->script,     p->seat,
+                    p->may_stay};
+}
+
+std::filesystem::path SharedDirIn(const std::filesystem::path& common_dir) {
+  return common_dir / "shared";
 }
 
 bool SendAssignment(const Channel& channel, const Assignment& assignment,
                     const SharedFiles& files) {
-  const PlainAssignment plain{
-      assignment.rank,
-      assignment.world_size,
-      assignment.backend,
-      assignment.group,
-      assignment.threads,
-      assignment.seed,
-      absl::ToInt64Milliseconds(assignment.longest_life),
-      assignment.supervisor,
-      assignment.await_debugger,
-      assignment.script};
   std::vector<int> fds = {files.journal.get()};
   if (files.board.valid()) fds.push_back(files.board.get());
-  return channel.Send(
-      kAssignment, std::ssize(fds),
-      {assignment.test, assignment.dir.native(), ToBytes(plain)}, fds);
+  return channel.Send(kAssignment, std::ssize(fds),
+                      {AssignmentBytes(assignment)}, fds);
 }
 
 absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel,
@@ -65,21 +79,9 @@ absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel,
   message->fds.resize(2);
   files = {std::move(message->fds[0]), std::move(message->fds[1])};
 
-  std::optional<PlainAssignment> plain =
-      FromBytes<PlainAssignment>(message->text(2));
-  if (!plain) return absl::DataLossError("the assignment is damaged");
-  return Assignment{.test = std::string(message->text(0)),
-                    .rank = plain->rank,
-                    .world_size = plain->world_size,
-                    .backend = plain->backend,
-                    .group = plain->group,
-                    .threads = plain->threads,
-                    .seed = plain->seed,
-                    .longest_life = absl::Milliseconds(plain->longest_life_ms),
-                    .dir = message->text(1),
-                    .supervisor = plain->supervisor,
-                    .await_debugger = plain->await_debugger,
-                    .script = std::move(plain->script)};
+  std::optional<Assignment> assignment = ParseAssignment(message->text(0));
+  if (!assignment) return absl::DataLossError("the assignment is damaged");
+  return *std::move(assignment);
 }
 
 }  // namespace lockstep::internal

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -26,6 +27,9 @@ enum MessageType {
   kAssignment,     // Always the first. See SendAssignment().
   kBarrierPassed,  // ; why it was a mistake, if it was; the bundle, if any
   kMayExit,        // 1 if all ranks finished and none failed
+  // The other answers to ranks that would stay.
+  kNextCase,  // 1 if they may stay after that too; its name
+  kTearDown,
 
   // From a rank.
   kStarted,          // its process id
@@ -44,12 +48,15 @@ enum MessageType {
   kCue,              // ; the bytes of a Cue; a channel for the kGoOn
   kTally,            // ; the bytes of a Tally
   kSanitizerReport,  // ; its summary
-  kFinished,         // 1 if GoogleTest knows of a failure
-  kLastWords,        // ; what made it call std::terminate()
-  kFatalSignal,      // signal
-  kRecovered,        // A handler of the program's own mended that fault.
-  kFinalStack,       // ; raw stack at a fatal signal or at exit()
-  kRequestedStack,   // ; raw stack
+  kAct,              // ; the bytes of an Act
+  // 1 if GoogleTest knows of a failure; kWouldStay if so, and any text if its
+  // set-up has used SharedDir() or Store()
+  kFinished,
+  kLastWords,       // ; what made it call std::terminate()
+  kFatalSignal,     // signal
+  kRecovered,       // A handler of the program's own mended that fault.
+  kFinalStack,      // ; raw stack at a fatal signal or at exit()
+  kRequestedStack,  // ; raw stack
 
   kPortReply,  // port, or 0; why there is none
   kGoOn,
@@ -63,6 +70,22 @@ inline constexpr size_t kMaxTextBytes = size_t{64} * 1024;
 // The barrier at which the ranks meet once they are connected.
 inline constexpr std::string_view kStartBarrier = "the start barrier";
 
+inline constexpr std::string_view kWouldStay = "would stay";
+
+// Where a rank is.
+struct RankSeat {
+  int node = 0;
+  int nodes = 0;  // 0 outside a cluster.
+  int local_rank = 0;
+  int local_size = 1;
+  std::string address = "127.0.0.1";  // At which its peers reach it.
+  std::string interface;              // For Gloo, if the user has named one.
+  std::string master = "127.0.0.1";
+  // Of the master's TCPStore. With 0, ranks meet through files.
+  int store_port = 0;
+  std::string store_prefix;
+};
+
 // All that a rank needs to know.
 struct Assignment {
   std::string test;  // "Suite.Name"
@@ -74,13 +97,19 @@ struct Assignment {
   uint64_t seed = 0;
   // No rank lives longer, so a timeout above this never fires.
   absl::Duration longest_life;
-  // For this test alone. SharedDir() is below it, and the fork server's scratch
-  // directory is its parent.
+  // For these ranks alone. The fork server's scratch directory is its parent.
   std::filesystem::path dir;
+  // SharedDir() is below it. It is `dir`, unless a cluster's nodes share one.
+  std::filesystem::path common_dir;
   int supervisor = 0;  // Its process id.
   bool await_debugger = false;
   Script script;
+  RankSeat seat;
+  bool may_stay = false;  // For another case.
 };
+
+std::string AssignmentBytes(const Assignment& assignment);
+std::optional<Assignment> ParseAssignment(std::string_view bytes);
 
 // Memory that the ranks share with the supervisor.
 struct SharedFiles {
@@ -88,7 +117,7 @@ struct SharedFiles {
   Fd board;  // Not valid if the checker is off.
 };
 
-std::filesystem::path SharedDirIn(const std::filesystem::path& test_dir);
+std::filesystem::path SharedDirIn(const std::filesystem::path& common_dir);
 
 bool SendAssignment(const Channel& channel, const Assignment& assignment,
                     const SharedFiles& files);

@@ -31,7 +31,9 @@ void Sync() {
 }
 
 std::filesystem::path SharedDir() {
-  return internal::SharedDirIn(internal::AssignmentFor("SharedDir()").dir);
+  const internal::Assignment& own = internal::AssignmentFor("SharedDir()");
+  internal::NoteUseOfCaseState();
+  return internal::SharedDirIn(own.common_dir);
 }
 
 int Port(int index) {

@@ -24,14 +24,15 @@ int WorldSize();
 void Sync();
 
 // A directory that is new and empty for each test, common to its ranks, and
-// removed afterwards.
+// removed afterwards. On a cluster each node has its own, unless
+// --lockstep_cluster_dir is given.
 std::filesystem::path SharedDir();
 
 inline constexpr int kMaxPorts = 64;
 
 // A free TCP port for use on loopback, reserved for this test. It is equal on
 // all ranks, and differs for each `index` below kMaxPorts and from MASTER_PORT.
-// No other rank need make the call.
+// No other rank need make the call. On a cluster it is free on rank 0's node.
 int Port(int index = 0);
 
 // The run's seed (--lockstep_seed), equal on all ranks. std::rand() and

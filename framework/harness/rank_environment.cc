@@ -7,71 +7,97 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "lockstep/process/address.h"
 
 namespace lockstep::internal {
 namespace {
 
-constexpr std::string_view kMisleadingPrefixes[] = {
+constexpr std::string_view kLaunchersPrefixes[] = {
     // Slurm and MPI.
     "SLURM_", "SLURMD_", "OMPI_", "PMI_", "PMIX_", "MV2_COMM_", "MPI_LOCAL",
     "PALS_",
     // torchrun.
-    "TORCHELASTIC_", "PET_",
-    // Shards.
-    "GTEST_SHARD_", "TEST_SHARD_"};
+    "TORCHELASTIC_", "PET_"};
 
-constexpr std::string_view kMisleadingNames[] = {
+constexpr std::string_view kLaunchersNames[] = {
     // torchrun and Lightning.
-    "GROUP_RANK", "GROUP_WORLD_SIZE", "ROLE_NAME", "ROLE_RANK",
-    "ROLE_WORLD_SIZE", "NODE_RANK", "NCCL_COMM_ID",
-    // A GoogleTest program that a rank starts would act on these.
-    "GTEST_TOTAL_SHARDS", "TEST_TOTAL_SHARDS", "GTEST_FILTER",
-    "TESTBRIDGE_TEST_ONLY", "GTEST_OUTPUT", "XML_OUTPUT_FILE",
-    "GTEST_STREAM_RESULT_TO", "TEST_PREMATURE_EXIT_FILE"};
+    "RANK",         "WORLD_SIZE",      "LOCAL_RANK",      "LOCAL_WORLD_SIZE",
+    "MASTER_ADDR",  "MASTER_PORT",     "GROUP_RANK",      "GROUP_WORLD_SIZE",
+    "ROLE_NAME",    "ROLE_RANK",       "ROLE_WORLD_SIZE", "NODE_RANK",
+    "NCCL_COMM_ID", "LOCKSTEP_CLUSTER"};
+
+// A test program that a rank starts would act on these.
+constexpr std::string_view kRunnersPrefixes[] = {"GTEST_SHARD_", "TEST_SHARD_"};
+constexpr std::string_view kRunnersNames[] = {
+    "GTEST_TOTAL_SHARDS",     "TEST_TOTAL_SHARDS",
+    "GTEST_FILTER",           "TESTBRIDGE_TEST_ONLY",
+    "GTEST_OUTPUT",           "XML_OUTPUT_FILE",
+    "GTEST_STREAM_RESULT_TO", "TEST_PREMATURE_EXIT_FILE",
+    "LOCKSTEP_SELECT"};
+
+void Unset(absl::Span<const std::string_view> names,
+           absl::Span<const std::string_view> prefixes) {
+  std::vector<std::string> found;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::string_view name = text.substr(0, text.find('='));
+    if (std::ranges::count(names, name) > 0 ||
+        std::ranges::any_of(prefixes, [&](std::string_view prefix) {
+          return name.starts_with(prefix);
+        })) {
+      found.emplace_back(name);
+    }
+  }
+  for (const std::string& name : found) unsetenv(name.c_str());
+}
 
 }  // namespace
 
-bool WouldMislead(std::string_view name) {
-  return std::ranges::count(kMisleadingNames, name) > 0 ||
-         std::ranges::any_of(kMisleadingPrefixes, [&](std::string_view prefix) {
-           return name.starts_with(prefix);
-         });
-}
-
-std::string RankVariables(
-    const Assignment& assignment, int master_port,
-    const std::vector<std::pair<std::string, std::string>>& own) {
+std::string VariableBlock(
+    const std::vector<std::pair<std::string, std::string>>& variables) {
   std::string block;
-  const auto set = [&](std::string_view name, const auto& value) {
+  for (const auto& [name, value] : variables) {
     absl::StrAppend(&block, name, "=", value);
     block += '\0';
+  }
+  return block;
+}
+
+std::string RankVariables(const Assignment& assignment, int master_port) {
+  const RankSeat& seat = assignment.seat;
+  std::vector<std::pair<std::string, std::string>> variables;
+  const auto set = [&](std::string_view name, const auto& value) {
+    variables.emplace_back(name, absl::StrCat(value));
   };
   set("RANK", assignment.rank);
   set("WORLD_SIZE", assignment.world_size);
   // Code picks its GPU by LOCAL_RANK, but ranks that share one still need to
   // tell each other apart by it.
-  set("LOCAL_RANK", assignment.rank);
-  set("LOCAL_WORLD_SIZE", assignment.world_size);
-  set("MASTER_ADDR", "127.0.0.1");
+  set("LOCAL_RANK", seat.local_rank);
+  set("LOCAL_WORLD_SIZE", seat.local_size);
+  set("MASTER_ADDR", seat.master);
   set("MASTER_PORT", master_port);
-  set("GLOO_SOCKET_IFNAME", "lo");
-  set("NCCL_SOCKET_IFNAME", "lo");
-  set("TP_SOCKET_IFNAME", "lo");
+  if (seat.nodes > 0) {
+    set("GROUP_RANK", seat.node);
+    set("GROUP_WORLD_SIZE", seat.nodes);
+  }
+  const bool loopback = IsLoopback(seat.address);
+  const std::string interface = loopback ? "lo" : InterfaceOf(seat.address);
+  for (const char* name :
+       {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "TP_SOCKET_IFNAME"}) {
+    if (loopback || (std::getenv(name) == nullptr && !interface.empty()))
+      set(name, interface);
+  }
   set("OMP_NUM_THREADS", assignment.threads);
   set("MKL_NUM_THREADS", assignment.threads);
-  for (const auto& [name, value] : own) set(name, value);
-  return block;
+  return VariableBlock(variables);
 }
 
-void EnterRankEnvironment(std::string_view variables) {
-  std::vector<std::string> misleading;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::string_view name = text.substr(0, text.find('='));
-    if (WouldMislead(name)) misleading.emplace_back(name);
-  }
-  for (const std::string& name : misleading) unsetenv(name.c_str());
+void ForgetLauncher() { Unset(kLaunchersNames, kLaunchersPrefixes); }
 
+void EnterRankEnvironment(std::string_view variables) {
+  ForgetLauncher();
+  Unset(kRunnersNames, kRunnersPrefixes);
   for (const std::string_view entry :
        absl::StrSplit(variables, '\0', absl::SkipEmpty())) {
     const std::pair<std::string, std::string> parts =

@@ -12,17 +12,18 @@
 
 namespace lockstep::internal {
 
-// Whether an inherited variable would tell a rank of a job, a shard or a report
-// that is not its own.
-bool WouldMislead(std::string_view name);
+// Each as "NAME=value", with a NUL after it. Later ones win.
+std::string VariableBlock(
+    const std::vector<std::pair<std::string, std::string>>& variables);
 
-// The variables to set, as "NAME=value" with a NUL after each. `own` come last,
-// and so win.
-std::string RankVariables(
-    const Assignment& assignment, int master_port,
-    const std::vector<std::pair<std::string, std::string>>& own);
+// Such a block of those that Lockstep sets. Call it on the rank's node.
+std::string RankVariables(const Assignment& assignment, int master_port);
 
-// Removes the misleading variables from this process, and sets `variables`.
+// Removes from this process the variables by which code would take it for one
+// of a launcher's job.
+void ForgetLauncher();
+
+// Also removes those of a shard or a report, and then sets `variables`.
 void EnterRankEnvironment(std::string_view variables);
 
 }  // namespace lockstep::internal

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <optional>
@@ -31,6 +32,8 @@ struct Link {
   std::mutex reply_mutex;      // Held by the one thread that awaits a reply.
   int64_t world_barriers = 0;  // That mutex guards it.
   std::atomic<bool> finished = false;
+  std::atomic<bool> case_state_used = false;
+  bool set_up_holds_state = false;
 };
 
 // Never destroyed, as other threads may use it until the process is gone.
@@ -56,11 +59,11 @@ T OrGiveUp(absl::StatusOr<T> value) {
   return *std::move(value);
 }
 
-Message AwaitReply(MessageType type) {
+Message AwaitReply(std::initializer_list<int> types) {
   absl::StatusOr<std::optional<Message>> received = the_link->channel.Receive();
   if (!received.ok()) LoseLink();
   std::optional<Message>& reply = *received;
-  if (!reply || reply->type != type) LoseLink();
+  if (!reply || std::ranges::count(types, reply->type) == 0) LoseLink();
   return *std::move(reply);
 }
 
@@ -78,7 +81,7 @@ Message Meet(std::string_view call, std::string_view ranks,
                          ranks.empty() ? ++the_link->world_barriers : 0);
   Tell(kBarrier, Has(AllowedNow(), Kind::kDeadlock) ? 0 : gettid(),
        {call, ranks}, fds);
-  Message reply = AwaitReply(kBarrierPassed);
+  Message reply = AwaitReply({kBarrierPassed});
   if (!reply.text(0).empty()) {
     throw std::logic_error(std::string(reply.text(0)));
   }
@@ -123,10 +126,13 @@ void OpenRankLink(Channel channel) {
       new Journal(OrGiveUp(Journal::Map(files.journal, assignment.world_size))),
       assignment.rank);
   Activate(new Injector(assignment.script, assignment.rank, AwaitCue));
-  if (files.board.valid()) {
-    Activate(new Recorder(OrGiveUp(Board::Map(files.board)), assignment.rank,
-                          assignment.world_size, TellProblem));
-  }
+  if (!files.board.valid()) return;
+  auto* const recorder =
+      new Recorder(OrGiveUp(Board::Map(files.board)), assignment.rank,
+                   assignment.world_size, TellProblem);
+  if (assignment.seat.nodes > 0)
+    recorder->RelayTo([](const Act& act) { Tell(kAct, 0, {ToBytes(act)}); });
+  Activate(recorder);
 }
 
 bool RankLinkIsOpen() { return the_link != nullptr; }
@@ -187,13 +193,28 @@ std::vector<std::string> Exchange(std::string_view call,
   return OrThrow(Unbundle(reply.fds[0]));
 }
 
-bool FinishAndWait(bool failed) {
+void NoteUseOfCaseState() { the_link->case_state_used = true; }
+
+void NoteEndOfSetUp() {
+  the_link->set_up_holds_state = the_link->case_state_used;
+}
+
+Sequel FinishAndWait(bool failed, bool would_stay) {
   if (linked_adapter != nullptr) linked_adapter->BeforeWait();
   const std::scoped_lock lock(the_link->reply_mutex);
   the_link->finished = true;
   TellTally();
-  Tell(kFinished, failed ? 1 : 0);
-  return AwaitReply(kMayExit).number != 0;
+  Tell(kFinished, failed ? 1 : 0,
+       {would_stay ? kWouldStay : "", the_link->set_up_holds_state ? "1" : ""});
+  const Message reply = AwaitReply({kMayExit, kTearDown, kNextCase});
+  if (reply.type == kMayExit)
+    return reply.number != 0 ? Sequel::kOrderlyExit : Sequel::kExit;
+  the_link->finished = false;
+  if (reply.type == kTearDown) return Sequel::kTearDown;
+  the_link->assignment.test = reply.text(0);
+  the_link->assignment.may_stay = reply.number != 0;
+  Tell(kStarted, the_link->pid);
+  return Sequel::kNextCase;
 }
 
 bool HasFinished() { return the_link->finished; }

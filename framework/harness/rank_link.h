@@ -50,9 +50,22 @@ std::vector<std::string> Exchange(std::string_view call,
                                   const std::vector<int>& ranks,
                                   std::string_view bytes, bool receive = true);
 
-// Delivers the verdict, and blocks until the rank may exit. Returns whether all
-// ranks finished and none failed.
-bool FinishAndWait(bool failed);
+// The rank has asked for SharedDir() or Store(), which each case gets anew.
+void NoteUseOfCaseState();
+
+// From now on, such uses are the first case's and not its set-up's.
+void NoteEndOfSetUp();
+
+enum class Sequel {
+  kOrderlyExit,  // All ranks have finished, and none has failed.
+  kExit,
+  // Only for a rank that would stay:
+  kTearDown,  // It is to finish again after that.
+  kNextCase,  // The assignment is now for that one.
+};
+
+// Delivers the verdict, and blocks until the supervisor says what follows.
+Sequel FinishAndWait(bool failed, bool would_stay);
 
 bool HasFinished();
 

@@ -49,7 +49,54 @@ void Notify(Phase phase, std::string_view event,
 #define LOCKSTEP_NOTIFY_(phase, event, ...) \
   Notify(Phase::phase, #event, &Listener::event, __VA_ARGS__)
 
-// The next three functions keep GoogleTest's rules for what is still run after
+const Assignment& Own() { return AssignmentFor("RunRank()"); }
+
+const Case& AssignedCase(const Plan& plan) {
+  if (const Case* test_case = plan.Find(Own().test)) return *test_case;
+  std::cerr << "lockstep: there is no test " << Own().test
+            << " in this rank. With spawn, every run of the program must "
+               "define the same tests.\n";
+  std::exit(EXIT_FAILURE);
+}
+
+void BeginCase(std::string_view step,
+               void (Adapter::*prepare)(const Assignment&)) {
+  RunStep(Phase::kStartUp, step, [&] {
+    std::srand(static_cast<unsigned>(Own().seed));
+    if (linked_adapter != nullptr) (linked_adapter->*prepare)(Own());
+    Barrier(kStartBarrier);
+    ActiveInjector()->Pass(Occasion::kStart);
+  });
+}
+
+void SettleCalls() {
+  Flight::ReportUnobserved();
+  if (linked_adapter != nullptr && Own().backend != Backend::kGloo &&
+      !Test::HasFailure()) {
+    RunStep(Phase::kTeardown, "waiting for the GPU",
+            [] { linked_adapter->AwaitDevice(); });
+  }
+}
+
+// Exits, unless the rank has more to do. Returns whether that is another case.
+bool Finish(const Plan& plan, bool would_stay) {
+  Sequel sequel = Sequel::kExit;
+  RunStep(Phase::kTeardown, "waiting for the other ranks", [&] {
+    sequel = FinishAndWait(Test::HasFailure(), would_stay);
+    // Within the step, whose end tells of the current test's properties.
+    if (sequel == Sequel::kNextCase) SetCurrentTest(*AssignedCase(plan).test);
+  });
+  if (sequel == Sequel::kNextCase || sequel == Sequel::kTearDown)
+    return sequel == Sequel::kNextCase;
+  RunStep(Phase::kTeardown, "exiting", [&] {
+    if (linked_adapter != nullptr)
+      linked_adapter->Leave(sequel == Sequel::kOrderlyExit);
+    std::exit(EXIT_SUCCESS);
+  });
+  std::exit(EXIT_FAILURE);
+}
+
+// The next four functions keep GoogleTest's rules for what is still run after
 // a failure or a skip.
 
 void RunFixture(const FixtureMaker& maker) {
@@ -65,7 +112,23 @@ void RunFixture(const FixtureMaker& maker) {
           [&] { delete fixture; });
 }
 
-void RunSuite(const Case& test_case) {
+// The assigned case, and all for which the rank stays.
+void RunCases(const Plan& plan) {
+  NoteEndOfSetUp();
+  if (linked_adapter != nullptr) linked_adapter->KeepGroups();
+  do {
+    const Case& test_case = AssignedCase(plan);
+    LOCKSTEP_NOTIFY_(kStartUp, OnTestStart, *test_case.test);
+    RunFixture(test_case.make_fixture);
+    LOCKSTEP_NOTIFY_(kTeardown, OnTestEnd, *test_case.test);
+    if (!Own().may_stay) return;
+    SettleCalls();
+    if (!Finish(plan, /*would_stay=*/true)) return;
+    BeginCase("taking up the next case", &Adapter::Renew);
+  } while (MayGoOn());
+}
+
+void RunSuite(const Plan& plan, const Case& test_case) {
   const SuiteHooks& hooks = test_case.hooks;
   LOCKSTEP_NOTIFY_(kStartUp, OnTestSuiteStart, *test_case.suite);
   // NOLINTNEXTLINE(google-upgrade-googletest-case): older listeners have it.
@@ -74,11 +137,7 @@ void RunSuite(const Case& test_case) {
   if (hooks.set_up != nullptr) {
     RunStep(Phase::kStartUp, "SetUpTestSuite()", hooks.set_up);
   }
-  if (MayGoOn() && Test::HasFailure() == failed_before) {
-    LOCKSTEP_NOTIFY_(kStartUp, OnTestStart, *test_case.test);
-    RunFixture(test_case.make_fixture);
-    LOCKSTEP_NOTIFY_(kTeardown, OnTestEnd, *test_case.test);
-  }
+  if (MayGoOn() && Test::HasFailure() == failed_before) RunCases(plan);
   if (hooks.tear_down != nullptr) {
     RunStep(Phase::kTeardown, "TearDownTestSuite()", hooks.tear_down);
   }
@@ -87,7 +146,7 @@ void RunSuite(const Case& test_case) {
   LOCKSTEP_NOTIFY_(kTeardown, OnTestCaseEnd, *test_case.suite);
 }
 
-void RunInEnvironments(const Case& test_case) {
+void RunInEnvironments(const Plan& plan, const Case& test_case) {
   const testing::UnitTest& unit = *testing::UnitTest::GetInstance();
   LOCKSTEP_NOTIFY_(kStartUp, OnTestProgramStart, unit);
   LOCKSTEP_NOTIFY_(kStartUp, OnTestIterationStart, unit, 0);
@@ -98,7 +157,7 @@ void RunInEnvironments(const Case& test_case) {
             [&] { environment->SetUp(); });
   }
   LOCKSTEP_NOTIFY_(kStartUp, OnEnvironmentsSetUpEnd, unit);
-  if (MayGoOn()) RunSuite(test_case);
+  if (MayGoOn()) RunSuite(plan, test_case);
   LOCKSTEP_NOTIFY_(kTeardown, OnEnvironmentsTearDownStart, unit);
   for (testing::Environment* environment : std::views::reverse(environments)) {
     RunStep(Phase::kTeardown, "an environment's TearDown()",
@@ -121,32 +180,15 @@ void SurviveBrokenPipes(const Script& script) {
     std::signal(SIGPIPE, [](int /*signal*/) {});
 }
 
-[[noreturn]] void Live(const Assignment& assignment, const Case& test_case) {
-  RunStep(Phase::kStartUp, "connecting the ranks", [&] {
-    SurviveBrokenPipes(assignment.script);
-    std::srand(static_cast<unsigned>(assignment.seed));
-    if (linked_adapter != nullptr) linked_adapter->Enter(assignment);
-    Barrier(kStartBarrier);
-    ActiveInjector()->Pass(Occasion::kStart);
-  });
-  if (MayGoOn()) RunInEnvironments(test_case);
-  Flight::ReportUnobserved();
-  if (linked_adapter != nullptr && assignment.backend != Backend::kGloo &&
-      !Test::HasFailure()) {
-    RunStep(Phase::kTeardown, "waiting for the GPU",
-            [] { linked_adapter->AwaitDevice(); });
-  }
+[[noreturn]] void Live(const Plan& plan, const Case& test_case) {
+  SurviveBrokenPipes(Own().script);
+  BeginCase("connecting the ranks", &Adapter::Enter);
+  if (MayGoOn()) RunInEnvironments(plan, test_case);
+  SettleCalls();
   if (!Test::HasFailure() && CanCheckForMemoryLeaks()) {
     RunStep(Phase::kTeardown, "looking for leaked memory", CheckForMemoryLeaks);
   }
-
-  bool orderly = false;
-  RunStep(Phase::kTeardown, "waiting for the other ranks",
-          [&] { orderly = FinishAndWait(Test::HasFailure()); });
-  RunStep(Phase::kTeardown, "exiting", [&] {
-    if (linked_adapter != nullptr) linked_adapter->Leave(orderly);
-    std::exit(EXIT_SUCCESS);
-  });
+  Finish(plan, /*would_stay=*/false);
   std::exit(EXIT_FAILURE);
 }
 
@@ -167,14 +209,7 @@ void BecomeRank(Channel channel, bool forked) {
 }
 
 void RunRank(const Plan& plan) noexcept {
-  const Assignment& assignment = AssignmentFor("RunRank()");
-  const Case* test_case = plan.Find(assignment.test);
-  if (test_case == nullptr) {
-    std::cerr << "lockstep: there is no test " << assignment.test
-              << " in this rank. With spawn, every run of the program must "
-                 "define the same tests.\n";
-    std::exit(EXIT_FAILURE);
-  }
+  const Case& test_case = AssignedCase(plan);
 
   // These are for the supervisor to act on.
   GTEST_FLAG_SET(break_on_failure, false);
@@ -182,10 +217,10 @@ void RunRank(const Plan& plan) noexcept {
 
   const std::vector<Listener*> listeners = UsersListeners();
   DropListeners();
-  RunAsTest(*test_case->suite, *test_case->test, [&] {
+  RunAsTest(*test_case.suite, *test_case.test, [&] {
     Listeners() = listeners;
     ForwardResults();
-    Live(assignment, *test_case);
+    Live(plan, test_case);
   });
   std::abort();
 }

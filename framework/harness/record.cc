@@ -120,6 +120,8 @@ std::string FateOf(const RankRecord& rank) {
 
 void Finish(const Message& message, RankRecord& rank) {
   rank.finished = message.time;
+  rank.would_stay = message.text(0) == kWouldStay;
+  rank.set_up_holds_state |= rank.would_stay && !message.text(1).empty();
   if (message.number == 0 || !rank.failures.empty()) return;
   AddFailure({.message = "GoogleTest recorded a failure, but its listeners "
                          "were not told which.",

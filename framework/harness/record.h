@@ -79,10 +79,10 @@ struct RankRecord {
   // "the test body", "teardown (TearDown())".
   std::string Where() const;
 
-  // Whether it delivered a verdict, of any kind, and then exited with 0. One
-  // thread can get that far while another crashes.
+  // Whether it delivered a verdict, of any kind, and then exited with 0 or
+  // stays. One thread can get that far while another crashes.
   bool EndedInOrder() const {
-    return finished && end && end->status.ok() && !fault;
+    return finished && (would_stay ? stays : end && end->status.ok()) && !fault;
   }
 
   // Whether all ranks were connected, and it has been let go from there.
@@ -111,6 +111,9 @@ struct RankRecord {
 
   std::optional<absl::Duration> finished;  // When it delivered its verdict.
   bool may_exit = false;
+  bool would_stay = false;          // It has yet to tear down its suite.
+  bool set_up_holds_state = false;  // That the next case would take from it.
+  bool stays = false;               // For the next case.
 
   std::string last_words;
   std::optional<FatalSignal> fault;
@@ -145,6 +148,7 @@ struct TestRecord {
   }
   bool AnyAbsent() const;
 
+  bool spans_nodes = false;  // Then calls are compared after they were made.
   Script script;
   std::vector<Happening> happenings;
   std::vector<Leak> leaks;

@@ -18,6 +18,8 @@ struct Invocation {
   std::filesystem::path directory;
   // Those of the arguments that are neither GoogleTest's nor Lockstep's.
   std::vector<std::string> own_arguments;
+  // The Uptime() at which Bazel kills it.
+  absl::Duration kill_time = absl::InfiniteDuration();
 };
 
 // Replaces this process by a new run of the program, in which

@@ -17,7 +17,7 @@ constexpr absl::Duration kLookInterval = absl::Microseconds(500);
 
 }  // namespace
 
-void Stage::Begin(Channel reply) {
+void Stage::Begin(Answerer reply) {
   Waiter waiter{record_.happenings.size() - 1, std::move(reply), kNever};
   if (std::exchange(begun_, record_.happenings.size()) ==
       record_.happenings.size()) {
@@ -33,9 +33,9 @@ void Stage::Begin(Channel reply) {
   }
   const PlannedFault& fault = record_.script.faults[happening.cue.index];
   if (fault.action == PlannedFault::kKill)
-    server_.Signal({happening.rank}, SIGKILL);
+    crew_.Signal({happening.rank}, SIGKILL);
   if (fault.action == PlannedFault::kFreeze)
-    server_.Signal({happening.rank}, SIGSTOP);
+    crew_.Signal({happening.rank}, SIGSTOP);
   if (!fault.IsFinal())
     waiter.until = Uptime() + absl::Nanoseconds(fault.nanoseconds);
   faults_.push_back(std::move(waiter));
@@ -51,7 +51,7 @@ absl::Duration Stage::Advance() {
     const Happening& happening = record_.happenings[waiter.happening];
     if (record_.script.faults[happening.cue.index].action ==
         PlannedFault::kFreeze) {
-      server_.Signal({happening.rank}, SIGCONT);
+      crew_.Signal({happening.rank}, SIGCONT);
     }
     Release(waiter);
     return true;
@@ -89,20 +89,21 @@ absl::Duration Stage::HoldLimit() const {
 }
 
 bool Stage::AllAtRest() const {
-  return std::ranges::all_of(record_.ranks, [](const RankRecord& rank) {
-    if (rank.end || rank.IsAbsent()) return true;
-    const std::vector<ThreadInfo> threads = ThreadsOf(rank.main_thread);
-    return !threads.empty() &&
-           std::ranges::all_of(threads, [](const ThreadInfo& thread) {
-             return thread.rest == ThreadInfo::Rest::kParked ||
-                    thread.rest == ThreadInfo::Rest::kOther;
-           });
-  });
+  const auto rests = [](const ThreadInfo& thread) {
+    return thread.rest == ThreadInfo::Rest::kParked ||
+           thread.rest == ThreadInfo::Rest::kOther;
+  };
+  for (int rank = 0; rank < std::ssize(record_.ranks); ++rank) {
+    if (record_.ranks[rank].end || record_.ranks[rank].IsAbsent()) continue;
+    const std::vector<ThreadInfo> threads = crew_.Threads(rank);
+    if (threads.empty() || !std::ranges::all_of(threads, rests)) return false;
+  }
+  return true;
 }
 
 void Stage::Release(const Waiter& waiter) {
   record_.happenings[waiter.happening].end = Uptime();
-  waiter.reply.Send(kGoOn);
+  waiter.reply(kGoOn, 0, "");
 }
 
 void Stage::EndFrozen() {
@@ -111,7 +112,7 @@ void Stage::EndFrozen() {
         happening.end)
       continue;
     happening.end = Uptime();
-    server_.Signal({happening.rank}, SIGKILL);
+    crew_.Signal({happening.rank}, SIGKILL);
   }
 }
 

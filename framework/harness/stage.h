@@ -9,9 +9,8 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "lockstep/harness/crew.h"
 #include "lockstep/harness/record.h"
-#include "lockstep/process/channel.h"
-#include "lockstep/process/fork_server.h"
 
 namespace lockstep::internal {
 
@@ -27,12 +26,12 @@ class Stage {
   // still in its debugger.
   static constexpr absl::Duration kDebuggedHold = absl::Seconds(10);
 
-  Stage(ForkServer& server, TestRecord& record, std::optional<int> debug_rank)
-      : server_(server), record_(record), debug_rank_(debug_rank) {}
+  Stage(Crew& crew, TestRecord& record, std::optional<int> debug_rank)
+      : crew_(crew), record_(record), debug_rank_(debug_rank) {}
 
   // For a cue that has just been applied to the record. Its thread waits on
   // `reply`, for ever if the record has left the cue out.
-  void Begin(Channel reply);
+  void Begin(Answerer reply);
 
   // Lets go on those that may. Returns the Uptime() at which to call it again.
   absl::Duration Advance();
@@ -46,7 +45,7 @@ class Stage {
  private:
   struct Waiter {
     size_t happening;
-    Channel reply;
+    Answerer reply;
     absl::Duration until;
   };
 
@@ -55,7 +54,7 @@ class Stage {
   bool AllAtRest() const;
   void Release(const Waiter& waiter);
 
-  ForkServer& server_;
+  Crew& crew_;
   TestRecord& record_;
   const std::optional<int> debug_rank_;
   size_t begun_ = 0;  // Of the happenings.

@@ -3,28 +3,25 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <iterator>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/check/mismatch.h"
 #include "lockstep/harness/adapter.h"
+#include "lockstep/harness/cluster_crew.h"
 #include "lockstep/harness/expected_failure.h"
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/interruption.h"
+#include "lockstep/harness/local_crew.h"
 #include "lockstep/harness/policy.h"
-#include "lockstep/harness/rank_environment.h"
-#include "lockstep/harness/rank_main.h"
 #include "lockstep/harness/rank_output.h"
 #include "lockstep/harness/report.h"
 #include "lockstep/harness/timeline.h"
 #include "lockstep/harness/verdict.h"
-#include "lockstep/process/proc_fs.h"
-#include "lockstep/process/shm_ledger.h"
 #include "lockstep/process/symbolize.h"
-#include "lockstep/process/terminal.h"
 #include "lockstep/process/text.h"
 #include "lockstep/runif/machine.h"
 
@@ -38,16 +35,6 @@ constexpr absl::Duration kSourceLinesLimit = absl::Seconds(1);
 std::string Variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
-}
-
-absl::Duration BazelKillTime(const Flags& flags) {
-  int seconds = 0;
-  // `bazel run` sets the variable too, but lets a debugger take its time.
-  if (flags.timeout == absl::InfiniteDuration() ||
-      !absl::SimpleAtoi(Variable("TEST_TIMEOUT"), &seconds) || seconds <= 0) {
-    return absl::InfiniteDuration();
-  }
-  return Uptime() - ProcessAge() + absl::Seconds(seconds);
 }
 
 std::filesystem::path OutputDir(const Flags& flags,
@@ -129,51 +116,53 @@ void ReportError(const testing::TestInfo& test, std::string_view message) {
 }
 
 Supervisor::Supervisor(const Plan& plan, const Flags& flags,
-                       const Invocation& invocation, bool beside_plain_tests)
+                       const Invocation& invocation, Host& host, GpuDesk& gpus,
+                       Nodes* nodes)
     : plan_(plan),
       flags_(flags),
       invocation_(invocation),
-      kinship_(beside_plain_tests ? ForkServer::Kinship::kOrphan
-                                  : ForkServer::Kinship::kChild),
-      kill_time_(BazelKillTime(flags)),
+      host_(host),
+      gpus_(gpus),
+      nodes_(nodes),
       output_dir_(OutputDir(flags, invocation)),
-      bazel_target_(Variable("TEST_TARGET")) {
-  RaiseOpenFileLimit();
-  if (!flags.start && ThreadCount() > 1) {
-    may_fork_ = false;
-    std::puts(
-        "Note: Lockstep spawns its ranks, which is slow, because threads were "
-        "started before RUN_ALL_TESTS() and a fork would lack them. Start them "
-        "in an Environment, or insist with --lockstep_start=fork.");
-  }
-  // If this fails, each test tries again and reports why.
-  StartServer().IgnoreError();
-}
+      bazel_target_(Variable("TEST_TARGET")) {}
 
-absl::Status Supervisor::StartServer() {
-  absl::StatusOr<PrivateDir> dir = PrivateDir::MakeAndSweep();
-  if (!dir.ok()) return dir.status();
-  dir_.emplace(*std::move(dir));
-  const auto rank_main = [this](const std::vector<std::string>& arguments,
-                                Channel channel) {
-    EnterRankEnvironment(arguments.at(1));
-    if (arguments[0] == kOnTheTerminal) TakeTerminal();
-    if (arguments[0] != kByFork) {
-      ExecuteAsRank(invocation_, std::move(channel), arguments.at(2));
-    } else {
-      BecomeRank(std::move(channel), /*forked=*/true);
-      RunRank(plan_);
-    }
+bool Supervisor::MayShareRanks(const Job& first, const Job& second) const {
+  const auto is_fit = [&](const Case& test_case) {
+    const WorldOptions& world = test_case.world->options;
+    // An expected failure would hide those of the earlier cases' teardown.
+    return world.reuse && !world.failure && world.faults.empty() &&
+           world.mortal_ranks.empty() && SchedulesFor(world, flags_) == 0 &&
+           WhyToSkip(world, flags_).empty();
   };
-  absl::StatusOr<std::unique_ptr<ForkServer>> server = ForkServer::Start(
-      rank_main, dir_->path(), kinship_, ForkServer::Keeper::kOne);
-  if (!server.ok()) return server.status();
-  server_ = *std::move(server);
-  return absl::OkStatus();
+  const auto kind = [&](const Job& job) {
+    const Case& test_case = *plan_.Find(job.name);
+    const WorldOptions& world = test_case.world->options;
+    return std::tie(job.world_size, job.gpus, test_case.suite,
+                    test_case.shape.backend, world.group, world.threads,
+                    world.spawn, world.variables);
+  };
+  return flags_.reuse && flags_.schedule.empty() && !flags_.debug_rank &&
+         is_fit(*plan_.Find(first.name)) && is_fit(*plan_.Find(second.name)) &&
+         kind(first) == kind(second);
 }
 
-void Supervisor::Run(const std::string& name, int world_size) {
+void Supervisor::Disband() {
+  team_ = {};
+  stays_for_ = nullptr;
+  gpus_.GiveBack();
+}
+
+void Supervisor::Run(const Job& job, const Job* next) {
+  const std::string& name = job.name;
   const Case& test_case = *plan_.Find(name);
+  // A listener may have failed the case before, after we had judged it.
+  if (stays_for_ != &job ||
+      plan_.Find(team_jobs_.back()->name)->test->result()->Failed()) {
+    Disband();
+    team_jobs_.clear();
+  }
+  team_jobs_.push_back(&job);
   if (std::string reason = WhyToSkip(test_case.world->options, flags_);
       !reason.empty()) {
     return AddAt(*test_case.test, TestPartResult::kSkip,
@@ -183,20 +172,25 @@ void Supervisor::Run(const std::string& name, int world_size) {
   if (!output_dir_.empty() && cases_run_.insert(name).second) {
     std::error_code ignored;
     std::filesystem::remove(TimelinePath(output_dir_, name), ignored);
-    for (int rank = 0; rank < world_size; ++rank) {
+    for (int rank = 0; rank < job.world_size; ++rank) {
       std::filesystem::remove(LogPath(output_dir_, name, rank), ignored);
     }
   }
-  absl::StatusOr<Outcome> outcome = RunAsAsked(name, world_size);
+  absl::StatusOr<Outcome> outcome =
+      RunAsAsked(job, next != nullptr && MayShareRanks(job, *next));
+  stays_for_ = next;
+  if (!outcome.ok() || !outcome->run.stays) Disband();
   if (outcome.ok()) {
     Report(name, *std::move(outcome));
   } else {
     ReportError(*test_case.test, outcome.status().message());
   }
+  if (test_case.test->result()->Failed()) Disband();
 }
 
-absl::StatusOr<Outcome> Supervisor::RunAsAsked(const std::string& name,
-                                               int world_size) {
+absl::StatusOr<Outcome> Supervisor::RunAsAsked(const Job& job, bool may_stay) {
+  const std::string& name = job.name;
+  const int world_size = job.world_size;
   if (flags_.debug_rank && *flags_.debug_rank >= world_size) {
     return absl::InvalidArgumentError(
         absl::StrCat("--lockstep_debug names rank ", *flags_.debug_rank,
@@ -204,10 +198,17 @@ absl::StatusOr<Outcome> Supervisor::RunAsAsked(const std::string& name,
   }
   const Case& test_case = *plan_.Find(name);
   const WorldOptions& world = test_case.world->options;
+  if (team_.crew == nullptr) {
+    if (absl::Status leased = gpus_.LeaseAny(job.gpus); !leased.ok())
+      return leased;
+  }
+  auto variables = gpus_.Variables();
+  variables.insert(variables.end(), world.variables.begin(),
+                   world.variables.end());
   const LogBookmark logs(output_dir_, name, world_size);
   const auto run = [&](const Schedule& schedule) {
     logs.Rewind();
-    return RunInNewDir(
+    return RunOnce(
         {.assignment = {.test = name,
                         .world_size = world_size,
                         .backend = test_case.shape.backend,
@@ -215,14 +216,14 @@ absl::StatusOr<Outcome> Supervisor::RunAsAsked(const std::string& name,
                         .threads = world.threads,
                         .seed = flags_.seed,
                         .script = {world.faults, schedule, flags_.seed,
-                                   world.mortal_ranks}},
-         .variables = world.variables,
+                                   world.mortal_ranks},
+                        .may_stay = may_stay},
+         .variables = variables,
          .spawn = world.spawn || flags_.start == StartMethod::kSpawn,
          .timeout = flags_.timeout.value_or(world.timeout),
-         .latest_deadline = LatestDeadline(Uptime(), kill_time_),
+         .latest_deadline = LatestDeadline(Uptime(), invocation_.kill_time),
          .output_dir = output_dir_,
          .live_output = flags_.live_output,
-         .check = flags_.check,
          .debug_rank = flags_.debug_rank,
          .run_under = flags_.run_under});
   };
@@ -231,48 +232,58 @@ absl::StatusOr<Outcome> Supervisor::RunAsAsked(const std::string& name,
                        : Replay(flags_.schedule, run);
 }
 
-absl::StatusOr<RunResult> Supervisor::RunInNewDir(RunOptions options) {
+absl::StatusOr<RunResult> Supervisor::RunOnce(const RunOptions& options) {
   if (Interrupted()) return absl::CancelledError(InterruptionText());
   if (options.latest_deadline <= Uptime()) {
     return absl::DeadlineExceededError(
         "the test was not started, as Bazel's timeout is used up. Raise the "
         "target's size or timeout, or give it a shard_count");
   }
-  if (server_ != nullptr && !server_->TakeEnds().ok()) server_.reset();
-  if (server_ == nullptr) {
-    // By now tests have run in this process, so its copies would not be fresh.
-    may_fork_ = false;
-    if (absl::Status status = StartServer(); !status.ok()) return status;
+  if (team_.crew == nullptr) {
+    const int size = options.assignment.world_size;
+    absl::StatusOr<std::unique_ptr<Crew>> crew;
+    if (nodes_ != nullptr) {
+      crew = MakeClusterCrew(host_, *nodes_, size, flags_.check);
+    } else {
+      crew = LocalCrew::Make(host_, size, flags_.check);
+    }
+    if (!crew.ok()) return crew.status();
+    team_.crew = *std::move(crew);
+    seating_ = team_.crew->Seating();
   }
-  options.spawn = options.spawn || !may_fork_;
-
-  const std::filesystem::path dir = dir_->path() / absl::StrCat(++runs_);
-  options.assignment.dir = dir;
-  const absl::Cleanup remove = [&] {
-    ClearShmLedger(dir_->path());
-    RemoveTree(dir);
-  };
-  std::error_code error;
-  std::filesystem::create_directories(SharedDirIn(dir), error);
-  if (error) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot make ", dir.native(), ": ", error.message()));
-  }
-  RunResult result = RunRanks(*server_, options);
-  if (!result.server_usable) server_.reset();
+  RunResult result = RunRanks(team_, options);
+  if (!result.stays) team_ = {};
   return result;
+}
+
+std::vector<std::string> Supervisor::NotesOnRanks() const {
+  std::vector<std::string> notes;
+  if (!flags_.run_under.empty()) {
+    notes.push_back(absl::StrCat(
+        "rank ", flags_.debug_rank.value_or(0),
+        " ran under a command, whose exit status counts as the rank's: ",
+        flags_.run_under));
+  }
+  if (!seating_.empty())
+    notes.push_back("it ran with " + seating_ +
+                    "; the command below uses one machine");
+  if (const size_t earlier = team_jobs_.size() - 1; earlier > 0) {
+    notes.push_back(absl::StrCat(
+        "these ranks had run ", earlier, earlier == 1 ? " case" : " cases",
+        " before, from ", team_jobs_[0]->name,
+        " on, and calls are numbered from there. If it passes alone, one of "
+        "those left something behind"));
+  }
+  return notes;
 }
 
 std::optional<std::string> Supervisor::WriteTimeline(
     const std::string& name, const Outcome& outcome) const {
   const RunResult& run = outcome.run;
-  if (output_dir_.empty() || !run.journal) return std::nullopt;
-  std::vector<Journal::Page> pages(run.record.ranks.size());
-  for (int rank = 0; rank < std::ssize(pages); ++rank)
-    pages[rank] = run.journal->Read(rank);
+  if (output_dir_.empty()) return std::nullopt;
   const std::filesystem::path path = TimelinePath(output_dir_, name);
-  const absl::Status written =
-      WriteOutputFile(path, Timeline(name, run.record, pages, outcome.verdict));
+  const absl::Status written = WriteOutputFile(
+      path, Timeline(name, run.record, run.pages(), outcome.verdict));
   if (!written.ok())
     return absl::StrCat("no timeline: ", path.native(), ": ",
                         written.message());
@@ -306,6 +317,11 @@ void Supervisor::Report(const std::string& name, Outcome outcome) const {
   const TestRecord& record = outcome.run.record;
   Verdict& verdict = outcome.verdict;
   RecordProperties(outcome);
+  if (std::ranges::any_of(record.ranks, &RankRecord::set_up_holds_state)) {
+    Say("Note: the next case gets fresh ranks, as an environment or "
+        "SetUpTestSuite() has used SharedDir() or Store(), which each case "
+        "gets anew.");
+  }
   if (verdict.skip) {
     return AddAt(test, TestPartResult::kSkip,
                  {.file = verdict.skip->file,
@@ -333,12 +349,8 @@ void Supervisor::Report(const std::string& name, Outcome outcome) const {
           verdict.causes[0].sentence);
     }
   }
-  if (fails && !flags_.run_under.empty()) {
-    context.notes.push_back(absl::StrCat(
-        "rank ", flags_.debug_rank.value_or(0),
-        " ran under a command, whose exit status counts as the rank's: ",
-        flags_.run_under));
-  }
+  if (fails)
+    std::ranges::move(NotesOnRanks(), std::back_inserter(context.notes));
   if (fails || flags_.timeline) {
     if (auto line = WriteTimeline(name, outcome))
       context.notes.push_back(*std::move(line));

@@ -4,42 +4,52 @@
 #define LOCKSTEP_HARNESS_SUPERVISOR_H_
 
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
 #include "lockstep/harness/explore.h"
 #include "lockstep/harness/flags.h"
+#include "lockstep/harness/gpu_desk.h"
+#include "lockstep/harness/host.h"
+#include "lockstep/harness/meeting.h"
 #include "lockstep/harness/plan.h"
 #include "lockstep/harness/spawn.h"
 #include "lockstep/harness/test_run.h"
-#include "lockstep/process/fork_server.h"
-#include "lockstep/process/private_dir.h"
 
 namespace lockstep::internal {
 
 // Fails the current test, `test`, with "[lockstep] error: <message>".
 void ReportError(const testing::TestInfo& test, std::string_view message);
 
+// A distributed case that is to run.
+struct Job {
+  std::string name;  // In the plan.
+  int world_size = 1;
+  int gpus = 0;
+};
+
 class Supervisor {
  public:
-  // Starts the fork server, so forked ranks see the process as it is now. The
-  // arguments must outlive the supervisor.
+  // The arguments must outlive the supervisor. `nodes` is null outside a
+  // cluster.
   Supervisor(const Plan& plan, const Flags& flags, const Invocation& invocation,
-             bool beside_plain_tests);
+             Host& host, GpuDesk& gpus, Nodes* nodes);
 
-  // Runs the case that `plan` knows as `name`, which must be GoogleTest's
-  // current test.
-  void Run(const std::string& name, int world_size);
+  // `job` must be GoogleTest's current test. `next` is the one that follows it
+  // at once, if any, for which its ranks may stay.
+  void Run(const Job& job, const Job* next);
 
  private:
-  absl::Status StartServer();
-  absl::StatusOr<RunResult> RunInNewDir(RunOptions options);
-  absl::StatusOr<Outcome> RunAsAsked(const std::string& name, int world_size);
+  bool MayShareRanks(const Job& first, const Job& second) const;
+  absl::StatusOr<RunResult> RunOnce(const RunOptions& options);
+  absl::StatusOr<Outcome> RunAsAsked(const Job& job, bool may_stay);
+  std::vector<std::string> NotesOnRanks() const;
+  void Disband();
   void Report(const std::string& name, Outcome outcome) const;
   // Returns a line that says where it is, or nothing if there is no place for
   // it.
@@ -51,17 +61,19 @@ class Supervisor {
   const Plan& plan_;
   const Flags& flags_;
   const Invocation& invocation_;
-  const ForkServer::Kinship kinship_;
-  // The Uptime() at which Bazel kills this program.
-  const absl::Duration kill_time_;
+  Host& host_;
+  GpuDesk& gpus_;
+  Nodes* const nodes_;
   const std::filesystem::path output_dir_;
   const std::string bazel_target_;
 
-  bool may_fork_ = true;
-  int runs_ = 0;
   std::set<std::string> cases_run_;
-  std::optional<PrivateDir> dir_;
-  std::unique_ptr<ForkServer> server_;
+
+  // Of the current or last case.
+  Team team_;
+  std::string seating_;
+  std::vector<const Job*> team_jobs_;  // All that its ranks have run.
+  const Job* stays_for_ = nullptr;
 };
 
 }  // namespace lockstep::internal

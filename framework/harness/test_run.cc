@@ -1,14 +1,11 @@
 #include "lockstep/harness/test_run.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <csignal>
 #include <cstdio>
-#include <map>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
@@ -16,14 +13,12 @@
 #include "lockstep/harness/deadlock_watch.h"
 #include "lockstep/harness/debugger.h"
 #include "lockstep/harness/interruption.h"
-#include "lockstep/harness/leaks.h"
 #include "lockstep/harness/parcels.h"
 #include "lockstep/harness/policy.h"
 #include "lockstep/harness/rank_environment.h"
 #include "lockstep/harness/rank_output.h"
 #include "lockstep/harness/stage.h"
 #include "lockstep/process/ending.h"
-#include "lockstep/process/port.h"
 #include "lockstep/process/terminal.h"
 
 namespace lockstep::internal {
@@ -33,26 +28,24 @@ namespace {
 constexpr absl::Duration kStackWait = absl::Milliseconds(500);
 constexpr absl::Duration kTerminateWait = absl::Milliseconds(200);
 
-// A rank that floods us gets this many reads before the others get their turn.
-// Far more than its channel or its pipe can hold, so one turn also drains them.
-constexpr int kMessagesPerTurn = 4096;
-constexpr int kOutputReadsPerTurn = 32;
-
 constexpr int kMasterPortIndex = -1;
 
-class TestRun {
+class TestRun final : Crew::Events {
  public:
-  TestRun(ForkServer& server, const RunOptions& options)
-      : server_(server),
+  TestRun(Team& team, const RunOptions& options)
+      : team_(team),
+        crew_(*team.crew),
         options_(options),
         allowance_(ProcessAllowance(options.assignment.world_size,
                                     options.assignment.backend,
                                     options.spawn)) {
+    record_.spans_nodes = !crew_.Seating().empty();
     record_.script = options.assignment.script;
     record_.ranks.resize(options.assignment.world_size);
     for (const int rank : record_.script.mortal_ranks)
       record_.ranks[rank].mortal = true;
     if (!options.run_under.empty()) terminal_.emplace();
+    if (crew_.board() != nullptr) deadlocks_.emplace(crew_);
   }
 
   RunResult Run() && {
@@ -60,26 +53,24 @@ class TestRun {
     NoteRanksAlive(true);
     StartRanks();
     Watch();
-    if (board_) {
-      Take(ReadBoard(*board_, record_), record_.calls);
-      record_.checked_calls = board_->calls();
+    ReadCalls();
+    if (stays_) {
+      crew_.Rest();
+    } else {
+      AwaitTheDebugger();
+      if (!AllEnded()) StopRanks();
+      crew_.End(/*find_leaks=*/!record_.stop, *this);
     }
-    AwaitTheDebugger();
-    if (!AllEnded()) StopRanks();
-    if (!record_.stop) Take(FindLeaks(server_, record_), record_.leaks);
-
-    const absl::Status killed = server_.KillAll();
     NoteRanksAlive(false);
-    if (!killed.ok()) Fail(killed);
-    RunResult result{.journal = std::move(journal_),
-                     .server_usable = killed.ok(),
+    ++team_.cases;
+    team_.checked_calls += record_.checked_calls;
+    RunResult result{.pages = crew_.pages(),
+                     .stays = stays_,
                      .out_of_time = record_.DeadlinePassed() &&
                                     Deadline() == options_.latest_deadline};
-    for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
-      ReadMessages(rank);
-      ReadOutput(rank);
-      ranks_[rank].output.Finish();
-      result.outputs.push_back(ranks_[rank].output.Excerpt());
+    for (Rank& rank : ranks_) {
+      rank.output.Finish();
+      result.outputs.push_back(rank.output.Excerpt());
     }
     result.record = std::move(record_);
     return result;
@@ -87,13 +78,13 @@ class TestRun {
 
  private:
   struct Rank {
-    Child child;
     RankOutput output;
     Fd parcel;  // What it brought to its barrier.
   };
 
+  // Does nothing if it is OK.
   void Fail(const absl::Status& status) {
-    if (record_.error) return;
+    if (status.ok() || record_.error) return;
     record_.error = {.message = std::string(status.message()),
                      .time = Uptime()};
   }
@@ -121,76 +112,95 @@ class TestRun {
   }
 
   absl::StatusOr<int> PortAt(int64_t index) {
-    if (!ports_.contains(index)) {
+    if (!team_.ports.contains(index)) {
       absl::StatusOr<ReservedPort> port = ReservedPort::Reserve();
       if (!port.ok()) return port.status();
-      ports_.emplace(index, *std::move(port));
+      team_.ports.emplace(index, *std::move(port));
     }
-    return ports_.at(index).number();
+    return team_.ports.at(index).number();
   }
 
-  SharedFiles ShareMemory() {
-    const int size = options_.assignment.world_size;
-    SharedFiles files;
-    Take(Journal::Create(size), files.journal);
-    if (options_.check) Take(Board::Create(), files.board);
-    if (record_.error) return files;
-    Take<std::optional<Journal>>(Journal::Map(files.journal, size), journal_);
-    if (options_.check)
-      Take<std::optional<Board>>(Board::Map(files.board), board_);
-    if (board_) deadlocks_.emplace(*board_);
-    return files;
+  void ReadCalls() {
+    if (crew_.board() == nullptr) return;
+    Take(ReadBoard(*crew_.board(), record_), record_.calls);
+    record_.checked_calls = crew_.board()->calls() - team_.checked_calls;
+  }
+
+  absl::Status StartRank(int rank) {
+    const Assignment& common = options_.assignment;
+    if (team_.cases > 0)
+      return crew_.Send(rank, kNextCase, common.may_stay ? 1 : 0, common.test,
+                        Fd());
+    const absl::StatusOr<int> master_port = PortAt(kMasterPortIndex);
+    if (!master_port.ok()) return master_port.status();
+    const bool debugged = rank == options_.debug_rank;
+    RankOrder order{
+        .assignment = common,
+        .master_port = *master_port,
+        .variables = VariableBlock(options_.variables),
+        .spawn = options_.spawn,
+        .under = debugged ? options_.run_under : "",
+        .on_the_terminal = debugged && terminal_ && terminal_->granted()};
+    Assignment& own = order.assignment;
+    own.rank = rank;
+    own.longest_life = 3 * std::max(options_.timeout, allowance_);
+    own.await_debugger = debugged && order.under.empty();
+    own.seat = {.local_rank = rank, .local_size = own.world_size};
+    return crew_.Start(std::move(order));
   }
 
   void StartRanks() {
-    const SharedFiles files = ShareMemory();
-    int master_port = 0;
-    Take(PortAt(kMasterPortIndex), master_port);
-    Assignment assignment = options_.assignment;
-    assignment.supervisor = getpid();
-    assignment.longest_life = 3 * std::max(options_.timeout, allowance_);
-    for (int rank = 0; rank < assignment.world_size && !record_.error; ++rank) {
-      const bool debugged = rank == options_.debug_rank;
-      const std::string under = debugged ? options_.run_under : "";
-      assignment.rank = rank;
-      assignment.await_debugger = debugged && under.empty();
-      std::string_view how =
-          options_.spawn || !under.empty() ? kBySpawn : kByFork;
-      if (debugged && terminal_ && terminal_->granted()) how = kOnTheTerminal;
-      absl::StatusOr<Child> child = server_.StartChild(
-          rank,
-          {how, RankVariables(assignment, master_port, options_.variables),
-           under});
-      if (!child.ok()) {
-        return Fail(absl::UnavailableError(absl::StrCat(
-            "rank ", rank, " was not started: ", child.status().message())));
-      }
-      // For any other error the rank is gone, and the server will say how.
-      if (!SendAssignment(child->channel, assignment, files) &&
-          errno == ETOOMANYREFS) {
-        Fail(absl::ErrnoToStatus(errno, "cannot pass on the checker's memory"));
-      }
+    const Assignment& common = options_.assignment;
+    for (int rank = 0; rank < common.world_size; ++rank) {
       RankOutput::Options output{
           .rank = rank, .live = options_.live_output || options_.debug_rank};
       if (!options_.output_dir.empty()) {
-        output.log = LogPath(options_.output_dir, assignment.test, rank);
+        output.log = LogPath(options_.output_dir, common.test, rank);
       }
-      ranks_.push_back({*std::move(child), RankOutput(std::move(output))});
+      ranks_.push_back({RankOutput(std::move(output))});
+    }
+    if (team_.cases > 0) Fail(crew_.Renew());
+    while (started_ < common.world_size && !record_.error) {
+      Fail(StartRank(started_));
+      if (!record_.error) ++started_;
     }
   }
 
   bool AllEnded() const {
-    return server_gone_ ||
-           std::all_of(record_.ranks.begin(),
-                       record_.ranks.begin() + std::ssize(ranks_),
+    return lost_ ||
+           std::all_of(record_.ranks.begin(), record_.ranks.begin() + started_,
                        [](const RankRecord& rank) {
                          return rank.end.has_value() || rank.error.has_value();
                        });
   }
 
-  // Returns when all ranks have ended, or it is time to stop them.
+  // Returns whether the ranks stay. Those that would and may not go on to tear
+  // down, and finish again.
+  bool DecideOnStaying() {
+    if (AllWouldStay(record_) && !tearing_down_) {
+      ReadCalls();
+      stays_ = FitForAnotherCase(record_);
+      for (RankRecord& rank : record_.ranks) rank.stays = stays_;
+    }
+    if (stays_) return true;
+    tearing_down_ =
+        tearing_down_ || AllFinished(record_) ||
+        std::ranges::any_of(record_.ranks, [&](const RankRecord& rank) {
+          return EarlyExitTime(rank, record_) <= Uptime();
+        });
+    for (int i = 0; i < started_ && tearing_down_; ++i) {
+      RankRecord& rank = record_.ranks[i];
+      if (!std::exchange(rank.would_stay, false)) continue;
+      rank.finished.reset();
+      Fail(crew_.Send(i, kTearDown, 0, "", Fd()));
+    }
+    return false;
+  }
+
+  // Returns when all ranks have ended or stay, or it is time to stop them.
   void Watch() {
     while (!record_.error && !record_.stop && !AllEnded()) {
+      if (DecideOnStaying()) return;
       absl::Duration next = std::min(LetRanksGoOn(), GiveUpLostLinks());
       next = std::min(next, stage_.Advance());
       const absl::Duration now = Uptime();
@@ -241,7 +251,7 @@ class TestRun {
         "rank %d.\n",
         record_.Deadlocked() ? "deadlocked" : "failed", *options_.debug_rank);
     std::fflush(stdout);
-    while (IsInADebugger(rank) && !server_gone_ && !Interrupted())
+    while (IsInADebugger(rank) && !lost_ && !Interrupted())
       ReadEvents(Uptime() + absl::Milliseconds(100));
   }
 
@@ -260,15 +270,8 @@ class TestRun {
       bundle = Bundle(parcels);
     }
     if (!bundle.ok()) return Fail(bundle.status());
-    const std::vector<int> fds(bundle->valid() ? 1 : 0, bundle->get());
-    for (const int rank : release.ranks) {
-      // A rank that is gone has a story of its own.
-      if (!ranks_[rank].child.channel.Send(kBarrierPassed, 0, {release.mistake},
-                                           fds) &&
-          errno == ETOOMANYREFS) {
-        Fail(absl::ErrnoToStatus(errno, "cannot pass on a parcel"));
-      }
-    }
+    for (const int rank : release.ranks)
+      Fail(crew_.Send(rank, kBarrierPassed, 0, release.mistake, *bundle));
   }
 
   // Returns when the next rank may exit early.
@@ -282,14 +285,14 @@ class TestRun {
                          !record_.AnyAbsent();
     if (all_finished) stage_.EndFrozen();
     absl::Duration next_exit = absl::InfiniteDuration();
-    for (size_t i = 0; i < ranks_.size(); ++i) {
+    for (int i = 0; i < started_; ++i) {
       RankRecord& rank = record_.ranks[i];
       if (rank.IsAbsent()) continue;
-      if (!rank.may_exit &&
+      if (!rank.may_exit && !rank.would_stay &&
           (all_finished || EarlyExitTime(rank, record_) <= Uptime())) {
         rank.may_exit = true;
         left_early_ = left_early_ || !all_finished;
-        ranks_[i].child.channel.Send(kMayExit, orderly ? 1 : 0);
+        Fail(crew_.Send(i, kMayExit, orderly ? 1 : 0, "", Fd()));
         if (all_finished && Deadline() < Uptime() + allowance_) {
           SetDeadline(allowance_);
         }
@@ -299,12 +302,12 @@ class TestRun {
     return next_exit;
   }
 
-  // KillAll() follows with SIGKILL.
+  // Crew::End() follows with SIGKILL.
   void StopRanks() {
-    std::vector<int> all(ranks_.size());
+    std::vector<int> all(started_);
     std::iota(all.begin(), all.end(), 0);
     if (record_.CutShort() || record_.Deadlocked()) {
-      server_.Signal(all, kStackRequestSignal);
+      crew_.Signal(all, kStackRequestSignal);
       ReadEventsFor(kStackWait, [&] {
         return std::ranges::all_of(record_.ranks, [](const RankRecord& rank) {
           return rank.requested_stack || rank.end || rank.IsAbsent();
@@ -312,7 +315,7 @@ class TestRun {
       });
     }
     stage_.EndFrozen();
-    server_.Signal(all, SIGTERM);
+    crew_.Signal(all, SIGTERM);
     ReadEventsFor(kTerminateWait, [] { return false; });
   }
 
@@ -321,112 +324,71 @@ class TestRun {
     while (!AllEnded() && !enough() && Uptime() < until) ReadEvents(until);
   }
 
-  // Waits for events, at most until `until`, and takes those that are there.
-  void ReadEvents(absl::Duration until) {
-    std::vector<pollfd> fds;
-    for (const Rank& rank : ranks_) {
-      fds.push_back({.fd = rank.child.channel.fd(), .events = POLLIN});
-      fds.push_back({.fd = rank.child.output.get(), .events = POLLIN});
+  void ReadEvents(absl::Duration until) { crew_.Await(until, *this); }
+
+  void OnMessage(int rank, Message message, Answerer answer) override {
+    if (message.type == kPortRequest && answer) {
+      const absl::StatusOr<int> port = PortAt(message.number);
+      answer(kPortReply, port.value_or(0), port.status().message());
     }
-    if (!Interrupted())
-      fds.push_back({.fd = InterruptionFd(), .events = POLLIN});
-    fds.push_back({.fd = server_.fd(), .events = POLLIN});
-    if (!PollUntil(absl::MakeSpan(fds), until)) return;
-    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-      if (fds[2 * rank].revents != 0) ReadMessages(static_cast<int>(rank));
-      if (fds[2 * rank + 1].revents != 0) ReadOutput(static_cast<int>(rank));
+    if (message.type == kBarrier && !message.fds.empty()) {
+      ranks_[rank].parcel = std::move(message.fds[0]);
     }
-    if (fds.back().revents != 0) ReadEnds();
+    Apply(message, rank, record_);
+    if (message.type != kCue) return;
+    if (answer) return stage_.Begin(std::move(answer));
+    Fail(absl::ResourceExhaustedError(
+        "no file descriptor is free to inject a fault or a delay"));
   }
 
-  void ReadEnds() {
-    const absl::StatusOr<std::vector<ChildEnd>> ends = server_.TakeEnds();
-    if (!ends.ok()) {
-      server_gone_ = true;
-      return Fail(ends.status());
-    }
-    for (const ChildEnd& end : *ends) {
-      ReadMessages(end.id);  // Its verdict may still be on the way.
-      if (end.status.ok()) {
-        ApplyEnd({.status = *end.status, .time = end.time}, end.id, record_);
-      } else {
-        record_.ranks[end.id].error = {
-            .message =
-                absl::StrCat("did not start: ", end.status.status().message()),
-            .time = end.time};
-      }
-    }
+  void OnOutput(int rank, std::string_view bytes) override {
+    ranks_[rank].output.Append(bytes);
   }
 
-  void ReadMessages(int rank) {
-    Channel& channel = ranks_[rank].child.channel;
-    for (int i = 0; i < kMessagesPerTurn && channel.open(); ++i) {
-      absl::StatusOr<std::optional<Message>> received =
-          channel.Receive(absl::ZeroDuration());
-      if (!received.ok()) {
-        if (!absl::IsOutOfRange(received.status())) {
-          Fail(absl::DataLossError(absl::StrCat(
-              "rank ", rank, " wrote to a file descriptor of Lockstep's: ",
-              received.status().message())));
-        }
-        record_.ranks[rank].hung_up = Uptime();
-        return channel.Close();
-      }
-      std::optional<Message>& message = *received;
-      if (!message) return;
-      if (message->type == kPortRequest) AnswerPortRequest(*message);
-      if (message->type == kBarrier && !message->fds.empty()) {
-        ranks_[rank].parcel = std::move(message->fds[0]);
-      }
-      Apply(*message, rank, record_);
-      if (message->type == kCue && message->fds.empty()) {
-        Fail(absl::ResourceExhaustedError(
-            "no file descriptor is free to inject a fault or a delay"));
-      } else if (message->type == kCue) {
-        stage_.Begin(Channel(std::move(message->fds[0])));
-      }
+  void OnHangUp(int rank) override { record_.ranks[rank].hung_up = Uptime(); }
+
+  void OnEnd(const ChildEnd& end) override {
+    if (end.status.ok()) {
+      return ApplyEnd({.status = *end.status, .time = end.time}, end.id,
+                      record_);
     }
+    record_.ranks[end.id].error = {
+        .message =
+            absl::StrCat("did not start: ", end.status.status().message()),
+        .time = end.time};
   }
 
-  void AnswerPortRequest(Message& request) {
-    if (request.fds.empty()) return;
-    const absl::StatusOr<int> port = PortAt(request.number);
-    Channel(std::move(request.fds[0]))
-        .Send(kPortReply, port.value_or(0), {port.status().message()});
+  void OnLeak(Leak leak) override { record_.leaks.push_back(std::move(leak)); }
+
+  void OnError(const absl::Status& status) override { Fail(status); }
+
+  void OnLoss(const absl::Status& status) override {
+    lost_ = true;
+    Fail(status);
   }
 
-  void ReadOutput(int rank) {
-    Fd& pipe = ranks_[rank].child.output;
-    for (int i = 0; i < kOutputReadsPerTurn && pipe.valid(); ++i) {
-      char buffer[64 * 1024];
-      const ssize_t size = read(pipe.get(), buffer, sizeof(buffer));
-      if (size < 0) return;
-      if (size == 0) return pipe.Reset();
-      ranks_[rank].output.Append({buffer, static_cast<size_t>(size)});
-    }
-  }
-
-  ForkServer& server_;
+  Team& team_;
+  Crew& crew_;
   const RunOptions& options_;
   const absl::Duration allowance_;
   TestRecord record_;
-  Stage stage_{server_, record_, options_.debug_rank};
+  Stage stage_{crew_, record_, options_.debug_rank};
   std::optional<TerminalLoan> terminal_;
-  std::optional<Journal> journal_;
-  std::vector<Rank> ranks_;  // Those that were started.
-  std::map<int64_t, ReservedPort> ports_;
-  std::optional<Board> board_;
+  std::vector<Rank> ranks_;
+  int started_ = 0;
   std::optional<DeadlockWatch> deadlocks_;
   absl::Duration deadline_;
   absl::Duration deadline_length_;
   bool left_early_ = false;
-  bool server_gone_ = false;
+  bool lost_ = false;
+  bool stays_ = false;
+  bool tearing_down_ = false;
 };
 
 }  // namespace
 
-RunResult RunRanks(ForkServer& server, const RunOptions& options) {
-  return TestRun(server, options).Run();
+RunResult RunRanks(Team& team, const RunOptions& options) {
+  return TestRun(team, options).Run();
 }
 
 }  // namespace lockstep::internal

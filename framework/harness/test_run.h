@@ -5,6 +5,8 @@
 #define LOCKSTEP_HARNESS_TEST_RUN_H_
 
 #include <filesystem>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,22 +14,24 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "lockstep/check/journal.h"
+#include "lockstep/harness/crew.h"
 #include "lockstep/harness/protocol.h"
 #include "lockstep/harness/record.h"
 #include "lockstep/harness/report.h"
-#include "lockstep/process/fork_server.h"
+#include "lockstep/process/port.h"
 
 namespace lockstep::internal {
 
-// The fork server's children get one of these words, the result of
-// RankVariables(), and the command to run under, if any.
-inline constexpr std::string_view kByFork = "fork";
-inline constexpr std::string_view kBySpawn = "spawn";
-inline constexpr std::string_view kOnTheTerminal = "terminal";  // And by spawn.
+// What lasts as long as its ranks do, which may be for several cases.
+struct Team {
+  std::unique_ptr<Crew> crew;
+  std::map<int64_t, ReservedPort> ports;
+  int cases = 0;  // That it has run.
+  int64_t checked_calls = 0;
+};
 
 struct RunOptions {
-  Assignment assignment;  // For rank 0. Its directory exists.
+  Assignment assignment;  // For rank 0.
   std::vector<std::pair<std::string, std::string>> variables;
   bool spawn = false;
   absl::Duration timeout;
@@ -35,7 +39,6 @@ struct RunOptions {
   absl::Duration latest_deadline = absl::InfiniteDuration();
   std::filesystem::path output_dir;  // Empty for no logs.
   bool live_output = false;
-  bool check = true;
   std::optional<int> debug_rank;
   std::string run_under;  // For that rank, which otherwise awaits a debugger.
 };
@@ -43,12 +46,13 @@ struct RunOptions {
 struct RunResult {
   TestRecord record;
   std::vector<OutputExcerpt> outputs;
-  std::optional<Journal> journal;
-  bool server_usable = true;
+  PageReader pages;
+  bool stays = false;        // Whether the ranks wait for another case.
   bool out_of_time = false;  // Whether it ran into `latest_deadline`.
 };
 
-RunResult RunRanks(ForkServer& server, const RunOptions& options);
+// Starts the ranks of a new team, or gives this case to those that have stayed.
+RunResult RunRanks(Team& team, const RunOptions& options);
 
 }  // namespace lockstep::internal
 

@@ -8,10 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "lockstep/harness/happenings.h"
 #include "lockstep/harness/incident.h"
-#include "lockstep/process/text.h"
+#include "lockstep/harness/json_text.h"
 
 namespace lockstep::internal {
 namespace {
@@ -31,15 +30,6 @@ struct Span {
   int64_t ordinal = 0;
   int lane = 0;
 };
-
-std::string Quoted(std::string_view text) {
-  return absl::StrCat(
-      "\"",
-      absl::StrReplaceAll(
-          Printable(text),
-          {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}, {"\t", "\\t"}}),
-      "\"");
-}
 
 bool Lasts(const PlannedFault& fault) {
   return fault.action == PlannedFault::kFreeze ||
@@ -105,7 +95,7 @@ class Trace {
     for (const auto& [number, keys] : collectives_) WriteFlow(++id, keys);
     for (const std::vector<Key>& keys : transfers_) WriteFlow(++id, keys);
     return absl::StrCat(
-        R"({"displayTimeUnit":"ms","otherData":{"test":)", Quoted(test),
+        R"({"displayTimeUnit":"ms","otherData":{"test":)", JsonString(test),
         R"(},"traceEvents":[)", "\n",
         absl::StrJoin(events_, ",\n",
                       [&](std::string* out, const Event& event) {
@@ -177,14 +167,14 @@ class Trace {
          lane,
          {},
          absl::StrCat(R"("ph":"M","name":")", what, R"(_name","args":{"name":)",
-                      Quoted(name), "}")});
+                      JsonString(name), "}")});
   }
 
   void Mark(int rank, std::string_view category, std::string_view name,
             Duration time) {
     events_.push_back({rank, 0, time,
                        absl::StrCat(R"("ph":"i","s":"t","cat":")", category,
-                                    R"(","name":)", Quoted(name))});
+                                    R"(","name":)", JsonString(name))});
   }
 
   // Spans in one lane must nest.
@@ -214,13 +204,13 @@ class Trace {
       if (span->ordinal != 0)
         arguments.push_back(absl::StrCat(R"("call":)", span->ordinal));
       if (!span->outcome.empty())
-        arguments.push_back(R"("outcome":)" + Quoted(span->outcome));
+        arguments.push_back(R"("outcome":)" + JsonString(span->outcome));
       events_.push_back(
           {span->rank, span->lane, span->begin,
            absl::StrFormat(
                R"("ph":"X","dur":%.3f,"cat":"%s","name":%s,"args":{%s})",
                absl::ToDoubleMicroseconds(span->end - span->begin),
-               span->category, Quoted(span->name),
+               span->category, JsonString(span->name),
                absl::StrJoin(arguments, ","))});
     }
   }

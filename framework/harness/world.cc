@@ -41,6 +41,12 @@ World World::Spawn() const {
   return world;
 }
 
+World World::ReuseRanks() const {
+  World world = *this;
+  world.options_.reuse = true;
+  return world;
+}
+
 World World::FailsWith(FailureKind kind, std::vector<std::string> texts) const {
   return FailsWithAnyOf({kind}, std::move(texts));
 }

@@ -56,6 +56,7 @@ struct WorldOptions {
   std::vector<PlannedFault> faults;
   std::vector<int> mortal_ranks;
   int schedules = 0;
+  bool reuse = false;
 };
 
 }  // namespace internal
@@ -105,6 +106,12 @@ class [[nodiscard]] World {
   // Executes the binary afresh for each rank. Slower than forking, and shows
   // what that hides: ranks with different addresses and hash orders.
   World Spawn() const;
+
+  // Lets a case take over the ranks and the group of the case before it, if
+  // that is of the same suite, has the same kind of world and did not fail. It
+  // saves a CUDA context and a communicator, and gives up fresh global state.
+  // Environments and SetUpTestSuite() run once in such ranks.
+  World ReuseRanks() const;
 
   // Turns the verdict round: the test passes only if it fails, all its causes
   // are of this kind, and its report has each of the `texts`.

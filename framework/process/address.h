@@ -20,6 +20,22 @@ absl::StatusOr<Fd> Listen(const std::string& host, int port);
 // The address of this machine from which `host` is reached. Sends it nothing.
 absl::StatusOr<std::string> AddressToward(const std::string& host);
 
+// A TCP connection that does not block, unless Uptime() reaches `deadline`
+// first.
+absl::StatusOr<Fd> ConnectTo(const std::string& host, int port,
+                             absl::Duration deadline);
+
+struct Endpoint {
+  std::string address;
+  int port = 0;
+};
+
+// This machine's end of `socket`. Empty if it has none.
+Endpoint OwnEndOf(const Fd& socket);
+
+// The name of the interface that has `address`, or nothing.
+std::string InterfaceOf(const std::string& address);
+
 }  // namespace lockstep::internal
 
 #endif  // LOCKSTEP_PROCESS_ADDRESS_H_

@@ -19,6 +19,9 @@ class ExitStatus {
   // The signal that ended the process, or 0 if it exited.
   int signal() const { return signal_; }
 
+  // The status with which it exited, or 0 if a signal ended it.
+  int code() const { return code_; }
+
   // Completes "rank 1 ...": "exited with status 3", "died of SIGSEGV (...)".
   std::string ToString() const;
 

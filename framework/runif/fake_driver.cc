@@ -43,6 +43,11 @@ int cuDeviceGet(int* device, int ordinal) {
   return State();
 }
 
+int cuDeviceGetUuid_v2(char* uuid, int device) {
+  uuid[15] = static_cast<char>(device);
+  return State();
+}
+
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   if (attribute == kComputeCapabilityMajor) *value = Gpus().at(device) - '0';
   return State();

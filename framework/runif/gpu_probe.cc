@@ -2,9 +2,12 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <sstream>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "lockstep/process/run_in_child.h"
 
@@ -35,7 +38,13 @@ Gpus AskDriver(void* driver) {
   if (result != kSuccess && result != kErrorNoDevice) {
     return {.note = absl::StrCat("the CUDA driver gave error ", result)};
   }
-  if (gpus.count == 0) return {.note = "the CUDA driver sees no GPU"};
+  if (gpus.count == 0) {
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    if (visible == nullptr) return {.note = "this machine has no GPU"};
+    return {
+        .note = absl::StrCat(
+            "this machine has no GPU within CUDA_VISIBLE_DEVICES=", visible)};
+  }
 
   gpus.bf16 = true;
   for (int i = 0; i < gpus.count; ++i) {
@@ -45,7 +54,12 @@ Gpus AskDriver(void* driver) {
     Call(driver, "cuDeviceGetAttribute", &major, kComputeCapabilityMajor,
          device);
     gpus.bf16 = gpus.bf16 && major >= kFirstCapabilityWithBf16;
+    // Unlike the first version, this one tells the parts of a MIG device apart.
+    char uuid[16] = {};
+    if (Call(driver, "cuDeviceGetUuid_v2", &uuid[0], device) == kSuccess)
+      gpus.uuids.push_back(absl::BytesToHexString({uuid, sizeof(uuid)}));
   }
+  if (std::ssize(gpus.uuids) < gpus.count) gpus.uuids.clear();
   return gpus;
 }
 
@@ -64,7 +78,8 @@ Gpus ProbeGpus(const std::string& driver) {
   // Loading is safe before a fork. The handle is kept: a driver that the
   // program may use later is not made to be unloaded.
   void* handle = dlopen(driver.c_str(), RTLD_LAZY);
-  if (handle == nullptr) return {.note = "this machine has no NVIDIA driver"};
+  if (handle == nullptr)
+    return {.note = "this machine has no GPU, or no NVIDIA driver"};
 
   // If this process has initialised CUDA already, a child could not ask.
   if (CudaIsInitialised(driver)) return AskDriver(handle);
@@ -72,7 +87,8 @@ Gpus ProbeGpus(const std::string& driver) {
   const absl::StatusOr<std::string> answer = RunInChild(
       [handle] {
         const Gpus gpus = AskDriver(handle);
-        return absl::StrCat(gpus.count, " ", gpus.bf16 ? 1 : 0, " ", gpus.note);
+        return absl::StrCat(gpus.count, " ", gpus.bf16 ? 1 : 0, " ", gpus.note,
+                            "\n", absl::StrJoin(gpus.uuids, " "));
       },
       kLimit);
   if (!answer.ok()) {
@@ -80,7 +96,8 @@ Gpus ProbeGpus(const std::string& driver) {
   }
   Gpus gpus;
   std::istringstream fields(*answer);
-  std::getline(fields >> gpus.count >> gpus.bf16 >> std::ws, gpus.note);
+  std::getline((fields >> gpus.count >> gpus.bf16).ignore(), gpus.note);
+  for (std::string uuid; fields >> uuid;) gpus.uuids.push_back(uuid);
   return gpus;
 }
 

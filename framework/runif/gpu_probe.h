@@ -4,13 +4,15 @@
 #define LOCKSTEP_RUNIF_GPU_PROBE_H_
 
 #include <string>
+#include <vector>
 
 namespace lockstep::internal {
 
 struct Gpus {
   int count = 0;
   bool bf16 = false;
-  std::string note;  // Why the count is 0.
+  std::string note;                // Why the count is 0.
+  std::vector<std::string> uuids;  // In hex.
 };
 
 // CUDA cannot be used in a fork of a process that has initialised it, so this

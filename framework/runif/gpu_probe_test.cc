@@ -14,6 +14,8 @@ namespace {
 
 using ::testing::FieldsAre;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
 
 constexpr char kDriver[] = "framework/runif/libfake_driver.so";
 
@@ -34,16 +36,29 @@ std::string InFork(absl::FunctionRef<int()> function) {
 }
 
 TEST(ProbeGpus, HasBf16OnlyIfEveryGpuHas) {
-  EXPECT_THAT(Probe("898"), FieldsAre(3, true, ""));
-  EXPECT_THAT(Probe("878"), FieldsAre(3, false, ""));
+  EXPECT_THAT(Probe("898"), FieldsAre(3, true, "", SizeIs(3)));
+  EXPECT_THAT(Probe("878"), FieldsAre(3, false, "", SizeIs(3)));
+}
+
+TEST(ProbeGpus, TellsThemApart) {
+  EXPECT_THAT(
+      Probe("88").uuids,
+      testing::ElementsAre(std::string(32, '0'), std::string(31, '0') + "1"));
 }
 
 TEST(ProbeGpus, SaysWhyThereAreNone) {
-  EXPECT_THAT(ProbeGpus("/no/such.so"),
-              FieldsAre(0, false, "this machine has no NVIDIA driver"));
-  EXPECT_THAT(Probe(""), FieldsAre(0, false, "the CUDA driver sees no GPU"));
-  EXPECT_THAT(Probe("error"), FieldsAre(0, false, HasSubstr("error 803")));
-  EXPECT_THAT(Probe("crash"), FieldsAre(0, false, HasSubstr("SIGKILL")));
+  EXPECT_THAT(
+      ProbeGpus("/no/such.so"),
+      FieldsAre(0, false, "this machine has no GPU, or no NVIDIA driver",
+                IsEmpty()));
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  EXPECT_EQ(Probe("").note, "this machine has no GPU");
+  setenv("CUDA_VISIBLE_DEVICES", "7", 1);
+  EXPECT_THAT(Probe("").note, HasSubstr("within CUDA_VISIBLE_DEVICES=7"));
+  EXPECT_THAT(Probe("error"),
+              FieldsAre(0, false, HasSubstr("error 803"), IsEmpty()));
+  EXPECT_THAT(Probe("crash"),
+              FieldsAre(0, false, HasSubstr("SIGKILL"), IsEmpty()));
 }
 
 TEST(ProbeGpus, LeavesCudaUsableInLaterForks) {

@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
@@ -28,6 +31,21 @@ std::set<Sanitizer> LinkedSanitizers() {
   return found;
 }
 
+// A rank inherits what its supervisor found, but sees only the GPUs of its
+// lease.
+const internal::Gpus& GpusInSight() {
+  static std::mutex mutex;
+  static absl::NoDestructor<
+      std::map<std::optional<std::string>, internal::Gpus>>
+      by_variable;
+  std::optional<std::string> variable;
+  if (const char* value = std::getenv("CUDA_VISIBLE_DEVICES")) variable = value;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, is_new] = by_variable->try_emplace(variable);
+  if (is_new) entry->second = internal::ProbeGpus();
+  return entry->second;
+}
+
 }  // namespace
 
 Machine ThisMachine() {
@@ -39,10 +57,11 @@ Machine ThisMachine() {
     machine.gpu_note = "this build has no CUDA";
     return machine;
   }
-  static const absl::NoDestructor<internal::Gpus> gpus(internal::ProbeGpus());
-  machine.gpus = gpus->count;
-  machine.gpu_note = gpus->note;
-  machine.gpu_bf16 = gpus->bf16;
+  const internal::Gpus& gpus = GpusInSight();
+  machine.gpus = gpus.count;
+  machine.gpu_note = gpus.note;
+  machine.gpu_bf16 = gpus.bf16;
+  machine.gpu_uuids = gpus.uuids;
   return machine;
 }
 

@@ -16,6 +16,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace lockstep {
 
@@ -47,6 +48,10 @@ struct Machine {
 
   // Whether --lockstep_standalone was given.
   bool standalone = false;
+
+  // One for each of the `gpus`. Where they are missing, as may be in a
+  // description, a GPU is known by its entry in CUDA_VISIBLE_DEVICES.
+  std::vector<std::string> gpu_uuids;
 };
 
 // The innermost ScopedMachine's description, or else the real one. The first

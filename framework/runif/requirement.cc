@@ -65,6 +65,27 @@ std::string FoundLibTorch(const Machine& machine) {
   return "found " + (machine.libtorch ? Format(*machine.libtorch) : "none");
 }
 
+// `lack` returns nothing if the demand is met, or else what was found instead,
+// which may be empty.
+Requirement Demanding(const internal::Demand& demand, Requirement::Check lack) {
+  return {demand,
+          [need = demand.need,
+           lack = std::move(lack)](const Machine& machine) -> Reason {
+            const Reason found = lack(machine);
+            if (!found) return std::nullopt;
+            return absl::StrCat("needs ", need, found->empty() ? "" : ", ",
+                                *found);
+          }};
+}
+
+Requirement Condition(std::string topic, std::string need,
+                      std::function<bool(const Machine&)> holds) {
+  return Demanding({std::move(topic), std::move(need)},
+                   [holds = std::move(holds)](const Machine& machine) {
+                     return holds(machine) ? Reason() : "";
+                   });
+}
+
 }  // namespace
 
 Requirement MinGpus(int count) {
@@ -72,83 +93,92 @@ Requirement MinGpus(int count) {
     throw std::invalid_argument(
         absl::StrCat("MinGpus(", count, "): the count cannot be negative"));
   }
-  return [count](const Machine& machine) -> Reason {
-    if (machine.gpus >= count) return std::nullopt;
-    return absl::StrCat("needs ", count, count == 1 ? " GPU, " : " GPUs, ",
-                        FoundGpus(machine));
-  };
+  return Demanding(
+      {"gpus", absl::StrCat(count, count == 1 ? " GPU" : " GPUs"), count},
+      [count](const Machine& machine) {
+        return machine.gpus >= count ? Reason() : FoundGpus(machine);
+      });
 }
 
 Requirement GpuBf16() {
-  return [](const Machine& machine) -> Reason {
-    if (machine.gpus > 0 && machine.gpu_bf16) return std::nullopt;
-    return "needs GPUs with bf16, " +
-           (machine.gpus > 0 ? "found one without" : FoundGpus(machine));
-  };
+  return Demanding({"gpus", "GPUs with bf16", 1}, [](const Machine& machine) {
+    if (machine.gpus > 0 && machine.gpu_bf16) return Reason();
+    return Reason(machine.gpus > 0 ? "found one without" : FoundGpus(machine));
+  });
 }
 
 Requirement OnlyOn(Platform platform) {
-  return [platform](const Machine& machine) -> Reason {
-    if (machine.platform == platform) return std::nullopt;
-    return absl::StrCat("needs ", Name(platform), ", found ",
-                        Name(machine.platform));
-  };
+  return Demanding({"platform", Name(platform)},
+                   [platform](const Machine& machine) -> Reason {
+                     if (machine.platform == platform) return std::nullopt;
+                     return absl::StrCat("found ", Name(machine.platform));
+                   });
 }
 
 Requirement SkipOn(Platform platform) {
-  return Predicate(absl::StrCat("a platform other than ", Name(platform)),
+  return Condition("platform",
+                   absl::StrCat("a platform other than ", Name(platform)),
                    [platform](const Machine& machine) {
                      return machine.platform != platform;
                    });
 }
 
 Requirement BuiltWith(Feature feature) {
-  return Predicate(absl::StrCat("a LibTorch built with ", Name(feature)),
+  // A feature's topic is the first word of its name.
+  const std::string name = Name(feature);
+  return Condition(absl::AsciiStrToLower(name.substr(0, name.find(' '))),
+                   "a LibTorch built with " + name,
                    [feature](const Machine& machine) {
                      return machine.features.contains(feature);
                    });
 }
 
 Requirement MinLibTorch(std::string_view version) {
-  return [least = ParseVersion(version)](const Machine& machine) -> Reason {
-    if (machine.libtorch && *machine.libtorch >= least) return std::nullopt;
-    return absl::StrCat("needs LibTorch ", Format(least), " or later, ",
-                        FoundLibTorch(machine));
-  };
+  const Version least = ParseVersion(version);
+  return Demanding({"libtorch", "LibTorch " + Format(least) + " or later"},
+                   [least](const Machine& machine) -> Reason {
+                     if (machine.libtorch && *machine.libtorch >= least)
+                       return std::nullopt;
+                     return FoundLibTorch(machine);
+                   });
 }
 
 Requirement LibTorchBelow(std::string_view version) {
-  return [bound = ParseVersion(version)](const Machine& machine) -> Reason {
-    if (machine.libtorch && *machine.libtorch < bound) return std::nullopt;
-    return absl::StrCat("needs LibTorch below ", Format(bound), ", ",
-                        FoundLibTorch(machine));
-  };
+  const Version bound = ParseVersion(version);
+  return Demanding({"libtorch", "LibTorch below " + Format(bound)},
+                   [bound](const Machine& machine) -> Reason {
+                     if (machine.libtorch && *machine.libtorch < bound)
+                       return std::nullopt;
+                     return FoundLibTorch(machine);
+                   });
 }
 
 Requirement NoSanitizer() {
-  return [](const Machine& machine) -> Reason {
-    if (machine.sanitizers.empty()) return std::nullopt;
-    return absl::StrCat("needs a build without sanitizers, found ",
-                        Name(*machine.sanitizers.begin()));
-  };
+  return Demanding({"sanitizer", "a build without sanitizers"},
+                   [](const Machine& machine) -> Reason {
+                     if (machine.sanitizers.empty()) return std::nullopt;
+                     return absl::StrCat("found ",
+                                         Name(*machine.sanitizers.begin()));
+                   });
 }
 
 Requirement NoSanitizer(Sanitizer sanitizer) {
-  return Predicate(absl::StrCat("a build without ", Name(sanitizer)),
+  return Condition("sanitizer",
+                   absl::StrCat("a build without ", Name(sanitizer)),
                    [sanitizer](const Machine& machine) {
                      return !machine.sanitizers.contains(sanitizer);
                    });
 }
 
 Requirement WithSanitizer(Sanitizer sanitizer) {
-  return Predicate(absl::StrCat("a build with ", Name(sanitizer)),
+  return Condition("sanitizer", absl::StrCat("a build with ", Name(sanitizer)),
                    [sanitizer](const Machine& machine) {
                      return machine.sanitizers.contains(sanitizer);
                    });
 }
 
 Requirement Standalone() {
-  return Predicate("a standalone run (--lockstep_standalone)",
+  return Condition("standalone", "a standalone run (--lockstep_standalone)",
                    [](const Machine& machine) { return machine.standalone; });
 }
 
@@ -160,11 +190,8 @@ Requirement Predicate(std::string need, std::function<bool()> holds) {
 
 Requirement Predicate(std::string need,
                       std::function<bool(const Machine&)> holds) {
-  return [need = std::move(need),
-          holds = std::move(holds)](const Machine& machine) -> Reason {
-    if (holds(machine)) return std::nullopt;
-    return need.starts_with("needs ") ? need : "needs " + need;
-  };
+  need = std::string(absl::StripPrefix(need, "needs "));
+  return Condition("predicate", std::move(need), std::move(holds));
 }
 
 std::vector<std::string> Unmet(const std::vector<Requirement>& requirements,

@@ -12,15 +12,57 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "lockstep/runif/machine.h"
 
 namespace lockstep {
 
-// Says what a machine lacks, as in "needs 2 GPUs, found 0", or nothing.
-using Requirement = std::function<std::optional<std::string>(const Machine&)>;
+namespace internal {
 
+// What a requirement is about, for flags and listings.
+struct Demand {
+  std::string topic = "predicate";  // One of kTopics.
+  std::string need;                 // Completes "needs ...". May be empty.
+  int gpus = 0;
+};
+
+inline constexpr std::string_view kTopics[] = {
+    "gpus",        "standalone", "platform", "sanitizer", "libtorch", "cuda",
+    "distributed", "gloo",       "nccl",     "rpc",       "predicate"};
+
+}  // namespace internal
+
+// Says what a machine lacks, as in "needs 2 GPUs, found 0", or nothing. Any
+// function that does so converts to one.
+class Requirement {
+ public:
+  using Check = std::function<std::optional<std::string>(const Machine&)>;
+
+  template <typename Function>
+    requires(!std::is_same_v<Function, Requirement> &&
+             std::is_constructible_v<Check, Function>)
+  // NOLINTNEXTLINE(google-explicit-constructor): as std::function does.
+  Requirement(Function check) : check_(std::move(check)) {}
+
+  std::optional<std::string> operator()(const Machine& machine) const {
+    return check_(machine);
+  }
+
+  // For Lockstep's own use.
+  Requirement(internal::Demand demand, Check check)
+      : demand_(std::move(demand)), check_(std::move(check)) {}
+  const internal::Demand& internal_demand() const { return demand_; }
+
+ private:
+  internal::Demand demand_;
+  Check check_;
+};
+
+// A distributed test's ranks see only so many GPUs, which no other test of
+// Lockstep uses meanwhile. On a cluster the count is for each node.
 Requirement MinGpus(int count);
 
 // GPUs, all of which have bfloat16 in hardware.

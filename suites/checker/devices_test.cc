@@ -1,5 +1,7 @@
 // What the checker does on every backend, with tensors on the rank's device.
 
+#include <unistd.h>
+
 #include "suites/checker/calls.h"
 
 namespace lockstep::checker_test {
@@ -42,6 +44,18 @@ DIST_TEST(OnEachBackend, ADeadlockAtSyncIsFound,
           Everywhere(2).FailsWith(kDeadlock)) {
   AllReduce(RankValues({4}))->wait();
   if (Rank() == 0) Sync();
+}
+
+// On NCCL it is the copy to the host that never returns.
+DIST_TEST(OnEachBackend, AStuckRankIsReportedAndKilled,
+          Everywhere(2)
+              .Timeout(absl::Seconds(1))
+              .FailsWith(kTimeout,
+                         {"ranks 0-1 in the test body", "allreduce"})) {
+  if (Rank() == 1) pause();
+  const at::Tensor values = RankValues({4});
+  AllReduce(values)->wait();
+  values.cpu();
 }
 
 DIST_TEST(OnNccl, ASynchronousCallAndABatchNeedNoWaitOfTheirOwn,

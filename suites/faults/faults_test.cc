@@ -1,4 +1,4 @@
-// Injected faults on real Gloo, and what the survivors see.
+// Injected faults on real backends, and what the survivors see.
 
 #include <unistd.h>
 
@@ -24,8 +24,13 @@ using ::testing::ThrowsMessage;
 
 constexpr absl::Duration kWhile = absl::Milliseconds(300);
 
+World Everywhere(int size) {
+  return World(size).Backends(Backend::kGloo, Backend::kNccl,
+                              Backend::kGlooOneGpu);
+}
+
 at::Tensor Sum(const GroupPtr& group = Group()) {
-  Tensors values = {at::ones({8})};
+  Tensors values = {at::ones({8}, Device())};
   group->allreduce(values)->wait();
   return values[0];
 }
@@ -52,7 +57,7 @@ DIST_TEST(Kill, FailsTheCallOnEverySurvivor,
 }
 
 DIST_TEST(Kill, LetsSurvivorsGoOnInANewGroup,
-          World(3).Inject(Fault::Kill(1, AtPoint("step", 2)))) {
+          Everywhere(3).Inject(Fault::Kill(1, AtPoint("step", 2)))) {
   int steps = 0;
   for (; steps < 2; ++steps) FaultPoint("step");
   ASSERT_NE(Rank(), 1);
@@ -218,9 +223,9 @@ DIST_TEST(Delay, IsNoDeadlock,
 }
 
 DIST_TEST(FailCall, FailsTheWorkAndAllowsARetry,
-          World(2).Inject(Fault::FailCall(1, BeforeCall(1)))) {
+          Everywhere(2).Inject(Fault::FailCall(1, BeforeCall(1)))) {
   if (Rank() == 1) {
-    Tensors values = {at::ones({8})};
+    Tensors values = {at::ones({8}, Device())};
     const auto work = Group()->allreduce(values);
     EXPECT_TRUE(work->getFuture()->hasError());
     EXPECT_THAT([&] { work->wait(); },
@@ -241,7 +246,7 @@ DIST_TEST(FailCall, ThatIsSwallowedLeavesThePeerWaiting,
 }
 
 DIST_TEST(Corrupt, ChangesOneElementOnOneRank,
-          World(3).Inject(Fault::Corrupt(2, BeforeCall(2)))) {
+          Everywhere(3).Inject(Fault::Corrupt(2, BeforeCall(2)))) {
   EXPECT_EQ(Differences(Sum(), 3), 0);
   EXPECT_EQ(Differences(Sum(), 3), Rank() == 2 ? 1 : 0);
   EXPECT_EQ(Differences(Sum(), 3), 0);

@@ -22,7 +22,9 @@ TEST(TheSuite, SkipsAsAWholeWithoutDistributedSupport) {
   EXPECT_THAT(outcome.Skipped(), AllOf(Contains(HasSubstr("Checkpoints.")),
                                        Contains(HasSubstr("BothModels."))));
   EXPECT_EQ(outcome.Count("needs a LibTorch built with distributed support"),
-            outcome.Skipped().size());
+            outcome.Skipped().size() + outcome.Count(" tests: ") +
+                outcome.Count(" test: "))
+      << "once for each test, and once for each line of the summary";
 }
 
 TEST(TheSuite, SkipsOnlyItsSpawningTestsUnderASanitizer) {

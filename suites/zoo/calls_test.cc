@@ -13,7 +13,8 @@ namespace lockstep::zoo {
 namespace {
 
 // Lightning-AI/pytorch-lightning#20946
-EXHIBIT(MetricsInAnotherOrder, World(3), kCollectiveMismatch,
+EXHIBIT(MetricsInAnotherOrder,
+        World(3).Backends(Backend::kGloo, Backend::kNccl), kCollectiveMismatch,
         "they differ in the label", "\"accuracy\"", "\"loss\"") {
   // In the order in which each rank first logged them.
   std::vector<std::pair<std::string, at::Tensor>> metrics = {
@@ -25,20 +26,21 @@ EXHIBIT(MetricsInAnotherOrder, World(3), kCollectiveMismatch,
   }
   for (const auto& [name, value] : metrics) {
     const CallLabel label(name);
-    const auto mean = Sum(value).item<double>() / WorldSize();
+    const auto mean = Sum(value.to(Device())).item<double>() / WorldSize();
     EXPECT_EQ(mean, name == "loss" ? 2.0 : 0.5);
   }
 }
 
 // modelscope/ms-swift#9551
-EXHIBIT(DtypeFromLocalData, World(2), kCollectiveMismatch,
-        "they differ in the dtype", "int32[]", "float32[]") {
+EXHIBIT(DtypeFromLocalData, World(2).Backends(Backend::kGloo, Backend::kNccl),
+        kCollectiveMismatch, "they differ in the dtype", "int32[]",
+        "float32[]") {
   const std::vector<float> rewards(Rank() == 0 ? 3 : 0, 1.5);
   // Without samples, the total is the literal 0.
   at::Tensor total =
       rewards.empty() ? at::zeros({}, at::kInt) : at::tensor(rewards).sum();
   if (!Buggy()) total = total.to(at::kFloat);
-  EXPECT_EQ(Sum(total).item<double>(), 4.5);
+  EXPECT_EQ(Sum(total.to(Device())).item<double>(), 4.5);
 }
 
 // pytorch/pytorch#156627

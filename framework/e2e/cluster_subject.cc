@@ -1,0 +1,172 @@
+// Tests on Gloo that are meant for 2 nodes, and that also run on one machine.
+
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include "ATen/ATen.h"
+#include "absl/strings/str_format.h"
+#include "lockstep/torch.h"
+
+namespace lockstep {
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+
+at::Tensor Sum(const at::Tensor& values,
+               const c10::intrusive_ptr<c10d::ProcessGroup>& group = Group()) {
+  Tensors tensors = {values};
+  group->allreduce(tensors)->wait();
+  return values;
+}
+
+double SumOfOnes(
+    const c10::intrusive_ptr<c10d::ProcessGroup>& group = Group()) {
+  return Sum(at::ones({1}), group).item<double>();
+}
+
+DIST_TEST(Passing, Sums, World(1, 3, 4)) {
+  EXPECT_EQ(SumOfOnes(), WorldSize());
+}
+
+DIST_TEST(Passing, KnowsItsPlace, World(4)) {
+  absl::PrintF("rank %d is local rank %s of %s\n", Rank(),
+               std::getenv("LOCAL_RANK"), std::getenv("LOCAL_WORLD_SIZE"));
+  std::ofstream(SharedDir() / std::to_string(Rank())) << 1;
+  Sync();
+  absl::PrintF(
+      "rank %d sees %d files\n", Rank(),
+      std::distance(std::filesystem::directory_iterator(SharedDir()), {}));
+}
+
+DIST_TEST(Passing, UsesTheHarness, World(4)) {
+  if (const auto group = NewGroup({1, 2})) {
+    EXPECT_EQ(SumOfOnes(group), 2);
+  }
+  if (Rank() == 3) Store()->set("key", "value");
+  EXPECT_EQ(Store()->get_to_str("key"), "value");
+  EXPECT_REPLICATED(Port(1));
+  EXPECT_REPLICATED(at::rand({300, 1000}));
+}
+
+// The later message may well reach the checker before the first receive.
+DIST_TEST(Passing, ReceivesFromAnyRank, World(4)) {
+  for (const int sender : {2, 1, 2, 0}) {
+    Tensors message = {at::ones({sender + 1})};
+    if (Rank() == sender) Group()->send(message, 3, 0)->wait();
+    if (Rank() == 3) Group()->recvAnysource(message, 0)->wait();
+    Group()->barrier()->wait();
+  }
+}
+
+DIST_TEST(Passing, SurvivesAKill,
+          World(4).Inject(Fault::Kill(3, AtPoint("end")))) {
+  FaultPoint("end");
+  EXPECT_EQ(SumOfOnes(NewGroup({0, 1, 2})), 3);
+}
+
+DIST_TEST(Passing, IsExplored, World(2).Explore(2)) {
+  EXPECT_EQ(SumOfOnes(), 2);
+}
+
+TEST(Passing, Plainly) {
+  std::puts("a plain test ran");
+  EXPECT_EQ(std::getenv("WORLD_SIZE"), nullptr);
+}
+
+DIST_TEST(Failing, Assertion, World(4)) {
+  std::puts("last words");
+  ASSERT_NE(Rank(), 3);
+  SumOfOnes();
+}
+
+DIST_TEST(Failing, Crash, World(4)) {
+  if (Rank() == 2) raise(SIGSEGV);
+  SumOfOnes();
+}
+
+// Gloo aborts on this one.
+DIST_TEST(Failing, SizeMismatch, World(4)) {
+  Sum(at::ones({Rank() < 2 ? 4 : 4000}));
+}
+
+// And this one gives wrong numbers.
+DIST_TEST(Failing, DtypeMismatch, World(4)) {
+  EXPECT_EQ(
+      Sum(at::ones({1}, Rank() < 2 ? at::kFloat : at::kInt)).item<double>(), 4);
+}
+
+DIST_TEST(Failing, Deadlock, World(4)) {
+  Rank() == 3 ? Sync() : static_cast<void>(SumOfOnes());
+}
+
+DIST_TEST(Failing, Timeout, World(4).Timeout(absl::Milliseconds(500))) {
+  if (Rank() == 3) pause();
+}
+
+DIST_TEST(Failing, Drift, World(4)) { EXPECT_REPLICATED(Rank() / 2); }
+
+DIST_TEST(Failing, Leak, World(2)) {
+  if (Rank() == 1 && fork() == 0) pause();
+}
+
+DIST_TEST(Endless, Work, World(4).Timeout(absl::Minutes(10))) {
+  SumOfOnes();
+  if (Rank() == 3) std::puts("under way");
+  while (true) SumOfOnes();
+}
+DIST_TEST(Endless, NeverStarted, World(4)) {}
+
+class Reused : public testing::TestWithParam<int> {
+ protected:
+  static void SetUpTestSuite() {
+    if (Rank() == 0) std::puts("fresh ranks");
+    pair = NewGroup({1, 2});
+  }
+  static void TearDownTestSuite() { pair.reset(); }
+
+  static inline c10::intrusive_ptr<c10d::ProcessGroup> pair;
+};
+DIST_SUITE(Reused, World(4).ReuseRanks());
+INSTANTIATE_TEST_SUITE_P(, Reused, testing::Range(0, 4));
+
+TEST_P(Reused, Case) {
+  static std::vector<double> first_draws;
+  first_draws.push_back(at::rand({1}).item<double>());
+  EXPECT_EQ(first_draws.back(), first_draws.front());
+  EXPECT_LE(Store()->add("visits", 1), WorldSize());
+  EXPECT_TRUE(std::filesystem::is_empty(SharedDir()));
+  EXPECT_EQ(SumOfOnes(), 4);
+  EXPECT_REPLICATED(GetParam(), pair);
+  std::ofstream(SharedDir() / "file") << 1;
+  if (const auto group = NewGroup({0, 3})) {
+    EXPECT_EQ(SumOfOnes(group), 2);
+  }
+}
+
+DIST_TEST(Spoilt, ByATimeout, World(2).ReuseRanks()) {
+  Tensors values = {at::ones({1})};
+  c10d::AllreduceOptions options;
+  options.timeout = std::chrono::milliseconds(50);
+  if (Rank() == 0) {
+    EXPECT_THROW(Group()->allreduce(values, options)->wait(), std::exception);
+  }
+}
+DIST_TEST(Spoilt, AfterThat, World(2).ReuseRanks()) {
+  EXPECT_EQ(SumOfOnes(), 2);
+}
+DIST_TEST(Spoilt, ByAnUnansweredCall, World(2).ReuseRanks()) {
+  if (Rank() == 0) SumOfOnes();
+}
+DIST_TEST(Spoilt, AfterThatToo, World(2).ReuseRanks()) {
+  EXPECT_EQ(SumOfOnes(), 2);
+}
+
+}  // namespace
+}  // namespace lockstep

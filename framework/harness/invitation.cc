@@ -1,0 +1,136 @@
+#include "lockstep/harness/invitation.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "lockstep/harness/adapter.h"
+#include "lockstep/process/address.h"
+#include "lockstep/process/exception_text.h"
+
+namespace lockstep::internal {
+namespace {
+
+constexpr char kKey[] = "lockstep/invitation";
+
+absl::Status StoreError(const Cluster& place) {
+  return absl::UnavailableError(absl::StrCat(
+      "the TCPStore at port ", place.master_port, " of ", place.master_address,
+      " failed: ", DescribeCurrentException().message));
+}
+
+}  // namespace
+
+absl::StatusOr<Mailbox> Mailbox::Open(const Cluster& place,
+                                      const std::filesystem::path& dir) {
+  if (const auto route = AddressToward(place.master_address); !route.ok())
+    return route.status();
+  if (dir.empty() && linked_adapter != nullptr) return Mailbox(place, "");
+  if (dir.empty()) {
+    return absl::FailedPreconditionError(
+        "a program without LibTorch has no TCPStore through which its nodes "
+        "could "
+        "meet. Name a directory that they share with --lockstep_cluster_dir");
+  }
+  if (std::error_code ignored; !std::filesystem::is_directory(dir, ignored)) {
+    return absl::NotFoundError(
+        absl::StrCat("--lockstep_cluster_dir names ", dir.native(),
+                     ", which is no directory on this node"));
+  }
+  // Jobs of mpirun's all have the same port, unless one is given.
+  const char* mpi_job =
+      place.kind == ClusterKind::kMpi ? std::getenv("PMIX_NAMESPACE") : nullptr;
+  const absl::crc32c_t job = absl::ComputeCrc32c(
+      absl::StrCat(place.master_address, " ", place.master_port, " ",
+                   absl::NullSafeStringView(mpi_job)));
+  return Mailbox(
+      place,
+      dir / absl::StrCat("lockstep-", absl::Hex(static_cast<uint32_t>(job)),
+                         ".invitation"));
+}
+
+absl::StatusOr<Fd> Mailbox::Claim() const {
+  // A store's port is a claim already.
+  if (file_.empty()) return Fd();
+  // Both first nodes are on the master's host, and this name dies with its
+  // owner.
+  sockaddr_un name{.sun_family = AF_UNIX};
+  absl::SNPrintF(name.sun_path + 1, sizeof(name.sun_path) - 1,
+                 "lockstep-invitation-%x",
+                 static_cast<uint32_t>(
+                     absl::ComputeCrc32c(file_.lexically_normal().native())));
+  Fd claim(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (bind(claim.get(), reinterpret_cast<sockaddr*>(&name), sizeof(name)) == 0)
+    return claim;
+  if (errno != EADDRINUSE)
+    return absl::ErrnoToStatus(errno, "cannot claim the invitation");
+  return absl::AlreadyExistsError(
+      absl::StrCat("another job meets in ", file_.parent_path().native(),
+                   " with the same MASTER_ADDR and "
+                   "MASTER_PORT, and could take this one's nodes. Give each "
+                   "job its own MASTER_PORT"));
+}
+
+absl::Status Mailbox::Put(const Invitation& invitation) const {
+  const std::string text =
+      absl::StrCat(invitation.port, " ", invitation.token, "\n");
+  if (file_.empty()) {
+    try {
+      linked_adapter->Publish(place_, kKey, text);
+      return absl::OkStatus();
+    } catch (...) {
+      return StoreError(place_);
+    }
+  }
+  Clear();
+  const Fd file(
+      open(file_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file.valid())
+    return absl::ErrnoToStatus(errno, "cannot write " + file_.native());
+  return WriteAll(file.get(), text);
+}
+
+void Mailbox::Clear() const {
+  if (!file_.empty()) unlink(file_.c_str());
+}
+
+absl::StatusOr<std::string> Mailbox::Read() const {
+  if (!file_.empty()) {
+    // To open its directory makes NFS forget that the file was missing.
+    const Fd dir(open(file_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+    std::string text;
+    std::getline(std::ifstream(file_), text);
+    return text;
+  }
+  // LibTorch would fill the log while nobody listens.
+  absl::Status reached = ConnectTo(place_.master_address, place_.master_port,
+                                   Uptime() + absl::Seconds(2))
+                             .status();
+  if (!reached.ok()) return reached;
+  try {
+    return linked_adapter->LookUp(place_, kKey);
+  } catch (...) {
+    return StoreError(place_);
+  }
+}
+
+absl::StatusOr<Invitation> Mailbox::Get() const {
+  const absl::StatusOr<std::string> text = Read();
+  if (!text.ok()) return text.status();
+  Invitation invitation;
+  if (std::istringstream(*text) >> invitation.port >> invitation.token)
+    return invitation;
+  return absl::NotFoundError("there is no invitation in " +
+                             (file_.empty() ? "the TCPStore" : file_.native()));
+}
+
+}  // namespace lockstep::internal
