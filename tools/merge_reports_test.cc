@@ -1,0 +1,104 @@
+// Merges reports that a real test program wrote.
+
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+#include "lockstep/e2e/subject.h"
+
+namespace lockstep::e2e {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::AllOf;
+using ::testing::Not;
+
+testing::Matcher<const Outcome&> Exited(int code) {
+  return testing::Field("status", &Outcome::status,
+                        internal::ExitStatus::Exited(code));
+}
+
+class Merge : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!fs::exists("/usr/bin/python3"))
+      GTEST_SKIP() << "needs /usr/bin/python3";
+  }
+
+  fs::path At(const std::string& path) const { return dir_.path() / path; }
+
+  void Report(const std::string& folder, const std::string& filter,
+              Variables variables = {}) const {
+    variables.insert({{"XML_OUTPUT_FILE", At(folder) / "test.xml"},
+                      {"LOCKSTEP_GPU_LOCK", "off"}});
+    RunProgram("runner_subject", {"--gtest_filter=" + filter}, variables);
+  }
+
+  static Outcome Of(const Arguments& arguments) {
+    return RunProgram("tools/merge_reports.py", arguments,
+                      {{"PATH", "/usr/bin"}});
+  }
+
+ private:
+  const internal::PrivateDir dir_ = NewDir();
+};
+
+TEST_F(Merge, ListsTheTestsThatRanInNoJob) {
+  Report("cpu/pkg/a_test", "Needs.Gpus:Needs.Nothing:Needs.Data");
+  Report("gpu/pkg/a_test/shard_1_of_2", "Needs.Gpus", {{"GPUS", "a"}});
+  EXPECT_THAT(Of({At("cpu"), At("gpu"), "--output", At("all.xml")}),
+              AllOf(Exited(1), Says("2 passed, 0 failed, 2 ran in no job"),
+                    Says("gpu: needs 4 GPUs, found 1 (as described)\n    "
+                         "pkg/a_test Needs.Gpus/4ranks\n"),
+                    Says("cpu: needs the \"big\" data"), Not(Says("1ranks"))));
+  EXPECT_EQ(XPath(At("all.xml"), "concat(/*/@tests, ' ', count(//skipped))"),
+            "4 2");
+  EXPECT_THAT(
+      Of({At("cpu"), "--allow=*/4ranks", At("gpu"), "--allow=Needs.Data"}),
+      Exited(0));
+}
+
+TEST_F(Merge, CountsNoTestThatWasLeftOutOrThatAnEnvironmentSkipped) {
+  Report("cpu", "Needs.Gpus/4ranks", {{"LOCKSTEP_SELECT", "-gpus"}});
+  Report("gpu", "Needs.AGpuPlainly",
+         {{"GPUS", "a"}, {"TROUBLE", "environment"}});
+  EXPECT_THAT(Of({At("cpu"), At("gpu")}),
+              AllOf(Exited(1), Says("0 passed, 0 failed, 2 ran in no job")));
+}
+
+TEST_F(Merge, TakesNoListingForARun) {
+  RunProgram(
+      "runner_subject",
+      {"--gtest_list_tests", "--gtest_output=xml:" + At("list.xml").native()});
+  EXPECT_THAT(Of({At("list.xml")}), AllOf(Exited(1), Says("\n0 passed")));
+}
+
+TEST_F(Merge, TellsTargetsApart) {
+  Report("cpu/a_test", "Needs.Gpus/1ranks");
+  Report("gpu/b_test", "Needs.Gpus/1ranks", {{"GPUS", "a"}});
+  EXPECT_THAT(Of({At("cpu"), At("gpu")}),
+              AllOf(Exited(1), Says("a_test Needs.Gpus/1ranks")));
+  EXPECT_THAT(Of({At("cpu/a_test/test.xml"), At("gpu/b_test/test.xml")}),
+              Exited(0));
+}
+
+TEST_F(Merge, LetsNoPassHideAFailure) {
+  Report("good", "Reused.Case/2");
+  Report("bad", "Reused.Case/2/2ranks", {{"TROUBLE", "failure"}});
+  EXPECT_THAT(Of({At("good"), At("bad"), "-o", At("all.xml")}),
+              AllOf(Exited(1), Says("bad: Reused.Case/2/2ranks"),
+                    Says("1 passed, 1 failed")));
+  EXPECT_EQ(XPath(At("all.xml"), "count(//failure)"), "1");
+}
+
+TEST_F(Merge, RefusesAJobWithoutAWholeReport) {
+  Report("good", "Needs.Nothing");
+  fs::create_directory(At("empty"));
+  std::ofstream(At("cut.xml")) << "<testsuites><testsuite";
+  for (const char* job : {"empty", "cut.xml", "missing"})
+    EXPECT_THAT(Of({At("good"), At(job)}),
+                AllOf(Exited(2), Says(At(job)), Not(Says("Traceback"))));
+}
+
+}  // namespace
+}  // namespace lockstep::e2e
