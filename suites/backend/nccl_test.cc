@@ -6,10 +6,10 @@ namespace lockstep::backend_suite {
 namespace {
 
 Outcome ExpectOfNccl(const Trial& trial, int /*ranks*/) {
-  const bool common =
-      trial.op == Op::kBroadcast || trial.op == Op::kAllReduce ||
-      trial.op == Op::kAllGather || trial.op == Op::kAllGatherSingle ||
-      trial.op == Op::kReduceScatterSingle;
+  // ProcessGroupNCCL lacks the first two, and older releases the third.
+  const bool common = trial.op != Op::kAllGatherCoalesced &&
+                      trial.op != Op::kSendRecvAnySource &&
+                      trial.op != Op::kGatherSingle;
   const bool plain =
       trial.dtype == at::kFloat && trial.reduce == c10d::ReduceOp::SUM &&
       trial.input == Layout::kContiguous && trial.output == Layout::kContiguous;

@@ -3,15 +3,10 @@
 #include <unistd.h>
 
 #include "suites/checker/calls.h"
+#include "suites/models/worlds.h"
 
 namespace lockstep::checker_test {
 namespace {
-
-template <typename... Sizes>
-World Everywhere(Sizes... sizes) {
-  return World(sizes...).Backends(Backend::kGloo, Backend::kNccl,
-                                  Backend::kGlooOneGpu);
-}
 
 DIST_TEST(OnEachBackend, WorkIsObservedByAWaitOrAFuture, Everywhere(1, 2)) {
   const at::Tensor waited = RankValues({4});

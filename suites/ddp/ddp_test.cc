@@ -9,6 +9,7 @@
 
 #include "lockstep/parallel/gather.h"
 #include "suites/models/models.h"
+#include "suites/models/worlds.h"
 #include "torch/csrc/autograd/autograd.h"
 #include "torch/nn/modules/batchnorm.h"
 #include "torch/nn/modules/embedding.h"
@@ -21,11 +22,6 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::ThrowsMessage;
-
-template <typename... Sizes>
-World Everywhere(Sizes... sizes) {
-  return World(sizes...).Backends(Backend::kGloo, Backend::kNccl);
-}
 
 template <typename Model = Regression>
 std::shared_ptr<Model> OnDevice() {

@@ -12,6 +12,7 @@
 
 #include "absl/time/clock.h"
 #include "lockstep/torch.h"
+#include "suites/models/worlds.h"
 
 namespace lockstep {
 namespace {
@@ -23,11 +24,6 @@ using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
 constexpr absl::Duration kWhile = absl::Milliseconds(300);
-
-World Everywhere(int size) {
-  return World(size).Backends(Backend::kGloo, Backend::kNccl,
-                              Backend::kGlooOneGpu);
-}
 
 at::Tensor Sum(const GroupPtr& group = Group()) {
   Tensors values = {at::ones({8}, Device())};

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/torch.h"
+#include "suites/models/worlds.h"
 #include "torch/csrc/autograd/autograd.h"
 
 namespace lockstep {
@@ -18,12 +19,6 @@ using ::testing::ThrowsMessage;
 
 constexpr Backprop kModes[] = {Backprop::kGlobal, Backprop::kLocal,
                                Backprop::kNone};
-
-template <typename... Sizes>
-World Everywhere(Sizes... sizes) {
-  return World(sizes...).Backends(Backend::kGloo, Backend::kNccl,
-                                  Backend::kGlooOneGpu);
-}
 
 // Any rank can make any rank's input: 0, 1, 2, ... plus the rank.
 at::Tensor InputOf(int rank, int64_t rows = 4) {

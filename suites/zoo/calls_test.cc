@@ -13,8 +13,7 @@ namespace lockstep::zoo {
 namespace {
 
 // Lightning-AI/pytorch-lightning#20946
-EXHIBIT(MetricsInAnotherOrder,
-        World(3).Backends(Backend::kGloo, Backend::kNccl), kCollectiveMismatch,
+EXHIBIT(MetricsInAnotherOrder, Everywhere(3), kCollectiveMismatch,
         "they differ in the label", "\"accuracy\"", "\"loss\"") {
   // In the order in which each rank first logged them.
   std::vector<std::pair<std::string, at::Tensor>> metrics = {
@@ -32,9 +31,8 @@ EXHIBIT(MetricsInAnotherOrder,
 }
 
 // modelscope/ms-swift#9551
-EXHIBIT(DtypeFromLocalData, World(2).Backends(Backend::kGloo, Backend::kNccl),
-        kCollectiveMismatch, "they differ in the dtype", "int32[]",
-        "float32[]") {
+EXHIBIT(DtypeFromLocalData, Everywhere(2), kCollectiveMismatch,
+        "they differ in the dtype", "int32[]", "float32[]") {
   const std::vector<float> rewards(Rank() == 0 ? 3 : 0, 1.5);
   // Without samples, the total is the literal 0.
   at::Tensor total =
@@ -75,14 +73,15 @@ EXHIBIT(FewerBatches, World(2), kCollectiveMismatch, "rank 1  barrier",
 }
 
 // facebookresearch/fairscale#180
-EXHIBIT(StepSkippedAfterAnOverflow, World(2), kCollectiveMismatch,
+EXHIBIT(StepSkippedAfterAnOverflow, Everywhere(2), kCollectiveMismatch,
         "they differ in the kind of call", "last agreed: call 3, allreduce") {
   // Rank 0 owns the optimizer's state, and sends out the new weights.
-  Tensors weights = {at::ones({4})};
+  Tensors weights = {at::ones({4}, Device())};
   for (int step = 0; step < 3; ++step) {
-    Sum(at::ones({}));  // The loss, for the log.
+    Sum(at::ones({}, Device()));  // The loss, for the log.
     const at::Tensor gradient =
-        at::full({4}, Rank() == 1 && step == 1 ? 1e6 : 0.25).to(at::kHalf);
+        at::full({4}, Rank() == 1 && step == 1 ? 1e6 : 0.25)
+            .to(Device(), at::kHalf);
     const at::Tensor overflows = gradient.isinf().sum();
     if (!Buggy()) Sum(overflows);
     if (overflows.item<int64_t>() > 0) continue;
@@ -90,7 +89,7 @@ EXHIBIT(StepSkippedAfterAnOverflow, World(2), kCollectiveMismatch,
     if (Rank() == 0) weights[0] -= gradient;
     Group()->broadcast(weights)->wait();
   }
-  EXPECT_THAT(weights[0], TensorEq(at::full({4}, 0.5)));
+  EXPECT_THAT(weights[0].cpu(), TensorEq(at::full({4}, 0.5)));
 }
 
 // pytorch/pytorch#11275

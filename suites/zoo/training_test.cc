@@ -156,14 +156,16 @@ EXHIBIT(ClippedByTheShardsNorm, World(2), kParity, "the gradient of") {
 }
 
 // bigscience-workshop/Megatron-DeepSpeed#271
-EXHIBIT(LayerNormsDriftApart, World(2), kReplicaDrift, "norm.weight") {
+EXHIBIT(LayerNormsDriftApart, Everywhere(2), kReplicaDrift, "norm.weight") {
   // Each rank has the whole norm, and its own columns of the layer after it.
   torch::nn::LayerNorm norm(std::vector<int64_t>{4});
-  const at::Tensor columns = at::randn({4, 8}).chunk(WorldSize(), 1)[Rank()];
+  norm->to(Device());
+  const at::Tensor columns =
+      at::randn({4, 8}).to(Device()).chunk(WorldSize(), 1)[Rank()];
   torch::optim::SGD optimizer(norm->parameters(), 0.1);
   for (int step = 0; step < 2; ++step) {
     optimizer.zero_grad();
-    norm(at::randn({8, 4})).mm(columns).square().sum().backward();
+    norm(at::randn({8, 4}).to(Device())).mm(columns).square().sum().backward();
     AverageGradients(*norm);
     // Only rank 0 counts the replicas toward the norm. All must be clipped.
     if (Rank() == 0 || !Buggy()) {
@@ -175,13 +177,15 @@ EXHIBIT(LayerNormsDriftApart, World(2), kReplicaDrift, "norm.weight") {
 }
 
 // kohya-ss/sd-scripts#924
-EXHIBIT(GradientSyncBypassed, World(2), kReplicaDrift, "model.weight") {
+EXHIBIT(GradientSyncBypassed, Everywhere(2), kReplicaDrift, "model.weight") {
   Linear model = NewLinear();
+  model->to(Device());
   DistributedDataParallel ddp(model, Group());
   torch::optim::SGD optimizer(model->parameters(), 0.1);
   for (int step = 0; step < 2; ++step) {
     optimizer.zero_grad();
-    const Batch own = OwnRows(NewBatch());
+    Batch own = OwnRows(NewBatch());
+    for (at::Tensor& each : own) each = each.to(Device());
     at::mse_loss(Buggy() ? model(own[0]) : ddp.forward(own[0]), own[1])
         .backward();
     optimizer.step();

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "lockstep/torch.h"
+#include "suites/models/worlds.h"
 
 #define EXHIBIT(name, world, kind, ...)                                       \
   void name##Program();                                                       \

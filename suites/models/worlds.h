@@ -1,0 +1,19 @@
+// The worlds that several suites run in.
+
+#ifndef LOCKSTEP_SUITES_MODELS_WORLDS_H_
+#define LOCKSTEP_SUITES_MODELS_WORLDS_H_
+
+#include "lockstep/lockstep.h"
+
+namespace lockstep {
+
+// On the CPU, with a GPU for each rank, and with one GPU for all.
+template <typename... Sizes>
+World Everywhere(Sizes... sizes) {
+  return World(sizes...).Backends(Backend::kGloo, Backend::kNccl,
+                                  Backend::kGlooOneGpu);
+}
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_MODELS_WORLDS_H_
