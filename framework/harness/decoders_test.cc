@@ -1,4 +1,4 @@
-// Seeded property tests of what reads input from users and from ranks.
+// Seeded property tests of what reads input from users, ranks and nodes.
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -11,8 +11,11 @@
 #include "gmock/gmock.h"
 #include "lockstep/check/journal.h"
 #include "lockstep/check/mismatch.h"
+#include "lockstep/check/recorder.h"
 #include "lockstep/harness/flags.h"
 #include "lockstep/harness/kind.h"
+#include "lockstep/harness/node_facts.h"
+#include "lockstep/harness/node_link.h"
 #include "lockstep/harness/parcels.h"
 #include "lockstep/harness/report.h"
 #include "lockstep/harness/story.h"
@@ -90,6 +93,34 @@ TEST(AnyBytes, AreAStructOnlyIfItEncodesTheSame) {
   ExpectOneEncoding(
       Script{{Fault::Kill(1, AtPoint("p")).internal_plan()}, {{2}}});
   ExpectOneEncoding(Entry{.text = "allreduce"});
+}
+
+TEST(AnyBytesOfANode, AreAStructOnlyIfItEncodesTheSame) {
+  ExpectOneEncoding(Packet{.type = Packet::kMessage, .texts = {"a", "", "bc"}});
+  ExpectOneEncoding(Act{.text = "world", .ranks = {0, 2}});
+  ExpectOneEncoding(NodeFacts{.host = "h", .gpu_ids = {"GPU-1", "GPU-2"}});
+}
+
+TEST(AnyFrameOfANode, IsAPacketOrEndsTheLinkWithAReason) {
+  const std::string good =
+      ToBytes(Packet{.type = Packet::kOutput, .texts = {"hello"}});
+  std::mt19937 random(8);
+  int refused = 0;
+  for (int i = 0; i < kRounds; ++i) {
+    int ends[2];
+    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+    Stream sender(Fd{ends[0]}, absl::Minutes(1));
+    NodeLink link(Fd{ends[1]}, absl::Minutes(1));
+    const std::string bytes = Mutate(good, random);
+    sender.Send(bytes);
+    if (const std::optional<Packet> packet = link.Next()) {
+      ASSERT_EQ(ToBytes(*packet), bytes);
+    } else {
+      ASSERT_TRUE(absl::IsDataLoss(link.status())) << link.status();
+      ++refused;
+    }
+  }
+  EXPECT_THAT(refused, testing::AllOf(testing::Gt(0), testing::Lt(kRounds)));
 }
 
 std::string ReadDatagram(const Channel& channel) {
