@@ -13,11 +13,6 @@ namespace fs = std::filesystem;
 using ::testing::AllOf;
 using ::testing::Not;
 
-testing::Matcher<const Outcome&> Exited(int code) {
-  return testing::Field("status", &Outcome::status,
-                        internal::ExitStatus::Exited(code));
-}
-
 class Merge : public testing::Test {
  protected:
   void SetUp() override {

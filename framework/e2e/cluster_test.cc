@@ -20,10 +20,6 @@ using ::testing::ElementsAre;
 using ::testing::Field;
 using ::testing::Not;
 
-testing::Matcher<const Outcome&> Exited(int code) {
-  return Field("status", &Outcome::status, internal::ExitStatus::Exited(code));
-}
-
 class Cluster : public testing::Test {
  protected:
   Subject& Start(int node, const std::string& filter, Variables variables = {},

@@ -91,15 +91,18 @@ void PrintTo(const Outcome& outcome, std::ostream* out) {
        << outcome.output.substr(0, 20000);
 }
 
+testing::Matcher<const Outcome&> Exited(int code) {
+  return Field("status", &Outcome::status, ExitStatus::Exited(code));
+}
+
 testing::Matcher<const Outcome&> FailsWith(
     const std::vector<std::string>& kinds) {
-  return AllOf(Field("status", &Outcome::status, ExitStatus::Exited(1)),
-               Property("kinds", &Outcome::Kinds, kinds));
+  return AllOf(Exited(1), Property("kinds", &Outcome::Kinds, kinds));
 }
 
 testing::Matcher<const Outcome&> Passes() {
-  return AllOf(Field("status", &Outcome::status, ExitStatus::Exited(0)),
-               Property("kinds", &Outcome::Kinds, IsEmpty()), Says("[ RUN "));
+  return AllOf(Exited(0), Property("kinds", &Outcome::Kinds, IsEmpty()),
+               Says("[ RUN "));
 }
 
 testing::Matcher<const Outcome&> Says(const std::string& text) {

@@ -40,6 +40,7 @@ struct Outcome {
 
 void PrintTo(const Outcome& outcome, std::ostream* out);
 
+testing::Matcher<const Outcome&> Exited(int code);
 // Exited with 1, and named exactly these causes.
 testing::Matcher<const Outcome&> FailsWith(
     const std::vector<std::string>& kinds);

@@ -15,7 +15,7 @@
 #include "lockstep/harness/interruption.h"
 #include "lockstep/harness/listing.h"
 #include "lockstep/harness/rank_environment.h"
-#include "lockstep/process/text.h"
+#include "lockstep/harness/report_error.h"
 
 namespace lockstep::internal {
 namespace {
@@ -138,7 +138,7 @@ bool Agenda::Decide(const std::string& name, const Case& test_case,
       JudgeRequirements(machine, test_case, nodes);
   if (!judgements.ok()) {
     SetAction(test, [&test, status = judgements.status()] {
-      ReportError(test, status.message());
+      ReportError(&test, status.message());
     });
     return false;
   }
@@ -188,9 +188,8 @@ void Agenda::Supervise(const testing::TestInfo& test) {
 void Agenda::OnTestStart(const testing::TestInfo& test) {
   if (!gpus_ || !plain_gpus_.contains(&test)) return;
   const absl::Status leased = gpus_->LeaseFirst(plain_gpus_[&test]);
-  if (leased.ok()) return;
-  AddResult(TestPartResult::kFatalFailure, test.file(), test.line(),
-            Printable(absl::StrCat("[lockstep] error: ", leased.message())));
+  if (!leased.ok())
+    ReportError(&test, leased.message(), TestPartResult::kFatalFailure);
 }
 
 void Agenda::OnTestEnd(const testing::TestInfo& test) {
@@ -202,8 +201,7 @@ void Agenda::OnTestsEnd() {
   if (!nodes_ || (!nodes_->Health().ok() && Unit().Failed())) return;
   // That node exits with an error, so we must too.
   if (const absl::Status health = nodes_->CallTheRoll(); !health.ok()) {
-    AddResult(TestPartResult::kNonFatalFailure, nullptr, -1,
-              Printable(absl::StrCat("[lockstep] error: ", health.message())));
+    ReportError(nullptr, health.message());
   }
 }
 

@@ -95,6 +95,8 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
   }
   std::vector<int> stuck = StuckRanks(calls, states);
   if (!StopsForDeadlock(record, stuck)) stuck.clear();
+  // Across nodes, it must still hold after kNetworkDelay.
+  if (!stuck.empty() && !record.spans_nodes) return stuck;
 
   for (size_t i = 0; i < now.size(); ++i) {
     const bool stood_still = now[i].progress == ranks_[i].progress;

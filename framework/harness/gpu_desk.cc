@@ -44,9 +44,8 @@ absl::Status GpuDesk::Lease(const std::vector<Gpu>& candidates, int count) {
         if (Uptime() >= deadline) {
           return absl::DeadlineExceededError(
               absl::StrFormat("the test was not started, as it waited %.0f s "
-                              "for %s that other tests "
-                              "use. Under Bazel, raise the target's timeout or "
-                              "lower --local_test_jobs",
+                              "for %s that other tests use. Under Bazel, raise "
+                              "the target's timeout or lower --local_test_jobs",
                               absl::ToDoubleSeconds(Uptime() - start), what));
         }
         if (Uptime() >= next_word) {

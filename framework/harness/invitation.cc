@@ -1,8 +1,6 @@
 #include "lockstep/harness/invitation.h"
 
 #include <fcntl.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -12,10 +10,10 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/process/address.h"
 #include "lockstep/process/exception_text.h"
+#include "lockstep/process/port.h"
 
 namespace lockstep::internal {
 namespace {
@@ -38,8 +36,8 @@ absl::StatusOr<Mailbox> Mailbox::Open(const Cluster& place,
   if (dir.empty()) {
     return absl::FailedPreconditionError(
         "a program without LibTorch has no TCPStore through which its nodes "
-        "could "
-        "meet. Name a directory that they share with --lockstep_cluster_dir");
+        "could meet. Name a directory that they share with "
+        "--lockstep_cluster_dir");
   }
   if (std::error_code ignored; !std::filesystem::is_directory(dir, ignored)) {
     return absl::NotFoundError(
@@ -61,23 +59,15 @@ absl::StatusOr<Mailbox> Mailbox::Open(const Cluster& place,
 absl::StatusOr<Fd> Mailbox::Claim() const {
   // A store's port is a claim already.
   if (file_.empty()) return Fd();
-  // Both first nodes are on the master's host, and this name dies with its
-  // owner.
-  sockaddr_un name{.sun_family = AF_UNIX};
-  absl::SNPrintF(name.sun_path + 1, sizeof(name.sun_path) - 1,
-                 "lockstep-invitation-%x",
-                 static_cast<uint32_t>(
-                     absl::ComputeCrc32c(file_.lexically_normal().native())));
-  Fd claim(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (bind(claim.get(), reinterpret_cast<sockaddr*>(&name), sizeof(name)) == 0)
-    return claim;
-  if (errno != EADDRINUSE)
-    return absl::ErrnoToStatus(errno, "cannot claim the invitation");
-  return absl::AlreadyExistsError(
-      absl::StrCat("another job meets in ", file_.parent_path().native(),
-                   " with the same MASTER_ADDR and "
-                   "MASTER_PORT, and could take this one's nodes. Give each "
-                   "job its own MASTER_PORT"));
+  // The first nodes of two such jobs are both on the master's host.
+  absl::StatusOr<Fd> claim =
+      ClaimName("invitation", static_cast<uint32_t>(absl::ComputeCrc32c(
+                                  file_.lexically_normal().native())));
+  if (!absl::IsAlreadyExists(claim.status())) return claim;
+  return absl::AlreadyExistsError(absl::StrCat(
+      "another job meets in ", file_.parent_path().native(),
+      " with the same MASTER_ADDR and MASTER_PORT, and could take this one's "
+      "nodes. Give each job its own MASTER_PORT"));
 }
 
 absl::Status Mailbox::Put(const Invitation& invitation) const {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/report_error.h"
 #include "lockstep/process/text.h"
 
 namespace lockstep::internal {
@@ -51,11 +52,9 @@ void Skips::Review(const testing::TestInfo& test, const Selection& required) {
       required.Covers(IsForeseen(test) ? lacking_.at(&test)
                                        : std::vector<Demand>())) {
     DropSkips(test);
-    AddResult(
-        testing::TestPartResult::kNonFatalFailure, test.file(), test.line(),
-        absl::StrCat(
-            "[lockstep] error: the test skipped, which --lockstep_require=",
-            Printable(required.text()), " forbids: ", reason));
+    ReportError(&test,
+                absl::StrCat("the test skipped, which --lockstep_require=",
+                             required.text(), " forbids: ", reason));
   } else {
     tests_by_reason_[reason].insert(FullName(test));
   }

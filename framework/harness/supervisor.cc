@@ -19,6 +19,7 @@
 #include "lockstep/harness/policy.h"
 #include "lockstep/harness/rank_output.h"
 #include "lockstep/harness/report.h"
+#include "lockstep/harness/report_error.h"
 #include "lockstep/harness/timeline.h"
 #include "lockstep/harness/verdict.h"
 #include "lockstep/process/symbolize.h"
@@ -110,11 +111,6 @@ std::string WhyToSkip(const WorldOptions& world, const Flags& flags) {
 
 }  // namespace
 
-void ReportError(const testing::TestInfo& test, std::string_view message) {
-  const Verdict verdict{.causes = {{.sentence = std::string(message)}}};
-  AddAt(test, TestPartResult::kNonFatalFailure, WriteReport(verdict, {})[0]);
-}
-
 Supervisor::Supervisor(const Plan& plan, const Flags& flags,
                        const Invocation& invocation, Host& host, GpuDesk& gpus,
                        Nodes* nodes)
@@ -156,7 +152,7 @@ void Supervisor::Disband() {
 void Supervisor::Run(const Job& job, const Job* next) {
   const std::string& name = job.name;
   const Case& test_case = *plan_.Find(name);
-  // A listener may have failed the case before, after we had judged it.
+  // A listener too may have failed the case before, after we had judged it.
   if (stays_for_ != &job ||
       plan_.Find(team_jobs_.back()->name)->test->result()->Failed()) {
     Disband();
@@ -183,7 +179,7 @@ void Supervisor::Run(const Job& job, const Job* next) {
   if (outcome.ok()) {
     Report(name, *std::move(outcome));
   } else {
-    ReportError(*test_case.test, outcome.status().message());
+    ReportError(test_case.test, outcome.status().message());
   }
   if (test_case.test->result()->Failed()) Disband();
 }

@@ -23,9 +23,6 @@
 
 namespace lockstep::internal {
 
-// Fails the current test, `test`, with "[lockstep] error: <message>".
-void ReportError(const testing::TestInfo& test, std::string_view message);
-
 // A distributed case that is to run.
 struct Job {
   std::string name;  // In the plan.

@@ -53,16 +53,16 @@ class TestRun final : Crew::Events {
     NoteRanksAlive(true);
     StartRanks();
     Watch();
-    ReadCalls();
     if (stays_) {
       crew_.Rest();
     } else {
+      ReadCalls();
       AwaitTheDebugger();
       if (!AllEnded()) StopRanks();
       crew_.End(/*find_leaks=*/!record_.stop, *this);
     }
     NoteRanksAlive(false);
-    ++team_.cases;
+    team_.has_run = true;
     team_.checked_calls += record_.checked_calls;
     RunResult result{.pages = crew_.pages(),
                      .stays = stays_,
@@ -128,7 +128,7 @@ class TestRun final : Crew::Events {
 
   absl::Status StartRank(int rank) {
     const Assignment& common = options_.assignment;
-    if (team_.cases > 0)
+    if (team_.has_run)
       return crew_.Send(rank, kNextCase, common.may_stay ? 1 : 0, common.test,
                         Fd());
     const absl::StatusOr<int> master_port = PortAt(kMasterPortIndex);
@@ -159,7 +159,7 @@ class TestRun final : Crew::Events {
       }
       ranks_.push_back({RankOutput(std::move(output))});
     }
-    if (team_.cases > 0) Fail(crew_.Renew());
+    if (team_.has_run) Fail(crew_.Renew());
     while (started_ < common.world_size && !record_.error) {
       Fail(StartRank(started_));
       if (!record_.error) ++started_;
@@ -220,7 +220,7 @@ class TestRun final : Crew::Events {
           record_.stop = {.time = Uptime(), .stuck = std::move(stuck)};
       } else {
         if (deadlocks_) next = std::min(next, deadlocks_->next_look());
-        ReadEvents(std::min({give_up, Deadline(), next}));
+        crew_.Await(std::min({give_up, Deadline(), next}), *this);
       }
     }
     if (record_.error && !record_.stop)
@@ -252,7 +252,7 @@ class TestRun final : Crew::Events {
         record_.Deadlocked() ? "deadlocked" : "failed", *options_.debug_rank);
     std::fflush(stdout);
     while (IsInADebugger(rank) && !lost_ && !Interrupted())
-      ReadEvents(Uptime() + absl::Milliseconds(100));
+      crew_.Await(Uptime() + absl::Milliseconds(100), *this);
   }
 
   void LetPass(const Release& release) {
@@ -321,10 +321,9 @@ class TestRun final : Crew::Events {
 
   void ReadEventsFor(absl::Duration limit, absl::FunctionRef<bool()> enough) {
     const absl::Duration until = Uptime() + limit;
-    while (!AllEnded() && !enough() && Uptime() < until) ReadEvents(until);
+    while (!AllEnded() && !enough() && Uptime() < until)
+      crew_.Await(until, *this);
   }
-
-  void ReadEvents(absl::Duration until) { crew_.Await(until, *this); }
 
   void OnMessage(int rank, Message message, Answerer answer) override {
     if (message.type == kPortRequest && answer) {

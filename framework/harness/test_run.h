@@ -26,7 +26,7 @@ namespace lockstep::internal {
 struct Team {
   std::unique_ptr<Crew> crew;
   std::map<int64_t, ReservedPort> ports;
-  int cases = 0;  // That it has run.
+  bool has_run = false;
   int64_t checked_calls = 0;
 };
 

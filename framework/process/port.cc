@@ -15,17 +15,27 @@ namespace lockstep::internal {
 namespace {
 
 template <typename Address>
-absl::StatusOr<Fd> Bind(int family, const Address& address) {
+absl::StatusOr<Fd> Bind(int family, const Address& address,
+                        std::string_view what) {
   Fd fd(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (fd.valid() && bind(fd.get(), reinterpret_cast<const sockaddr*>(&address),
                          sizeof(address)) == 0) {
     return fd;
   }
-  if (errno == EADDRINUSE) return absl::AlreadyExistsError("the port is taken");
-  return absl::ErrnoToStatus(errno, "cannot reserve a port");
+  if (errno == EADDRINUSE)
+    return absl::AlreadyExistsError(absl::StrCat("the ", what, " is taken"));
+  return absl::ErrnoToStatus(errno, absl::StrCat("cannot reserve the ", what));
 }
 
 }  // namespace
+
+absl::StatusOr<Fd> ClaimName(std::string_view what, uint32_t number) {
+  // An abstract socket's name has just these properties.
+  sockaddr_un name{.sun_family = AF_UNIX};
+  absl::SNPrintF(name.sun_path + 1, sizeof(name.sun_path) - 1, "lockstep-%s-%d",
+                 what, number);
+  return Bind(AF_UNIX, name, what);
+}
 
 absl::StatusOr<ReservedPort> ReservedPort::Reserve() {
   constexpr int kCount = kLast - kFirst + 1;
@@ -41,17 +51,13 @@ absl::StatusOr<ReservedPort> ReservedPort::Reserve() {
 }
 
 absl::StatusOr<ReservedPort> ReservedPort::Reserve(int port) {
-  // An abstract socket's name is shared by exactly the processes that share
-  // ports, whatever files they see, and vanishes with its owner.
-  sockaddr_un name{.sun_family = AF_UNIX};
-  absl::SNPrintF(name.sun_path + 1, sizeof(name.sun_path) - 1,
-                 "lockstep-port-%d", port);
-  absl::StatusOr<Fd> claim = Bind(AF_UNIX, name);
+  absl::StatusOr<Fd> claim = ClaimName("port", port);
   if (!claim.ok()) return claim.status();
 
   // Nothing listens here. The wildcard address finds a user of any address.
-  const absl::StatusOr<Fd> trial = Bind(
-      AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = htons(port)});
+  const absl::StatusOr<Fd> trial =
+      Bind(AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = htons(port)},
+           "port");
   if (!trial.ok()) return trial.status();
   return ReservedPort(port, *std::move(claim));
 }

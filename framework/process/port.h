@@ -3,12 +3,19 @@
 #ifndef LOCKSTEP_PROCESS_PORT_H_
 #define LOCKSTEP_PROCESS_PORT_H_
 
+#include <cstdint>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "lockstep/process/fd.h"
 
 namespace lockstep::internal {
+
+// Holds a name among exactly the processes that share this one's ports,
+// whatever files they see, until the result is closed or its owner dies. Fails
+// with AlreadyExists if another holds it.
+absl::StatusOr<Fd> ClaimName(std::string_view what, uint32_t number);
 
 // A port that was free, and that no other ReservedPort on this machine's
 // network has while this one lives. The port itself is left unbound, so any
