@@ -7,8 +7,8 @@
 #include <bit>
 #include <cerrno>
 #include <cstring>
+#include <functional>
 
-#include "absl/crc/crc32c.h"
 #include "absl/status/status.h"
 
 namespace lockstep::internal {
@@ -110,9 +110,8 @@ uint64_t Board::version() const {
 }
 
 uint64_t Board::Checksum(Id id) const {
-  return At(id)->key ^
-         (uint64_t{1} << 32 |
-          static_cast<uint32_t>(absl::ComputeCrc32c(BytesAt(id))));
+  // Abseil's hash differs from process to process.
+  return At(id)->key ^ std::hash<std::string_view>()(BytesAt(id));
 }
 
 absl::StatusOr<std::vector<std::string>> Board::ReadAtRest() const {

@@ -143,24 +143,34 @@ void Flight::RequireApart() const {
   recorder_.Refuse(call_, std::move(problem));
 }
 
-void Flight::Start() {
-  for (const Buffer& buffer : buffers_) buffer.region.CopyTo(buffer.shadow);
+void Flight::FillShadows() {
+  checksums_.resize(buffers_.size());
   BufferIndex filled;
-  for (const Buffer& buffer : buffers_) {
-    if (!buffer.written || !buffer.takes_filler) continue;
-    buffer.region.Fill();
-    filled.Add(buffer.region, this);
-  }
-  for (const Buffer& buffer : buffers_) {
-    // An input stays readable, also where it lies in an output.
-    if (!buffer.written && filled.Find(buffer.region) != nullptr) {
-      buffer.region.CopyFrom(buffer.shadow);
+  // An input may lie in an output. It is copied first, and stays readable.
+  for (const bool written : {false, true}) {
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      const Buffer& buffer = buffers_[i];
+      if (buffer.written != written) continue;
+      const bool fills = written && buffer.takes_filler;
+      checksums_[i] =
+          buffer.region.CopyTo(buffer.shadow, fills ? Region::Leave::kFiller
+                                                    : Region::Leave::kAsItIs);
+      if (fills && buffers_.size() > 1) filled.Add(buffer.region, this);
     }
   }
-  checksums_.reserve(buffers_.size());
+  bool in_place = false;
   for (const Buffer& buffer : buffers_) {
-    checksums_.push_back(buffer.region.Checksum());
+    if (buffer.written || filled.Find(buffer.region) == nullptr) continue;
+    buffer.region.CopyFrom(buffer.shadow);
+    in_place = true;
   }
+  for (size_t i = 0; i < buffers_.size() && in_place; ++i) {
+    if (buffers_[i].written) checksums_[i] = buffers_[i].region.Checksum();
+  }
+}
+
+void Flight::Start() {
+  FillShadows();
   Airspace& airspace = TheAirspace();
   const std::scoped_lock lock(airspace.mutex);
   for (const Buffer& buffer : buffers_) {
@@ -198,12 +208,16 @@ bool Flight::End(bool check) {
     const Buffer& buffer = buffers_[i];
     const auto change = buffer.change ? buffer.change() : Buffer::Change::kNone;
     moved[i] = change == Buffer::Change::kMoved;
-    changed = changed || change != Buffer::Change::kNone ||
-              (check && buffer.region.Checksum() != checksums_[i]);
+    changed =
+        changed || change != Buffer::Change::kNone ||
+        (check && !buffer.written && buffer.region.Checksum() != checksums_[i]);
   }
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const Buffer& buffer = buffers_[i];
-    if (buffer.written && !moved[i]) buffer.region.CopyFrom(buffer.shadow);
+    if (buffer.written && !moved[i] &&
+        buffer.region.CopyFrom(buffer.shadow) != checksums_[i]) {
+      changed = true;
+    }
   }
 
   Airspace& airspace = TheAirspace();

@@ -67,6 +67,7 @@ class Flight {
 
  private:
   void RequireApart() const;
+  void FillShadows();
   void Start();
   // Returns false if it had ended before.
   bool End(bool check);
@@ -76,7 +77,7 @@ class Flight {
   Recorder& recorder_;
   Call call_;
   std::vector<Buffer> buffers_;
-  std::vector<uint32_t> checksums_;
+  std::vector<uint64_t> checksums_;
 
   mutable std::mutex mutex_;
   bool ended_ = false;

@@ -1,12 +1,11 @@
 #include "lockstep/check/journal.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <utility>
 
 #include "lockstep/check/bytes.h"
+#include "lockstep/process/own_ids.h"
 
 namespace lockstep::internal {
 namespace {
@@ -73,11 +72,11 @@ Journal::Page Journal::Read(int rank) const {
 void KeepJournal(Journal* journal, int rank) {
   kept = journal;
   kept_rank = rank;
-  kept_pid = getpid();
+  kept_pid = OwnPid();
 }
 
 void AddToJournal(Entry entry) {
-  if (kept == nullptr || kept_pid != getpid()) return;
+  if (kept == nullptr || kept_pid != OwnPid()) return;
   entry.nanoseconds = absl::ToInt64Nanoseconds(Uptime());
   kept->Write(kept_rank, std::move(entry));
 }

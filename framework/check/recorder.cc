@@ -1,7 +1,5 @@
 #include "lockstep/check/recorder.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <memory>
 
@@ -10,14 +8,13 @@
 #include "lockstep/check/journal.h"
 #include "lockstep/check/mismatch.h"
 #include "lockstep/check/scopes.h"
+#include "lockstep/process/own_ids.h"
 #include "lockstep/process/raw_stack.h"
 
 namespace lockstep::internal {
 namespace {
 
 constexpr size_t kLastCalls = 3;
-// Enough to get from a hook in backward() to its caller.
-constexpr size_t kMaxFrames = 64;
 constexpr size_t kMaxSites = 4096;
 
 Recorder* active = nullptr;
@@ -77,7 +74,7 @@ uint64_t Recorder::Join(const std::string& name,
 }
 
 int Recorder::SiteOfCaller() {
-  std::vector<uintptr_t> addresses = CaptureAddresses(kMaxFrames);
+  std::vector<uintptr_t> addresses = paths_.Capture();
   const std::scoped_lock lock(sites_mutex_);
   if (const auto known = sites_.find(addresses); known != sites_.end()) {
     return known->second;
@@ -439,12 +436,12 @@ void Recorder::Replay(const Act& act) {
 }
 
 Recorder* ActiveRecorder() {
-  return active != nullptr && active_pid == getpid() ? active : nullptr;
+  return active != nullptr && active_pid == OwnPid() ? active : nullptr;
 }
 
 void Activate(Recorder* recorder) {
   active = recorder;
-  active_pid = getpid();
+  active_pid = OwnPid();
 }
 
 }  // namespace lockstep::internal

@@ -20,6 +20,7 @@
 #include "lockstep/check/board.h"
 #include "lockstep/check/problem.h"
 #include "lockstep/check/records.h"
+#include "lockstep/process/call_paths.h"
 
 namespace lockstep::internal {
 
@@ -158,6 +159,7 @@ class Recorder {
   int64_t serial_ = 0;
   bool full_ = false;
 
+  CallPaths paths_;
   std::mutex sites_mutex_;
   // Not Abseil's table, whose layout under a sanitizer differs from that in
   // the prebuilt library.

@@ -3,11 +3,42 @@
 #include <algorithm>
 #include <cstring>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "absl/crc/crc32c.h"
+#include "absl/hash/hash.h"
 
 namespace lockstep::internal {
+namespace {
+
+constexpr int64_t kPiece = int64_t{16} << 10;
+constexpr auto kNothing = [](int64_t /*offset*/, int64_t /*size*/) {};
+
+class Filler {
+ public:
+  Filler(int64_t element_size, int64_t run)
+      : period_(kPeriod * element_size),
+        pattern_(period_ + std::min(run, kPiece), kByte) {
+    for (int64_t i = 0; i * element_size < std::ssize(pattern_); ++i)
+      pattern_[i * element_size] = static_cast<char>(kByte + i % kPeriod);
+  }
+
+  // At most a run, and at most a piece.
+  void WriteNext(char* to, int64_t size) {
+    std::memcpy(to, &pattern_[next_], size);
+    next_ = (next_ + size) % period_;
+  }
+
+ private:
+  static constexpr char kByte = '\xc0';
+  static constexpr int64_t kPeriod = 61;  // In elements.
+
+  const int64_t period_;
+  std::string pattern_;
+  int64_t next_ = 0;
+};
+
+}  // namespace
 
 Region::Region(void* data, int64_t element_size,
                absl::Span<const int64_t> sizes,
@@ -27,6 +58,15 @@ Region::Region(void* data, int64_t element_size,
     run_ *= outer_.front().size;
     outer_.erase(outer_.begin());
   }
+}
+
+bool Region::MayOverlapItself() const {
+  int64_t span = run_;
+  for (const Dimension& dimension : outer_) {
+    if (dimension.stride < span) return true;
+    span += (dimension.size - 1) * dimension.stride;
+  }
+  return false;
 }
 
 template <typename Visit>
@@ -64,42 +104,53 @@ bool Region::Overlaps(const Region& other) const {
   return found;
 }
 
-uint32_t Region::Checksum() const {
-  absl::crc32c_t sum{0};
-  ForEachRun([&](int64_t offset) {
-    sum = absl::ExtendCrc32c(sum, {begin_ + offset, static_cast<size_t>(run_)});
-  });
-  return static_cast<uint32_t>(sum);
-}
-
-void Region::Fill() const {
-  constexpr char kFiller = '\xc0';
-  constexpr int64_t kPeriod = 61;
-  std::string pattern(kPeriod * element_size_, kFiller);
-  for (int64_t i = 0; i < kPeriod; ++i) {
-    pattern[i * element_size_] = static_cast<char>(kFiller + i);
-  }
-  int64_t next = 0;
-  ForEachRun([&](int64_t offset) {
-    for (int64_t done = 0; done < run_;) {
-      const int64_t size = std::min(run_ - done, std::ssize(pattern) - next);
-      std::memcpy(begin_ + offset + done, &pattern[next], size);
-      done += size;
-      next = next + size == std::ssize(pattern) ? 0 : next + size;
+template <typename Before, typename After>
+uint64_t Region::SumPieces(Before before, After after) const {
+  uint64_t sum = 0;
+  ForEachRun([&](int64_t run) {
+    for (int64_t offset = run; offset < run + run_; offset += kPiece) {
+      const int64_t size = std::min(kPiece, run + run_ - offset);
+      before(offset, size);
+      sum = absl::HashOf(sum, std::string_view(begin_ + offset, size));
+      after(offset, size);
     }
   });
+  return sum;
 }
 
-void Region::CopyTo(char* copy) const {
-  ForEachRun([&](int64_t offset) {
-    std::memcpy(copy + offset, begin_ + offset, run_);
-  });
+uint64_t Region::Checksum() const { return SumPieces(kNothing, kNothing); }
+
+uint64_t Region::CopyTo(char* copy, Leave leave) const {
+  const auto save = [&](int64_t offset, int64_t size) {
+    std::memcpy(copy + offset, begin_ + offset, size);
+  };
+  if (leave == Leave::kAsItIs) return SumPieces(save, kNothing);
+  Filler filler(element_size_, run_);
+  const auto fill = [&](int64_t offset, int64_t size) {
+    filler.WriteNext(begin_ + offset, size);
+  };
+  // Then one piece's filler would land in another.
+  if (MayOverlapItself()) {
+    SumPieces(save, kNothing);
+    SumPieces(fill, kNothing);
+    return Checksum();
+  }
+  return SumPieces(
+      [&](int64_t offset, int64_t size) {
+        save(offset, size);
+        fill(offset, size);
+      },
+      kNothing);
 }
 
-void Region::CopyFrom(const char* copy) const {
-  ForEachRun([&](int64_t offset) {
-    std::memcpy(begin_ + offset, copy + offset, run_);
-  });
+uint64_t Region::CopyFrom(const char* copy) const {
+  const auto restore = [&](int64_t offset, int64_t size) {
+    std::memcpy(begin_ + offset, copy + offset, size);
+  };
+  if (!MayOverlapItself()) return SumPieces(kNothing, restore);
+  const uint64_t sum = Checksum();
+  SumPieces(kNothing, restore);
+  return sum;
 }
 
 }  // namespace lockstep::internal

@@ -23,15 +23,21 @@ class Region {
   // Whether a byte is in both.
   bool Overlaps(const Region& other) const;
 
-  uint32_t Checksum() const;
-  // Gives the elements bytes of 0xC0, but for the lowest, which goes by
-  // position. That is about -6.0235 as a float32, and of everyday size in every
-  // dtype, so arithmetic changes it, as it would not change a NaN.
-  void Fill() const;
+  // Of use only within one process.
+  uint64_t Checksum() const;
 
-  // `copy` is the beginning of other memory with the same layout.
-  void CopyTo(char* copy) const;
-  void CopyFrom(const char* copy) const;
+  enum class Leave {
+    kAsItIs,
+    // Bytes of 0xC0, but for the lowest of each element, which goes by
+    // position. That is about -6.0235 as a float32, and of everyday size in
+    // every dtype, so arithmetic changes it, as it would not change a NaN.
+    kFiller,
+  };
+
+  // `copy` is the beginning of other memory with the same layout. These return
+  // the Checksum() of what is left here, and of what is replaced.
+  uint64_t CopyTo(char* copy, Leave leave) const;
+  uint64_t CopyFrom(const char* copy) const;
 
  private:
   struct Dimension {
@@ -39,9 +45,14 @@ class Region {
     int64_t stride;  // In bytes.
   };
 
+  bool MayOverlapItself() const;
   // Calls visit(offset) for each run of `run_` bytes.
   template <typename Visit>
   void ForEachRun(Visit visit) const;
+  // Cuts the runs into pieces that stay in the cache while `before` and `after`
+  // work on them. Returns the checksum of how they are in between.
+  template <typename Before, typename After>
+  uint64_t SumPieces(Before before, After after) const;
 
   char* begin_;
   int64_t element_size_;

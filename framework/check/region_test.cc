@@ -1,6 +1,7 @@
 #include "lockstep/check/region.h"
 
 #include <algorithm>
+#include <functional>
 #include <random>
 #include <set>
 #include <string>
@@ -62,19 +63,49 @@ TEST(Region, TouchesAllItsBytesAndNoOthers) {
     std::string copy(kBytes, '-');
     const View view = AnyView(memory, random);
 
-    view.region.CopyTo(copy.data());
-    view.region.Fill();
+    view.region.CopyTo(copy.data(), Region::Leave::kAsItIs);
+    ASSERT_EQ(memory, std::string(kBytes, '.'));
+    std::string second(kBytes, '-');
+    const uint64_t filled =
+        view.region.CopyTo(second.data(), Region::Leave::kFiller);
+    ASSERT_EQ(second, copy);
+    ASSERT_EQ(filled, view.region.Checksum());
     for (int64_t byte = 0; byte < std::ssize(memory); ++byte) {
       ASSERT_EQ(memory[byte] != '.', view.bytes.contains(byte));
     }
-    view.region.CopyFrom(copy.data());
+    ASSERT_EQ(view.region.CopyFrom(copy.data()), filled);
     ASSERT_EQ(memory, std::string(kBytes, '.'));
 
-    const uint32_t sum = view.region.Checksum();
+    const uint64_t sum = view.region.Checksum();
     const auto byte = static_cast<int64_t>(random() % 128);
     memory[byte] = '!';
     ASSERT_EQ(view.region.Checksum() != sum, view.bytes.contains(byte));
   }
+}
+
+TEST(Region, OfManyPiecesIsFilledSummedAndRestoredWhole) {
+  constexpr int64_t kElements = 50'001;
+  std::mt19937 random(3);
+  std::vector<uint32_t> values(kElements);
+  std::ranges::generate(values, std::ref(random));
+  const std::vector<uint32_t> before = values;
+  std::vector<uint32_t> copy(kElements);
+  char* const shadow = reinterpret_cast<char*>(copy.data());
+  const Region region(values.data(), sizeof(uint32_t), {kElements}, {1});
+
+  const uint64_t sum = region.CopyTo(shadow, Region::Leave::kFiller);
+  EXPECT_EQ(sum, region.Checksum());
+  for (int64_t i = 0; i < kElements; ++i)
+    ASSERT_EQ(values[i], 0xc0c0c0c0 + i % 61) << i;
+  for (int i = 0; i < 500; ++i) {
+    uint32_t& value = values[i == 0 ? kElements - 1 : random() % kElements];
+    const uint32_t bit = uint32_t{1} << random() % 32;
+    value ^= bit;
+    ASSERT_NE(region.Checksum(), sum) << i;
+    value ^= bit;
+  }
+  EXPECT_EQ(region.CopyFrom(shadow), sum);
+  EXPECT_TRUE(values == before);
 }
 
 }  // namespace

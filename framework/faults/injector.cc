@@ -1,6 +1,5 @@
 #include "lockstep/faults/injector.h"
-
-#include <unistd.h>
+#include "lockstep/process/own_ids.h"
 
 #include <algorithm>
 #include <utility>
@@ -101,12 +100,12 @@ Tally Injector::tally() const {
 }
 
 Injector* ActiveInjector() {
-  return active != nullptr && active_pid == getpid() ? active : nullptr;
+  return active != nullptr && active_pid == OwnPid() ? active : nullptr;
 }
 
 void Activate(Injector* injector) {
   active = injector;
-  active_pid = getpid();
+  active_pid = OwnPid();
 }
 
 }  // namespace lockstep::internal

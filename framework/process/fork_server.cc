@@ -183,6 +183,8 @@ void ForkServer::Signal(absl::Span<const int> ids, int signal) {
   channel_.Send(kSignalChildren, signal, {absl::StrJoin(ids, " ")});
 }
 
+void ForkServer::PackHeap() { channel_.Send(kPackHeap); }
+
 absl::StatusOr<std::vector<ChildEnd>> ForkServer::TakeEnds() {
   std::vector<ChildEnd> ends;
   while (true) {

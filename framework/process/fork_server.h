@@ -94,6 +94,9 @@ class ForkServer {
   // Safe beside other calls on another thread.
   void Signal(absl::Span<const int> ids, int signal);
 
+  // Has the server call PackHeapForForks() before it starts another child.
+  void PackHeap();
+
   // Becomes readable when TakeEnds() has news.
   int fd() const { return channel_.fd(); }
 

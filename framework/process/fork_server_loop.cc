@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "lockstep/process/kernel_hints.h"
 
 namespace lockstep::internal {
 namespace {
@@ -77,6 +78,7 @@ class Server {
       if (request->type == kSignalChildren) SignalChildren(*request);
       if (request->type == kKillAll) killing_ = true;
       if (request->type == kListRemaining) ListRemaining();
+      if (request->type == kPackHeap) PackHeapForForks();
     }
   }
 

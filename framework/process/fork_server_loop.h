@@ -21,6 +21,7 @@ enum ForkServerMessage {
   kSignalChildren,  // signal; ids with spaces between
   kKillAll,
   kListRemaining,
+  kPackHeap,
 
   // From the server.
   kChildEnded,       // id; wait status

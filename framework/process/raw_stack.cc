@@ -13,7 +13,6 @@ namespace {
 
 struct Walk {
   uintptr_t addresses[RawStack::kMaxFrames];
-  size_t limit = RawStack::kMaxFrames;
   size_t count = 0;
   bool interrupted = false;
 };
@@ -29,7 +28,7 @@ _Unwind_Reason_Code VisitFrame(_Unwind_Context* context, void* data) {
   if (address == 0 && interrupted == 0) return _URC_END_OF_STACK;
   // A return address may belong to the line after the call.
   walk.addresses[walk.count++] = interrupted != 0 ? address : address - 1;
-  return walk.count < walk.limit ? _URC_NO_REASON : _URC_END_OF_STACK;
+  return walk.count < RawStack::kMaxFrames ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
 struct Lookup {
@@ -57,13 +56,6 @@ void RawStack::Capture() {
   Walk walk;
   _Unwind_Backtrace(VisitFrame, &walk);
   Assign({walk.addresses, walk.count});
-}
-
-std::vector<uintptr_t> CaptureAddresses(size_t limit) {
-  Walk walk;
-  walk.limit = std::min(limit, walk.limit);
-  _Unwind_Backtrace(VisitFrame, &walk);
-  return {walk.addresses, walk.addresses + walk.count};
 }
 
 void RawStack::Assign(absl::Span<const uintptr_t> addresses) {

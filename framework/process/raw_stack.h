@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
-#include <vector>
 
 #include "absl/types/span.h"
 
@@ -33,9 +32,6 @@ class RawStack {
   char text_[32 * 1024];
   size_t size_ = 0;
 };
-
-// The calling thread's innermost frames, for RawStack::Assign().
-std::vector<uintptr_t> CaptureAddresses(size_t limit);
 
 }  // namespace lockstep::internal
 

@@ -1,7 +1,5 @@
 #include "lockstep/groups/internal/checked_work.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <mutex>
@@ -20,6 +18,7 @@
 #include "lockstep/groups/internal/shadows.h"
 #include "lockstep/groups/internal/thread_name.h"
 #include "lockstep/groups/torch_version.h"
+#include "lockstep/process/own_ids.h"
 
 namespace lockstep::internal {
 namespace {
@@ -195,7 +194,7 @@ class CheckedWork final : public c10d::Work {
         pending->flight->recorder().NoteTrouble(pending->flight->call().group);
       }
     });
-    Waiting waiting(calls_, gettid(), timeout != kNoTimeout);
+    Waiting waiting(calls_, OwnThreadId(), timeout != kNoTimeout);
     const bool completed = real_->wait(timeout);
     waiting.End();
     on_throw.release();
@@ -362,7 +361,8 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
             : pending->shadows.Replace(request.uses));
     auto on_throw = c10::make_scope_exit([&] { pending->flight->Fail(); });
     const Waiting waiting(
-        may_block ? std::vector{pending} : std::vector<PendingPtr>(), gettid(),
+        may_block ? std::vector{pending} : std::vector<PendingPtr>(),
+        OwnThreadId(),
         /*timed=*/false);
     pending->real = pass_on();
     on_throw.release();

@@ -6,6 +6,7 @@
 
 #include "ATen/EmptyTensor.h"
 #include "c10/core/InferenceMode.h"
+#include "lockstep/process/kernel_hints.h"
 
 namespace lockstep::internal {
 namespace {
@@ -34,6 +35,9 @@ at::Tensor ShadowOf(const at::Tensor& tensor) {
   at::Tensor shadow = at::detail::empty_strided_cpu(
       tensor.sizes(), tensor.strides(), tensor.scalar_type());
   shadow.storage().unsafeGetStorageImpl()->set_resizable(false);
+  // With gaps, a huge page would make them resident too.
+  if (tensor.is_non_overlapping_and_dense())
+    PreferHugePages(shadow.mutable_data_ptr(), shadow.storage().nbytes());
   // So that autograd objects to a backend's copy_() as it would without us.
   if (tensor.requires_grad() && tensor.is_leaf()) shadow.requires_grad_();
   return shadow;
