@@ -1,5 +1,7 @@
 // Ordinary use of GoogleTest's features, with a main() of its own. No LibTorch.
 
+#include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -115,6 +117,13 @@ DIST_TEST(Sizes, Several, World(2, 3)) {
 
 DIST_TEST(Sizes, DISABLED_Off, World(2)) { Note("enabled"); }
 
+DIST_TEST(Dealt, A, World(1, 2)) {}
+DIST_TEST(Dealt, B, World(1, 2)) {}
+DIST_TEST(Dealt, DISABLED_C, World(1, 2)) {}
+TEST(Dealt, Plain) {}
+DIST_TEST(Dealt, D, World(1, 2)) {}
+DIST_TEST(Dealt, E, World(1, 2)) {}
+
 DIST_TEST(Properties, Recorded, World(2)) {
   RecordProperty("same", "<&>");
   RecordProperty("own", Rank() * 10);
@@ -153,6 +162,12 @@ DIST_TEST(Start, Default, World(1)) {
   Note(kLoadedBy == getpid() ? "spawned" : "forked");
 }
 
+DIST_TEST(Scheduling, Policy, World(1)) {
+  std::thread([] { Note(std::to_string(sched_getscheduler(0))); }).join();
+}
+
+TEST(Scheduling, PlainPolicy) { Note(std::to_string(sched_getscheduler(0))); }
+
 bool Counted() {
   Note("predicate");
   return true;
@@ -189,6 +204,12 @@ int main(int argc, char** argv) {
   FailingDevice device;
   if (IsSet("FAIL_DEVICE")) lockstep::internal::linked_adapter = &device;
   EXPECT_FALSE(IsSet("FAIL_MAIN") && IsSet("RANK")) << "from main()";
+  if (IsSet("NOTE_FORKS")) pthread_atfork([] { Note("fork"); }, {}, {});
+  if (IsSet("POLICY")) {
+    const sched_param none = {};
+    EXPECT_EQ(sched_setscheduler(0, std::stoi(std::getenv("POLICY")), &none),
+              0);
+  }
   if (IsSet("START_THREAD")) std::thread(pause).detach();
 
   lockstep::Machine machine = lockstep::ThisMachine();

@@ -1,8 +1,11 @@
 // What people expect of GoogleTest and Bazel still holds.
 
+#include <sched.h>
+
 #include <filesystem>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_split.h"
@@ -16,6 +19,7 @@ using ::testing::AllOf;
 using ::testing::Contains;
 using ::testing::Each;
 using ::testing::ElementsAre;
+using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
@@ -166,6 +170,68 @@ TEST_P(Features, EachCaseRunsInOneShard) {
   EXPECT_THAT(
       all, UnorderedElementsAre("Sizes.Several/2ranks", "Sizes.Several/3ranks",
                                 "Order.First", "Order.Second"));
+}
+
+TEST_P(Features, EachShardGetsItsShareOfEachSize) {
+  std::set<std::string> all;
+  for (const char* shard : {"0", "1"}) {
+    const std::vector<std::string> passed =
+        Select("Dealt.*-*.Plain", {"--gtest_shuffle"},
+               {{"GTEST_TOTAL_SHARDS", "2"}, {"GTEST_SHARD_INDEX", shard}})
+            .Passed();
+    EXPECT_THAT(passed, Contains(EndsWith("/1ranks")).Times(2));
+    EXPECT_THAT(passed, Contains(EndsWith("/2ranks")).Times(2));
+    all.insert(passed.begin(), passed.end());
+  }
+  EXPECT_EQ(all.size(), 8);
+}
+
+TEST_P(Features, ShardsAreWholeAndEvenUnderOtherFlags) {
+  for (const Arguments& flags :
+       {Arguments{"--gtest_repeat=2", "--gtest_shuffle"},
+        Arguments{"--gtest_also_run_disabled_tests"}}) {
+    const std::string filter = "Dealt.*:Sizes.*:Mixed.Plain";
+    const std::vector<std::string> whole = Select(filter, flags).Passed();
+    std::vector<std::string> all;
+    for (const char* shard : {"0", "1", "2"}) {
+      const std::vector<std::string> passed =
+          Select(filter, flags,
+                 {{"GTEST_TOTAL_SHARDS", "3"}, {"GTEST_SHARD_INDEX", shard}})
+              .Passed();
+      EXPECT_EQ(passed.size() * 3, whole.size());
+      all.insert(all.end(), passed.begin(), passed.end());
+    }
+    EXPECT_THAT(all, testing::UnorderedElementsAreArray(whole));
+  }
+}
+
+TEST_P(Features, SkippedTestsStartNoProcess) {
+  const Variables noting = {{"NOTE_FORKS", "1"}};
+  EXPECT_EQ(Select("Needs.Standalone:Needs.Gpus*", {}, noting).Skipped().size(),
+            3);
+  EXPECT_THAT(Journal(), IsEmpty());
+
+  Select("Order.First", {}, noting);
+  const std::vector<std::string> forks = Journal();
+  EXPECT_THAT(forks, Contains("supervisor fork"));
+  Select("Order.First:Needs.Standalone:Needs.Gpus*", {}, noting);
+  EXPECT_THAT(Journal(), testing::UnorderedElementsAreArray(forks));
+}
+
+TEST_P(Features, RanksAreBatchJobsUnlessAPolicyWasChosen) {
+  for (const auto& [given, in_rank] : {std::pair(SCHED_OTHER, SCHED_BATCH),
+                                       std::pair(SCHED_IDLE, SCHED_IDLE)}) {
+    Select("Scheduling.*", {}, {{"POLICY", std::to_string(given)}});
+    EXPECT_THAT(Journal(),
+                AllOf(Contains("rank0 " + std::to_string(in_rank)),
+                      Contains("supervisor " + std::to_string(given))));
+  }
+}
+
+TEST_P(Features, BatchSchedulingCanBeTurnedOff) {
+  Select("Scheduling.Policy", {"--lockstep_batch=off"},
+         {{"POLICY", std::to_string(SCHED_OTHER)}});
+  EXPECT_THAT(Journal(), Contains("rank0 " + std::to_string(SCHED_OTHER)));
 }
 
 TEST_P(Features, OneXmlReportHasAllVerdictsAndProperties) {

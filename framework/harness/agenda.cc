@@ -16,6 +16,7 @@
 #include "lockstep/harness/listing.h"
 #include "lockstep/harness/rank_environment.h"
 #include "lockstep/harness/report_error.h"
+#include "lockstep/harness/shards.h"
 
 namespace lockstep::internal {
 namespace {
@@ -31,6 +32,7 @@ bool Runs(const std::pair<const std::string, Case>& entry) {
 }  // namespace
 
 absl::Status Agenda::Begin() {
+  EvenOutShards(plan_);
   ApplySelection();
   // To count GPUs takes a while.
   const bool any_cases = std::ranges::any_of(plan_.cases(), Runs);

@@ -175,6 +175,11 @@ constexpr Flag kFlags[] = {
        flags.list = Normalize(text) == "json";
        return flags.list || ParseSwitch(text, flags.list);
      }},
+    {"batch", "", "on or off",
+     "With =off, ranks keep the usual scheduling policy, and Gloo is slower.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.batch);
+     }},
     {"reuse", "", "on or off",
      "With =off, worlds with ReuseRanks() get fresh ranks for each case too.",
      [](std::string_view text, Flags& flags) {
@@ -326,6 +331,7 @@ std::vector<std::string> FlagsToRerun(const Flags& flags) {
   }
   if (flags.standalone) texts.emplace_back("--lockstep_standalone");
   if (!flags.check) texts.emplace_back("--lockstep_check=off");
+  if (!flags.batch) texts.emplace_back("--lockstep_batch=off");
   return texts;
 }
 

@@ -25,6 +25,7 @@ struct Flags {
   std::optional<StartMethod> start;
   bool standalone = false;
   bool check = true;
+  bool batch = true;
   std::optional<absl::Duration> timeout;
   bool live_output = false;
   std::string output_dir;

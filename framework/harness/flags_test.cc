@@ -101,10 +101,12 @@ TEST(Flags, ThoseToRerunReadBackTheSame) {
       Read(FlagsToRerun({.seed = UINT64_MAX,
                          .start = StartMethod::kSpawn,
                          .standalone = true,
+                         .batch = false,
                          .timeout = absl::Milliseconds(3'723'500)}));
   EXPECT_EQ(flags.seed, UINT64_MAX);
   EXPECT_EQ(flags.start, StartMethod::kSpawn);
   EXPECT_TRUE(flags.standalone);
+  EXPECT_FALSE(flags.batch);
   EXPECT_EQ(flags.timeout, absl::Milliseconds(3'723'500));
 }
 

@@ -37,6 +37,9 @@ struct Expose {
 LOCKSTEP_EXPOSE_(Factory, TestInfo::factory_);
 LOCKSTEP_EXPOSE_(FixtureId, TestInfo::fixture_class_id_);
 LOCKSTEP_EXPOSE_(TestShouldRun, TestInfo::should_run_);
+LOCKSTEP_EXPOSE_(Disabled, TestInfo::is_disabled_);
+LOCKSTEP_EXPOSE_(MatchesFilter, TestInfo::matches_filter_);
+LOCKSTEP_EXPOSE_(InAnotherShard, TestInfo::is_in_another_shard_);
 LOCKSTEP_EXPOSE_(ElapsedTime, testing::TestResult::elapsed_time_);
 LOCKSTEP_EXPOSE_(Parts, testing::TestResult::test_part_results_);
 LOCKSTEP_EXPOSE_(SetCurrent, UnitTest::set_current_test_info);
@@ -200,6 +203,23 @@ void SetCurrentTest(TestInfo& test) {
 void Deselect(TestSuite& suite, TestInfo& test) {
   test.*kMember<TestShouldRun> = false;
   suite.*kMember<SuiteShouldRun> = suite.test_to_run_count() > 0;
+}
+
+std::vector<TestInfo*> TestsOfAllShards(const TestSuite& suite) {
+  std::vector<TestInfo*> tests = TestsOf(suite);
+  std::erase_if(tests, [](const TestInfo* test) {
+    return !(test->*kMember<MatchesFilter>) ||
+           (test->*kMember<Disabled> &&
+            !GTEST_FLAG_GET(also_run_disabled_tests));
+  });
+  return tests;
+}
+
+void SetInThisShard(TestSuite& suite, TestInfo& test, bool here) {
+  test.*kMember<InAnotherShard> = !here;
+  if (!here) return Deselect(suite, test);
+  test.*kMember<TestShouldRun> = true;
+  suite.*kMember<SuiteShouldRun> = true;
 }
 
 void DropSkips(const TestInfo& test) {

@@ -68,6 +68,14 @@ void SetCurrentTest(testing::TestInfo& test);
 // Leaves `test` out of the run. Reports have it as not run.
 void Deselect(testing::TestSuite& suite, testing::TestInfo& test);
 
+// Those of `suite` that the filter lets run, in this shard or in another.
+std::vector<testing::TestInfo*> TestsOfAllShards(
+    const testing::TestSuite& suite);
+
+// Moves one of those into this shard, or out of it.
+void SetInThisShard(testing::TestSuite& suite, testing::TestInfo& test,
+                    bool here);
+
 // Takes back the skips that `test` has recorded.
 void DropSkips(const testing::TestInfo& test);
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/rank_environment.h"
 #include "lockstep/harness/rank_main.h"
+#include "lockstep/process/kernel_hints.h"
 #include "lockstep/process/proc_fs.h"
 #include "lockstep/process/terminal.h"
 
@@ -20,6 +21,9 @@ constexpr std::string_view kByFork = "fork";
 constexpr std::string_view kBySpawn = "spawn";
 constexpr std::string_view kOnTheTerminal = "terminal";  // And by spawn.
 
+// With fewer, packing the heap would not pay.
+constexpr int kForksToPack = 16;
+
 }  // namespace
 
 Host::Host(const Plan& plan, const Flags& flags, const Invocation& invocation,
@@ -27,7 +31,8 @@ Host::Host(const Plan& plan, const Flags& flags, const Invocation& invocation,
     : plan_(plan),
       invocation_(invocation),
       kinship_(beside_plain_tests ? ForkServer::Kinship::kOrphan
-                                  : ForkServer::Kinship::kChild) {
+                                  : ForkServer::Kinship::kChild),
+      batch_(flags.batch) {
   RaiseOpenFileLimit();
   if (!flags.start && ThreadCount() > 1) {
     may_fork_ = false;
@@ -46,6 +51,7 @@ absl::Status Host::StartServer() {
   dir_.emplace(*std::move(dir));
   const auto rank_main = [this](const std::vector<std::string>& arguments,
                                 Channel channel) {
+    if (batch_) PreferBatchScheduling();
     EnterRankEnvironment(arguments.at(1));
     if (arguments[0] == kOnTheTerminal) TakeTerminal();
     if (arguments[0] != kByFork) {
@@ -76,6 +82,7 @@ absl::StatusOr<Child> Host::StartRank(const RankOrder& order) {
   std::string_view how = kByFork;
   if (order.spawn || !may_fork_ || !order.under.empty()) how = kBySpawn;
   if (order.on_the_terminal) how = kOnTheTerminal;
+  if (how == kByFork && ++forks_ == kForksToPack) server_->PackHeap();
   return server_->StartChild(
       order.assignment.rank,
       {how,

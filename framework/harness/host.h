@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_HARNESS_HOST_H_
 #define LOCKSTEP_HARNESS_HOST_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -42,8 +43,10 @@ class Host {
   const Plan& plan_;
   const Invocation& invocation_;
   const ForkServer::Kinship kinship_;
+  const bool batch_;
   bool may_fork_ = true;
   int runs_ = 0;
+  int64_t forks_ = 0;
   std::optional<PrivateDir> dir_;
   std::unique_ptr<ForkServer> server_;
 };
