@@ -1,89 +1,136 @@
-// The tests that the benchmark times. Some fail on purpose.
+// The tests that the benchmark times. Some fail on purpose. peers.py has the
+// same ones in other harnesses.
+
+#include "tools/benchmark/workloads.h"
+
+#include <pthread.h>
 
 #include <stdexcept>
+#include <string>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "lockstep/launch/launcher.h"
+#include "lockstep/process/kernel_hints.h"
 #include "lockstep/torch.h"
+#include "torch/nn/modules/linear.h"
 
+namespace lockstep::benchmark {
 namespace {
-
-using lockstep::Rank;
-using lockstep::World;
 
 void SumOverRanks() {
   std::vector<at::Tensor> values = {at::ones({4})};
-  lockstep::Group()->allreduce(values)->wait();
-  EXPECT_THAT(values[0],
-              lockstep::TensorNear(at::full({4}, 1.0 * lockstep::WorldSize())));
+  Group()->allreduce(values)->wait();
+  EXPECT_THAT(values[0], TensorNear(at::full({4}, 1.0 * WorldSize())));
 }
 
-// Many cases, so that the benchmark can select as many as it needs.
-class Passing : public testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(, Passing, testing::Range(0, 101));
+WORKLOAD(On2);
+DIST_TEST_P(On2, Case, World(2)) { SumOverRanks(); }
+WORKLOAD(On8);
+DIST_TEST_P(On8, Case, World(8)) { SumOverRanks(); }
+WORKLOAD(On64);
+DIST_TEST_P(On64, Case, World(64)) { SumOverRanks(); }
 
-DIST_TEST_P(Passing, On2, World(2)) { SumOverRanks(); }
-DIST_TEST_P(Passing, On8, World(8)) { SumOverRanks(); }
-DIST_TEST_P(Passing, Spawned, World(2).Spawn()) { SumOverRanks(); }
+WORKLOAD(Fork2);
+TEST_P(Fork2, Case) { ForkAndReap(2); }
+// As the fork server does.
+WORKLOAD(PackedFork2);
+TEST_P(PackedFork2, Case) {
+  if (GetParam() == 0) internal::PackHeapForForks();
+  ForkAndReap(2);
+}
+WORKLOAD(Fork64);
+TEST_P(Fork64, Case) { ForkAndReap(64); }
 
-DIST_TEST_P(Passing, SmallCalls, World(2)) {
-  std::vector<at::Tensor> values = {at::zeros({4})};
-  for (int i = 0; i < 2000; ++i) lockstep::Group()->allreduce(values)->wait();
+void TimeAllReduces(int count, int64_t elements) {
+  std::vector<at::Tensor> values = {at::zeros({elements})};
+  const auto group = Group();
+  Sync();
+  const absl::Time start = absl::Now();
+  for (int i = 0; i < count; ++i) group->allreduce(values)->wait();
+  NoteFigure(absl::ToDoubleMilliseconds(absl::Now() - start));
 }
 
-DIST_TEST_P(Passing, LargeCalls, World(2)) {
-  std::vector<at::Tensor> values = {at::zeros({16 << 20})};
-  for (int i = 0; i < 5; ++i) lockstep::Group()->allreduce(values)->wait();
+WORKLOAD(SmallCalls);
+DIST_TEST_P(SmallCalls, Case, World(2)) { TimeAllReduces(2000, 4); }
+WORKLOAD(LargeCalls);
+DIST_TEST_P(LargeCalls, Case, World(2)) { TimeAllReduces(5, 16 << 20); }
+
+WORKLOAD(Idle);
+DIST_TEST_P(Idle, Case, World(2)) {
+  SumOverRanks();
+  std::ifstream memory("/proc/self/smaps_rollup");
+  for (std::string word; memory >> word && word != "Pss:";) {
+  }
+  double kib = 0;
+  ASSERT_TRUE(memory >> kib);
+  NoteFigure(kib / 1024);
+  Group()->barrier()->wait();
 }
 
-void LaunchTwo(lockstep::StartMethod start) {
-  const auto sum = [](const lockstep::Worker& worker, const at::Tensor& rows) {
-    std::vector<at::Tensor> values = {rows[worker.rank()].clone()};
+WORKLOAD(Skipped);
+DIST_TEST_P(Skipped, Case, World(2).RunIf(Standalone())) { SumOverRanks(); }
+
+// Every process that Lockstep starts begins with a fork of this one.
+[[maybe_unused]] const bool kCountsForks = [] {
+  static int forks = 0;
+  return CasesOf("Skipped") > 0 &&
+         pthread_atfork([] { ++forks; }, nullptr, nullptr) == 0 &&
+         std::atexit([] { NoteFigure(forks); }) == 0;
+}();
+
+void LaunchTwo(StartMethod start) {
+  const auto sum = [](const Worker& worker, torch::nn::Linear module) {
+    std::vector<at::Tensor> values = {module(at::ones({4})).detach()};
     worker.group()->allreduce(values)->wait();
-    return values[0].sum().item<int>();
+    return values[0].sum().item<double>();
   };
-  EXPECT_THAT(lockstep::Launcher({.ranks = 2, .start = start})
-                  .Run(sum, at::ones({2, 4})),
-              testing::ElementsAre(8, 8));
+  const auto module = MakePortable<torch::nn::Linear>(4, 4);
+  const std::vector<double> sums =
+      Launcher({.ranks = 2, .start = start}).Run(sum, module);
+  EXPECT_NEAR(sums.at(0),
+              2 * module->forward(at::ones({4})).sum().item<double>(), 1e-4);
 }
 
 // Plain tests, so that one process makes all launches and keeps its server.
-class Launching : public testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(, Launching, testing::Range(0, 101));
+WORKLOAD(ForkServer);
+TEST_P(ForkServer, Case) { LaunchTwo(StartMethod::kForkServer); }
+WORKLOAD(Spawn);
+TEST_P(Spawn, Case) { LaunchTwo(StartMethod::kSpawn); }
 
-TEST_P(Launching, Fork) { LaunchTwo(lockstep::StartMethod::kFork); }
-TEST_P(Launching, ForkServer) { LaunchTwo(lockstep::StartMethod::kForkServer); }
-TEST_P(Launching, Spawn) { LaunchTwo(lockstep::StartMethod::kSpawn); }
+WORKLOAD(Deadlock);
+DIST_TEST_P(Deadlock, Case, World(2)) {
+  std::vector<at::Tensor> values = {at::ones({4})};
+  Group()->recv(values, 1 - Rank(), 0)->wait();
+}
 
-// In each, rank 0 waits for a rank 1 that never comes.
-class Failing : public testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(, Failing, testing::Range(0, 6));
+// In each of the rest, rank 0 waits for a rank 1 that never comes.
 
-DIST_TEST_P(Failing, Assertion, World(2)) {
+WORKLOAD(Assertion);
+DIST_TEST_P(Assertion, Case, World(2)) {
   ASSERT_EQ(Rank(), 0);
   SumOverRanks();
 }
 
-DIST_TEST_P(Failing, Exception, World(2)) {
+WORKLOAD(Exception);
+DIST_TEST_P(Exception, Case, World(2)) {
   if (Rank() == 1) throw std::runtime_error("on purpose");
   SumOverRanks();
 }
 
-DIST_TEST_P(Failing, Mismatch, World(2)) {
-  if (Rank() == 1) lockstep::Group()->barrier()->wait();
+WORKLOAD(Mismatch);
+DIST_TEST_P(Mismatch, Case, World(2)) {
+  if (Rank() == 1) Group()->barrier()->wait();
   SumOverRanks();
 }
 
-DIST_TEST_P(Failing, Deadlock, World(2)) {
-  if (Rank() == 0) SumOverRanks();
-}
-
-DIST_TEST_P(Failing, Crash, World(2)) {
+WORKLOAD(Crash);
+DIST_TEST_P(Crash, Case, World(2)) {
   // Inside LibTorch, whose symbols are the slowest to look up.
-  if (Rank() == 1)
-    at::from_blob(reinterpret_cast<void*>(64), {4})
-        .add(1);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (Rank() == 1) at::from_blob(reinterpret_cast<void*>(64), {4}).add(1);
   SumOverRanks();
 }
 
 }  // namespace
+}  // namespace lockstep::benchmark
