@@ -205,7 +205,7 @@ int main(int argc, char** argv) {
   if (IsSet("FAIL_DEVICE")) lockstep::internal::linked_adapter = &device;
   EXPECT_FALSE(IsSet("FAIL_MAIN") && IsSet("RANK")) << "from main()";
   if (IsSet("NOTE_FORKS")) pthread_atfork([] { Note("fork"); }, {}, {});
-  if (IsSet("POLICY")) {
+  if (IsSet("POLICY") && !IsSet("RANK")) {
     const sched_param none = {};
     EXPECT_EQ(sched_setscheduler(0, std::stoi(std::getenv("POLICY")), &none),
               0);
