@@ -40,7 +40,7 @@ def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, cop
         name = name,
         # So that stacks show every caller, with file and line, in any build mode.
         copts = ["-fno-optimize-sibling-calls"] + select({
-            Label("//framework:debug_build"): [],
+            Label("//framework/internal:debug_build"): [],
             "//conditions:default": ["-g1"],
         }) + copts,
         tags = tags,

@@ -13,7 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 
-namespace lockstep {
+namespace lockstep::internal {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -127,4 +127,4 @@ absl::StatusOr<Names> ExpandHostList(std::string_view list) {
   return hosts;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::internal

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace lockstep {
+namespace lockstep::internal {
 
 inline constexpr size_t kMaxHosts = 65536;
 
@@ -18,6 +18,6 @@ inline constexpr size_t kMaxHosts = 65536;
 // several brackets, of which the last varies fastest.
 absl::StatusOr<std::vector<std::string>> ExpandHostList(std::string_view list);
 
-}  // namespace lockstep
+}  // namespace lockstep::internal
 
 #endif  // LOCKSTEP_CLUSTER_HOST_LIST_H_

@@ -9,7 +9,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
-namespace lockstep {
+namespace lockstep::internal {
 namespace {
 
 using ::testing::HasSubstr;
@@ -95,4 +95,4 @@ TEST(HostList, GivesOnlyPlainNamesForAnyText) {
 }
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::internal

@@ -282,7 +282,7 @@ Among::Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group)
   }
 }
 
-std::vector<int> Among::Resolve() const {
+std::vector<int> Among::internal_ranks() const {
   const internal::Assignment& assignment = internal::AssignmentFor("Among()");
   if (outside_) return {};
   std::vector<int> ranks =

@@ -48,7 +48,7 @@ class Among {
   // NOLINTEND(google-explicit-constructor)
 
   // Ascending, or empty if this rank is not among them. Throws for a bad list.
-  std::vector<int> Resolve() const;
+  std::vector<int> internal_ranks() const;
 
  private:
   std::optional<std::vector<int>> ranks_;

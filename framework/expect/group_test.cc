@@ -188,11 +188,11 @@ DIST_TEST(OwnConnection, ThroughOurStoreBesideOurGroup, World(2)) {
 }
 
 TEST(ThisMachine, KnowsThisLibTorch) {
-  EXPECT_THAT(
-      Unmet({MinLibTorch("2.10"), LibTorchBelow("3"), BuiltWith(Feature::kGloo),
-             BuiltWith(Feature::kDistributed)},
-            ThisMachine()),
-      testing::IsEmpty());
+  EXPECT_THAT(internal::Unmet(
+                  {MinLibTorch("2.10"), LibTorchBelow("3"),
+                   BuiltWith(Feature::kGloo), BuiltWith(Feature::kDistributed)},
+                  ThisMachine()),
+              testing::IsEmpty());
 }
 
 }  // namespace

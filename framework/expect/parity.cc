@@ -97,7 +97,7 @@ CheckResult RequireSameTask(const Batch& batch, const ParityOptions& options,
 CheckResult RunParity(const std::function<BoundModel()>& make,
                       const Batch& batch, const ParityOptions& options) {
   AssignmentFor(kCall);
-  const Party party(options.ranks.Resolve());
+  const Party party(options.ranks.internal_ranks());
   if (party.ranks().empty()) return std::nullopt;
   TORCH_CHECK(options.steps > 0, "EXPECT_PARITY: steps is ", options.steps,
               ", and must be positive");

@@ -237,7 +237,7 @@ std::optional<Finding> FindTwins(const std::vector<Offer>& offers) {
 
 std::vector<int> RanksFor(Wanted wanted, const Among& among) {
   AssignmentFor(CallOf(wanted));
-  return among.Resolve();
+  return among.internal_ranks();
 }
 
 CheckResult CompareLeaves(Wanted wanted, std::string_view expression,

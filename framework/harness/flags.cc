@@ -48,7 +48,7 @@ bool ParseSeed(std::string_view text, Flags& flags) {
 bool ParseStart(std::string_view text, Flags& flags) {
   const std::string word =
       absl::StrReplaceAll(Normalize(text), {{"_", ""}, {" ", ""}});
-  flags.start = word == "spawn" ? StartMethod::kSpawn : StartMethod::kFork;
+  flags.start = word == "spawn" ? RankStart::kSpawn : RankStart::kFork;
   return word == "spawn" || word == "fork" || word == "forkserver";
 }
 
@@ -315,7 +315,7 @@ std::vector<std::string> FlagsToRerun(const Flags& flags) {
       "--lockstep_seed=", flags.seed, flags.schedule.empty() ? "" : ":",
       ScheduleText(flags.schedule))};
   if (flags.start) {
-    texts.emplace_back(flags.start == StartMethod::kSpawn
+    texts.emplace_back(flags.start == RankStart::kSpawn
                            ? "--lockstep_start=spawn"
                            : "--lockstep_start=fork");
   }

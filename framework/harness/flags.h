@@ -16,13 +16,13 @@
 
 namespace lockstep::internal {
 
-enum class StartMethod { kFork, kSpawn };
+enum class RankStart { kFork, kSpawn };
 
 struct Flags {
   uint64_t seed = 1234;
   Schedule schedule;  // To replay. It comes with the seed.
   std::optional<int> explore;
-  std::optional<StartMethod> start;
+  std::optional<RankStart> start;
   bool standalone = false;
   bool check = true;
   bool batch = true;

@@ -40,8 +40,8 @@ TEST(Flags, AreReadAsPeopleTypeThem) {
                              {" --Lockstep_Seed = 42 "}}) {
     EXPECT_EQ(Read(words).seed, 42) << words[0];
   }
-  EXPECT_EQ(Read({"--lockstep_start=SPAWN"}).start, StartMethod::kSpawn);
-  EXPECT_EQ(Read({"--lockstep_start=fork-server"}).start, StartMethod::kFork);
+  EXPECT_EQ(Read({"--lockstep_start=SPAWN"}).start, RankStart::kSpawn);
+  EXPECT_EQ(Read({"--lockstep_start=fork-server"}).start, RankStart::kFork);
   EXPECT_EQ(Read({"--lockstep_output_dir=A b=c"}).output_dir, "A b=c");
 }
 
@@ -99,12 +99,12 @@ TEST(Flags, ABadOneIsNamed) {
 TEST(Flags, ThoseToRerunReadBackTheSame) {
   const Flags flags =
       Read(FlagsToRerun({.seed = UINT64_MAX,
-                         .start = StartMethod::kSpawn,
+                         .start = RankStart::kSpawn,
                          .standalone = true,
                          .batch = false,
                          .timeout = absl::Milliseconds(3'723'500)}));
   EXPECT_EQ(flags.seed, UINT64_MAX);
-  EXPECT_EQ(flags.start, StartMethod::kSpawn);
+  EXPECT_EQ(flags.start, RankStart::kSpawn);
   EXPECT_TRUE(flags.standalone);
   EXPECT_FALSE(flags.batch);
   EXPECT_EQ(flags.timeout, absl::Milliseconds(3'723'500));

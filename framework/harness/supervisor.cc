@@ -215,7 +215,7 @@ absl::StatusOr<Outcome> Supervisor::RunAsAsked(const Job& job, bool may_stay) {
                                    world.mortal_ranks},
                         .may_stay = may_stay},
          .variables = variables,
-         .spawn = world.spawn || flags_.start == StartMethod::kSpawn,
+         .spawn = world.spawn || flags_.start == RankStart::kSpawn,
          .timeout = flags_.timeout.value_or(world.timeout),
          .latest_deadline = LatestDeadline(Uptime(), invocation_.kill_time),
          .output_dir = output_dir_,

@@ -27,7 +27,6 @@
 namespace lockstep {
 
 inline constexpr int kMaxWorldSize = 1024;
-inline constexpr int kMaxSchedules = 1000000;
 
 enum class Backend {
   kGloo,        // Gloo, with tensors on the CPU. Case name: "gloo".
@@ -36,6 +35,8 @@ enum class Backend {
 };
 
 namespace internal {
+
+inline constexpr int kMaxSchedules = 1000000;
 
 struct ExpectedFailure {
   std::vector<FailureKind> kinds;

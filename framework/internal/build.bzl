@@ -11,8 +11,14 @@ COPTS = [
     "-Werror",
 ]
 
+def library_copts():
+    """`COPTS` here. In another project, a compiler that we have not seen must not fail on a warning."""
+    return COPTS if native.repository_name() == "@" else ["-std=c++20"]
+
 def lockstep_library(name, **kwargs):
     """A library under //framework whose headers are included as "lockstep/...".
+
+    CMake reads these calls too (cmake/libraries.cmake), so write their lists out.
 
     Args:
       name: The target's name.
@@ -21,8 +27,8 @@ def lockstep_library(name, **kwargs):
     cc_library(
         name = name,
         # The harness runs in every rank of every test, whatever the build mode.
-        copts = COPTS + select({
-            Label("//framework:debug_build"): [],
+        copts = library_copts() + select({
+            Label("//framework/internal:debug_build"): [],
             "//conditions:default": ["-O1"],
         }),
         include_prefix = "lockstep",

@@ -146,9 +146,10 @@ class Launcher {
   // start method that the platform lacks.
   explicit Launcher(LaunchOptions options);
 
-  // Starts `function(worker, arguments...)` on each rank, and returns a Launch.
-  // It is a plain function or a lambda without captures. Throws if the workers
-  // cannot be started, as when shared memory runs out.
+  // Starts `function(worker, arguments...)` on each rank, and returns a Launch
+  // without waiting for it to end. It is a plain function or a lambda without
+  // captures. Throws if the workers cannot be started, as when shared memory
+  // runs out.
   template <typename Function, typename... Arguments>
   auto Start(Function function, Arguments&&... arguments) const {
     if constexpr (internal::RequireWorkerFunction<Function>()) {

@@ -194,8 +194,8 @@ Requirement Predicate(std::string need,
   return Condition("predicate", std::move(need), std::move(holds));
 }
 
-std::vector<std::string> Unmet(const std::vector<Requirement>& requirements,
-                               const Machine& machine) {
+std::vector<std::string> internal::Unmet(
+    const std::vector<Requirement>& requirements, const Machine& machine) {
   std::vector<std::string> reasons;
   for (const Requirement& requirement : requirements) {
     Reason reason = requirement(machine);

@@ -93,10 +93,13 @@ Requirement Predicate(std::string need, std::function<bool()> holds);
 Requirement Predicate(std::string need,
                       std::function<bool(const Machine&)> holds);
 
+namespace internal {
+
 // What `machine` lacks of `requirements`, in their order, each reason once.
 std::vector<std::string> Unmet(const std::vector<Requirement>& requirements,
                                const Machine& machine);
 
+}  // namespace internal
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_RUNIF_REQUIREMENT_H_

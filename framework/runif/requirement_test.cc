@@ -9,6 +9,7 @@
 namespace lockstep {
 namespace {
 
+using ::lockstep::internal::Unmet;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;

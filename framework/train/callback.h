@@ -15,11 +15,11 @@ namespace lockstep {
 
 class RpcPlugin;
 
-enum class Stage { kFit, kValidate, kTest };
+enum class TrainerStage { kFit, kValidate, kTest };
 
 // One rank's view of a call of Fit(), Validate() or Test().
 struct TrainingRun {
-  Stage stage = Stage::kFit;
+  TrainerStage stage = TrainerStage::kFit;
   TrainableModule* model = nullptr;
   RpcPlugin* rpc_plugin = nullptr;
   int rank = 0;

@@ -53,6 +53,7 @@ class RpcPlugin {
     save();
   }
 
+  // Blocks for at most the trainer's `group_timeout`.
   virtual void Barrier(TrainingRun& run) {
     if (run.group) run.group->getDefaultBackend()->barrier()->wait();
   }

@@ -38,7 +38,7 @@ class TensorPipePlugin : public RpcPlugin {
   // "step" and "save". A subclass may add its own.
   virtual std::map<std::string, Rpc::Handler> MakeHandlers(TrainingRun& run);
 
-  // Makes the call on all other ranks, and waits for them.
+  // Makes the call on all other ranks, and waits at most `timeout` for them.
   void CallWorkers(const TrainingRun& run, const std::string& name,
                    const RpcMessage& request);
 

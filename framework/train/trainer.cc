@@ -172,23 +172,23 @@ Metrics Trainer::Fit(const Portable<TrainableModule>& model,
   }
   if (model.get() != state.fitted.get()) state.history = {};
   if (!state.layout.start) state.fitted = model;
-  Metrics metrics = state.Run(
-      {Stage::kFit, state.options, model, train, validation, resume_from});
+  Metrics metrics = state.Run({TrainerStage::kFit, state.options, model, train,
+                               validation, resume_from});
   state.fitted = model;
   return metrics;
 }
 
 Metrics Trainer::Validate(const Portable<TrainableModule>& model,
                           const Dataset& data) {
-  return state_->Run({Stage::kValidate, state_->options, model, data});
+  return state_->Run({TrainerStage::kValidate, state_->options, model, data});
 }
 
 Metrics Trainer::Test(const Portable<TrainableModule>& model,
                       const Dataset& data) {
-  return state_->Run({Stage::kTest, state_->options, model, data});
+  return state_->Run({TrainerStage::kTest, state_->options, model, data});
 }
 
-Limits& Trainer::limits() { return state_->options.limits; }
+TrainerLimits& Trainer::limits() { return state_->options.limits; }
 const Metrics& Trainer::metrics() const {
   return state_->history.progress.metrics;
 }

@@ -10,9 +10,11 @@
 // Ranks weigh their losses by their rows, so each step is the one that a single
 // process takes with all their rows, even where the rows do not divide evenly.
 //
-// Where ranks already exist, all must make each call. A strategy that launches
-// needs InitLauncher(), moves the data to shared memory, and throws LaunchError
-// for what goes wrong in a worker. Needs neither GoogleTest nor the harness.
+// Where ranks already exist, all must make each call. A call blocks until its
+// work is done, and for at most `group_timeout` on a peer. A strategy that
+// launches needs InitLauncher(), moves the data to shared memory, and throws
+// LaunchError for what goes wrong in a worker. Needs neither GoogleTest nor the
+// harness.
 
 #ifndef LOCKSTEP_TRAIN_TRAINER_H_
 #define LOCKSTEP_TRAIN_TRAINER_H_
@@ -35,7 +37,7 @@
 
 namespace lockstep {
 
-struct Limits {
+struct TrainerLimits {
   // Totals, with those before a resumed checkpoint. A fit ends at the first
   // that it reaches, and after one epoch if neither is given.
   std::optional<int64_t> epochs;
@@ -53,7 +55,7 @@ struct TrainerOptions {
   bool gpu = false;
 
   SamplerOptions sampler;
-  Limits limits;
+  TrainerLimits limits;
   DdpOptions ddp;
 
   // If given, rank 0 writes last.ckpt there after each epoch and at the end. It
@@ -102,7 +104,7 @@ class Trainer {
   Metrics Test(const Portable<TrainableModule>& model, const Dataset& data);
 
   // Raise them to let a second fit go on.
-  Limits& limits();
+  TrainerLimits& limits();
 
   // The latest of each.
   const Metrics& metrics() const;

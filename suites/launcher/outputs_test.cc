@@ -46,7 +46,7 @@ Report WorkAndReport(const Worker& worker, const Task& task) {
   return {weights_asked, std::move(output)};
 }
 
-Task TaskFor(Stage stage) {
+Task TaskFor(TrainerStage stage) {
   return {
       stage, {.sampler = {.batch_size = 2}}, NewModel<Watched>(), MakeData(8)};
 }
@@ -62,7 +62,7 @@ TEST_P(Outputs, AllRanksAreAskedOnceAndEachNodesFirstAnswers) {
             {.ranks = 2,
              .start = GetParam(),
              .nodes = {.rank = node, .world_size = 2, .master_port = Port(0)}})
-            .Start(WorkAndReport, TaskFor(Stage::kFit)));
+            .Start(WorkAndReport, TaskFor(TrainerStage::kFit)));
   }
   for (Launch<Report>& node : nodes) {
     const std::vector<Report> reports = node.Wait();
@@ -76,11 +76,12 @@ TEST_P(Outputs, AllRanksAreAskedOnceAndEachNodesFirstAnswers) {
 }
 
 TEST_P(Outputs, OnlyAFitNamesAWeightsFile) {
-  for (const Stage stage : {Stage::kFit, Stage::kValidate, Stage::kTest}) {
+  for (const TrainerStage stage :
+       {TrainerStage::kFit, TrainerStage::kValidate, TrainerStage::kTest}) {
     auto launch = On(2).Start(WorkAndReport, TaskFor(stage));
     const std::optional<fs::path> file =
         launch.Wait()[0].output.value().weights_file;
-    ASSERT_EQ(file.has_value(), stage == Stage::kFit);
+    ASSERT_EQ(file.has_value(), stage == TrainerStage::kFit);
     if (!file) continue;
     EXPECT_THAT(file->native(), EndsWith(".temp.ckpt"));
     EXPECT_TRUE(fs::is_regular_file(*file));
@@ -88,7 +89,7 @@ TEST_P(Outputs, OnlyAFitNamesAWeightsFile) {
 }
 
 TEST_P(Outputs, TheParentDeletesTheFileAndItsFolder) {
-  const Task task = TaskFor(Stage::kFit);
+  const Task task = TaskFor(TrainerStage::kFit);
   auto launch = On(2).Start(WorkAndReport, task);
   const WorkerOutput output = launch.Wait()[0].output.value();
   const fs::path folder = output.weights_file.value().parent_path();

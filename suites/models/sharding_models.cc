@@ -33,9 +33,9 @@ at::Tensor LossOf(TransformerModel& /*kind*/, auto& model, const Batch& batch) {
 }
 
 template <typename Model>
-Example Make(const std::optional<UnitRecipe>& recipe,
-             const std::optional<UnitRecipe>& of_root,
-             const at::TensorOptions& options) {
+ExampleModel Make(const std::optional<UnitRecipe>& recipe,
+                  const std::optional<UnitRecipe>& of_root,
+                  const at::TensorOptions& options) {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const at::Tensor state = generator.get_state();
   generator.set_current_seed(1);
@@ -107,27 +107,28 @@ at::Tensor TransformerModelImpl::forward(const at::Tensor& source,
          ranking.to(hidden.scalar_type()) / kVocabulary;
 }
 
-void PrintTo(ModelKind kind, std::ostream* out) {
-  *out << (kind == ModelKind::kNested ? "nested" : "transformer");
+void PrintTo(ExampleKind kind, std::ostream* out) {
+  *out << (kind == ExampleKind::kNested ? "nested" : "transformer");
 }
 
-Example MakeExample(ModelKind kind, const std::optional<UnitRecipe>& recipe,
-                    const at::TensorOptions& options) {
-  return kind == ModelKind::kNested
+ExampleModel MakeExample(ExampleKind kind,
+                         const std::optional<UnitRecipe>& recipe,
+                         const at::TensorOptions& options) {
+  return kind == ExampleKind::kNested
              ? Make<NestedModel>(recipe, std::nullopt, options)
              : Make<TransformerModel>(recipe, recipe, options);
 }
 
-Example MakeTrainableExample(ModelKind kind, const UnitRecipe& recipe,
-                             const at::TensorOptions& options) {
-  if (kind == ModelKind::kTransformer)
+ExampleModel MakeTrainableExample(ExampleKind kind, const UnitRecipe& recipe,
+                                  const at::TensorOptions& options) {
+  if (kind == ExampleKind::kTransformer)
     return MakeExample(kind, recipe, options);
   return Make<NestedModel>(
       recipe, UnitRecipe{recipe.group, {.sharding = Sharding::kNone}}, options);
 }
 
-Batch BatchFor(ModelKind kind, const at::TensorOptions& options,
-               uint64_t seed) {
+Batch ExampleBatch(ExampleKind kind, const at::TensorOptions& options,
+                   uint64_t seed) {
   constexpr int64_t kRows = 12;
   const at::Generator generator =
       at::make_generator<at::CPUGeneratorImpl>(seed);
@@ -139,8 +140,8 @@ Batch BatchFor(ModelKind kind, const at::TensorOptions& options,
                        generator, at::kLong)
         .to(options.device());
   };
-  return kind == ModelKind::kNested ? Batch{numbers(), numbers()}
-                                    : Batch{tokens(5), tokens(3), tokens(3)};
+  return kind == ExampleKind::kNested ? Batch{numbers(), numbers()}
+                                      : Batch{tokens(5), tokens(3), tokens(3)};
 }
 
 }  // namespace lockstep

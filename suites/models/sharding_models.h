@@ -10,7 +10,7 @@
 #include <ostream>
 #include <vector>
 
-#include "lockstep/expect/sharding_fixture.h"
+#include "lockstep/sharding_fixture.h"
 #include "torch/nn/modules/embedding.h"
 #include "torch/nn/modules/linear.h"
 #include "torch/nn/modules/transformerlayer.h"
@@ -71,11 +71,11 @@ class TransformerModelImpl : public torch::nn::Module {
 };
 TORCH_MODULE(TransformerModel);
 
-enum class ModelKind { kNested, kTransformer };
-void PrintTo(ModelKind kind, std::ostream* out);
+enum class ExampleKind { kNested, kTransformer };
+void PrintTo(ExampleKind kind, std::ostream* out);
 
 // Either model, behind one face.
-struct Example {
+struct ExampleModel {
   // Where the recipe puts the root in a unit, that unit.
   std::shared_ptr<torch::nn::Module> root;
   std::function<at::Tensor(const Batch&)> loss;
@@ -84,17 +84,19 @@ struct Example {
 };
 
 // With the same values each time.
-Example MakeExample(ModelKind kind, const std::optional<UnitRecipe>& recipe,
-                    const at::TensorOptions& options = Device());
+ExampleModel MakeExample(ExampleKind kind,
+                         const std::optional<UnitRecipe>& recipe,
+                         const at::TensorOptions& options = Device());
 
 // The same, with the nested model's root in a unit of Sharding::kNone, so that
 // all gradients are averaged.
-Example MakeTrainableExample(ModelKind kind, const UnitRecipe& recipe,
-                             const at::TensorOptions& options = Device());
+ExampleModel MakeTrainableExample(ExampleKind kind, const UnitRecipe& recipe,
+                                  const at::TensorOptions& options = Device());
 
 // Twelve different rows, which 1 to 4 ranks share evenly.
-Batch BatchFor(ModelKind kind, const at::TensorOptions& options = Device(),
-               uint64_t seed = 0);
+Batch ExampleBatch(ExampleKind kind,
+                   const at::TensorOptions& options = Device(),
+                   uint64_t seed = 0);
 
 }  // namespace lockstep
 

@@ -15,23 +15,23 @@ namespace {
 constexpr int kSteps = 5;
 
 // No Sharding stands for DDP.
-using Case = std::tuple<ModelKind, std::optional<Sharding>>;
+using Case = std::tuple<ExampleKind, std::optional<Sharding>>;
 
 class Training : public ShardingTest, public testing::WithParamInterface<Case> {
  protected:
-  static ModelKind Kind() { return std::get<0>(GetParam()); }
+  static ExampleKind Kind() { return std::get<0>(GetParam()); }
 
   // The step takes the whole batch.
   static Scheme Distribute(const at::TensorOptions& options) {
     if (const std::optional<Sharding> sharding = std::get<1>(GetParam())) {
-      const Example model =
+      const ExampleModel model =
           MakeTrainableExample(Kind(), Units(*sharding), options);
       return {[model](const Batch& batch) {
                 return Backward(model.loss(OwnRows(batch)));
               },
               model.root};
     }
-    const Example model = MakeExample(Kind(), std::nullopt, options);
+    const ExampleModel model = MakeExample(Kind(), std::nullopt, options);
     const auto ddp =
         std::make_shared<DistributedDataParallel<torch::nn::Module>>(model.root,
                                                                      Group());
@@ -44,12 +44,13 @@ class Training : public ShardingTest, public testing::WithParamInterface<Case> {
 
   static void ExpectParity(at::ScalarType dtype, decltype(&Adam) optimizer) {
     const at::TensorOptions options = at::device(Device()).dtype(dtype);
-    EXPECT_PARITY(
-        [&] { return MakeExample(Kind(), std::nullopt, options); },
-        BatchFor(Kind(), options, Seed()),
-        [](Example& model, const Batch& batch) { return model.loss(batch); },
-        [&](Example&) { return Distribute(options); },
-        {.steps = kSteps, .optimizer = optimizer});
+    EXPECT_PARITY([&] { return MakeExample(Kind(), std::nullopt, options); },
+                  ExampleBatch(Kind(), options, Seed()),
+                  [](ExampleModel& model, const Batch& batch) {
+                    return model.loss(batch);
+                  },
+                  [&](ExampleModel&) { return Distribute(options); },
+                  {.steps = kSteps, .optimizer = optimizer});
   }
 };
 DIST_SUITE(Training, ShardingTest::Worlds());
@@ -63,7 +64,7 @@ std::string NameOf(const testing::TestParamInfo<Case>& info) {
 INSTANTIATE_TEST_SUITE_P(
     , Training,
     testing::Combine(
-        testing::Values(ModelKind::kNested, ModelKind::kTransformer),
+        testing::Values(ExampleKind::kNested, ExampleKind::kTransformer),
         testing::Values(std::nullopt, Sharding::kFull,
                         Sharding::kGradientsAndOptimizer, Sharding::kNone)),
     NameOf);
@@ -76,12 +77,12 @@ TEST_P(Training, HasParityInFloat32AndBfloat16) {
 // Without the parity check, and without ever taking the other's values.
 TEST_P(Training, EndsWhereOneProcessDoes) {
   for (const auto make_optimizer : {Momentum, Adam}) {
-    const Example plain = MakeExample(Kind(), std::nullopt, Float64());
+    const ExampleModel plain = MakeExample(Kind(), std::nullopt, Float64());
     const Scheme scheme = Distribute(Float64());
     const auto optimizers = {make_optimizer(plain.root->parameters()),
                              make_optimizer(scheme.model->parameters())};
     for (int step = 0; step < kSteps; ++step) {
-      const Batch batch = BatchFor(Kind(), Float64(), step);
+      const Batch batch = ExampleBatch(Kind(), Float64(), step);
       for (const auto& optimizer : optimizers) optimizer->zero_grad();
       plain.loss(batch).backward();
       scheme.step(batch);

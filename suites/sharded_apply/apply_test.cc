@@ -54,7 +54,7 @@ std::vector<bool> LinearsOfOnes(Module& root) {
 }
 
 class BothModels : public ShardingTest,
-                   public testing::WithParamInterface<ModelKind> {
+                   public testing::WithParamInterface<ExampleKind> {
  protected:
   void ExpectUsable() {
     EXPECT_TRUE(HoldsOnlyShards(model_));
@@ -63,15 +63,15 @@ class BothModels : public ShardingTest,
                 TensorNear(unsharded_.loss(batch_)));
   }
 
-  const Batch batch_ = BatchFor(GetParam());
-  const Example sharded_ = MakeExample(GetParam(), Units());
-  const Example unsharded_ = MakeExample(GetParam(), std::nullopt);
+  const Batch batch_ = ExampleBatch(GetParam());
+  const ExampleModel sharded_ = MakeExample(GetParam(), Units());
+  const ExampleModel unsharded_ = MakeExample(GetParam(), std::nullopt);
   Module& model_ = *sharded_.root;
   Module& plain_ = *unsharded_.root;
 };
 INSTANTIATE_TEST_SUITE_P(, BothModels,
-                         testing::Values(ModelKind::kNested,
-                                         ModelKind::kTransformer),
+                         testing::Values(ExampleKind::kNested,
+                                         ExampleKind::kTransformer),
                          testing::PrintToStringParamName());
 
 DIST_TEST_P(BothModels, ApplyFillsEveryLinearLayer, ShardingTest::Worlds()) {
@@ -165,7 +165,7 @@ TEST_F(Nested, NoSummonWithinAForward) {
   EXPECT_THAT([&] { Apply(*root, [&](Module&) { Apply(*root, FillLinear); }); },
               Refuses(kWrongState));
   EXPECT_TRUE(HoldsOnlyShards(*root));
-  const at::Tensor input = BatchFor(ModelKind::kNested)[0];
+  const at::Tensor input = ExampleBatch(ExampleKind::kNested)[0];
   EXPECT_THAT(root(input), TensorNear(plain_(input)));
 }
 
@@ -293,7 +293,7 @@ TEST_F(Nested, ASummonMayLieOnTheCpu) {
 }
 
 TEST_F(Nested, ASummonMayBringTheGradients) {
-  const at::Tensor input = BatchFor(ModelKind::kNested)[0];
+  const at::Tensor input = ExampleBatch(ExampleKind::kNested)[0];
   model_->narrow->bias.set_requires_grad(false);
   model_(OwnRows({input})[0]).square().mean().backward();
   plain_(input).square().mean().backward();
@@ -347,7 +347,7 @@ TEST_F(Nested, WhatWasTakenInASummonOutlivesIt) {
     const SummonFullParams summon(*model_);
     view = Weight().t();  // With a history, of the whole.
   }
-  model_(BatchFor(ModelKind::kNested)[0]).sum().backward();
+  model_(ExampleBatch(ExampleKind::kNested)[0]).sum().backward();
   EXPECT_EQ(Weight().grad().sizes(), Weight().sizes());
   EXPECT_THAT(view, TensorEq(PlainWeight().t()));
 }
@@ -365,7 +365,7 @@ TEST_F(Nested, ARankHoldsOnlyItsShard) {
   const std::vector<std::vector<size_t>> by_world = {
       {80, 272, 68}, {40, 136, 34}, {27, 91, 23}, {20, 68, 17}};
   EXPECT_EQ(shard_sizes(), by_world[WorldSize() - 1]);
-  const at::Tensor loss = model_(BatchFor(ModelKind::kNested)[0]).sum();
+  const at::Tensor loss = model_(ExampleBatch(ExampleKind::kNested)[0]).sum();
   EXPECT_EQ(Gathered(), "---");
   loss.backward();
   optimizer->step();
@@ -378,14 +378,14 @@ TEST_F(Nested, ARankHoldsOnlyItsShard) {
 
 DIST_TEST_P(BothModels, MayMoveBeforeOrAfterItIsWrapped,
             ShardingTest::Worlds()) {
-  const Example before = MakeExample(GetParam(), Units(), Float64());
-  const Example after = MakeExample(GetParam(), Units(), at::kCPU);
+  const ExampleModel before = MakeExample(GetParam(), Units(), Float64());
+  const ExampleModel after = MakeExample(GetParam(), Units(), at::kCPU);
   // On a CPU alone, to convert them is what makes the parameters move.
   after.root->to(Device(), at::kDouble);
   for (const at::Tensor& piece : after.root->parameters())
     EXPECT_EQ(piece.device(), Device());
   EXPECT_TRUE(HoldsOnlyShards(*after.root));
-  const Batch rows = OwnRows(BatchFor(GetParam(), Float64()));
+  const Batch rows = OwnRows(ExampleBatch(GetParam(), Float64()));
   EXPECT_THAT(Backward(after.loss(rows)),
               TensorNear(Backward(before.loss(rows)), kRounding));
   for (size_t i = 0; i < before.root->parameters().size(); ++i) {

@@ -28,7 +28,7 @@ using MakeOptimizer = std::function<std::shared_ptr<optim::Optimizer>(
 struct Training {
   explicit Training(const GroupPtr& group, const MakeOptimizer& make = Adam,
                     Sharding sharding = Sharding::kFull,
-                    ModelKind kind = ModelKind::kTransformer)
+                    ExampleKind kind = ExampleKind::kTransformer)
       : group(group),
         kind(kind),
         example(group
@@ -39,15 +39,15 @@ struct Training {
   torch::nn::Module& model() const { return *example.root; }
 
   void Step(uint64_t seed) const {
-    const Batch batch = BatchFor(kind, Float64(), seed);
+    const Batch batch = ExampleBatch(kind, Float64(), seed);
     optimizer->zero_grad();
     example.loss(group ? OwnRows(batch, group) : batch).backward();
     optimizer->step();
   }
 
   GroupPtr group;
-  ModelKind kind;
-  Example example;
+  ExampleKind kind;
+  ExampleModel example;
   std::shared_ptr<optim::Optimizer> optimizer;
 };
 
@@ -104,7 +104,8 @@ INSTANTIATE_TEST_SUITE_P(, Checkpoints, testing::Values("full", "sharded"),
 
 DIST_TEST_P(Checkpoints, SavedOnFourRanksLoadOnThreeOnOneAndIntoThePlainModel,
             ShardingTest::Worlds({4})) {
-  for (const ModelKind kind : {ModelKind::kNested, ModelKind::kTransformer}) {
+  for (const ExampleKind kind :
+       {ExampleKind::kNested, ExampleKind::kTransformer}) {
     const Training saved(Group(), Adam, Sharding::kFull, kind);
     const Training reference(nullptr, Adam, {}, kind);
     for (const Training* each : {&saved, &reference}) each->Step(1);
@@ -148,8 +149,9 @@ DIST_TEST_P(Checkpoints, CarryTheStateOfEveryStockOptimizer,
              all, optim::AdagradOptions().lr_decay(0.5));
        }}};
   for (const auto& [name, make] : optimizers) {
-    const Training saved(Group(), make, Sharding::kFull, ModelKind::kNested);
-    const Training resumed(Group(), make, Sharding::kFull, ModelKind::kNested);
+    const Training saved(Group(), make, Sharding::kFull, ExampleKind::kNested);
+    const Training resumed(Group(), make, Sharding::kFull,
+                           ExampleKind::kNested);
     for (const int steps : {0, 2}) {
       for (int step = 0; step < steps; ++step) saved.Step(step);
       Save(saved);
@@ -194,7 +196,7 @@ DIST_TEST_P(Checkpoints, ThatAreDamagedOrForeignChangeNothing,
   OnRankZero([&] { std::ofstream(file) << kind << " 2 0 0\n"; });
   ExpectRefusal("version 2");
 
-  Save(Training(Group(), Adam, Sharding::kFull, ModelKind::kNested));
+  Save(Training(Group(), Adam, Sharding::kFull, ExampleKind::kNested));
   ExpectRefusal("lacks \"embedding.weight\"");
   Save(Training(Group(), Momentum));
   ExpectRefusal("state of SGD");
@@ -242,7 +244,7 @@ DIST_TEST_P(Checkpoints, StayWholeWhenASaveFails, ShardingTest::Worlds({3})) {
 
 DIST_TEST_P(Checkpoints, MayBeSavedByAllReplicasAtOnce,
             ShardingTest::Worlds({4})) {
-  const Training plain(nullptr, Adam, {}, ModelKind::kNested);
+  const Training plain(nullptr, Adam, {}, ExampleKind::kNested);
   for (int round = 0; round < 5; ++round) {
     Save(plain);
     Sync();

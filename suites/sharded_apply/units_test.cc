@@ -246,11 +246,11 @@ TEST_P(Unit, EvaluatesWithoutGradMode) {
 
 TEST_P(Unit, ClipsByTheNormOverAllShards) {
   for (const double norm_type : {1.0, 2.0, double{INFINITY}}) {
-    const Batch batch = BatchFor(ModelKind::kNested, Float64());
-    const Example plain =
-        MakeExample(ModelKind::kNested, std::nullopt, Float64());
-    const Example model =
-        MakeTrainableExample(ModelKind::kNested, Units(), Float64());
+    const Batch batch = ExampleBatch(ExampleKind::kNested, Float64());
+    const ExampleModel plain =
+        MakeExample(ExampleKind::kNested, std::nullopt, Float64());
+    const ExampleModel model =
+        MakeTrainableExample(ExampleKind::kNested, Units(), Float64());
     plain.loss(batch).backward();
     model.loss(OwnRows(batch)).backward();
     const double norm = ClipGradNorm(*model.root, 0.01, norm_type);
@@ -260,7 +260,7 @@ TEST_P(Unit, ClipsByTheNormOverAllShards) {
         1e-12);
     EXPECT_REPLICATED(norm);
     EXPECT_NEAR(ClipGradNorm(*model.root, 100, norm_type), 0.01, 1e-6);
-    for (const Example* each : {&plain, &model})
+    for (const ExampleModel* each : {&plain, &model})
       Momentum(each->root->parameters())->step();
     EXPECT_TRUE(SameState(*model.root, *plain.root, kRounding));
   }

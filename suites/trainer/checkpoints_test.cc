@@ -19,7 +19,7 @@ using ::testing::ThrowsMessage;
 
 fs::path Last() { return SharedDir() / "last.ckpt"; }
 
-TrainerOptions Saving(Limits limits) {
+TrainerOptions Saving(TrainerLimits limits) {
   return {.sampler = {.batch_size = 2},
           .limits = limits,
           .checkpoint_dir = SharedDir()};

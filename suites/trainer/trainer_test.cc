@@ -24,7 +24,7 @@ DIST_SUITE(Training, Parent());
 
 TEST_F(Training, EndsAtTheFirstLimit) {
   // An epoch has 4 batches.
-  const std::pair<Limits, std::pair<int, int>> cases[] = {
+  const std::pair<TrainerLimits, std::pair<int, int>> cases[] = {
       {{}, {1, 4}},
       {{.epochs = 0}, {0, 0}},
       {{.steps = 9}, {2, 9}},

@@ -51,7 +51,7 @@ Totals OwnTotals(const TrainerOptions& options, const Dataset& data,
     // A step may communicate, so a rank without rows takes it all the same.
     const Batch batch =
         BatchOf(data, rows.empty() ? sampler.Rows(i) : rows, run.device);
-    const Metrics means = run.stage == Stage::kTest
+    const Metrics means = run.stage == TrainerStage::kTest
                               ? run.model->TestStep(batch)
                               : run.model->ValidationStep(batch);
     if (rows.empty()) continue;
@@ -93,10 +93,10 @@ at::Tensor Sum(const at::Tensor& own, const TrainingRun& run) {
 void RequireSameWork(const Task& task, const TrainingRun& run) {
   if (!run.group) return;
   const SamplerOptions& sampler = task.options.sampler;
-  const Limits& limits = task.options.limits;
+  const TrainerLimits& limits = task.options.limits;
   // Workers that return from a fit count no steps.
   const bool all_step =
-      task.stage == Stage::kFit &&
+      task.stage == TrainerStage::kFit &&
       (run.rpc_plugin == nullptr || !run.rpc_plugin->WorkersReturn());
   using Work = std::map<std::string, int64_t>;
   const Work own = {

@@ -131,7 +131,7 @@ class Loop {
   }
 
   const Task& task_;
-  const Limits& limits_;
+  const TrainerLimits& limits_;
   TrainingRun& run_;
   Gradients& gradients_;
   Progress& progress_;

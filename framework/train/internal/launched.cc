@@ -24,7 +24,7 @@ std::optional<WorkerOutput> WorkOnTask(const Worker& worker, const Task& task,
   for (const Portable<Callback>& callback : task.options.callbacks) {
     output.callback_states.push_back(callback->SaveState());
   }
-  if (task.stage == Stage::kFit) {
+  if (task.stage == TrainerStage::kFit) {
     output.weights_file = worker.dir() / "weights" / "model.temp.ckpt";
     WriteCheckpoint(*output.weights_file, {.weights = std::move(weights)});
   }

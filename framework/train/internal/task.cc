@@ -23,13 +23,13 @@ Metrics RunTask(const Task& task, const Seat& seat, History& history) {
                   .steps = history.progress.steps,
                   .metrics = history.progress.metrics,
                   .best_checkpoint = history.progress.best_checkpoint};
-  if (task.stage == Stage::kFit) {
+  if (task.stage == TrainerStage::kFit) {
     run.rpc_plugin = task.options.rpc_plugin.get();
     CallHook(task.options, &Callback::OnFitStart, run);
   }
   run.group = seat.connect();
   run.model->to(run.device);
-  if (task.stage == Stage::kFit) {
+  if (task.stage == TrainerStage::kFit) {
     Fit(task, seat.devices, run, history);
     return run.metrics;
   }

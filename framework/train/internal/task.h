@@ -16,7 +16,7 @@ namespace lockstep::internal {
 
 // Travels.
 struct Task {
-  Stage stage;
+  TrainerStage stage;
   TrainerOptions options;
   Portable<TrainableModule> model;
   Dataset data;

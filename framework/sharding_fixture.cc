@@ -1,4 +1,4 @@
-#include "lockstep/expect/sharding_fixture.h"
+#include "lockstep/sharding_fixture.h"
 
 #include "lockstep/parallel/internal/module_walk.h"
 #include "lockstep/parallel/internal/unit.h"

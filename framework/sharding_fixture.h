@@ -1,5 +1,5 @@
 // A base for tests of sharded models. Depend on
-// "@lockstep//framework/expect:sharding_fixture".
+// "@lockstep//framework:sharding_fixture".
 //
 //   class MyNet : public lockstep::ShardingTest {};
 //
@@ -14,8 +14,8 @@
 //     EXPECT_TRUE(HoldsOnlyShards(*net));
 //   }
 
-#ifndef LOCKSTEP_EXPECT_SHARDING_FIXTURE_H_
-#define LOCKSTEP_EXPECT_SHARDING_FIXTURE_H_
+#ifndef LOCKSTEP_SHARDING_FIXTURE_H_
+#define LOCKSTEP_SHARDING_FIXTURE_H_
 
 #include <optional>
 #include <string>
@@ -104,4 +104,4 @@ class EachSharding : public ShardingTest,
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_EXPECT_SHARDING_FIXTURE_H_
+#endif  // LOCKSTEP_SHARDING_FIXTURE_H_
