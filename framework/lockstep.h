@@ -11,6 +11,10 @@
 #ifndef LOCKSTEP_LOCKSTEP_H_
 #define LOCKSTEP_LOCKSTEP_H_
 
+#if __cplusplus < 202002L
+#error "Lockstep needs C++20: add `build --cxxopt=-std=c++20` to your .bazelrc."
+#endif
+
 // IWYU pragma: begin_exports
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"

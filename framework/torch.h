@@ -11,13 +11,15 @@
 #define LOCKSTEP_TORCH_H_
 
 // IWYU pragma: begin_exports
+// First, as it explains a compiler that the others would only fail on.
+#include "lockstep/lockstep.h"
+// The rest needs LibTorch.
 #include "lockstep/expect/group.h"
 #include "lockstep/expect/parity.h"
 #include "lockstep/expect/rank_values.h"
 #include "lockstep/expect/replicated.h"
 #include "lockstep/expect/tensor_matchers.h"
 #include "lockstep/groups/checked.h"
-#include "lockstep/lockstep.h"
 // IWYU pragma: end_exports
 
 #endif  // LOCKSTEP_TORCH_H_

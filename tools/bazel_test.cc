@@ -152,6 +152,13 @@ TEST_F(Wrapper, LeavesLibTorchOutIfTheUserHasOne) {
               AllOf(HasSubstr(" gxx"), Not(HasSubstr(" libtorch="))));
 }
 
+TEST_F(Wrapper, InstallsNoLibTorchIfToldSo) {
+  for (const char* word : {"none", " None ", "OFF", "0"})
+    EXPECT_THAT(Shell("$BAZEL", {{"LOCKSTEP_LIBTORCH", word}}), Exits(0));
+  EXPECT_THAT(Installed(),
+              ElementsAre(HasSubstr(" bazel="), Not(HasSubstr(" libtorch="))));
+}
+
 TEST_F(Wrapper, ShowsTheSandboxALibTorchUnderTmp) {
   std::string folder = "/tmp/lockstep-XXXXXX";
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
