@@ -1,0 +1,26 @@
+# For projects that build with CMake; see docs/cmake.md. Lockstep's own build and tests are Bazel's.
+
+cmake_minimum_required(VERSION 3.24...4.4)
+
+file(STRINGS MODULE.bazel version REGEX "^    version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(lockstep VERSION ${version} LANGUAGES CXX)
+
+set(LOCKSTEP_LIBTORCH "$ENV{LOCKSTEP_LIBTORCH}" CACHE STRING
+    "The folder with LibTorch's include/ and lib/; \"none\" to do without; empty to search")
+option(LOCKSTEP_INSTALL "Install Lockstep with the project" ${PROJECT_IS_TOP_LEVEL})
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/libraries.cmake)
+include(cmake/testing.cmake)
+
+_lockstep_find_dependencies(problem)
+if(problem)
+  message(FATAL_ERROR "${problem}")
+endif()
+_lockstep_add_libraries()
+
+if(LOCKSTEP_INSTALL)
+  include(cmake/install.cmake)
+endif()

@@ -1,0 +1,151 @@
+# Makes a CMake library of each lockstep_library in the BUILD files, so that no
+# source is listed twice. Relies on the layout that buildifier gives them.
+#
+# A public //framework/x:name becomes lockstep::name, and any other that it
+# needs lockstep::internal_name.
+
+# Sets `result` to the strings in the list `attribute` of the text `rule`.
+function(_lockstep_read_list result rule attribute)
+  set(items "")
+  if(rule MATCHES "\n    ${attribute} = \\[([^]]*)\\],\n")
+    string(REGEX MATCHALL "\"[^\"]+\"" items "${CMAKE_MATCH_1}")
+    string(REPLACE "\"" "" items "${items}")
+  elseif(rule MATCHES "\n    ${attribute} = ")
+    message(FATAL_ERROR "CMake can read ${attribute} only as a plain list:${rule}")
+  endif()
+  set(${result} "${items}" PARENT_SCOPE)
+endfunction()
+
+# Sets `result` to the text of a lockstep_library, and `is_public`.
+function(_lockstep_read_rule result package name)
+  set(file "${PROJECT_SOURCE_DIR}/${package}/BUILD.bazel")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
+  file(READ "${file}" text)
+  string(REGEX REPLACE "#[^\n]*" "" text "${text}")
+  if(NOT text MATCHES "\nlockstep_library\\(\n    name = \"${name}\",\n[^)]*\\)")
+    message(FATAL_ERROR "${file} has no lockstep_library named ${name}.")
+  endif()
+  set(rule "${CMAKE_MATCH_0}")
+  string(REGEX MATCHALL "\n    [a-z_]+ =" attributes "${rule}")
+  list(FILTER attributes EXCLUDE REGEX " (name|srcs|hdrs|deps|alwayslink|testonly|visibility) ")
+  if(attributes)
+    message(FATAL_ERROR "CMake does not know an attribute of ${name} in ${file}:${attributes}")
+  endif()
+
+  set(is_public OFF PARENT_SCOPE)
+  if(rule MATCHES "//visibility:public" OR package STREQUAL "framework")
+    set(is_public ON PARENT_SCOPE)
+  endif()
+  set(${result} "${rule}" PARENT_SCOPE)
+endfunction()
+
+# Adds the library `label`, after all that it needs. Sets `result` to its target,
+# or to nothing if it needs a LibTorch and there is none.
+function(_lockstep_add_library result label)
+  string(REGEX MATCH "^//([^:]+)" package "${label}")
+  set(package "${CMAKE_MATCH_1}")
+  string(REGEX MATCH "[^:/]+$" name "${label}")
+  set(target lockstep_${name})
+  if(package STREQUAL "third_party")
+    string(REPLACE cpptrace internal_cpptrace target lockstep::${name})
+  endif()
+  set(${result} "" PARENT_SCOPE)
+  if(TARGET ${target})
+    set(${result} ${target} PARENT_SCOPE)
+    return()
+  elseif(package STREQUAL "third_party")
+    return()
+  endif()
+
+  _lockstep_read_rule(rule ${package} ${name})
+  _lockstep_read_list(labels "${rule}" deps)
+  list(TRANSFORM labels REPLACE "^:" "//${package}:")
+  set(deps "")
+  foreach(each IN LISTS labels)
+    _lockstep_add_library(dep ${each})
+    if(NOT dep)
+      return()
+    endif()
+    list(APPEND deps ${dep})
+  endforeach()
+
+  # What others link: the headers, the archive if there is one, and the deps.
+  add_library(${target} INTERFACE)
+  if(is_public)
+    add_library(lockstep::${name} ALIAS ${target})
+    set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  else()
+    set_target_properties(${target} PROPERTIES EXPORT_NAME internal_${name})
+  endif()
+  target_link_libraries(${target} INTERFACE lockstep_headers ${deps})
+  set_property(GLOBAL APPEND PROPERTY LOCKSTEP_TARGETS ${target})
+  _lockstep_read_list(headers "${rule}" hdrs)
+  list(TRANSFORM headers PREPEND ${package}/)
+  set_property(GLOBAL APPEND PROPERTY LOCKSTEP_HEADERS ${headers})
+
+  _lockstep_read_list(sources "${rule}" srcs)
+  if(sources)
+    list(TRANSFORM sources PREPEND ${package}/)
+    _lockstep_add_archive(${name} "${sources}" "${deps}")
+    set(archive ${target}_archive)
+    if(rule MATCHES "\n    alwayslink = True")
+      set(archive "$<LINK_LIBRARY:WHOLE_ARCHIVE,${archive}>")
+    endif()
+    target_link_libraries(${target} INTERFACE "${archive}")
+  endif()
+  set(${result} ${target} PARENT_SCOPE)
+endfunction()
+
+function(_lockstep_add_archive name sources deps)
+  set(archive lockstep_${name}_archive)
+  add_library(${archive} STATIC ${sources})
+  target_link_libraries(${archive} PRIVATE lockstep_headers ${deps})
+  # The harness runs in every rank of every test, also without a build type.
+  target_compile_options(${archive} PRIVATE $<$<CONFIG:>:-O1>)
+  set_target_properties(${archive} PROPERTIES
+    OUTPUT_NAME lockstep_${name}
+    EXPORT_NAME internal_${name}_archive
+    POSITION_INDEPENDENT_CODE ON
+    # Hidden in a shared library, a second copy of the checker would check nothing.
+    CXX_VISIBILITY_PRESET default
+    VISIBILITY_INLINES_HIDDEN OFF
+    # The project's own ways are not meant for these sources.
+    COMPILE_WARNING_AS_ERROR OFF
+    CXX_SCAN_FOR_MODULES OFF
+    UNITY_BUILD OFF)
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    target_compile_options(${archive} PRIVATE -w)
+  endif()
+  if(NOT LOCKSTEP_INSTALL)
+    set_target_properties(${archive} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+  set_property(GLOBAL APPEND PROPERTY LOCKSTEP_TARGETS ${archive})
+endfunction()
+
+function(_lockstep_add_libraries)
+  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/include")
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/framework" "${PROJECT_BINARY_DIR}/include/lockstep" SYMBOLIC)
+  # In a Bazel workspace, //... would find our BUILD files through that link.
+  file(TOUCH "${PROJECT_BINARY_DIR}/include/DONT_FOLLOW_SYMLINKS_WHEN_TRAVERSING_THIS_DIRECTORY_VIA_A_RECURSIVE_TARGET_PATTERN")
+  add_library(lockstep_headers INTERFACE)
+  set_target_properties(lockstep_headers PROPERTIES EXPORT_NAME internal_headers)
+  target_compile_features(lockstep_headers INTERFACE cxx_std_20)
+  target_include_directories(lockstep_headers SYSTEM INTERFACE
+    "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+  set_property(GLOBAL PROPERTY LOCKSTEP_TARGETS lockstep_headers)
+
+  file(GLOB files RELATIVE "${PROJECT_SOURCE_DIR}" framework/BUILD.bazel framework/*/BUILD.bazel)
+  list(REMOVE_ITEM files framework/e2e/BUILD.bazel)
+  foreach(file IN LISTS files)
+    cmake_path(GET file PARENT_PATH package)
+    file(READ "${file}" text)
+    string(REGEX MATCHALL "\nlockstep_library\\(\n    name = \"[a-z_]+" names "${text}")
+    list(TRANSFORM names REPLACE "^.*\"" "")
+    foreach(name IN LISTS names)
+      _lockstep_read_rule(rule ${package} ${name})
+      if(is_public)
+        _lockstep_add_library(target //${package}:${name})
+      endif()
+    endforeach()
+  endforeach()
+endfunction()
