@@ -1,0 +1,78 @@
+# shellcheck shell=bash disable=SC2094,SC2154 # `run` sets the variables, and a title is no file.
+# The trials with CMake. Each starts in an empty folder beside Lockstep's sources.
+
+# Gives CMake a compiler and all libraries but LibTorch.
+enter_toolchain() {
+  local tools
+  tools=$(conda_prefix cmake)
+  CMAKE_PREFIX_PATH=$(conda_prefix compiler common)
+  export PATH=$tools/bin:$PATH CMAKE_PREFIX_PATH CMAKE_GENERATOR=Ninja
+  export CXX=$CMAKE_PREFIX_PATH/bin/x86_64-conda-linux-gnu-g++
+  CMAKE_BUILD_PARALLEL_LEVEL=$(nproc)
+  export CMAKE_BUILD_PARALLEL_LEVEL
+}
+
+# builds FOLDER OPTION...: into the folder `build`.
+builds() {
+  passes cmake -S "$1" -B build "${@:2}"
+  passes cmake --build build
+}
+
+cases() { ctest --test-dir build --output-on-failure --no-tests=error "$@"; }
+
+trial_cmake_without_libtorch() {
+  enter_toolchain
+  builds "$sources/examples/without_libtorch"
+  LOCKSTEP_REQUIRE=all passes cases
+  said "out of 3"
+}
+
+# With the LibTorch inside a Python package, and moved after the installation.
+trial_cmake_installed() {
+  local python
+  python=$(conda_prefix peers)/bin/python
+  enter_toolchain
+  builds "$sources" -DPython_EXECUTABLE="$python"
+  passes cmake --install build --prefix installed
+  rm -r build
+  mv installed "moved here"
+  CMAKE_PREFIX_PATH+=":$PWD/moved here"
+
+  cp -R "$sources/examples/existing_c10d" project
+  builds project
+  LOCKSTEP_REQUIRE=all passes cases
+  said "out of 5"
+
+  make_old_libtorch
+  fails cmake -S project -B refused -DLOCKSTEP_LIBTORCH="$PWD/old"
+  said "is 2.9, and Lockstep needs 2.10 or later."
+  sed -i 's/MINOR 9/MINOR 11/' old/include/torch/headeronly/version.h
+  echo _ZN4c10d16ProcessGroupGloo >old/lib/libtorch_cpu.so
+  fails cmake -S project -B refused
+  said "This Lockstep was built with LibTorch 2.14"
+  fails cmake -S project -B old_abi -DCMAKE_CXX_FLAGS=-D_GLIBCXX_USE_CXX11_ABI=0
+  said "build without _GLIBCXX_USE_CXX11_ABI=0"
+
+  rm -r build
+  from_page cmake CMakeLists.txt | sed 's/^add_subdirectory.*/find_package(lockstep REQUIRED)/' >CMakeLists.txt
+  from_page primer mean_test.cc >mean_test.cc
+  builds .
+  LOCKSTEP_REQUIRE=all passes cases
+  said "out of 2"
+}
+
+# FetchContent, an optimised build, and what CTest makes of each verdict.
+trial_cmake_verdicts() {
+  enter_toolchain
+  builds "$here/verdicts" -DARCHIVE="$archive" -DCMAKE_BUILD_TYPE=Release
+  fails cases
+  said "7 tests failed out of 12" "Verdict.FailsAndPrintsASkip (Failed)" "Verdict.ExitsWith0 (Failed)" \
+    "Verdict.ExitsAsIfSkipped (Failed)" "unbuilt.NOT_LISTED (Failed)" \
+    "Verdict.Skips (Skipped)" "Verdict.IsAlone (Skipped)" "Verdict.NeedsGpus (Skipped)"
+  fails cases -L two -LE 'gpu|standalone'
+  said "1 tests failed out of 1" "Is it built"
+  LOCKSTEP_STANDALONE=1 passes cases -L standalone -E unbuilt
+  said "Verdict.IsAlone" " Passed " "out of 1"
+  LOCKSTEP_REQUIRE=gpus fails cases -L gpu -E unbuilt
+  said "1 tests failed out of 1"
+}
