@@ -17,7 +17,6 @@ namespace fs = std::filesystem;
 using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::ElementsAre;
-using ::testing::Field;
 using ::testing::Not;
 
 class Cluster : public testing::Test {

@@ -74,8 +74,9 @@ DIST_TEST_P(Skipped, Case, World(2).RunIf(Standalone())) { SumOverRanks(); }
 // Every process that Lockstep starts begins with a fork of this one.
 [[maybe_unused]] const bool kCountsForks = [] {
   static int forks = 0;
+  const auto count = [] { ++forks; };
   return CasesOf("Skipped") > 0 &&
-         pthread_atfork([] { ++forks; }, nullptr, nullptr) == 0 &&
+         pthread_atfork(count, nullptr, nullptr) == 0 &&
          std::atexit([] { NoteFigure(forks); }) == 0;
 }();
 

@@ -10,6 +10,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <string>
 #include <string_view>
 
 #include "absl/strings/numbers.h"
@@ -40,7 +41,7 @@ inline int CasesOf(std::string_view workload) {
 
 // For what a program measures itself. Appends to $BENCHMARK_FIGURES.
 inline void NoteFigure(double value) {
-  std::ofstream(Variable("BENCHMARK_FIGURES").data(), std::ios::app)
+  std::ofstream(std::string(Variable("BENCHMARK_FIGURES")), std::ios::app)
       << value << "\n";
 }
 
