@@ -41,6 +41,7 @@ class Ci : public testing::TestWithParam<std::string> {
     fs::copy(".ci", top / ".ci");
     WriteScript(top / "tools/bazel", kBazel);
     WriteScript(top / "tools/lint/run", "exit ${LINT_STATUS:-0}");
+    WriteScript(top / "tools/adoption/run", "exit ${ADOPTION_STATUS:-0}");
     WriteScript(top / "tools/toolchain/install.sh",
                 "conda_prefix() { echo .; }");
     fs::create_directory(top / "bin");
@@ -84,6 +85,8 @@ TEST_P(Ci, KeepsTheStatusOfItsSteps) {
   EXPECT_THAT(RunOn({kPass}, {{"BAZEL_STATUS", "3"}}), Ends(1, count));
   EXPECT_THAT(RunOn({kPass}, {{"LINT_STATUS", "1"}}),
               Ends(GetParam() == "run" ? 1 : 0, count));
+  EXPECT_THAT(RunOn({kPass}, {{"ADOPTION_STATUS", "1"}}),
+              Ends(GetParam() == "full" ? 1 : 0, count));
 }
 
 }  // namespace
