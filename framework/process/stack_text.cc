@@ -56,11 +56,12 @@ bool IsLibrary(const Frame& frame) {
       return text.starts_with(each);
     });
   };
-  // Users may write in our namespace, so only the header tells ours apart.
-  const bool in_our_header =
-      absl::StrContains(frame.location, "_virtual_includes/") &&
-      absl::StrContains(frame.location, "/lockstep/");
-  return IsHarness(frame) || in_our_header ||
+  // Tests may be written in our namespace, so only the file tells ours apart.
+  const bool in_our_file =
+      frame.function.starts_with("lockstep::") &&
+      (absl::StrContains(frame.location, "/framework/") ||
+       absl::StrContains(frame.location, "include/lockstep/"));
+  return IsHarness(frame) || in_our_file ||
          among(frame.function, {"c10::", "c10d::", "at::", "torch::", "std::",
                                 "__gnu_cxx::", "testing::"}) ||
          (!HasLine(frame) &&
