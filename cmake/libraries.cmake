@@ -89,7 +89,8 @@ function(_lockstep_add_library result label)
     _lockstep_add_archive(${name} "${sources}" "${deps}")
     set(archive ${target}_archive)
     if(rule MATCHES "\n    alwayslink = True")
-      set(archive "$<LINK_LIBRARY:WHOLE_ARCHIVE,${archive}>")
+      # Without TARGET_NAME, an installation would not rename it.
+      set(archive "$<LINK_LIBRARY:WHOLE_ARCHIVE,$<TARGET_NAME:${archive}>>")
     endif()
     target_link_libraries(${target} INTERFACE "${archive}")
   endif()
@@ -102,6 +103,8 @@ function(_lockstep_add_archive name sources deps)
   target_link_libraries(${archive} PRIVATE lockstep_headers ${deps})
   # The harness runs in every rank of every test, also without a build type.
   target_compile_options(${archive} PRIVATE $<$<CONFIG:>:-O1>)
+  # A report has a second to find the lines of its frames, and needs none of ours.
+  target_compile_options(${archive} PRIVATE -g0)
   set_target_properties(${archive} PROPERTIES
     OUTPUT_NAME lockstep_${name}
     EXPORT_NAME internal_${name}_archive
