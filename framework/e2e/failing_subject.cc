@@ -118,6 +118,12 @@ DIST_TEST(Mock, UnmetAndLeaked, World(2)) {
   EXPECT_CALL(*meter, Tick);
 }
 
+DIST_TEST(Mock, UnmetAndAllowedToLeak, World(1)) {
+  static auto* const meter = new MockMeter;
+  EXPECT_CALL(*meter, Tick);
+  testing::Mock::AllowLeak(meter);
+}
+
 MockMeter global_meter;
 
 DIST_TEST(Mock, GlobalUnmet, World(1)) { EXPECT_CALL(global_meter, Tick); }

@@ -99,6 +99,7 @@ TEST_P(Verdicts, MocksAreVerified) {
   EXPECT_THAT(RunCase("Mock.GlobalUnmet"),
               AllOf(FailsWith({"assertion"}), Says("never called")));
   EXPECT_THAT(RunCase("Mock.GlobalMet"), Passes());
+  EXPECT_THAT(RunCase("Mock.UnmetAndAllowedToLeak"), Passes());
   EXPECT_THAT(RunCase("Mock.UnmetAndLeaked"),
               GetParam() == "fork"
                   ? AllOf(FailsWith({"assertion"}), Says("never called"))

@@ -11,9 +11,8 @@
 
 namespace lockstep::internal {
 
-//   ranks 0,2-3  allreduce  float32[128] SUM  in Optimizer::Step
-//   optimizer.cc:88 rank  1      barrier                      in SaveCheckpoint
-//   saving.cc:31
+//   ranks 0,2-3  allreduce  float32[128] SUM  in Step  optimizer.cc:88
+//   rank  1      barrier                      in Save  saving.cc:31
 std::string CallTable(const std::vector<Row>& rows, const NamedStacks& stacks);
 
 }  // namespace lockstep::internal

@@ -21,6 +21,9 @@ using testing::UnitTest;
 using testing::internal::TestFactoryBase;
 using Reporter = testing::TestPartResultReporterInterface;
 
+constexpr char kUnknownVersion[] =
+    "Lockstep does not know this version of GoogleTest. Use 1.12 to 1.18.";
+
 // An explicit instantiation may name a private member. This one hands it on as
 // the result of Member(Tag()).
 template <typename Tag, auto kMember>
@@ -42,7 +45,6 @@ LOCKSTEP_EXPOSE_(MatchesFilter, TestInfo::matches_filter_);
 LOCKSTEP_EXPOSE_(InAnotherShard, TestInfo::is_in_another_shard_);
 LOCKSTEP_EXPOSE_(ElapsedTime, testing::TestResult::elapsed_time_);
 LOCKSTEP_EXPOSE_(Parts, testing::TestResult::test_part_results_);
-LOCKSTEP_EXPOSE_(SetCurrent, UnitTest::set_current_test_info);
 LOCKSTEP_EXPOSE_(Tests, TestSuite::test_info_list_);
 LOCKSTEP_EXPOSE_(TestOrder, TestSuite::test_indices_);
 LOCKSTEP_EXPOSE_(SuiteSetUp, TestSuite::set_up_tc_);
@@ -104,7 +106,7 @@ UnitTestImplMirror& ImplMirror() {
   auto& mirror = *reinterpret_cast<UnitTestImplMirror*>(unit.*kMember<Impl>);
   ABSL_CHECK(mirror.parent == &unit &&
              std::ssize(mirror.suites) == unit.total_test_suite_count())
-      << "Lockstep does not know this version of GoogleTest. Use 1.17.";
+      << kUnknownVersion;
   return mirror;
 }
 
@@ -197,7 +199,17 @@ void RunAsTest(TestSuite& suite, TestInfo& test,
 }
 
 void SetCurrentTest(TestInfo& test) {
-  (UnitTest::GetInstance()->*kMember<SetCurrent>)(&test);
+  // Before GoogleTest 1.15 no header has a setter. The current suite and test
+  // stand side by side, at a place after the mirror that varies by release.
+  constexpr int kMostWords = 128;
+  const UnitTest& unit = *UnitTest::GetInstance();
+  auto* words = reinterpret_cast<const void**>(&ImplMirror() + 1);
+  for (int i = 0; words[0] != unit.current_test_suite() ||
+                  words[1] != unit.current_test_info();
+       ++i, ++words) {
+    ABSL_CHECK_LT(i, kMostWords) << kUnknownVersion;
+  }
+  words[1] = &test;
 }
 
 void Deselect(TestSuite& suite, TestInfo& test) {

@@ -25,6 +25,7 @@
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/interruption.h"
 #include "lockstep/harness/launched_workers.h"
+#include "lockstep/harness/live_mocks.h"
 #include "lockstep/harness/plan.h"
 #include "lockstep/harness/rank_link.h"
 #include "lockstep/harness/rank_main.h"
@@ -70,6 +71,7 @@ class Program {
 
   void Init(int* argc, char** argv) {
     if (std::exchange(initialised_, true)) return;
+    FindMockRegistry();
     ServeLauncher(*argc, argv);
     if (std::optional<Channel> channel = TakeSpawnChannel()) {
       BecomeRank(*std::move(channel), /*forked=*/false);

@@ -60,15 +60,16 @@ class Bridge final : public TestBridge {
         new Forwarder([this](const TestFailure& failure) { sink_(failure); }));
   }
 
-  // To check mocks ends a process, so a fork does it.
+  // To check mocks clears them, so a fork does it.
   void ExcuseInheritedMocks() override {
-    const absl::StatusOr<std::string> places = AskChild(
-        [&](Answer answer) {
+    const absl::StatusOr<std::string> places = RunInChild(
+        [&] {
           std::string text;
           sink_ = [&](const TestFailure& failure) {
             text += PlaceOf(failure) + "\n";
           };
-          VerifyLiveMocksAndEnd([&] { answer(text); });
+          VerifyLiveMocks();
+          return text;
         },
         kMockProbeLimit);
     excused_.reset();
@@ -91,7 +92,8 @@ class Bridge final : public TestBridge {
     Listeners().push_back(new Forwarder([this](const TestFailure& failure) {
       if (excused_->extract(PlaceOf(failure)).empty()) sink_(failure);
     }));
-    VerifyLiveMocksAndEnd(end);
+    VerifyLiveMocks();
+    end();
   }
 
   void Add(const TestFailure& failure) override {

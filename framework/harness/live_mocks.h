@@ -7,14 +7,14 @@
 #ifndef LOCKSTEP_HARNESS_LIVE_MOCKS_H_
 #define LOCKSTEP_HARNESS_LIVE_MOCKS_H_
 
-#include "absl/functional/function_ref.h"
-
 namespace lockstep::internal {
 
-// Reports each unmet expectation of a living mock as a test failure, then calls
-// `end`, which must end the process: gMock is unusable afterwards. Checks
-// nothing unless gMock is a shared library.
-[[noreturn]] void VerifyLiveMocksAndEnd(absl::FunctionRef<void()> end);
+// Call it once, before the first fork.
+void FindMockRegistry();
+
+// Reports each unmet expectation of a living mock as a test failure, and clears
+// the expectations. Leaves alone the mocks that gMock allows to leak.
+void VerifyLiveMocks();
 
 }  // namespace lockstep::internal
 

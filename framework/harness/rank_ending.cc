@@ -27,7 +27,8 @@ class RankEnding final : public EndingListener {
   bool Finished() const override { return HasFinished(); }
   void EndForked(absl::FunctionRef<void()> end) override {
     TellSanitizerReport();
-    VerifyLiveMocksAndEnd(end);
+    VerifyLiveMocks();
+    end();
   }
 };
 

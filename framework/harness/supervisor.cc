@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "lockstep/check/mismatch.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/cluster_crew.h"
@@ -34,8 +35,7 @@ using testing::TestPartResult;
 constexpr absl::Duration kSourceLinesLimit = absl::Seconds(1);
 
 std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
+  return std::string(absl::NullSafeStringView(std::getenv(name)));
 }
 
 std::filesystem::path OutputDir(const Flags& flags,

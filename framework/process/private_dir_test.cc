@@ -78,8 +78,12 @@ TEST(PrivateDir, IsSweptOnceNoProcessHoldsIt) {
   const PrivateDir in_use = PrivateDir::MakeAndSweep().value();
   const PrivateDir unmarked = PrivateDir::Make().value();
   const std::filesystem::path orphaned =
-      AskChild(
-          [](Answer answer) { answer(PrivateDir::MakeAndSweep()->path()); },
+      RunInChild(
+          [] {
+            // The child runs no static destructor.
+            static const PrivateDir kLeft = PrivateDir::MakeAndSweep().value();
+            return kLeft.path().native();
+          },
           absl::Seconds(30))
           .value();
   ASSERT_TRUE(std::filesystem::exists(orphaned));

@@ -19,14 +19,11 @@ namespace {
 // ignores SIGCHLD never sees one.
 constexpr char kResultMark = '=';
 
-[[noreturn]] void BeChild(absl::FunctionRef<void(Answer)> function,
+[[noreturn]] void BeChild(absl::FunctionRef<std::string()> function,
                           const Fd& pipe) noexcept {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  function([&](const std::string& result) {
-    const bool written = WriteAll(pipe.get(), kResultMark + result).ok();
-    _exit(written ? EXIT_SUCCESS : EXIT_FAILURE);
-  });
-  _exit(EXIT_FAILURE);
+  const bool written = WriteAll(pipe.get(), kResultMark + function()).ok();
+  _exit(written ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 // Returns false if the pipe was still open at `deadline`.
@@ -46,11 +43,6 @@ bool ReadToEnd(const Fd& pipe, absl::Duration deadline, std::string& bytes) {
 
 absl::StatusOr<std::string> RunInChild(
     absl::FunctionRef<std::string()> function, absl::Duration limit) {
-  return AskChild([&](Answer answer) { answer(function()); }, limit);
-}
-
-absl::StatusOr<std::string> AskChild(absl::FunctionRef<void(Answer)> function,
-                                     absl::Duration limit) {
   absl::StatusOr<Pipe> pipe = MakePipe();
   const pid_t pid = pipe.ok() ? fork() : -1;
   if (pid < 0) return absl::ErrnoToStatus(errno, "could not be started");

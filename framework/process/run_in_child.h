@@ -16,12 +16,6 @@ namespace lockstep::internal {
 absl::StatusOr<std::string> RunInChild(
     absl::FunctionRef<std::string()> function, absl::Duration limit);
 
-// The same for a function that cannot return. It calls `answer`, which ends the
-// fork.
-using Answer = absl::FunctionRef<void(const std::string& result)>;
-absl::StatusOr<std::string> AskChild(
-    absl::FunctionRef<void(Answer answer)> function, absl::Duration limit);
-
 }  // namespace lockstep::internal
 
 #endif  // LOCKSTEP_PROCESS_RUN_IN_CHILD_H_

@@ -32,7 +32,9 @@ trial_cmake_installed() {
   local python
   python=$(conda_prefix peers)/bin/python
   enter_toolchain
-  builds "$sources" -DPython_EXECUTABLE="$python"
+  passes cmake -S "$sources" -B build -DPython_EXECUTABLE="$python"
+  said "Lockstep uses LibTorch 2.14.1 in ${python%/bin/python}"
+  passes cmake --build build
   passes cmake --install build --prefix installed
   rm -r build
   mv installed "moved here"
@@ -61,12 +63,16 @@ trial_cmake_installed() {
   said "out of 2"
 }
 
-# FetchContent, an optimised build, and what CTest makes of each verdict.
+# FetchContent, an optimised build, a static GoogleTest of the project's own, and
+# what CTest makes of each verdict.
 trial_cmake_verdicts() {
+  local googletest=${GOOGLETEST_SOURCES:-/usr/src/googletest}
+  [[ -d $googletest ]] || die "install the package googletest, or set GOOGLETEST_SOURCES to its sources"
   enter_toolchain
-  builds "$here/verdicts" -DARCHIVE="$archive" -DCMAKE_BUILD_TYPE=Release
+  builds "$here/verdicts" -DARCHIVE="$archive" -DGOOGLETEST="$googletest" -DCMAKE_BUILD_TYPE=Release
   fails cases
-  said "7 tests failed out of 12" "Verdict.FailsAndPrintsASkip (Failed)" "Verdict.ExitsWith0 (Failed)" \
+  said "8 tests failed out of 13" "Verdict.LeavesAGlobalMockUnmet (Failed)" \
+    "Verdict.FailsAndPrintsASkip (Failed)" "Verdict.ExitsWith0 (Failed)" \
     "Verdict.ExitsAsIfSkipped (Failed)" "unbuilt.NOT_LISTED (Failed)" \
     "Verdict.Skips (Skipped)" "Verdict.IsAlone (Skipped)" "Verdict.NeedsGpus (Skipped)"
   fails cases -L two -LE 'gpu|standalone'

@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.24)
 project(verdicts CXX)
 
+add_subdirectory("${GOOGLETEST}" googletest)
+
 include(FetchContent)
 set(LOCKSTEP_LIBTORCH none)
 FetchContent_Declare(lockstep URL "${ARCHIVE}")

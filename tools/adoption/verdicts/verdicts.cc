@@ -31,6 +31,15 @@ DIST_TEST(Verdict, FailsAndPrintsASkip, World(2)) {
   FAIL();
 }
 
+struct MockMeter {
+  MOCK_METHOD(void, Tick, ());
+};
+MockMeter global_meter;
+
+DIST_TEST(Verdict, LeavesAGlobalMockUnmet, World(2)) {
+  EXPECT_CALL(global_meter, Tick);
+}
+
 TEST(Verdict, IsLeftOut) { FAIL(); }
 
 TEST(Verdict, ExitsWith0) { std::exit(0); }
