@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -34,6 +35,14 @@ void WriteThroughNull() {
   int* volatile pointer = nullptr;
   *pointer = 1;
 }
+
+struct MockMeter {
+  MOCK_METHOD(void, Tick, ());
+};
+
+// Above the first test, so that it would outlive GoogleTest's own state.
+MockMeter global_meter;
+std::unique_ptr<MockMeter> global_owner;
 
 DIST_TEST(Assertion, OnOneRank, World(3)) { EXPECT_NE(Rank(), 1) << "odd one"; }
 
@@ -102,10 +111,6 @@ DIST_TEST(Assertion, OddBytes, World(1)) {
   ADD_FAILURE() << bytes;
 }
 
-struct MockMeter {
-  MOCK_METHOD(void, Tick, ());
-};
-
 DIST_TEST(Mock, Unmet, World(2)) {
   MockMeter meter;
   EXPECT_CALL(meter, Tick);
@@ -124,9 +129,23 @@ DIST_TEST(Mock, UnmetAndAllowedToLeak, World(1)) {
   testing::Mock::AllowLeak(meter);
 }
 
-MockMeter global_meter;
-
 DIST_TEST(Mock, GlobalUnmet, World(1)) { EXPECT_CALL(global_meter, Tick); }
+
+DIST_TEST(Mock, GlobalUnmetAndAllowedToLeak, World(1)) {
+  EXPECT_CALL(global_meter, Tick);
+  testing::Mock::AllowLeak(&global_meter);
+}
+
+DIST_TEST(Mock, UnmetAndOwnedByAGlobal, World(1)) {
+  global_owner = std::make_unique<MockMeter>();
+  EXPECT_CALL(*global_owner, Tick);
+}
+
+DIST_TEST(Mock, MetAndOwnedByItself, World(1)) {
+  const auto meter = std::make_shared<MockMeter>();
+  EXPECT_CALL(*meter, Tick).WillRepeatedly([meter] {});
+  meter->Tick();
+}
 
 DIST_TEST(Mock, GlobalMet, World(1)) {
   EXPECT_CALL(global_meter, Tick);

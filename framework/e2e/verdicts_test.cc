@@ -106,6 +106,23 @@ TEST_P(Verdicts, MocksAreVerified) {
                   : AllOf(FailsWith({"early-exit"}), Says("leaked mock")));
 }
 
+TEST_P(Verdicts, LeaveToLeakExcusesNoMockThatWouldBeDestroyed) {
+  const auto is_unmet = AllOf(FailsWith({"assertion"}), Says("never called"));
+  EXPECT_THAT(RunCase("Mock.GlobalUnmetAndAllowedToLeak"), is_unmet);
+  for (const char* name : {"Mock.GlobalUnmet", "Mock.UnmetAndOwnedByAGlobal"}) {
+    EXPECT_THAT(
+        RunCases("failing_subject", name, {"--gmock_catch_leaked_mocks=0"}),
+        is_unmet);
+  }
+}
+
+TEST_P(Verdicts, AMockMayOwnItself) {
+  EXPECT_THAT(RunCase("Mock.MetAndOwnedByItself"),
+              GetParam() == "fork"
+                  ? Passes()
+                  : AllOf(FailsWith({"early-exit"}), Says("leaked mock")));
+}
+
 TEST_P(Verdicts, AnExceptionShowsWhereItWasThrown) {
   EXPECT_THAT(
       RunCase("Exception.FromBody"),

@@ -4,16 +4,21 @@
 
 #include "lockstep/harness/live_mocks.h"
 
+#include <dlfcn.h>
 #include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <type_traits>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
 #include "absl/log/absl_check.h"
 #include "absl/types/span.h"
 #include "gmock/gmock.h"
@@ -21,13 +26,16 @@
 namespace lockstep::internal {
 namespace {
 
-// The beginning of gMock's MockObjectState.
+using Method = testing::internal::UntypedFunctionMockerBase;
+
+// gMock's MockObjectState.
 struct StateMirror {
   const char* file;
   int line;
   std::string suite;
   std::string test;
   bool leakable;
+  std::set<Method*> methods;
 };
 using Registry = std::map<const void*, StateMirror>;
 
@@ -75,6 +83,30 @@ class Entry {
   testing::internal::FunctionMocker<void()> method_;
 };
 
+// The parts of `data` that are in memory, as the registry is after a write to
+// it. The rest may be huge, or have guard pages.
+std::vector<Words> ResidentParts(Words data) {
+  const size_t page = getpagesize() / sizeof(uintptr_t);
+  const size_t before =
+      reinterpret_cast<uintptr_t>(data.data()) / sizeof(uintptr_t) % page;
+  const size_t words = before + data.size();
+  std::vector<unsigned char> resident((words + page - 1) / page);
+  if (mincore(const_cast<uintptr_t*>(data.data() - before),
+              words * sizeof(uintptr_t), resident.data()) != 0) {
+    return {data};
+  }
+  std::vector<Words> parts;
+  size_t begin = 0;
+  for (size_t i = 0; i < resident.size(); ++i) {
+    if ((resident[i] & 1) != 0) continue;
+    if (const size_t end = std::max(i * page, before) - before; end > begin)
+      parts.push_back(data.subspan(begin, end - begin));
+    begin = ((i + 1) * page) - before;
+  }
+  if (begin < data.size()) parts.push_back(data.subspan(begin));
+  return parts;
+}
+
 const Registry* FindRegistryIn(Words data) {
   struct Candidate {
     const uintptr_t* map;
@@ -82,9 +114,11 @@ const Registry* FindRegistryIn(Words data) {
     uintptr_t first;
   };
   std::vector<Candidate> candidates;
-  for (size_t i = 0; i + kWords <= data.size(); ++i) {
-    if (const uintptr_t* map = &data[i]; MayBeAMap(map))
-      candidates.push_back({map, Peek(map, kSize), Peek(map, kFirst)});
+  for (const Words part : ResidentParts(data)) {
+    for (size_t i = 0; i + kWords <= part.size(); ++i) {
+      if (const uintptr_t* map = &part[i]; MayBeAMap(map))
+        candidates.push_back({map, Peek(map, kSize), Peek(map, kFirst)});
+    }
   }
   const Entry lowest(1);
   for (const auto& [map, size, first] : candidates) {
@@ -128,13 +162,35 @@ testing::internal::MutexLock Lock(Mutex& mutex) {
   }
 }
 
-std::vector<const void*> MocksThatMustNotLeak() {
+bool IsGlobal(const void* mock) {
+  Dl_info file;
+  return dladdr(mock, &file) != 0;
+}
+
+// gMock drops the expectations that it has checked. One of them may own its
+// mock, which would then be destroyed during the check.
+struct ExpectationKeeper : Method {
+  static void Keep(const Method& method) {
+    static absl::NoDestructor<std::vector<UntypedExpectations>> kept;
+    kept->push_back(method.*&ExpectationKeeper::untyped_expectations_);
+  }
+};
+
+std::vector<const void*> PrepareMocksForCheck() {
   const auto lock = Lock(testing::internal::g_gmock_mutex);
   std::vector<const void*> mocks;
   for (const auto& [mock, state] : *registry) {
-    if (!state.leakable) mocks.push_back(mock);
+    if (state.leakable && !IsGlobal(mock)) continue;
+    for (const Method* method : state.methods) ExpectationKeeper::Keep(*method);
+    mocks.push_back(mock);
   }
   return mocks;
+}
+
+// A spawned rank destroys its global mocks, which report to this object. Made
+// before them, it outlives them.
+[[gnu::constructor(101)]] void MakeUnitTestFirst() {
+  testing::UnitTest::GetInstance();
 }
 
 }  // namespace
@@ -151,8 +207,7 @@ void FindMockRegistry() {
 }
 
 void VerifyLiveMocks() {
-  if (!GMOCK_FLAG_GET(catch_leaked_mocks)) return;
-  for (const void* mock : MocksThatMustNotLeak())
+  for (const void* mock : PrepareMocksForCheck())
     testing::Mock::VerifyAndClearExpectations(const_cast<void*>(mock));
 }
 

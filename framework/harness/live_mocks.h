@@ -13,7 +13,8 @@ namespace lockstep::internal {
 void FindMockRegistry();
 
 // Reports each unmet expectation of a living mock as a test failure, and clears
-// the expectations. Leaves alone the mocks that gMock allows to leak.
+// the expectations. Leaves alone a mock on the heap that is allowed to leak.
+// --gmock_catch_leaked_mocks=0 excuses none, as a global may own any of them.
 void VerifyLiveMocks();
 
 }  // namespace lockstep::internal
