@@ -9,6 +9,7 @@ project(lockstep VERSION ${version} LANGUAGES CXX)
 set(LOCKSTEP_LIBTORCH "$ENV{LOCKSTEP_LIBTORCH}" CACHE STRING
     "The folder with LibTorch's include/ and lib/; \"none\" to do without; empty to search")
 option(LOCKSTEP_INSTALL "Install Lockstep with the project" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_DEBUG_INFO "Let the build type give Lockstep's own code debug information" OFF)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)

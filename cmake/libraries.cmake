@@ -104,7 +104,7 @@ function(_lockstep_add_archive name sources deps)
   # The harness runs in every rank of every test, also without a build type.
   target_compile_options(${archive} PRIVATE $<$<CONFIG:>:-O1>)
   # A report has a second to find the lines of its frames, and needs none of ours.
-  target_compile_options(${archive} PRIVATE -g0)
+  target_compile_options(${archive} PRIVATE $<$<NOT:$<BOOL:${LOCKSTEP_DEBUG_INFO}>>:-g0>)
   set_target_properties(${archive} PROPERTIES
     OUTPUT_NAME lockstep_${name}
     EXPORT_NAME internal_${name}_archive
@@ -125,6 +125,18 @@ function(_lockstep_add_archive name sources deps)
   set_property(GLOBAL APPEND PROPERTY LOCKSTEP_TARGETS ${archive})
 endfunction()
 
+# A prefix that gives one library may also hold another version of one that the
+# project builds itself. Every target links lockstep_headers first.
+function(_lockstep_put_own_headers_first)
+  foreach(target IN ITEMS GTest::gmock GTest::gtest absl::strings cpptrace::cpptrace)
+    get_target_property(is_imported ${target} IMPORTED)
+    if(NOT is_imported)
+      target_include_directories(lockstep_headers SYSTEM INTERFACE
+        "$<BUILD_INTERFACE:$<TARGET_PROPERTY:${target},INTERFACE_INCLUDE_DIRECTORIES>>")
+    endif()
+  endforeach()
+endfunction()
+
 function(_lockstep_add_libraries)
   file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/include")
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/framework" "${PROJECT_BINARY_DIR}/include/lockstep" SYMBOLIC)
@@ -135,6 +147,7 @@ function(_lockstep_add_libraries)
   target_compile_features(lockstep_headers INTERFACE cxx_std_20)
   target_include_directories(lockstep_headers SYSTEM INTERFACE
     "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+  _lockstep_put_own_headers_first()
   set_property(GLOBAL PROPERTY LOCKSTEP_TARGETS lockstep_headers)
 
   file(GLOB files RELATIVE "${PROJECT_SOURCE_DIR}" framework/BUILD.bazel framework/*/BUILD.bazel)

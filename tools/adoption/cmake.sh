@@ -71,7 +71,7 @@ trial_cmake_verdicts() {
   enter_toolchain
   builds "$here/verdicts" -DARCHIVE="$archive" -DGOOGLETEST="$googletest" -DCMAKE_BUILD_TYPE=Release
   fails cases
-  said "8 tests failed out of 13" "Verdict.LeavesAGlobalMockUnmet (Failed)" \
+  said "8 tests failed out of 14" "Verdict.LeavesAGlobalMockUnmet (Failed)" \
     "Verdict.FailsAndPrintsASkip (Failed)" "Verdict.ExitsWith0 (Failed)" \
     "Verdict.ExitsAsIfSkipped (Failed)" "unbuilt.NOT_LISTED (Failed)" \
     "Verdict.Skips (Skipped)" "Verdict.IsAlone (Skipped)" "Verdict.NeedsGpus (Skipped)"

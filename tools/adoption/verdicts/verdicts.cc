@@ -1,5 +1,7 @@
 // A case for each thing that CTest must tell apart. Some fail on purpose.
 
+#include <sys/mman.h>
+
 #include <cstdio>
 #include <cstdlib>
 
@@ -30,6 +32,12 @@ DIST_TEST(Verdict, FailsAndPrintsASkip, World(2)) {
   std::puts("[  SKIPPED ] Some.Other");
   FAIL();
 }
+
+// With a static gMock, Lockstep searches this program's data.
+alignas(1 << 16) char guard[1 << 16];
+const bool kIsGuarded = mprotect(guard, sizeof guard, PROT_NONE) == 0;
+
+DIST_TEST(Verdict, HasAGuardPage, World(1)) { EXPECT_TRUE(kIsGuarded); }
 
 struct MockMeter {
   MOCK_METHOD(void, Tick, ());
