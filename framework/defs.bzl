@@ -27,8 +27,12 @@ def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, cop
         fail("dist_cc_test %s: cpus is %r, and must be a whole number from 1 up." % (name, cpus))
     if type(gpus) != "int" or gpus < 0:
         fail("dist_cc_test %s: gpus is %r, and must be a whole number from 0 up." % (name, gpus))
-    if standalone not in [True, False, 1, 0]:
-        fail("dist_cc_test %s: standalone is %r, and must be True or False." % (name, standalone))
+    for argument, value in {"standalone": standalone, "torch": torch}.items():
+        if value not in [True, False, 1, 0]:
+            fail("dist_cc_test %s: %s is %r, and must be True or False." % (name, argument, value))
+
+    # As in a rule, None means the default.
+    copts, deps, tags = [[] if each == None else each for each in (copts, deps, tags)]
     own_tags = ["lockstep"] + (["gpu", "gpus:%d" % gpus] if gpus else []) + (["standalone"] if standalone else [])
     tags = tags + [tag for tag in own_tags if tag not in tags]
     if not [tag for tag in tags if tag.startswith("cpu:")]:
