@@ -96,6 +96,7 @@ stand_in_for_the_registry() {
     echo "module(name = '$name')" >"$PWD.modules/$name/MODULE.bazel"
     echo "common --override_module=$name=$PWD.modules/$name" >>.bazelrc
   done
+  echo "use_repo(use_extension('//host:extension.bzl', 'host_platform'), 'host_platform')" >>"$PWD.modules/platforms/MODULE.bazel"
   echo "common --registry=file://$PWD.modules --lockfile_mode=off" >>.bazelrc
 }
 
@@ -113,7 +114,7 @@ folder(name = "own", path = "$prefix", build_file = "//:own.BUILD")
 lockstep = use_extension("@lockstep//third_party:extensions.bzl", "dependencies")
 lockstep.use(abseil = "@own//:abseil", googletest = "@own//:googletest", libtorch = "@own//:libtorch")
 EOF
-  sed "s|PREFIX|$prefix|" "$here/own.BUILD" >own.BUILD
+  sed "s|PREFIX|$prefix|g" "$here/own.BUILD" >own.BUILD
   cat >>parallel_mlp_test.cc <<<'static_assert(OWN_abseil + OWN_googletest + OWN_libtorch == 3);'
   passes wrapper test $no_skips --enable_bzlmod //...
 }
