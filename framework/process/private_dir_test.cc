@@ -81,8 +81,8 @@ TEST(PrivateDir, IsSweptOnceNoProcessHoldsIt) {
       RunInChild(
           [] {
             // The child runs no static destructor.
-            static const PrivateDir kLeft = PrivateDir::MakeAndSweep().value();
-            return kLeft.path().native();
+            static const PrivateDir left = PrivateDir::MakeAndSweep().value();
+            return left.path().native();
           },
           absl::Seconds(30))
           .value();
