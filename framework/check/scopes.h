@@ -42,7 +42,11 @@ class [[nodiscard]] CallLabel {
 //
 //   const lockstep::Allow allow(lockstep::FailureKind::kUnwaitedWork);
 //
-// Throws std::invalid_argument for a kind that is not the checker's.
+// FailureKind::kException lets a call fail although its error is neither thrown
+// to the program nor read from its work. A test needs that if it learns of the
+// error only from a future, as the checker cannot see a look at hasError().
+//
+// Throws std::invalid_argument for any other kind that is not the checker's.
 class [[nodiscard]] Allow {
  public:
   [[nodiscard]] explicit Allow(FailureKind kind);

@@ -105,7 +105,7 @@ class TorchAdapter : public Adapter {
   }
 
   void Renew(const Assignment& assignment) override {
-    SeedGenerators(assignment.seed);
+    SeedGenerators(GeneratorSeed(assignment));
     const std::scoped_lock lock(groups_mutex_, members_mutex_,
                                 user_store_mutex_);
     while (groups_.size() > kept_groups_) {
@@ -182,7 +182,7 @@ class TorchAdapter : public Adapter {
     if (const c10::Device device = Device(); device.is_cuda()) {
       c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
     }
-    SeedGenerators(assignment.seed);
+    SeedGenerators(GeneratorSeed(assignment));
     if (!assignment.group) return;
     world_ = Connect(assignment, "world", AllRanks(assignment.world_size));
   }

@@ -1,7 +1,8 @@
 // A rank's process groups, store and device.
 //
 // All of it works from any thread of a rank, and throws std::logic_error
-// outside one. Lockstep keeps every group open until all ranks are done.
+// outside one. Lockstep keeps a group open until all ranks are done, or until
+// a later NewGroup() finds that all its members have let go of it.
 
 #ifndef LOCKSTEP_EXPECT_GROUP_H_
 #define LOCKSTEP_EXPECT_GROUP_H_
@@ -36,7 +37,8 @@ c10::intrusive_ptr<c10d::Store> Store();
 c10::Device Device();
 
 // The ranks that take part in a check: all, those listed, or those of a group.
-// It does nothing on any other rank, where NewGroup() gave null.
+// It does nothing on any other rank, where NewGroup() gave null. If only such
+// ranks make the call, nothing is compared, and the test fails with an error.
 class Among {
  public:
   Among() = default;

@@ -24,8 +24,9 @@ namespace lockstep {
 // ranks, with the checker off, and if it is checked already, that is `backend`.
 //
 // `global_ranks` are the members' ranks in the world, in the backend's order;
-// none stands for the whole world. Members must give the same name and ranks.
-// The call does not wait for them.
+// none stands for the whole world. All members must make the call, with the
+// same name and ranks, or the test fails with an error. The call does not wait
+// for them.
 //
 // In a test, throws std::invalid_argument if the ranks do not fit the backend.
 c10::intrusive_ptr<c10d::Backend> Checked(

@@ -19,6 +19,7 @@ struct PlainAssignment {
   bool group;
   int threads;
   uint64_t seed;
+  bool same_seed;
   int64_t longest_life_ms;
   std::string dir;
   std::string common_dir;
@@ -31,24 +32,41 @@ struct PlainAssignment {
 
 }  // namespace
 
+uint64_t GeneratorSeed(const Assignment& assignment) {
+  // The CPU's generator uses only the low 32 bits of a seed. An odd step makes
+  // those differ for all ranks, and a large one keeps them away from seeds that
+  // a test derives by hand, such as Seed() + Rank().
+  constexpr uint64_t kStep = 0x9e3779b9;
+  return assignment.seed + (assignment.same_seed ? 0 : assignment.rank * kStep);
+}
+
 std::string AssignmentBytes(const Assignment& assignment) {
   const Assignment& a = assignment;
   return ToBytes(PlainAssignment{
       a.test, a.rank, a.world_size, a.backend, a.group, a.threads, a.seed,
-      absl::ToInt64Milliseconds(a.longest_life), a.dir, a.common_dir,
-      a.supervisor, a.await_debugger, a.script, a.seat, a.may_stay});
+      a.same_seed, absl::ToInt64Milliseconds(a.longest_life), a.dir,
+      a.common_dir, a.supervisor, a.await_debugger, a.script, a.seat,
+      a.may_stay});
 }
 
 std::optional<Assignment> ParseAssignment(std::string_view bytes) {
   const std::optional<PlainAssignment> p = FromBytes<PlainAssignment>(bytes);
   if (!p) return std::nullopt;
-  return Assignment{p->test,       p->rank,
-                    p->world_size, p->backend,
-                    p->group,      p->threads,
-                    p->seed,       absl::Milliseconds(p->longest_life_ms),
-                    p->dir,        p->common_dir,
-                    p->supervisor, p->await_debugger,
-                    p->script,     p->seat,
+  return Assignment{p->test,
+                    p->rank,
+                    p->world_size,
+                    p->backend,
+                    p->group,
+                    p->threads,
+                    p->seed,
+                    p->same_seed,
+                    absl::Milliseconds(p->longest_life_ms),
+                    p->dir,
+                    p->common_dir,
+                    p->supervisor,
+                    p->await_debugger,
+                    p->script,
+                    p->seat,
                     p->may_stay};
 }
 

@@ -95,6 +95,7 @@ struct Assignment {
   bool group = true;
   int threads = 1;
   uint64_t seed = 0;
+  bool same_seed = false;  // Whether the world has SameSeed().
   // No rank lives longer, so a timeout above this never fires.
   absl::Duration longest_life;
   // For these ranks alone. The fork server's scratch directory is its parent.
@@ -107,6 +108,9 @@ struct Assignment {
   RankSeat seat;
   bool may_stay = false;  // For another case.
 };
+
+// The seed from which LibTorch's generators start in the assigned rank.
+uint64_t GeneratorSeed(const Assignment& assignment);
 
 std::string AssignmentBytes(const Assignment& assignment);
 std::optional<Assignment> ParseAssignment(std::string_view bytes);

@@ -35,8 +35,10 @@ inline constexpr int kMaxPorts = 64;
 // No other rank need make the call. On a cluster it is free on rank 0's node.
 int Port(int index = 0);
 
-// The run's seed (--lockstep_seed), equal on all ranks. std::rand() and
-// LibTorch's generators start from it.
+// The run's seed (--lockstep_seed), equal on all ranks. On rank 0, LibTorch's
+// generators start from it. On each other rank they start from a seed that is
+// derived from it, unless the world has SameSeed(). std::rand() starts from it
+// on all ranks, as its default seed is the same in every real process too.
 uint64_t Seed();
 
 }  // namespace lockstep

@@ -136,7 +136,7 @@ bool Supervisor::MayShareRanks(const Job& first, const Job& second) const {
     const WorldOptions& world = test_case.world->options;
     return std::tie(job.world_size, job.gpus, test_case.suite,
                     test_case.shape.backend, world.group, world.threads,
-                    world.spawn, world.variables);
+                    world.spawn, world.same_seed, world.variables);
   };
   return flags_.reuse && flags_.schedule.empty() && !flags_.debug_rank &&
          is_fit(*plan_.Find(first.name)) && is_fit(*plan_.Find(second.name)) &&
@@ -211,6 +211,7 @@ absl::StatusOr<Outcome> Supervisor::RunAsAsked(const Job& job, bool may_stay) {
                         .group = world.group,
                         .threads = world.threads,
                         .seed = flags_.seed,
+                        .same_seed = world.same_seed,
                         .script = {world.faults, schedule, flags_.seed,
                                    world.mortal_ranks},
                         .may_stay = may_stay},

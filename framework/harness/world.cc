@@ -35,6 +35,12 @@ World World::Threads(int count) const {
   return world;
 }
 
+World World::SameSeed() const {
+  World world = *this;
+  world.options_.same_seed = true;
+  return world;
+}
+
 World World::Spawn() const {
   World world = *this;
   world.options_.spawn = true;

@@ -58,6 +58,7 @@ struct WorldOptions {
   std::vector<int> mortal_ranks;
   int schedules = 0;
   bool reuse = false;
+  bool same_seed = false;
 };
 
 }  // namespace internal
@@ -103,6 +104,11 @@ class [[nodiscard]] World {
 
   // LibTorch's compute threads in each rank. The default is 1.
   World Threads(int count) const;
+
+  // Starts the random number generators of all ranks from Seed(), so that all
+  // draw the same numbers. By default each rank draws its own, as separate
+  // processes do.
+  World SameSeed() const;
 
   // Executes the binary afresh for each rank. Slower than forking, and shows
   // what that hides: ranks with different addresses and hash orders.
