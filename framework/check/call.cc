@@ -46,8 +46,16 @@ std::string PartDifference(const Call& from, const Call& to) {
   const std::string_view given = PartFor(from.signature.gives, to.member);
   const std::string_view taken = PartFor(to.signature.takes, from.member);
   if (given.empty() || taken.empty() || given == taken) return "";
-  return absl::StrCat("what rank ", from.rank, " gives to rank ", to.rank,
-                      ": it is ", given, ", and ", taken, " is expected");
+  std::string text =
+      absl::StrCat("what rank ", from.rank, " gives to rank ", to.rank,
+                   ": it is ", given, ", and ", taken, " is expected");
+  if (!from.signature.input_splits.empty()) {
+    absl::StrAppend(&text, "\nthe input splits of rank ", from.rank, " are ",
+                    CutMiddle(from.signature.input_splits, kMaxListBytes),
+                    ", and the output splits of rank ", to.rank, " are ",
+                    CutMiddle(to.signature.output_splits, kMaxListBytes));
+  }
+  return text;
 }
 
 // Empty if there is none.
@@ -61,7 +69,9 @@ std::string Difference(const Call& first, const Call& second) {
       (collective || (!a.label.empty() && !b.label.empty()))) {
     return "the label";
   }
-  if (!a.tensors.empty() && !b.tensors.empty() && a.tensors != b.tensors) {
+  // A tensor may be sent from or received into a flat buffer.
+  if (!a.tensors.empty() && !b.tensors.empty() && a.tensors != b.tensors &&
+      a.tensors != b.flat && a.flat != b.tensors) {
     return TensorDifference(a.tensors, b.tensors);
   }
   if (a.options != b.options) {
@@ -81,6 +91,10 @@ std::string ArgumentsText(const Call& call) {
   std::vector<std::string> words;
   if (!signature.tensors.empty()) {
     words.push_back(CutMiddle(signature.tensors, kMaxListBytes));
+  } else if (!signature.input_splits.empty()) {
+    words.push_back(absl::StrCat(
+        "input splits ", CutMiddle(signature.input_splits, kMaxListBytes),
+        "; output splits ", CutMiddle(signature.output_splits, kMaxListBytes)));
   } else if (!signature.gives.empty()) {
     words.push_back(absl::StrCat("gives ", ListText(signature.gives),
                                  "; takes ", ListText(signature.takes)));

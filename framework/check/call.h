@@ -25,6 +25,12 @@ struct Signature {
   // differ by member. One text stands for all.
   std::vector<std::string> gives;
   std::vector<std::string> takes;
+  // The splits of an all_to_all_single as the caller gave them, such as
+  // "[1, 2] of float32[3, 8]".
+  std::string input_splits;
+  std::string output_splits;
+  // For a send or a receive: its tensor with one dimension, as "float32[32]".
+  std::string flat;
   std::string options;  // "SUM", "from rank 0"
   // How the tensors lie in memory, where a backend sends that as it is. Empty
   // for the usual way.

@@ -18,6 +18,7 @@ struct Need {
   int rank = 0;
   const Call* call = nullptr;  // If it is still on record.
   bool at_barrier = false;
+  bool of_future = false;
   std::vector<int> missing;
   bool one_will_do = false;
   bool may_end_anyway = false;
@@ -41,7 +42,8 @@ class Needs {
   std::vector<Need> All() const {
     std::vector<Need> needs;
     needs.reserve(records_.waits.size());
-    for (const Wait& wait : records_.waits) needs.push_back(OfWait(wait));
+    for (const Wait& wait : records_.waits)
+      needs.emplace_back(OfWait(wait)).of_future = wait.thread == 0;
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
       if (!ranks_[rank].barrier.empty()) needs.push_back(OfBarrier(rank));
     }
@@ -212,6 +214,22 @@ std::vector<int> StuckRanks(const Records& records,
     if (!free[need.rank] && !ranks[need.rank].finished) stuck.insert(need.rank);
   }
   return {stuck.begin(), stuck.end()};
+}
+
+std::set<int> RanksWithCallbacksToRun(const Records& records,
+                                      const std::vector<RankState>& ranks) {
+  std::set<int> found;
+  for (const Need& need : Needs(records, ranks).All()) {
+    if (need.of_future && need.missing.empty() && !need.hopeless)
+      found.insert(need.rank);
+  }
+  for (const auto& [rank, roles] : records.roles) {
+    for (const auto& [thread, role] : roles) {
+      if (role == ThreadRole::kCallback) found.insert(rank);
+    }
+  }
+  std::erase_if(found, [&](int rank) { return ranks[rank].absent; });
+  return found;
 }
 
 std::vector<Row> WaitRows(const Records& records,

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CHECK_DEADLOCK_H_
 #define LOCKSTEP_CHECK_DEADLOCK_H_
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,11 @@ struct RankState {
 // The ranks whose waits can surely never end, ascending.
 std::vector<int> StuckRanks(const Records& records,
                             const std::vector<RankState>& ranks);
+
+// The ranks with a future that will complete whatever the others do from now
+// on, or whose callbacks are running.
+std::set<int> RanksWithCallbacksToRun(const Records& records,
+                                      const std::vector<RankState>& ranks);
 
 // A row for each wait, sure to last or not, and for each finished rank that
 // somebody waits for.

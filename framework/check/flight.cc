@@ -3,76 +3,68 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <tuple>
 #include <utility>
 
-#include "absl/base/no_destructor.h"
+#include "lockstep/check/buffer_index.h"
 #include "lockstep/check/journal.h"
 #include "lockstep/check/scopes.h"
+#include "lockstep/process/fd.h"
+#include "lockstep/process/process_local.h"
+#include "lockstep/process/raw_stack.h"
 
 namespace lockstep::internal {
 namespace {
 
-// Finds the buffers that overlap a region, without a look at all of them.
-class BufferIndex {
- public:
-  void Add(const Region& region, const Flight* flight) {
-    entries_.emplace(KeyOf(region), flight);
-    extents_.insert(region.extent());
-  }
-
-  void Remove(const Region& region) {
-    if (entries_.erase(KeyOf(region)) > 0) {
-      extents_.erase(extents_.find(region.extent()));
-    }
-  }
-
-  template <typename Counts>
-  const Flight* Find(const Region& region, Counts counts) const {
-    if (entries_.empty()) return nullptr;
-    const intptr_t begin = KeyOf(region).first;
-    for (auto entry = entries_.lower_bound({begin - *extents_.rbegin(), {}});
-         entry != entries_.end() &&
-         entry->first.first < begin + region.extent();
-         ++entry) {
-      const Region& other = *entry->first.second;
-      if (other.Overlaps(region) && counts(other)) return entry->second;
-    }
-    return nullptr;
-  }
-
-  const Flight* Find(const Region& region) const {
-    return Find(region, [](const Region&) { return true; });
-  }
-
- private:
-  using Key = std::pair<intptr_t, const Region*>;
-
-  static Key KeyOf(const Region& region) {
-    return {reinterpret_cast<intptr_t>(region.begin()), &region};
-  }
-
-  std::map<Key, const Flight*> entries_;
-  std::multiset<int64_t> extents_;
+struct Owner {
+  Flight* flight;
+  const Buffer* buffer;
 };
 
-// Of this process.
-struct Airspace {
+// The calls in flight of this process.
+struct Flights {
   std::mutex mutex;
-  BufferIndex read;
-  BufferIndex written;
-  std::map<std::pair<int64_t, const Flight*>, const Flight*> unobserved;
+  BufferIndex<Owner> read;
+  BufferIndex<Owner> written;
+  // By serial.
+  std::map<int64_t, Flight*> unobserved;
+  std::map<int64_t, Flight*> with_future;
   // Kind and site. A mistake in a loop is reported once.
   std::set<std::pair<Kind, int>> reported;
 
-  BufferIndex& IndexFor(const Buffer& buffer) {
+  BufferIndex<Owner>& IndexFor(const Buffer& buffer) {
     return buffer.written ? written : read;
   }
 };
 
-Airspace& TheAirspace() {
-  static absl::NoDestructor<Airspace> airspace;
-  return *airspace;
+Flights& All() { return ProcessLocal<Flights>(); }
+
+// The first `limit` buffers that share a byte with `region`, where it or they
+// are written.
+std::vector<Flight::Conflict> Overlapping(const Region& region, bool writes,
+                                          bool shadowed_only, size_t limit) {
+  std::vector<Flight::Conflict> found;
+  const auto add = [&](const Owner& owner) {
+    if (shadowed_only && owner.buffer->shadow == nullptr) return false;
+    if (auto flight = owner.flight->weak_from_this().lock())
+      found.push_back({std::move(flight), owner.buffer});
+    return found.size() >= limit;
+  };
+  Flights& all = All();
+  const std::scoped_lock lock(all.mutex);
+  if (!all.written.Find(region, add) && writes) all.read.Find(region, add);
+  return found;
+}
+
+std::vector<std::shared_ptr<Flight>> Take(
+    std::map<int64_t, Flight*> Flights::* which) {
+  std::vector<std::shared_ptr<Flight>> flights;
+  Flights& all = All();
+  const std::scoped_lock lock(all.mutex);
+  for (const auto& [serial, flight] : std::exchange(all.*which, {})) {
+    if (auto alive = flight->weak_from_this().lock())
+      flights.push_back(std::move(alive));
+  }
+  return flights;
 }
 
 bool IsInPlace(const Buffer& input, const Region& output) {
@@ -82,210 +74,266 @@ bool IsInPlace(const Buffer& input, const Region& output) {
   return fits(input.region, output) && fits(output, input.region);
 }
 
-constexpr char kHowToObserve[] =
-    "keep the work, and wait() for it before the buffers are used again";
+constexpr char kWrote[] = "wrote to a buffer of a call in flight";
+constexpr char kWaitOrCopy[] = "wait() for the call first, or give it a copy";
 
 }  // namespace
 
-Flight::Flight(Recorder& recorder, Call call, std::vector<Buffer> buffers)
+std::shared_ptr<Flight> Flight::Start(Recorder& recorder, Call call,
+                                      std::vector<Buffer> buffers,
+                                      RaceTest races) {
+  auto flight = std::make_shared<Flight>(recorder, std::move(call),
+                                         std::move(buffers), std::move(races));
+  flight->RequireApart();
+  recorder.Post(flight->call_);
+  for (const Buffer& buffer : flight->buffers_) {
+    flight->checksums_.push_back(
+        buffer.shadow != nullptr ? buffer.region.CopyTo(buffer.shadow) : 0);
+  }
+
+  Flights& all = All();
+  const std::scoped_lock lock(all.mutex);
+  for (const Buffer& buffer : flight->buffers_) {
+    all.IndexFor(buffer).Add(buffer.region, {flight.get(), &buffer});
+  }
+  all.unobserved.emplace(flight->call_.serial, flight.get());
+  return flight;
+}
+
+Flight::Flight(Recorder& recorder, Call call, std::vector<Buffer> buffers,
+               RaceTest races)
     : recorder_(recorder),
       call_(std::move(call)),
-      buffers_(std::move(buffers)) {
-  RequireApart();
-  recorder_.Post(call_);
-  Start();
-}
+      buffers_(std::move(buffers)),
+      races_(std::move(races)),
+      start_time_(Uptime()) {}
 
 Flight::~Flight() {
-  Observe();
-  End(/*check=*/false);
+  if (!ended_) Abandon();
 }
 
-void Flight::RequireApart() const {
-  Airspace& airspace = TheAirspace();
-  Problem problem{.kind = Kind::kBufferRace};
-  BufferIndex own;
-  std::unique_lock lock(airspace.mutex);
+void Flight::RequireApart() {
+  std::optional<Problem> problem = FindOwnOverlap();
   for (const Buffer& buffer : buffers_) {
-    const Flight* other = airspace.written.Find(buffer.region);
-    if (other == nullptr && buffer.written) {
-      other = airspace.read.Find(buffer.region);
-    }
-    if (other != nullptr) {
-      problem.sentence =
-          "gave a call a buffer that overlaps one in flight, and one of the "
-          "two calls writes it";
-      problem.rows = {recorder_.RowOf(other->call_)};
-      problem.rows[0].action += ", in flight";
-      problem.notes = {"wait() for the first call before making the second"};
-      break;
-    }
-    if (!buffer.written || buffers_.size() == 1) continue;
-    if (own.Find(buffer.region) != nullptr) {
-      problem.sentence = "gave a call outputs that overlap each other";
-      problem.notes = {"copies of an at::Tensor share its memory"};
-    }
-    own.Add(buffer.region, this);
-  }
-  lock.unlock();
-  for (const Buffer& buffer : buffers_) {
-    if (!problem.sentence.empty() || buffer.written) continue;
-    if (own.Find(buffer.region, [&](const Region& output) {
-          return !IsInPlace(buffer, output);
-        }) != nullptr) {
-      problem.sentence = "gave a call an input that overlaps its output";
-      problem.notes = {
-          "only a gather or a scatter works in place, on the rank's own part"};
+    while (!problem && buffer.shadow != nullptr) {
+      const std::vector<Conflict> others = Overlapping(
+          buffer.region, buffer.written, /*shadowed_only=*/true, /*limit=*/1);
+      if (others.empty()) break;
+      Flight& other = *others[0].flight;
+      if (other.dropped_) {
+        other.ReportUnwaited({recorder_.RowOf(call_)});
+        continue;
+      }
+      problem = {
+          .kind = Kind::kBufferRace,
+          .sentence =
+              "gave a call a buffer that overlaps one in flight, and "
+              "one of the two calls writes it",
+          .rows = {other.RowInFlight()},
+          .notes = {"wait() for the first call before making the second"}};
     }
   }
-  if (problem.sentence.empty()) return;
-  problem.rows.push_back(recorder_.RowOf(call_));
-  recorder_.Refuse(call_, std::move(problem));
+  if (!problem) return;
+  problem->rows.push_back(recorder_.RowOf(call_));
+  recorder_.Refuse(call_, *std::move(problem));
 }
 
-void Flight::FillShadows() {
-  checksums_.resize(buffers_.size());
-  BufferIndex filled;
-  // An input may lie in an output. It is copied first, and stays readable.
-  for (const bool written : {false, true}) {
-    for (size_t i = 0; i < buffers_.size(); ++i) {
-      const Buffer& buffer = buffers_[i];
-      if (buffer.written != written) continue;
-      const bool fills = written && buffer.takes_filler;
-      checksums_[i] =
-          buffer.region.CopyTo(buffer.shadow, fills ? Region::Leave::kFiller
-                                                    : Region::Leave::kAsItIs);
-      if (fills && buffers_.size() > 1) filled.Add(buffer.region, this);
+std::optional<Problem> Flight::FindOwnOverlap() const {
+  if (buffers_.size() < 2) return std::nullopt;
+  BufferIndex<const Region*> outputs;
+  for (const Buffer& buffer : buffers_) {
+    if (!buffer.written || buffer.shadow == nullptr) continue;
+    if (outputs.Find(buffer.region, [](const Region*) { return true; })) {
+      return Problem{.kind = Kind::kBufferRace,
+                     .sentence = "gave a call outputs that overlap each other",
+                     .notes = {"copies of an at::Tensor share its memory"}};
+    }
+    outputs.Add(buffer.region, &buffer.region);
+  }
+  for (const Buffer& buffer : buffers_) {
+    const auto is_wrong = [&](const Region* output) {
+      return !IsInPlace(buffer, *output);
+    };
+    if (!buffer.written && outputs.Find(buffer.region, is_wrong)) {
+      return Problem{
+          .kind = Kind::kBufferRace,
+          .sentence = "gave a call an input that overlaps its output",
+          .notes = {"only a gather or a scatter works in place, on the rank's "
+                    "own part"}};
     }
   }
-  bool in_place = false;
-  for (const Buffer& buffer : buffers_) {
-    if (buffer.written || filled.Find(buffer.region) == nullptr) continue;
-    buffer.region.CopyFrom(buffer.shadow);
-    in_place = true;
-  }
-  for (size_t i = 0; i < buffers_.size() && in_place; ++i) {
-    if (buffers_[i].written) checksums_[i] = buffers_[i].region.Checksum();
-  }
-}
-
-void Flight::Start() {
-  FillShadows();
-  Airspace& airspace = TheAirspace();
-  const std::scoped_lock lock(airspace.mutex);
-  for (const Buffer& buffer : buffers_) {
-    airspace.IndexFor(buffer).Add(buffer.region, this);
-  }
-  airspace.unobserved.emplace(std::pair(call_.serial, this), this);
+  return std::nullopt;
 }
 
 bool Flight::Allowed(Kind kind) const {
   return Has(call_.allowed | AllowedNow(), kind);
 }
 
-void Flight::Report(Kind kind, const std::string& sentence,
-                    const std::string& note) const {
-  recorder_.Report({.kind = kind,
-                    .sentence = sentence,
-                    .rows = {recorder_.RowOf(call_)},
-                    .notes = {note}});
-}
-
 void Flight::Observe() {
-  Airspace& airspace = TheAirspace();
-  const std::scoped_lock lock(airspace.mutex);
-  airspace.unobserved.erase({call_.serial, this});
+  Flights& all = All();
+  const std::scoped_lock lock(all.mutex);
+  all.unobserved.erase(call_.serial);
 }
 
-bool Flight::End(bool check) {
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(ended_, true)) return false;
-  AddToJournal(
-      {.type = check ? Entry::kEnd : Entry::kGivenUp, .id = call_.serial});
-  std::vector<bool> moved(buffers_.size());
-  bool changed = false;
-  for (size_t i = 0; i < buffers_.size(); ++i) {
-    const Buffer& buffer = buffers_[i];
-    const auto change = buffer.change ? buffer.change() : Buffer::Change::kNone;
-    moved[i] = change == Buffer::Change::kMoved;
-    changed =
-        changed || change != Buffer::Change::kNone ||
-        (check && !buffer.written && buffer.region.Checksum() != checksums_[i]);
+void Flight::ObserveByFuture() {
+  Flights& all = All();
+  const std::scoped_lock lock(all.mutex);
+  all.unobserved.erase(call_.serial);
+  if (watched_) all.with_future.emplace(call_.serial, this);
+}
+
+bool Flight::observed() const {
+  Flights& all = All();
+  const std::scoped_lock lock(all.mutex);
+  return !all.unobserved.contains(call_.serial);
+}
+
+void Flight::Abandon() {
+  Flights& all = All();
+  const std::scoped_lock lock(all.mutex);
+  all.unobserved.erase(call_.serial);
+  all.with_future.erase(call_.serial);
+  if (!watched_.exchange(false)) return;
+  for (const Buffer& buffer : buffers_)
+    all.IndexFor(buffer).Remove(buffer.region);
+}
+
+void Flight::AbandonFutures() {
+  for (const std::shared_ptr<Flight>& flight : Take(&Flights::with_future)) {
+    flight->Abandon();
+    flight->recorder_.Excuse(flight->call_);
   }
+}
+
+bool Flight::HasChanged(size_t buffer) const {
+  const Buffer& own = buffers_[buffer];
+  return own.shadow != nullptr &&
+         (own.moved() || own.region.Checksum() != checksums_[buffer]);
+}
+
+bool Flight::HandOverOutputs() {
+  // An input may lie in an output, so the inputs are checked first.
+  bool changed = false;
+  for (size_t i = 0; i < buffers_.size(); ++i)
+    changed = changed || (!buffers_[i].written && HasChanged(i));
+
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const Buffer& buffer = buffers_[i];
-    if (buffer.written && !moved[i] &&
+    if (!buffer.written || buffer.shadow == nullptr) continue;
+    // The result must not undo what a program wrote after it had given up.
+    if (buffer.moved() || (!watched_ && HasChanged(i)) ||
         buffer.region.CopyFrom(buffer.shadow) != checksums_[i]) {
       changed = true;
     }
   }
-
-  Airspace& airspace = TheAirspace();
-  const std::scoped_lock airspace_lock(airspace.mutex);
-  for (const Buffer& buffer : buffers_) {
-    airspace.IndexFor(buffer).Remove(buffer.region);
-  }
-  if (check && changed && !Allowed(Kind::kBufferRace) &&
-      airspace.reported.emplace(Kind::kBufferRace, call_.site).second) {
-    Report(Kind::kBufferRace, "wrote to a buffer of a call in flight",
-           "wait() for the call first, or give it a copy");
-  }
-  return true;
+  return changed;
 }
 
-bool Flight::Land() {
-  Observe();
-  return End(/*check=*/true);
-}
-
-void Flight::Fail() {
-  Observe();
-  if (End(/*check=*/false)) recorder_.Withdraw(call_);
-}
-
-bool Flight::Drop() {
-  Airspace& airspace = TheAirspace();
-  std::unique_lock lock(airspace.mutex);
-  const bool observed = airspace.unobserved.erase({call_.serial, this}) == 0;
-  if (observed || Allowed(Kind::kUnwaitedWork)) {
-    lock.unlock();
-    // If it is in flight and yet observed, it was given up: by an abort, or
-    // after a wait that timed out.
-    if (End(/*check=*/false) && observed) recorder_.Withdraw(call_);
-    return false;
-  }
-  if (airspace.reported.emplace(Kind::kUnwaitedWork, call_.site).second) {
-    Report(Kind::kUnwaitedWork,
-           "dropped the work of a call without having observed its completion",
-           kHowToObserve);
-  }
-  // The outputs keep the filler, as the backend may be writing the shadows.
-  for (const Buffer& buffer : buffers_) {
-    airspace.IndexFor(buffer).Remove(buffer.region);
-  }
-  lock.unlock();
-  const std::scoped_lock own_lock(mutex_);
+bool Flight::End(bool succeeded) {
+  const std::scoped_lock lock(mutex_);
+  if (ended_) return false;
+  AddToJournal(
+      {.type = succeeded ? Entry::kEnd : Entry::kGivenUp, .id = call_.serial});
+  if (succeeded && HandOverOutputs() && watched_) ReportWrite();
+  Abandon();
   ended_ = true;
   return true;
 }
 
-bool Flight::ended() const {
-  const std::scoped_lock lock(mutex_);
-  return ended_;
+bool Flight::Land() { return End(/*succeeded=*/true); }
+
+bool Flight::Fail() {
+  if (!End(/*succeeded=*/false)) return false;
+  recorder_.Withdraw(call_);
+  return true;
+}
+
+void Flight::Drop(bool may_complete_it) {
+  dropped_ = true;
+  {
+    // A write may have caused the exception that now drops the work.
+    const std::scoped_lock lock(mutex_);
+    for (size_t i = 0; i < buffers_.size() && watched_; ++i) {
+      if (HasChanged(i)) {
+        ReportWrite();
+        Abandon();
+      }
+    }
+  }
+  if (!may_complete_it && !observed()) ReportUnwaited({});
+}
+
+std::vector<Flight::Conflict> Flight::ConflictsWith(const Region& region,
+                                                    bool writes) {
+  std::vector<Conflict> found =
+      Overlapping(region, writes, /*shadowed_only=*/false, SIZE_MAX);
+  std::erase_if(found, [&](const Conflict& each) {
+    const Flight& flight = *each.flight;
+    return flight.Allowed(Kind::kBufferRace) ||
+           (each.buffer->shadow == nullptr && !flight.races_());
+  });
+  return found;
+}
+
+Row Flight::RowInFlight() const {
+  Row row = recorder_.RowOf(call_);
+  row.action += ", in flight";
+  return row;
+}
+
+void Flight::ReportOnce(Problem problem) {
+  if (Allowed(problem.kind)) return;
+  {
+    Flights& all = All();
+    const std::scoped_lock lock(all.mutex);
+    if (!all.reported.emplace(problem.kind, call_.site).second) return;
+  }
+  recorder_.Report(problem);
+}
+
+void Flight::ReportUse(std::string_view name, std::string_view argument,
+                       bool writes) {
+  const auto stack = std::make_unique_for_overwrite<RawStack>();
+  stack->Capture();
+  Row row{.rank = call_.rank,
+          .action = std::string(name),
+          .arguments = std::string(argument),
+          .raw_stack = std::string(stack->text())};
+  if (dropped_) return ReportUnwaited({std::move(row)});
+  ReportOnce(
+      {.kind = Kind::kBufferRace,
+       .sentence = writes ? kWrote : "read an output of a call in flight",
+       .rows = {RowInFlight(), std::move(row)},
+       .notes = {writes ? kWaitOrCopy
+                        : "wait() for the call, or for its future, "
+                          "before its result is used"}});
+}
+
+void Flight::ReportWrite() {
+  ReportOnce({.kind = Kind::kBufferRace,
+              .sentence = kWrote,
+              .rows = {recorder_.RowOf(call_)},
+              .notes = {kWaitOrCopy},
+              .age_ns = absl::ToInt64Nanoseconds(Uptime() - start_time_)});
+}
+
+void Flight::ReportUnwaited(std::vector<Row> use) {
+  Abandon();
+  use.insert(use.begin(), recorder_.RowOf(call_));
+  ReportOnce(
+      {.kind = Kind::kUnwaitedWork,
+       .sentence =
+           dropped_ ? "dropped the work of a call without having observed its "
+                      "completion"
+                    : "finished without having observed a call's completion",
+       .rows = std::move(use),
+       .notes = {"keep the work, and wait() for it before the buffers are "
+                 "used again"}});
 }
 
 void Flight::ReportUnobserved() {
-  Airspace& airspace = TheAirspace();
-  const std::scoped_lock lock(airspace.mutex);
-  for (const auto& [key, flight] : std::exchange(airspace.unobserved, {})) {
-    if (!flight->Allowed(Kind::kUnwaitedWork) &&
-        airspace.reported.emplace(Kind::kUnwaitedWork, flight->call_.site)
-            .second) {
-      flight->Report(Kind::kUnwaitedWork,
-                     "finished without having observed a call's completion",
-                     kHowToObserve);
-    }
-  }
+  for (const std::shared_ptr<Flight>& flight : Take(&Flights::unobserved))
+    flight->ReportUnwaited({});
 }
 
 }  // namespace lockstep::internal

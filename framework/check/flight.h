@@ -1,19 +1,25 @@
-// A call and its buffers, from when it is made until its completion is
-// observed.
+// A call and its buffers, from when it is made until the program learns of its
+// completion.
 //
-// The backend works on shadow copies. Meanwhile the caller's outputs hold a
-// filler, so an early read is wrong on every run, and a checksum shows any
-// write.
+// On the CPU the backend works on shadow copies. The caller's outputs keep
+// their old values until the call ends, as they could on a slow backend, and a
+// checksum shows a write through a raw pointer. All buffers in flight are in an
+// index, in which the operators of LibTorch look up their arguments.
 
 #ifndef LOCKSTEP_CHECK_FLIGHT_H_
 #define LOCKSTEP_CHECK_FLIGHT_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "lockstep/check/call.h"
 #include "lockstep/check/recorder.h"
 #include "lockstep/check/region.h"
@@ -21,66 +27,105 @@
 namespace lockstep::internal {
 
 struct Buffer {
-  enum class Change { kNone, kWritten, kMoved };
-
   Region region;
   bool written = false;  // By the call.
-  bool takes_filler = true;
-  // Memory of the same layout, which must outlive the flight.
+  // Memory of the same layout, which must stay until the flight has ended. If
+  // it is null, the backend works on the buffer itself and the region's bytes
+  // are never touched here, so they may be a GPU's.
   char* shadow = nullptr;
-  // What the owner knows to have happened to it since the call. May be null.
-  std::function<Change()> change;
+  // Whether the owner has freed or replaced the memory since the call.
+  std::function<bool()> moved;
   // The address at which an input and an output of the call may coincide, as
   // in an in-place gather.
   const char* own_part = nullptr;
 };
 
 // Thread-safe.
-class Flight {
+class Flight : public std::enable_shared_from_this<Flight> {
  public:
+  // Says whether the calling thread is sure to race with the call if it now
+  // uses a buffer that has no shadow.
+  using RaceTest = std::function<bool()>;
+
   // Posts a stamped call and fills the shadows. Throws RefusedCall for a
   // mismatch, and for buffers that overlap where a call writes either.
-  Flight(Recorder& recorder, Call call, std::vector<Buffer> buffers);
+  static std::shared_ptr<Flight> Start(Recorder& recorder, Call call,
+                                       std::vector<Buffer> buffers = {},
+                                       RaceTest races = nullptr);
+
+  // Only for Start().
+  Flight(Recorder& recorder, Call call, std::vector<Buffer> buffers,
+         RaceTest races);
   Flight(const Flight&) = delete;
   ~Flight();
 
   Recorder& recorder() const { return recorder_; }
   const Call& call() const { return call_; }
+  absl::Duration start_time() const { return start_time_; }  // An Uptime().
+  bool ended() const { return ended_; }
+  bool Allowed(Kind kind) const;
 
-  // The caller has waited for it, taken its future, or aborted it.
+  // The caller has begun to wait for it or aborted it, or has taken its future.
   void Observe();
+  void ObserveByFuture();
+  bool observed() const;
 
   // The backend is done. Reports a write in flight, and hands over the outputs.
-  // Of the next three, only the first call has any effect, and this returns
+  // Of Land() and Fail(), only the first call has any effect, and each returns
   // whether it was the first.
   bool Land();
-  // The same where the call failed or was given up.
-  void Fail();
-  // The caller has let go of the work. Returns true if that was a mistake.
-  bool Drop();
+  // The call has failed or was given up. Its outputs keep their old values.
+  bool Fail();
 
-  bool ended() const;
-  bool Allowed(Kind kind) const;
+  // The caller has let go of the work without having observed it. That is
+  // `unwaited-work` at once, unless a later call `may_complete_it`. Then it is
+  // so only if the buffers are used first, or the test ends.
+  void Drop(bool may_complete_it);
+  // The caller has let go of the work, and has a good reason not to wait.
+  void Abandon();
+
+  struct Conflict {
+    std::shared_ptr<Flight> flight;
+    const Buffer* buffer;  // One of that flight's.
+  };
+  // The buffers in flight with which a use of `region` on this thread races.
+  static std::vector<Conflict> ConflictsWith(const Region& region, bool writes);
+  // Reports such a use by the calling thread, in which the operator `name` was
+  // given `argument`.
+  void ReportUse(std::string_view name, std::string_view argument, bool writes);
+
+  // The program has learnt that a peer is gone or silent. It may have let go of
+  // any future since, which cannot be seen. Abandons all calls that have one.
+  static void AbandonFutures();
 
   // At the end of a rank's test: reports all work that nobody has observed.
   static void ReportUnobserved();
 
  private:
-  void RequireApart() const;
-  void FillShadows();
-  void Start();
-  // Returns false if it had ended before.
-  bool End(bool check);
-  void Report(Kind kind, const std::string& sentence,
-              const std::string& note) const;
+  void RequireApart();
+  // Returns the problem if the call's buffers overlap each other.
+  std::optional<Problem> FindOwnOverlap() const;
+  bool End(bool succeeded);
+  // Returns whether the program has changed a buffer.
+  bool HandOverOutputs();
+  bool HasChanged(size_t buffer) const;
+  void ReportWrite();
+  // `use` is what shows that the work was needed, if there is any.
+  void ReportUnwaited(std::vector<Row> use);
+  void ReportOnce(Problem problem);
+  Row RowInFlight() const;
 
   Recorder& recorder_;
   Call call_;
-  std::vector<Buffer> buffers_;
+  const std::vector<Buffer> buffers_;
+  const RaceTest races_;
+  const absl::Duration start_time_;
   std::vector<uint64_t> checksums_;
 
-  mutable std::mutex mutex_;
-  bool ended_ = false;
+  std::mutex mutex_;  // Held while the buffers are read or written here.
+  std::atomic<bool> ended_ = false;
+  std::atomic<bool> dropped_ = false;
+  std::atomic<bool> watched_ = true;
 };
 
 }  // namespace lockstep::internal

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/process/text.h"
 
@@ -36,10 +38,39 @@ std::vector<Row> RowsOfCollective(const Records& records, uint64_t group,
   return rows;
 }
 
+// The calls that may stay unanswered as a rank gave up on them. A send that
+// finds its receive given up is among them, and the reverse.
+class GivenUp {
+ public:
+  explicit GivenUp(const Records& records) {
+    for (const Call& call : records.given_up) keys_.insert(KeyOf(call));
+  }
+
+  bool Covers(const Call& call) const {
+    Key any_sender = KeyOf(call);
+    std::get<kSender>(any_sender) = kAnyRank;
+    return keys_.contains(KeyOf(call)) || keys_.contains(any_sender);
+  }
+
+ private:
+  // The group, the number, the tag, the sender and the receiver.
+  using Key = std::tuple<uint64_t, int64_t, int, int, int>;
+  static constexpr size_t kSender = 3;
+
+  static Key KeyOf(const Call& call) {
+    const bool receives = call.side == Side::kReceive;
+    return {call.group, call.number, call.tag, receives ? call.peer : call.rank,
+            receives ? call.rank : call.peer};
+  }
+
+  std::set<Key> keys_;
+};
+
 bool ShouldHaveBeenAnswered(const Call& call, const GroupState& group) {
-  return !group.troubled && group.joined.size() == group.ranks.size() &&
+  return !group.aborted && group.joined.size() == group.ranks.size() &&
          !Has(call.allowed, Kind::kCollectiveMismatch) &&
-         !Has(call.allowed, Kind::kUnwaitedWork);
+         !Has(call.allowed, Kind::kUnwaitedWork) &&
+         !Has(call.allowed, Kind::kException);
 }
 
 }  // namespace
@@ -111,8 +142,12 @@ void AddLatecomers(const Records& records, Problem& problem) {
 
 std::optional<Problem> FindUnanswered(const Records& records) {
   const Call* first = nullptr;
+  const GivenUp given_up(records);
   for (const Call& call : records.open) {
-    if (!ShouldHaveBeenAnswered(call, records.groups.at(call.group))) continue;
+    if (!ShouldHaveBeenAnswered(call, records.groups.at(call.group)) ||
+        given_up.Covers(call)) {
+      continue;
+    }
     if (first == nullptr ||
         (call.group == first->group && call.number < first->number)) {
       first = &call;
@@ -139,11 +174,27 @@ std::optional<Problem> FindUnanswered(const Records& records) {
   return problem;
 }
 
-int64_t CountUnmatched(const Records& records) {
-  return std::ranges::count_if(records.open, [&](const Call& call) {
-    const GroupState& group = records.groups.at(call.group);
-    return group.joined.size() < group.ranks.size();
-  });
+std::optional<Problem> FindPartlyChecked(const Records& records) {
+  Problem problem{.whole_sentence = true};
+  for (const auto& [id, group] : records.groups) {
+    if (group.joined.size() == group.ranks.size() || group.aborted) continue;
+    for (const int rank : group.joined) {
+      problem.rows.push_back(
+          {.rank = rank,
+           .action = absl::StrCat("Checked(backend, \"",
+                                  CutMiddle(group.name, kMaxNameBytes), "\", {",
+                                  absl::StrJoin(group.ranks, ", "), "})")});
+    }
+  }
+  if (problem.rows.empty()) return std::nullopt;
+  std::ranges::stable_sort(problem.rows, {}, &Row::rank);
+  problem.sentence =
+      "not all members of a group have checked it alike, so its calls could "
+      "not be compared";
+  problem.notes = {
+      "each member must call lockstep::Checked() with the same name and the "
+      "same ranks"};
+  return problem;
 }
 
 std::vector<Row> LastCalls(const Records& records) {

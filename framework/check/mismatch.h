@@ -34,8 +34,9 @@ void AddLatecomers(const Records& records, Problem& problem);
 // When all ranks are done: the first call that a peer never answered.
 std::optional<Problem> FindUnanswered(const Records& records);
 
-// The calls in groups that not all members have checked.
-int64_t CountUnmatched(const Records& records);
+// When all ranks are done: the groups that only some of their members have
+// checked, or that they have given different names or ranks.
+std::optional<Problem> FindPartlyChecked(const Records& records);
 
 // The last calls of each rank, the oldest first.
 std::vector<Row> LastCalls(const Records& records);

@@ -40,6 +40,9 @@ struct Problem {
   // The collective that ranks disagree about, for those that come later.
   uint64_t group = 0;
   int64_t number = 0;
+
+  // How long before it was found it may have happened.
+  int64_t age_ns = 0;
 };
 
 }  // namespace lockstep::internal

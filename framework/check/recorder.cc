@@ -98,6 +98,7 @@ void Recorder::AddSite(int site, const std::string& raw_stack) {
 }
 
 void Recorder::Stamp(uint64_t group, Call& call) {
+  if (before_call_ != nullptr) before_call_();
   call.group = group;
   call.rank = rank_;
   call.site = SiteOfCaller();
@@ -309,12 +310,31 @@ void Recorder::NoteSource(const Call& call, int member) {
   if (problem) Refuse(call, *std::move(problem));
 }
 
+// Sends and receives keep one such record for each peer and tag.
+void Recorder::AddGivenUp(Access& board, const Call& call) {
+  AddOnce(board, Record::kTroubled, call.group);
+  const bool collective = call.side == Side::kCollective;
+  const uint64_t open = collective
+                            ? KeyOf(Record::kOpenCall, call.group, call.number)
+                            : QueueKey(call.side, call);
+  if (collective && board.First(open) == 0) return;
+  const uint64_t key = KeyOf(Record::kGivenUpCall, open, rank_);
+  board.Remove(board.First(key));
+  Add(board, key, ToRecord(Record::kGivenUpCall, call));
+}
+
+void Recorder::Excuse(const Call& call) {
+  Access board(board_);
+  if (relay_) return relay_({.type = Act::kExcuse, .call = call});
+  AddGivenUp(board, call);
+}
+
 void Recorder::Withdraw(const Call& call) {
   std::optional<Problem> problem;
   {
     Access board(board_);
     if (relay_) return relay_({.type = Act::kWithdraw, .call = call});
-    AddOnce(board, Record::kTroubled, call.group);
+    AddGivenUp(board, call);
     if (call.side == Side::kCollective) return;
     for (const uint64_t key : {QueueKey(call.side, call),
                                DeferredKey(call.group, rank_, call.tag)}) {
@@ -341,46 +361,59 @@ void Recorder::AddNote(Record type, uint64_t group) {
 
 void Recorder::NoteClosed(uint64_t group) { AddNote(Record::kClosed, group); }
 
-void Recorder::NoteTrouble(uint64_t group) {
-  AddNote(Record::kTroubled, group);
+void Recorder::NoteAborted(uint64_t group) { AddNote(Record::kAborted, group); }
+
+bool Recorder::WasAborted(uint64_t group) {
+  return Access(board_).First(KeyOf(Record::kAborted, group)) != 0;
+}
+
+Wait Recorder::WaitFor(const Call& call) const {
+  return {
+      .rank = rank_,
+      .serial = call.serial,
+      .timed = call.timed || Has(call.allowed | AllowedNow(), Kind::kDeadlock),
+      .group = call.group,
+      .peer = call.peer};
 }
 
 Board::Id Recorder::BeginWait(const Call& call, int thread, bool timed) {
-  const Wait wait{.rank = rank_,
-                  .serial = call.serial,
-                  .thread = thread,
-                  .timed = timed || call.timed ||
-                           Has(call.allowed | AllowedNow(), Kind::kDeadlock),
-                  .group = call.group,
-                  .peer = call.peer};
+  Wait wait = WaitFor(call);
+  wait.thread = thread;
+  wait.timed = wait.timed || timed;
+  return AddWait(wait);
+}
+
+Board::Id Recorder::BeginWait(const Call& call, AddressRange future) {
+  Wait wait = WaitFor(call);
+  wait.future = future;
   return AddWait(wait);
 }
 
 Board::Id Recorder::AddWait(const Wait& wait) {
   Access board(board_);
-  const Board::Id id =
-      Add(board, KeyOf(Record::kWait, rank_), ToRecord(Record::kWait, wait));
+  const Board::Id id = Add(board, KeyOf(Record::kWait, rank_, wait.serial),
+                           ToRecord(Record::kWait, wait));
   if (relay_) relay_({.type = Act::kBeginWait, .number = id, .wait = wait});
   return id;
 }
 
-void Recorder::EndWait(Board::Id wait) {
+Board::Id Recorder::AddThread(int thread, ThreadRole role) {
+  const ThreadNote note{rank_, thread, role};
   Access board(board_);
-  if (relay_) relay_({.type = Act::kEndWait, .number = wait});
-  board.Remove(wait);
+  const Board::Id id = Add(board, KeyOf(Record::kThread, thread, rank_),
+                           ToRecord(Record::kThread, note));
+  if (relay_) relay_({.type = Act::kThread, .number = id, .thread = note});
+  return id;
 }
 
-void Recorder::NotePoolThread(int thread) {
+void Recorder::Remove(Board::Id id) {
   Access board(board_);
-  const uint64_t key = KeyOf(Record::kPoolThread, thread, rank_);
-  if (board.First(key) == 0) {
-    if (relay_) relay_({.type = Act::kPoolThread, .number = thread});
-    Add(board, key, ToRecord(Record::kPoolThread, PoolThread{rank_, thread}));
-  }
+  if (relay_) relay_({.type = Act::kRemove, .number = id});
+  board.Remove(id);
 }
 
-bool Recorder::IsPoolThread(int thread) {
-  return Access(board_).First(KeyOf(Record::kPoolThread, thread, rank_)) != 0;
+bool Recorder::HasRole(int thread) {
+  return Access(board_).First(KeyOf(Record::kThread, thread, rank_)) != 0;
 }
 
 Row Recorder::RowOf(const Call& call) {
@@ -421,17 +454,20 @@ void Recorder::Replay(const Act& act) {
       return NoteSource(call, number);
     case Act::kWithdraw:
       return Withdraw(call);
+    case Act::kExcuse:
+      return Excuse(call);
     case Act::kNote:
       return AddNote(static_cast<Record>(number), act.group);
     case Act::kBeginWait:
-      replayed_waits_[act.number] = AddWait(act.wait);
+      replayed_ids_[act.number] = AddWait(act.wait);
       return;
-    case Act::kEndWait:
-      if (const auto wait = replayed_waits_.extract(act.number))
-        EndWait(wait.mapped());
+    case Act::kThread:
+      replayed_ids_[act.number] = AddThread(act.thread.thread, act.thread.role);
       return;
-    case Act::kPoolThread:
-      return NotePoolThread(number);
+    case Act::kRemove:
+      if (const auto id = replayed_ids_.extract(act.number))
+        Remove(id.mapped());
+      return;
   }
 }
 

@@ -33,15 +33,16 @@ class RefusedCall : public std::runtime_error {
 // What a rank has told its Recorder, for one on another machine.
 struct Act {
   enum Type : uint8_t {
-    kJoin,        // text, ranks
-    kSite,        // number, text
-    kPost,        // call
-    kSource,      // call, number
-    kWithdraw,    // call
-    kNote,        // number, group
-    kBeginWait,   // number, wait
-    kEndWait,     // number
-    kPoolThread,  // number
+    kJoin,       // text, ranks
+    kSite,       // number, text
+    kPost,       // call
+    kSource,     // call, number
+    kWithdraw,   // call
+    kExcuse,     // call
+    kNote,       // number, group
+    kBeginWait,  // number, wait
+    kThread,     // number, thread
+    kRemove,     // number
   };
 
   Type type = kPost;
@@ -51,6 +52,7 @@ struct Act {
   std::vector<int> ranks;
   Call call;
   Wait wait;
+  ThreadNote thread;
 };
 
 // Thread-safe. Nothing here waits for another rank, but for the board's lock.
@@ -70,6 +72,14 @@ class Recorder {
   // ranks may come in any order. May throw.
   void Replay(const Act& act);
 
+  // `hook` is called on the thread of each call, before the call is posted.
+  void BeforeEachCall(void (*hook)()) { before_call_ = hook; }
+
+  // The test kills, freezes or delays a rank, or makes a call fail. Any call
+  // may then fail for want of a peer.
+  void NotePlannedFaults() { plans_faults_ = true; }
+  bool plans_faults() const { return plans_faults_; }
+
   int rank() const { return rank_; }
   int world_size() const { return world_size_; }
 
@@ -87,20 +97,26 @@ class Recorder {
   // For a receive from any rank that has completed. `member` sent it.
   void NoteSource(const Call& call, int member);
 
-  // For a call that failed or was given up. No peer need answer it any more.
+  // For a call whose wait timed out. It may yet complete, but no peer need
+  // answer it any more.
+  void Excuse(const Call& call);
+  // The same for a call that has failed or was given up, and meets no peer's.
   void Withdraw(const Call& call);
 
   // From now on, waits in the group may end in an error.
   void NoteClosed(uint64_t group);
-  // Moreover, calls in it may stay unanswered.
-  void NoteTrouble(uint64_t group);
+  // Moreover, all calls in it may stay unanswered.
+  void NoteAborted(uint64_t group);
+  // By any member whose records are on this board.
+  bool WasAborted(uint64_t group);
 
-  // For `thread` 0, see Wait. The result is for EndWait().
+  // The results of the next three are for Remove().
   Board::Id BeginWait(const Call& call, int thread, bool timed);
-  void EndWait(Board::Id wait);
+  Board::Id BeginWait(const Call& call, AddressRange future);
+  Board::Id AddThread(int thread, ThreadRole role);
+  void Remove(Board::Id id);
 
-  void NotePoolThread(int thread);
-  bool IsPoolThread(int thread);
+  bool HasRole(int thread);
 
   Row RowOf(const Call& call);
 
@@ -129,7 +145,9 @@ class Recorder {
   int SiteOfCaller();
   void AddSite(int site, const std::string& raw_stack);
   void AddNote(Record type, uint64_t group);
+  Wait WaitFor(const Call& call) const;
   Board::Id AddWait(const Wait& wait);
+  void AddGivenUp(Access& board, const Call& call);
   // 0 if the board is full, which is then reported.
   Board::Id Add(Access& board, uint64_t key, std::string_view record);
   void AddOnce(Access& board, Record type, uint64_t group);
@@ -152,7 +170,9 @@ class Recorder {
 
   std::function<void(const Act&)> relay_;
   bool replays_ = false;
-  std::map<int64_t, Board::Id> replayed_waits_;
+  std::map<int64_t, Board::Id> replayed_ids_;
+  void (*before_call_)() = nullptr;
+  bool plans_faults_ = false;
 
   // The board's lock guards these.
   std::map<uint64_t, Group> groups_;

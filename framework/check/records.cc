@@ -22,12 +22,14 @@ class Reader {
     switch (type) {
       case Record::kMember:
       case Record::kTroubled:
+      case Record::kAborted:
       case Record::kClosed:
       case Record::kBroken:
         return TakeNote(type, bytes);
       case Record::kOpenCall:
       case Record::kAgreedCall:
       case Record::kLastCall:
+      case Record::kGivenUpCall:
         return TakeCall(type, bytes);
       case Record::kWait:
         if (const auto wait = OfARank<Wait>(bytes)) {
@@ -39,9 +41,10 @@ class Reader {
           records_.stacks[{site->rank, site->id}] = site->raw_stack;
         }
         return;
-      case Record::kPoolThread:
-        if (const auto pool = OfARank<PoolThread>(bytes)) {
-          records_.pool_threads[pool->rank].insert(pool->thread);
+      case Record::kThread:
+        if (const auto note = OfARank<ThreadNote>(bytes)) {
+          ThreadRole& role = records_.roles[note->rank][note->thread];
+          role = std::max(role, note->role);
         }
         return;
       case Record::kGroup:
@@ -73,6 +76,7 @@ class Reader {
     GroupState& group = records_.groups[note->group];
     if (type == Record::kMember) group.joined.insert(note->rank);
     if (type == Record::kTroubled) group.troubled = true;
+    if (type == Record::kAborted) group.aborted = group.troubled = true;
     if (type == Record::kClosed) group.closed = true;
     if (type == Record::kBroken) group.broken = true;
   }
@@ -83,9 +87,10 @@ class Reader {
         (call->peer != kAnyRank && !IsRank(call->peer))) {
       return;
     }
-    (type == Record::kOpenCall   ? records_.open
-     : type == Record::kLastCall ? records_.last
-                                 : records_.groups[call->group].agreed)
+    (type == Record::kOpenCall      ? records_.open
+     : type == Record::kLastCall    ? records_.last
+     : type == Record::kGivenUpCall ? records_.given_up
+                                    : records_.groups[call->group].agreed)
         .push_back(*std::move(call));
   }
 

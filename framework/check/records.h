@@ -18,17 +18,19 @@ namespace lockstep::internal {
 
 // A record's first byte. The comments say what follows it.
 enum class Record : char {
-  kGroup,       // GroupRecord
-  kMember,      // Note, of a rank that checks its calls in the group
-  kTroubled,    // Note: a call has failed or was given up
-  kClosed,      // Note: a rank has shut down or destroyed its backend
-  kBroken,      // Note: the checker has refused a call
-  kOpenCall,    // Call, until all its peers have made theirs
-  kAgreedCall,  // Call, one of a group's last
-  kLastCall,    // Call, one of a rank's last
-  kWait,        // Wait
-  kSite,        // Site
-  kPoolThread,  // PoolThread
+  kGroup,        // GroupRecord
+  kMember,       // Note, of a rank that checks its calls in the group
+  kTroubled,     // Note: a call has failed or was given up
+  kAborted,      // Note: a rank has aborted or reconfigured its backend
+  kClosed,       // Note: a rank has shut down or destroyed its backend
+  kBroken,       // Note: the checker has refused a call
+  kOpenCall,     // Call, until all its peers have made theirs
+  kAgreedCall,   // Call, one of a group's last
+  kLastCall,     // Call, one of a rank's last
+  kGivenUpCall,  // Call, which no peer need answer any more
+  kWait,         // Wait
+  kSite,         // Site
+  kThread,       // ThreadNote
 };
 
 struct GroupRecord {
@@ -42,6 +44,11 @@ struct Note {
   int rank = 0;
 };
 
+struct AddressRange {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+};
+
 struct Wait {
   int rank = 0;
   int64_t serial = 0;  // Of the call.
@@ -51,6 +58,7 @@ struct Wait {
   // The call's, whose own record goes once all its peers have made theirs.
   uint64_t group = 0;
   int peer = kAnyRank;
+  AddressRange future;  // Where the future is in the rank's memory.
 };
 
 struct Site {
@@ -59,10 +67,20 @@ struct Site {
   std::string raw_stack;
 };
 
-// A thread that does only what other threads tell it to.
-struct PoolThread {
+// Of several roles that a thread has, the last in this list counts.
+enum class ThreadRole : uint8_t {
+  kProgram,
+  kCompute,   // It works only while another thread waits for it, as in OpenMP.
+  kTaskPool,  // It runs tasks of the program, and is parked without one.
+  kBackend,   // It moves data or watches, and runs none of the program.
+  kGlooWorker,  // It runs collectives, and the callbacks of their futures.
+  kCallback,    // It is running the callbacks of a checked call's future.
+};
+
+struct ThreadNote {
   int rank = 0;
   int thread = 0;
+  ThreadRole role = ThreadRole::kProgram;
 };
 
 // The same in every process.
@@ -88,6 +106,7 @@ struct GroupState {
   std::vector<int> ranks;
   std::set<int> joined;
   bool troubled = false;
+  bool aborted = false;  // Then its calls may stay unanswered.
   bool closed = false;
   bool broken = false;
   std::vector<Call> agreed;  // The oldest first.
@@ -104,9 +123,10 @@ struct Records {
   std::map<uint64_t, GroupState> groups;
   std::vector<Call> open;  // By rank, then the oldest first.
   std::vector<Call> last;  // Likewise.
+  std::vector<Call> given_up;
   std::vector<Wait> waits;
   std::map<std::pair<int, int>, std::string> stacks;  // By rank and site.
-  std::map<int, std::set<int>> pool_threads;          // By rank.
+  std::map<int, std::map<int, ThreadRole>> roles;     // By rank and thread.
 };
 
 }  // namespace lockstep::internal

@@ -14,30 +14,6 @@ namespace {
 constexpr int64_t kPiece = int64_t{16} << 10;
 constexpr auto kNothing = [](int64_t /*offset*/, int64_t /*size*/) {};
 
-class Filler {
- public:
-  Filler(int64_t element_size, int64_t run)
-      : period_(kPeriod * element_size),
-        pattern_(period_ + std::min(run, kPiece), kByte) {
-    for (int64_t i = 0; i * element_size < std::ssize(pattern_); ++i)
-      pattern_[i * element_size] = static_cast<char>(kByte + i % kPeriod);
-  }
-
-  // At most a run, and at most a piece.
-  void WriteNext(char* to, int64_t size) {
-    std::memcpy(to, &pattern_[next_], size);
-    next_ = (next_ + size) % period_;
-  }
-
- private:
-  static constexpr char kByte = '\xc0';
-  static constexpr int64_t kPeriod = 61;  // In elements.
-
-  const int64_t period_;
-  std::string pattern_;
-  int64_t next_ = 0;
-};
-
 }  // namespace
 
 Region::Region(void* data, int64_t element_size,
@@ -93,6 +69,8 @@ bool Region::Overlaps(const Region& other) const {
       start + other.extent_ <= 0) {
     return false;
   }
+  if (outer_.empty() && other.outer_.empty()) return true;
+
   std::vector<int64_t> own;
   ForEachRun([&](int64_t offset) { own.push_back(offset); });
   std::ranges::sort(own);
@@ -104,13 +82,12 @@ bool Region::Overlaps(const Region& other) const {
   return found;
 }
 
-template <typename Before, typename After>
-uint64_t Region::SumPieces(Before before, After after) const {
+template <typename After>
+uint64_t Region::SumPieces(After after) const {
   uint64_t sum = 0;
   ForEachRun([&](int64_t run) {
     for (int64_t offset = run; offset < run + run_; offset += kPiece) {
       const int64_t size = std::min(kPiece, run + run_ - offset);
-      before(offset, size);
       sum = absl::HashOf(sum, std::string_view(begin_ + offset, size));
       after(offset, size);
     }
@@ -118,38 +95,32 @@ uint64_t Region::SumPieces(Before before, After after) const {
   return sum;
 }
 
-uint64_t Region::Checksum() const { return SumPieces(kNothing, kNothing); }
+uint64_t Region::Checksum() const { return SumPieces(kNothing); }
 
-uint64_t Region::CopyTo(char* copy, Leave leave) const {
-  const auto save = [&](int64_t offset, int64_t size) {
+void Region::MarkIn(const Region& window, char* image) const {
+  const int64_t start = reinterpret_cast<intptr_t>(begin_) -
+                        reinterpret_cast<intptr_t>(window.begin_);
+  ForEachRun([&](int64_t offset) {
+    const auto clamped = [&](int64_t place) {
+      return image + std::clamp<int64_t>(place, 0, window.extent_);
+    };
+    std::fill(clamped(start + offset), clamped(start + offset + run_), 1);
+  });
+}
+
+uint64_t Region::CopyTo(char* copy) const {
+  return SumPieces([&](int64_t offset, int64_t size) {
     std::memcpy(copy + offset, begin_ + offset, size);
-  };
-  if (leave == Leave::kAsItIs) return SumPieces(save, kNothing);
-  Filler filler(element_size_, run_);
-  const auto fill = [&](int64_t offset, int64_t size) {
-    filler.WriteNext(begin_ + offset, size);
-  };
-  // Then one piece's filler would land in another.
-  if (MayOverlapItself()) {
-    SumPieces(save, kNothing);
-    SumPieces(fill, kNothing);
-    return Checksum();
-  }
-  return SumPieces(
-      [&](int64_t offset, int64_t size) {
-        save(offset, size);
-        fill(offset, size);
-      },
-      kNothing);
+  });
 }
 
 uint64_t Region::CopyFrom(const char* copy) const {
   const auto restore = [&](int64_t offset, int64_t size) {
     std::memcpy(begin_ + offset, copy + offset, size);
   };
-  if (!MayOverlapItself()) return SumPieces(kNothing, restore);
+  if (!MayOverlapItself()) return SumPieces(restore);
   const uint64_t sum = Checksum();
-  SumPieces(kNothing, restore);
+  SumPieces(restore);
   return sum;
 }
 

@@ -26,17 +26,13 @@ class Region {
   // Of use only within one process.
   uint64_t Checksum() const;
 
-  enum class Leave {
-    kAsItIs,
-    // Bytes of 0xC0, but for the lowest of each element, which goes by
-    // position. That is about -6.0235 as a float32, and of everyday size in
-    // every dtype, so arithmetic changes it, as it would not change a NaN.
-    kFiller,
-  };
+  // Sets to 1 the bytes of `image` that stand for this region's. `image` stands
+  // for the extent of `window`.
+  void MarkIn(const Region& window, char* image) const;
 
-  // `copy` is the beginning of other memory with the same layout. These return
-  // the Checksum() of what is left here, and of what is replaced.
-  uint64_t CopyTo(char* copy, Leave leave) const;
+  // `copy` is the beginning of other memory with the same layout. Both return
+  // the Checksum() that the region had before.
+  uint64_t CopyTo(char* copy) const;
   uint64_t CopyFrom(const char* copy) const;
 
  private:
@@ -49,10 +45,10 @@ class Region {
   // Calls visit(offset) for each run of `run_` bytes.
   template <typename Visit>
   void ForEachRun(Visit visit) const;
-  // Cuts the runs into pieces that stay in the cache while `before` and `after`
-  // work on them. Returns the checksum of how they are in between.
-  template <typename Before, typename After>
-  uint64_t SumPieces(Before before, After after) const;
+  // Cuts the runs into pieces that stay in the cache. Adds each to the checksum
+  // that it returns, and then calls after(offset, size).
+  template <typename After>
+  uint64_t SumPieces(After after) const;
 
   char* begin_;
   int64_t element_size_;

@@ -1,6 +1,6 @@
 #include "lockstep/check/thread_watch.h"
 
-#include <string_view>
+#include <algorithm>
 #include <utility>
 
 namespace lockstep::internal {
@@ -11,30 +11,30 @@ using Rest = ThreadInfo::Rest;
 // Gloo's loop wakes every 10 ms, and on a busy machine then waits for a core.
 constexpr int kAwakeLooksAtWork = 3;
 
-// While one of these runs a future's callbacks, it has another name.
-bool ServesABackend(std::string_view name) {
-  return name.starts_with("gloo_") || name == kGlooWorker ||
-         name.starts_with("pt_nccl_") || name.starts_with("pt_tcpstore") ||
-         name.starts_with("NCCL ") || name == "cuda-EvtHandlr" ||
-         name.starts_with("cuda0000");
+ThreadRole RoleOf(const ThreadInfo& thread, const KnownThreads& known) {
+  const auto found = known.roles.find(thread.id);
+  return found == known.roles.end() ? ThreadRole::kProgram : found->second;
 }
 
-// These may, while the thread that asked for it does something else.
-bool RunsTasks(std::string_view name) {
-  return name == "pt_thread_pool" || name == "PTThreadPool" ||
-         name.starts_with("pt_autograd_");
+// Whether only another thread of the rank can wake a thread that is parked. A
+// signal handler can post a semaphore, but it cannot complete a future.
+bool NeedsAThreadToWake(const ThreadInfo& thread, const KnownThreads& known) {
+  return !thread.handles_signals ||
+         std::ranges::any_of(known.futures, [&](const AddressRange& future) {
+           return future.begin <= thread.futex && thread.futex < future.end;
+         });
 }
 
 }  // namespace
 
 void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
-                       const KnownThreads& known, const std::set<int>& pools) {
+                       const KnownThreads& known) {
   std::map<int, Seen> before = std::exchange(seen_, {});
   bool acts = threads.empty();
   bool works = threads.empty();
   bool in_future = false;
   bool busy_pool = false;
-  int busy_gloo_workers = 0;
+  int busy_workers = 0;
   int64_t ticks = 0;
   for (const ThreadInfo& thread : threads) {
     const auto earlier = before.find(thread.id);
@@ -43,29 +43,39 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
     Seen& now = seen_[thread.id] = {
         thread, thread.rest == Rest::kAwake ? last.awake_looks + 1 : 0};
     // Threads that keep waking each other may each be parked when we look.
-    const bool parked = !is_new && thread.rest == Rest::kParked &&
-                        last.info.rest == Rest::kParked &&
-                        thread.sleeps == last.info.sleeps;
-    if (pools.contains(thread.id) && !ServesABackend(thread.name)) {
+    const bool unchanged = thread.rest == Rest::kParked &&
+                           last.info.rest == Rest::kParked &&
+                           thread.sleeps == last.info.sleeps;
+    const bool parked = unchanged && !is_new;
+
+    const ThreadRole role = RoleOf(thread, known);
+    if (role == ThreadRole::kCompute) {
       busy_pool = busy_pool || !parked;
       continue;
     }
-    if (thread.name == kGlooWorker && !parked) ++busy_gloo_workers;
-
     ticks += thread.cpu_ticks - last.info.cpu_ticks;
     works = works || now.awake_looks >= kAwakeLooksAtWork ||
-            (thread.rest == Rest::kNapping && !ServesABackend(thread.name));
-    if (known.waiting.contains(thread.id) || ServesABackend(thread.name)) {
+            (thread.rest == Rest::kNapping && role != ThreadRole::kBackend);
+    if (known.waiting.contains(thread.id) || role == ThreadRole::kBackend)
+      continue;
+
+    // A worker may be in the callback of a call that is not checked. In a
+    // collective that is stuck, it sleeps on a futex with a timeout.
+    if (role == ThreadRole::kGlooWorker) {
+      if (!unchanged) ++busy_workers;
+      acts = acts || (!unchanged && thread.rest != Rest::kOther);
       continue;
     }
+
     // Future::wait() is out of our sight, but this is how it looks.
-    if (!parked || !(known.futures || RunsTasks(thread.name))) acts = true;
-    in_future = in_future || !RunsTasks(thread.name);
+    const bool pooled = role == ThreadRole::kTaskPool;
+    acts = acts || !parked || (known.futures.empty() && !pooled) ||
+           !NeedsAThreadToWake(thread, known);
+    in_future = in_future || !pooled;
   }
-  // So does a wait for a pool, or for a group that is not checked.
-  if (in_future && (busy_pool || busy_gloo_workers > known.collectives)) {
-    acts = true;
-  }
+  // A wait for a pool looks like one for a future.
+  acts = acts || (in_future && busy_pool) || busy_workers > known.stuck_workers;
+
   idle_looks_ = acts ? 0 : idle_looks_ + 1;
   quiet_looks_ = works || ticks > 1 ? 0 : quiet_looks_ + 1;
 }

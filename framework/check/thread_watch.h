@@ -6,21 +6,19 @@
 
 #include <map>
 #include <set>
-#include <string_view>
 #include <vector>
 
+#include "lockstep/check/records.h"
 #include "lockstep/process/proc_fs.h"
 
 namespace lockstep::internal {
 
-// The name of the threads on which Gloo runs collectives, and completes
-// futures.
-inline constexpr std::string_view kGlooWorker = "pt_gloo_runloop";
-
 struct KnownThreads {
+  std::map<int, ThreadRole> roles;
   std::set<int> waiting;  // In a wait that the checker or the harness knows.
-  bool futures = false;   // Whether a call's future is still to complete.
-  int collectives = 0;    // Of the rank's, how many cannot end yet.
+  std::vector<AddressRange> futures;  // Those of calls, still to complete.
+  // How many of Gloo's workers may be in checked collectives that cannot end.
+  int stuck_workers = 0;
 };
 
 // Start a new one whenever the rank has made progress.
@@ -29,10 +27,8 @@ class ThreadWatch {
   // So many looks in a row without any work make a rank quiet.
   static constexpr int kQuietLooks = 8;
 
-  // `threads` is empty if they could not be listed. For `pools`, see
-  // PoolThread.
-  void Look(const std::vector<ThreadInfo>& threads, const KnownThreads& known,
-            const std::set<int>& pools);
+  // `threads` is empty if they could not be listed.
+  void Look(const std::vector<ThreadInfo>& threads, const KnownThreads& known);
 
   // One look can miss a thread that another starts just as it ends.
   bool may_act() const { return idle_looks_ < 2; }

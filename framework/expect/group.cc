@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <map>
 #include <mutex>
 #include <numeric>
-#include <ranges>
 #include <stdexcept>
 #include <string>
 
@@ -19,6 +17,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
+#include "lockstep/expect/open_groups.h"
 #include "lockstep/groups/compute_threads.h"
 #include "lockstep/groups/connect.h"
 #include "lockstep/groups/error_text.h"
@@ -33,8 +32,6 @@
 namespace lockstep {
 namespace internal {
 namespace {
-
-using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 
 // Our deadline comes first and says more than a backend's timeout would. Some
 // of those hold their milliseconds in 32 bits.
@@ -79,6 +76,15 @@ void SeedGenerators(uint64_t seed) {
   generator.set_current_seed(seed);
 }
 
+// Whether numbers were drawn since the generator was last seeded, with `seed`.
+bool HasDrawn(at::Generator generator, uint64_t seed) {
+  // The thread that holds the lock may be this one, failing in an operator.
+  const std::unique_lock lock(generator.mutex(), std::try_to_lock);
+  if (!lock || generator.current_seed() != seed) return false;
+  if (!generator.device().is_cpu()) return generator.get_offset() != 0;
+  return generator.get<at::CPUGeneratorImpl>()->engine().data().next_ != 0;
+}
+
 class TorchAdapter : public Adapter {
  public:
   TorchAdapter() {
@@ -99,33 +105,36 @@ class TorchAdapter : public Adapter {
     return store->check({key}) ? store->get_to_str(key) : "";
   }
 
-  void KeepGroups() override {
-    const std::scoped_lock lock(groups_mutex_);
-    kept_groups_ = groups_.size();
-  }
+  void KeepGroups() override { groups_.KeepAll(); }
 
   void Renew(const Assignment& assignment) override {
     SeedGenerators(GeneratorSeed(assignment));
-    const std::scoped_lock lock(groups_mutex_, members_mutex_,
-                                user_store_mutex_);
-    while (groups_.size() > kept_groups_) {
-      if (assignment.backend == Backend::kNccl) groups_.back()->shutdown();
-      members_.erase(groups_.back().get());
-      groups_.pop_back();
-    }
+    const std::scoped_lock lock(subgroups_mutex_, user_store_mutex_);
+    groups_.CloseAll();
     user_store_.reset();
     ++renewals_;
   }
 
+  // The threads that are started here for OpenMP, CUDA and NCCL are not
+  // std::threads, so only the time of their start tells what they are.
   void Enter(const Assignment& assignment) override {
-    // Gloo's threads have names to know them by. Not all others do.
-    if (assignment.threads == 1 && assignment.backend == Backend::kGloo) {
-      return SetUp(assignment);
-    }
-    NoteThreadsOf([&] { SetUp(assignment); });
+    const auto run = [](bool starts_threads, ThreadRole role,
+                        const auto& step) {
+      starts_threads ? NoteThreadsOf(role, step) : step();
+    };
+    run(assignment.threads > 1, ThreadRole::kCompute,
+        [&] { at::set_num_threads(assignment.threads); });
+    run(assignment.backend != Backend::kGloo, ThreadRole::kBackend,
+        [&] { SetUp(assignment); });
   }
 
   void BeforeWait() override { NoteComputeThreads(); }
+
+  bool DrewUnseeded() override {
+    const uint64_t seed = GeneratorSeed(AssignmentFor("DrewUnseeded()"));
+    return HasDrawn(at::detail::getDefaultCPUGenerator(), seed) ||
+           (gpu_generator_ && HasDrawn(*gpu_generator_, seed));
+  }
 
   void AwaitDevice() override {
     const c10::Device device = Device();
@@ -133,22 +142,14 @@ class TorchAdapter : public Adapter {
         .synchronizeDevice(device.index());
   }
 
-  // Gloo holds only threads and sockets. Its destructor would wait for work
-  // that may never end.
-  void Leave(bool orderly) override {
-    if (AssignmentFor("Leave()").backend != Backend::kNccl) return;
-    const std::scoped_lock lock(groups_mutex_);
-    for (const GroupPtr& group : std::views::reverse(groups_)) {
-      orderly ? group->shutdown() : group->abort();
-    }
-  }
+  void Leave(bool orderly) override { groups_.Leave(orderly); }
 
   const GroupPtr& world() const { return world_; }
 
   GroupPtr Subgroup(const Assignment& assignment, const std::vector<int>& ranks,
                     const std::string& call) {
-    const std::scoped_lock lock(groups_mutex_);
-    Barrier(call);
+    const std::scoped_lock lock(subgroups_mutex_);
+    groups_.CloseDropped(subgroups_, [&] { Barrier(call); });
     const std::string name = absl::StrCat("group", ++subgroups_);
     if (!std::ranges::binary_search(ranks, assignment.rank)) {
       left_out_ = true;
@@ -160,12 +161,7 @@ class TorchAdapter : public Adapter {
   // Whether NewGroup() has given this rank null.
   bool left_out() const { return left_out_; }
 
-  // Empty for a group that is not ours.
-  std::vector<int> MembersOf(const GroupPtr& group) {
-    const std::scoped_lock lock(members_mutex_);
-    const auto found = members_.find(group.get());
-    return found == members_.end() ? std::vector<int>() : found->second;
-  }
+  OpenGroups& groups() { return groups_; }
 
   c10::intrusive_ptr<c10d::Store> UserStore(const Assignment& assignment) {
     NoteUseOfCaseState();
@@ -178,9 +174,9 @@ class TorchAdapter : public Adapter {
 
  private:
   void SetUp(const Assignment& assignment) {
-    at::set_num_threads(assignment.threads);
     if (const c10::Device device = Device(); device.is_cuda()) {
       c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
+      gpu_generator_ = at::globalContext().defaultGenerator(device);
     }
     SeedGenerators(GeneratorSeed(assignment));
     if (!assignment.group) return;
@@ -200,24 +196,20 @@ class TorchAdapter : public Adapter {
         .interface = assignment.seat.interface,
         .checked = true};
     const auto store = OpenStore(assignment, name);
-    groups_.push_back(assignment.backend == Backend::kNccl
-                          ? ConnectNccl(store, options)
-                          : ConnectGloo(store, options));
-    const std::scoped_lock lock(members_mutex_);
-    members_[groups_.back().get()] = ranks;
-    return groups_.back();
+    GroupPtr group = assignment.backend == Backend::kNccl
+                         ? ConnectNccl(store, options)
+                         : ConnectGloo(store, options);
+    groups_.Add(group, ranks, store);
+    return group;
   }
 
+  std::optional<at::Generator> gpu_generator_;
   GroupPtr world_;
+  OpenGroups groups_;
 
-  std::mutex groups_mutex_;
-  std::vector<GroupPtr> groups_;
-  size_t kept_groups_ = 0;
+  std::mutex subgroups_mutex_;
   int subgroups_ = 0;
   std::atomic<bool> left_out_ = false;
-
-  std::mutex members_mutex_;
-  std::map<const void*, std::vector<int>> members_;
 
   std::mutex user_store_mutex_;
   c10::intrusive_ptr<c10d::Store> user_store_;
@@ -274,7 +266,7 @@ Among::Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group)
   if (outside_ ||
       group->getSize() == internal::AssignmentFor("Among()").world_size)
     return;
-  ranks_ = internal::adapter->MembersOf(group);
+  ranks_ = internal::adapter->groups().MembersOf(group);
   if (ranks_->empty()) {
     throw std::invalid_argument(
         "Lockstep does not know which ranks are in a subgroup that is not from "
@@ -284,14 +276,22 @@ Among::Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group)
 
 std::vector<int> Among::internal_ranks() const {
   const internal::Assignment& assignment = internal::AssignmentFor("Among()");
-  if (outside_) return {};
+  if (outside_) {
+    internal::Tell(internal::kCheckAmong, 0);
+    return {};
+  }
   std::vector<int> ranks =
       ranks_ ? *ranks_ : internal::AllRanks(assignment.world_size);
   std::ranges::sort(ranks);
   internal::RequireRanks(
       ranks, assignment.world_size,
       absl::StrCat("Among({", absl::StrJoin(ranks, ", "), "})"));
-  if (!std::ranges::binary_search(ranks, assignment.rank)) ranks.clear();
+  const bool takes_part = std::ranges::binary_search(ranks, assignment.rank);
+  if (std::ssize(ranks) < assignment.world_size) {
+    internal::Tell(internal::kCheckAmong, takes_part ? 1 : 0,
+                   {absl::StrJoin(ranks, ",")});
+  }
+  if (!takes_part) ranks.clear();
   return ranks;
 }
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "lockstep/groups/internal/checked_work.h"
 #include "lockstep/groups/internal/forwarding_backend.h"
+#include "lockstep/groups/internal/regrouping.h"
 
 namespace lockstep {
 namespace internal {
@@ -42,6 +43,27 @@ bool HasShortTimeout(c10d::Backend& backend) {
   }
 }
 
+void RequireFit(const c10d::Backend& backend, const std::string& name,
+                const std::vector<int>& ranks, const Recorder& recorder) {
+  const auto require = [&](bool holds, const auto&... problem) {
+    if (holds) return;
+    throw std::invalid_argument(
+        absl::StrCat("lockstep::Checked(\"", name, "\") has the global ranks {",
+                     absl::StrJoin(ranks, ", "), "}, but ", problem...));
+  };
+  require(std::ssize(ranks) == backend.getSize(), "the backend has ",
+          backend.getSize(), " members");
+  const std::set<int> distinct(ranks.begin(), ranks.end());
+  require(distinct.size() == ranks.size() && !ranks.empty() &&
+              *distinct.begin() >= 0 &&
+              *distinct.rbegin() < recorder.world_size(),
+          "they must be different ranks from 0 to ", recorder.world_size() - 1);
+  const int member = backend.getRank();
+  require(member >= 0 && member < std::ssize(ranks) &&
+              ranks[member] == recorder.rank(),
+          "rank ", recorder.rank(), " is member ", member, " of the backend");
+}
+
 // Each call takes copies of its tensors' handles, for shadows to replace.
 class CheckedBackend final : public ForwardingBackend {
  public:
@@ -49,12 +71,13 @@ class CheckedBackend final : public ForwardingBackend {
                  std::vector<int> ranks)
       : ForwardingBackend(std::move(backend)),
         recorder_(recorder),
-        name_(std::move(name)),
-        facts_{FamilyOf(*real()), std::move(ranks), getRank()},
-        id_(recorder.Join(name_, facts_.ranks)),
+        facts_{FamilyOf(*real()), std::move(name), std::move(ranks), getRank()},
+        id_(recorder.Join(facts_.name, facts_.ranks)),
         short_timeout_(HasShortTimeout(*real())) {}
 
   ~CheckedBackend() override { NoteClosed(); }
+
+  uint64_t id() const { return id_; }
 
   WorkPtr broadcast(Tensors& tensors,
                     const c10d::BroadcastOptions& options) override {
@@ -169,13 +192,26 @@ class CheckedBackend final : public ForwardingBackend {
                [&] { return real()->gather_into_tensor(out, in, options); });
   }
 
-  // The members are then unknown to us.
+  c10d::ReconfigureHandle get_reconfigure_handle() const override {
+    return HandleWithRank(real()->get_reconfigure_handle(), recorder_.rank());
+  }
+
+  // It is a new group from then on. As on the backend itself, no call may be
+  // made meanwhile.
   WorkPtr reconfigure(const c10d::ReconfigureOptions& options) override {
-    NoteTrouble();
-    checks_ = false;
-    WorkPtr work = real()->reconfigure(options);
+    c10d::ReconfigureOptions plain = options;
+    const std::optional<std::vector<int>> ranks = TakeRanksFromHandles(plain);
+    WorkPtr work = real()->reconfigure(plain);
     rank_ = real()->getRank();
     size_ = real()->getSize();
+    if (!IsActive()) return work;
+
+    NoteAborted();
+    facts_.name = absl::StrCat("reconfigured ", options.uuid);
+    facts_.ranks = RequireKnown(ranks, "reconfigure");
+    facts_.member = rank_;
+    RequireFit(*real(), facts_.name, facts_.ranks, recorder_);
+    id_ = recorder_.Join(facts_.name, facts_.ranks);
     return work;
   }
 #endif
@@ -256,11 +292,32 @@ class CheckedBackend final : public ForwardingBackend {
                    const std::vector<int>& members,
                    const c10::intrusive_ptr<Options>& options) override {
     BackendPtr part = real()->split(store, members, options);
-    if (!part || !checks_) return part;
+    if (!part) return part;
     std::vector<int> ranks;
     ranks.reserve(members.size());
     for (const int member : members) ranks.push_back(facts_.ranks.at(member));
-    return Checked(std::move(part), "split of " + name_, std::move(ranks));
+    return Checked(std::move(part), "split of " + facts_.name,
+                   std::move(ranks));
+  }
+
+  BackendPtr shrink(const std::vector<int64_t>& excluded, int flags,
+                    const c10::intrusive_ptr<Options>& options) override {
+    return Checked(real()->shrink(excluded, flags, options),
+                   "shrunk from " + facts_.name,
+                   RanksAfterShrink(facts_.ranks, excluded));
+  }
+
+  // The members come from different groups, so the name tells of none.
+  BackendPtr merge(const c10::intrusive_ptr<c10d::Store>& store,
+                   const c10::intrusive_ptr<Options>& options, const int& rank,
+                   const int& size) override {
+    if (!IsActive()) return real()->merge(store, options, rank, size);
+    AnnounceMerge(*store, rank, recorder_.rank());
+    BackendPtr merged = real()->merge(store, options, rank, size);
+    const bool all_have_merged = facts_.family == Family::kGloo;
+    return Checked(
+        std::move(merged), "merged",
+        RequireKnown(RanksAfterMerge(*store, size, all_have_merged), "merge"));
   }
 
   void setTimeout(milliseconds timeout) override {
@@ -270,12 +327,11 @@ class CheckedBackend final : public ForwardingBackend {
 
   void waitForPendingWorks() override {
     real()->waitForPendingWorks();
-    calls_.LandAll();
+    for (const auto& call : CallState::OfGroup(id_)) call->Settle(nullptr);
   }
 
   void abort() override {
-    NoteTrouble();
-    calls_.ObserveAll();
+    NoteAborted();
     real()->abort();
   }
 
@@ -295,53 +351,55 @@ class CheckedBackend final : public ForwardingBackend {
 
   WorkPtr Run(Request request, milliseconds timeout,
               absl::FunctionRef<WorkPtr()> pass_on, bool blocks = false) {
-    if (!checks_ || ActiveRecorder() == nullptr) return pass_on();
+    if (!IsActive()) return pass_on();
     request.call.timed =
         timeout == c10d::kUnsetTimeout ? short_timeout_.load() : true;
     recorder_.Stamp(id_, request.call);
     return calls_.Run(std::move(request), blocks, pass_on);
   }
 
-  void NoteTrouble() {
-    if (ActiveRecorder() != nullptr) recorder_.NoteTrouble(id_);
+  // False in a process that the rank has forked.
+  bool IsActive() const { return ActiveRecorder() == &recorder_; }
+
+  void NoteAborted() {
+    if (!IsActive()) return;
+    recorder_.NoteAborted(id_);
+    for (const auto& call : CallState::OfGroup(id_)) call->NoteBackendAborted();
   }
 
   void NoteClosed() {
-    if (ActiveRecorder() != nullptr) recorder_.NoteClosed(id_);
+    if (IsActive()) recorder_.NoteClosed(id_);
+  }
+
+  std::vector<int> RequireKnown(std::optional<std::vector<int>> ranks,
+                                std::string_view method) {
+    if (ranks) return *std::move(ranks);
+    const Problem problem{
+        .sentence = absl::StrCat("called ", method,
+                                 "() together with a backend that is not "
+                                 "checked, so the new group cannot be"),
+        .notes = {"each member must call lockstep::Checked() on its backend"},
+        .refusal = true};
+    recorder_.Report(problem);
+    throw RefusedCall(absl::StrCat(kRefusalWords, method, "(): rank ",
+                                   recorder_.rank(), " ", problem.sentence));
   }
 
   Recorder& recorder_;
-  const std::string name_;
-  const GroupFacts facts_;
+  GroupFacts facts_;
   const Describer describe_{facts_};
-  const uint64_t id_;
+  uint64_t id_;
   std::atomic<bool> short_timeout_;
-  std::atomic<bool> checks_ = true;
   CheckedCalls calls_{recorder_, facts_.family};
 };
 
-void RequireFit(const c10d::Backend& backend, const std::string& name,
-                const std::vector<int>& ranks, const Recorder& recorder) {
-  const auto require = [&](bool holds, const auto&... problem) {
-    if (holds) return;
-    throw std::invalid_argument(
-        absl::StrCat("lockstep::Checked(\"", name, "\") has the global ranks {",
-                     absl::StrJoin(ranks, ", "), "}, but ", problem...));
-  };
-  require(std::ssize(ranks) == backend.getSize(), "the backend has ",
-          backend.getSize(), " members");
-  const std::set<int> distinct(ranks.begin(), ranks.end());
-  require(distinct.size() == ranks.size() && !ranks.empty() &&
-              *distinct.begin() >= 0 &&
-              *distinct.rbegin() < recorder.world_size(),
-          "they must be different ranks from 0 to ", recorder.world_size() - 1);
-  const int member = backend.getRank();
-  require(member >= 0 && member < std::ssize(ranks) &&
-              ranks[member] == recorder.rank(),
-          "rank ", recorder.rank(), " is member ", member, " of the backend");
+}  // namespace
+
+bool HasCallsInFlight(const c10d::Backend& backend) {
+  const auto* checked = dynamic_cast<const CheckedBackend*>(&backend);
+  return checked != nullptr && !CallState::OfGroup(checked->id()).empty();
 }
 
-}  // namespace
 }  // namespace internal
 
 c10::intrusive_ptr<c10d::Backend> Checked(

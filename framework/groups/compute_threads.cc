@@ -41,24 +41,24 @@ void NoteComputeThreads() {
   const auto own = std::ranges::find(all, caller, &ThreadInfo::id);
   if (own == all.end() ||
       std::ranges::count_if(all, [&](const ThreadInfo& thread) {
-        return thread.name == own->name && !recorder->IsPoolThread(thread.id);
+        return thread.name == own->name && !recorder->HasRole(thread.id);
       }) < team) {
     return;
   }
   noted_team = team;
   OnEachThreadOfTeam(team, [&] {
-    if (gettid() != caller) recorder->NotePoolThread(gettid());
+    if (gettid() != caller) recorder->AddThread(gettid(), ThreadRole::kCompute);
   });
 }
 
-void NoteThreadsOf(absl::FunctionRef<void()> start) {
+void NoteThreadsOf(ThreadRole role, absl::FunctionRef<void()> start) {
   Recorder* const recorder = ActiveRecorder();
   if (recorder == nullptr) return start();
   std::set<int> before;
   for (const ThreadInfo& thread : ThreadsOf(gettid())) before.insert(thread.id);
   start();
   for (const ThreadInfo& thread : ThreadsOf(gettid())) {
-    if (!before.contains(thread.id)) recorder->NotePoolThread(thread.id);
+    if (!before.contains(thread.id)) recorder->AddThread(thread.id, role);
   }
 }
 

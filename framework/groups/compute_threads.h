@@ -4,6 +4,7 @@
 #define LOCKSTEP_GROUPS_COMPUTE_THREADS_H_
 
 #include "absl/functional/function_ref.h"
+#include "lockstep/check/records.h"
 
 namespace lockstep::internal {
 
@@ -11,8 +12,9 @@ namespace lockstep::internal {
 // Call it before a wait.
 void NoteComputeThreads();
 
-// Notes all threads that begin during `start`. No other thread may start any.
-void NoteThreadsOf(absl::FunctionRef<void()> start);
+// Gives `role` to all threads that begin during `start`. No other thread may
+// start any.
+void NoteThreadsOf(ThreadRole role, absl::FunctionRef<void()> start);
 
 }  // namespace lockstep::internal
 

@@ -1,10 +1,8 @@
 #include "lockstep/groups/connect.h"
 
-#include "lockstep/check/thread_watch.h"
 #include "lockstep/groups/checked.h"
-#include "lockstep/groups/internal/thread_name.h"
+#include "lockstep/groups/internal/safe_gloo.h"
 #include "torch/csrc/distributed/c10d/PrefixStore.hpp"
-#include "torch/csrc/distributed/c10d/ProcessGroupGloo.hpp"
 #ifdef USE_C10D_NCCL
 #include "torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp"
 #endif
@@ -47,8 +45,6 @@ c10::intrusive_ptr<c10d::ProcessGroup> MakeGroup(
 
 c10::intrusive_ptr<c10d::ProcessGroup> ConnectGloo(
     const c10::intrusive_ptr<c10d::Store>& store, const GroupOptions& options) {
-  // The checker knows these threads by names that not every build gives them.
-  const ScopedThreadName loop("gloo_tcp_loop");
   auto gloo = c10d::ProcessGroupGloo::Options::create();
   gloo->devices.push_back(
       options.interface.empty()
@@ -57,9 +53,8 @@ c10::intrusive_ptr<c10d::ProcessGroup> ConnectGloo(
                 options.interface));
   std::vector<c10::DeviceType> devices = {c10::kCPU};
   if (options.device.is_cuda()) devices.push_back(c10::kCUDA);
-  const ScopedThreadName workers(kGlooWorker);
-  return MakeGroup<c10d::ProcessGroupGloo>(store, options, std::move(gloo),
-                                           BackendType::GLOO, devices);
+  return MakeGroup<SafeGloo>(store, options, std::move(gloo), BackendType::GLOO,
+                             devices);
 }
 
 c10::intrusive_ptr<c10d::ProcessGroup> ConnectNccl(

@@ -38,6 +38,10 @@ class Adapter {
   // The calling thread is about to wait for other ranks.
   virtual void BeforeWait() = 0;
 
+  // Whether the rank has drawn from a generator of LibTorch's that the test has
+  // not seeded itself. It is quick, and does not throw.
+  virtual bool DrewUnseeded() = 0;
+
   // Waits for the work queued on the rank's GPU, and throws if any failed.
   virtual void AwaitDevice() = 0;
 

@@ -1,6 +1,7 @@
 #include "lockstep/harness/deadlock_watch.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -17,10 +18,38 @@ constexpr int kRestFactor = 10;
 // While data is on its way between nodes, all ranks may be at rest.
 constexpr absl::Duration kNetworkDelay = absl::Seconds(2);
 
+constexpr size_t kMaxWaitsKept = 10'000;
+
 Records Parse(const std::vector<std::string>& bytes, const TestRecord& record) {
   Records calls = Records::Parse(bytes, static_cast<int>(record.ranks.size()));
   ExcuseAbsent(record, calls);
   return calls;
+}
+
+// By rank, the most of Gloo's workers that can be in checked collectives that
+// cannot end yet. A group has two unless it asks for more, and then a deadlock
+// that keeps more of them busy is left to the deadline.
+std::map<int, int> CountStuckWorkers(const Records& calls,
+                                     const TestRecord& record) {
+  constexpr int kWorkers = 2;
+  std::map<std::pair<int, uint64_t>, int> by_group;
+  for (const Call& call : calls.open) {
+    if (call.side != Side::kCollective) continue;
+    // Gloo makes a reduce-scatter of several collectives.
+    by_group[{call.rank, call.group}] +=
+        call.signature.op.starts_with("reduce_scatter") ? kWorkers : 1;
+  }
+  // A call that all have made cannot end either, if one of them is gone.
+  for (const auto& [id, group] : calls.groups) {
+    if (std::ranges::any_of(
+            group.ranks, [&](int i) { return record.ranks[i].IsAbsent(); })) {
+      for (const int rank : group.ranks) by_group[{rank, id}] = kWorkers;
+    }
+  }
+  std::map<int, int> by_rank;
+  for (const auto& [key, count] : by_group)
+    by_rank[key.first] += std::min(count, kWorkers);
+  return by_rank;
 }
 
 }  // namespace
@@ -36,7 +65,13 @@ absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
     const absl::StatusOr<std::vector<std::string>> bytes =
         crew_.board()->ReadAtRest();
     if (absl::IsDataLoss(bytes.status())) return bytes.status();
-    if (bytes.ok()) stuck = FindStuck(record, Parse(*bytes, record));
+    if (bytes.ok()) {
+      const Records calls = Parse(*bytes, record);
+      stuck = FindStuck(record, calls);
+      FailedWaits(calls);
+      if (!AnyFailed(record) && calls.waits.size() <= kMaxWaitsKept)
+        last_waits_ = WaitRows(calls, StatesOf(record));
+    }
   }
   const absl::Duration now = Uptime();
   if (stuck.empty()) last_hope_ = now;
@@ -45,26 +80,40 @@ absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
   return stuck;
 }
 
+const std::vector<Row>& DeadlockWatch::FailedWaits(const Records& calls) {
+  // Ranks that waited together fail one after another. The picture is that from
+  // before the first.
+  std::set<std::pair<int, int64_t>> newly_failed;
+  for (const Call& call : calls.given_up)
+    newly_failed.emplace(call.rank, call.serial);
+  for (const Row& row : failed_waits_)
+    newly_failed.erase({row.rank, row.serial});
+  if (std::ranges::any_of(last_waits_, [&](const Row& row) {
+        return newly_failed.contains({row.rank, row.serial});
+      })) {
+    failed_waits_ = last_waits_;
+  }
+  return failed_waits_;
+}
+
 std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
-                                          Records calls) {
+                                          const Records& calls) {
   std::vector<Rank> now(record.ranks.size());
   for (const Call& call : calls.last) {
     now[call.rank].progress.push_back(call.serial);
   }
-  std::set<std::pair<int, int64_t>> open;
-  for (const Call& call : calls.open) {
-    open.emplace(call.rank, call.serial);
-    if (call.side == Side::kCollective) ++now[call.rank].known.collectives;
-  }
+  for (const auto& [rank, roles] : calls.roles) now[rank].known.roles = roles;
+  for (const auto& [rank, workers] : CountStuckWorkers(calls, record))
+    now[rank].known.stuck_workers = workers;
+  std::vector<RankState> states = StatesOf(record);
   for (const Wait& wait : calls.waits) {
     Rank& rank = now[wait.rank];
     rank.progress.insert(rank.progress.end(), {wait.serial, wait.thread});
-    rank.known.futures = rank.known.futures || wait.thread == 0;
     rank.known.waiting.insert(wait.thread);
-    // A call that all have made keeps Gloo busy too, if one of them is gone.
-    if (wait.thread == 0 && record.AnyAbsent() &&
-        !open.contains({wait.rank, wait.serial})) {
-      ++rank.known.collectives;
+    if (wait.thread == 0) {
+      rank.known.futures.push_back(wait.future);
+    } else if (record.ranks[wait.rank].awaits_futures) {
+      states[wait.rank].finished = false;  // A callback of it is not.
     }
   }
   std::set<int> paused;
@@ -77,11 +126,11 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
       record.ranks,
       [](const RankRecord& rank) { return rank.end.has_value(); });
   ranks_.resize(now.size());
-  std::vector<RankState> states = StatesOf(record);
   for (size_t i = 0; i < now.size(); ++i) {
     const RankRecord& rank = record.ranks[i];
     if (rank.barrier) now[i].known.waiting.insert(rank.barrier_thread);
-    if (rank.finished) now[i].known.waiting.insert(rank.main_thread);
+    if (rank.finished || rank.awaits_futures)
+      now[i].known.waiting.insert(rank.main_thread);
     now[i].progress.insert(now[i].progress.end(),
                            {rank.barriers, rank.barrier.has_value(),
                             rank.finished.has_value(), ends});
@@ -102,8 +151,7 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
     const bool stood_still = now[i].progress == ranks_[i].progress;
     if (stood_still && !now[i].known.waiting.empty()) {
       const int rank = static_cast<int>(i);
-      now[i].threads.Look(crew_.Threads(rank), now[i].known,
-                          calls.pool_threads[rank]);
+      now[i].threads.Look(crew_.Threads(rank), now[i].known);
     }
   }
   ranks_ = std::move(now);

@@ -26,6 +26,10 @@ class DeadlockWatch {
   // error if the board has been overwritten.
   absl::StatusOr<std::vector<int>> Look(const TestRecord& record);
 
+  // Who waited for whom at the last look before a wait failed, as by a timeout
+  // of its group. `calls` are the records as they are now.
+  const std::vector<Row>& FailedWaits(const Records& calls);
+
  private:
   struct Rank {
     // Changes with each call, wait and barrier of the rank.
@@ -34,12 +38,14 @@ class DeadlockWatch {
     ThreadWatch threads;
   };
 
-  std::vector<int> FindStuck(const TestRecord& record, Records calls);
+  std::vector<int> FindStuck(const TestRecord& record, const Records& calls);
 
   Crew& crew_;
   absl::Duration last_hope_;  // When no rank seemed stuck.
   absl::Duration next_look_;
   std::vector<Rank> ranks_;
+  std::vector<Row> last_waits_;  // At the last look.
+  std::vector<Row> failed_waits_;
 };
 
 // The board as it is now, or nearly so if a rank keeps it locked.

@@ -16,10 +16,13 @@ namespace {
 Incident FromFailure(const Result& failure) {
   if (const std::optional<Problem>& problem = failure.problem) {
     return {.kind = problem->kind,
-            .time = failure.time,
+            .time = failure.time - absl::Nanoseconds(problem->age_ns),
             .predicate = problem->sentence,
             .whole_sentence = problem->whole_sentence,
             .where = failure.where,
+            .lost_connection =
+                problem->kind == Kind::kException &&
+                std::ranges::any_of(problem->notes, TellsOfLostConnection),
             .problem = problem};
   }
   const bool thrown = failure.type == kException;
@@ -96,6 +99,8 @@ std::vector<Incident> IncidentsOf(int number, const TestRecord& record) {
     }
     incidents.push_back(FromFailure(failure));
   }
+  // The checker finds some things only well after they have happened.
+  std::ranges::stable_sort(incidents, {}, &Incident::time);
   if (rank.IsAbsent()) {
     // Its end is part of the plan.
   } else if (rank.error) {
@@ -150,13 +155,19 @@ bool IsLeftOver(const Incident& incident, const RankRecord& rank) {
           (rank.skip && rank.skip->time <= incident.time));
 }
 
-// From when on a backend had calls that do not fit, which may break anything.
-absl::Duration MismatchTime(const std::vector<std::vector<Incident>>& by_rank) {
+// From when on any rank may have had wrong data, which can break anything. That
+// is so after a race. Across nodes it is so after a mismatch too, as the
+// backend gets such calls there.
+absl::Duration WrongDataTime(const TestRecord& record) {
   absl::Duration time = absl::InfiniteDuration();
-  for (const std::vector<Incident>& incidents : by_rank) {
-    for (const Incident& incident : incidents) {
-      if (incident.kind == Kind::kCollectiveMismatch && incident.problem)
-        time = std::min(time, incident.time);
+  for (const RankRecord& rank : record.ranks) {
+    for (const Result& failure : rank.failures) {
+      if (!failure.problem) continue;
+      const Kind kind = failure.problem->kind;
+      if (kind == Kind::kBufferRace ||
+          (kind == Kind::kCollectiveMismatch && record.spans_nodes)) {
+        time = std::min(time, failure.time);
+      }
     }
   }
   return time;
@@ -179,8 +190,8 @@ Incidents FindIncidents(const TestRecord& record) {
     return record.error.has_value();
   };
 
-  const absl::Duration mismatch =
-      record.spans_nodes ? MismatchTime(by_rank) : absl::InfiniteDuration();
+  const absl::Duration wrong_data = WrongDataTime(record);
+
   Incidents sorted;
   for (std::vector<Incident>& incidents : by_rank) {
     bool effect = false;
@@ -189,9 +200,9 @@ Incidents FindIncidents(const TestRecord& record) {
       const std::optional<Problem>& problem = incident.problem;
       effect = effect || (problem && problem->echo) ||
                (incident.lost_connection && peer_to_blame(incident));
-      const bool follows = effect ||
-                           (!problem && (found || incident.time >= mismatch)) ||
-                           IsLeftOver(incident, record.ranks[incident.rank]);
+      const bool follows =
+          effect || (!problem && (found || incident.time >= wrong_data)) ||
+          IsLeftOver(incident, record.ranks[incident.rank]);
       found = found || (problem && !follows);
       effect = effect || (problem && problem->refusal);
       (follows ? sorted.effects : sorted.causes).push_back(std::move(incident));

@@ -20,7 +20,8 @@ constexpr int kMessagesPerTurn = 4096;
 constexpr int kOutputReadsPerTurn = 32;
 
 Answerer TakeAnswerer(Message& message) {
-  if ((message.type != kPortRequest && message.type != kCue) ||
+  if ((message.type != kPortRequest && message.type != kCue &&
+       message.type != kAwaitFutures) ||
       message.fds.empty())
     return nullptr;
   const auto channel = std::make_shared<Channel>(std::move(message.fds[0]));

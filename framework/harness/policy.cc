@@ -14,7 +14,9 @@ namespace {
 constexpr absl::Duration kNever = absl::InfiniteDuration();
 
 bool IsRunning(const RankRecord& rank) {
-  return !rank.finished && !rank.end && !rank.error && !rank.IsAbsent();
+  // A callback of a rank that awaits its futures may yet come to a barrier.
+  return !rank.finished && (!rank.awaits_futures || rank.barrier) &&
+         !rank.end && !rank.error && !rank.IsAbsent();
 }
 
 bool IsWaiting(const RankRecord& rank) {
@@ -146,6 +148,34 @@ bool AllFinished(const TestRecord& record) {
   });
 }
 
+std::vector<int> DoneWithFutures(const TestRecord& record, const Records& calls,
+                                 absl::Duration now) {
+  const std::set<int> busy = RanksWithCallbacksToRun(calls, StatesOf(record));
+  const bool calls_may_come =
+      !busy.empty() || std::ranges::any_of(record.ranks, IsRunning);
+  std::set<int> unanswered;  // Those that wait for a peer that is there.
+  std::set<int> bereft;      // And for one that is dead or frozen.
+  for (const Wait& wait : calls.waits) {
+    const auto group = calls.groups.find(wait.group);
+    if (wait.thread != 0 || group == calls.groups.end()) continue;
+    const bool lost_a_member = std::ranges::any_of(
+        group->second.ranks, [&](int i) { return record.ranks[i].IsAbsent(); });
+    (lost_a_member ? bereft : unanswered).insert(wait.rank);
+  }
+
+  std::vector<int> done;
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    const RankRecord& rank = record.ranks[i];
+    if (!rank.awaits_futures) continue;
+    // The backend may be about to tell of a death, or may never do so.
+    const bool waits =
+        busy.contains(i) || (unanswered.contains(i) && calls_may_come) ||
+        (bereft.contains(i) && now < *rank.awaits_futures + kGrace);
+    if (!waits || !rank.failures.empty() || rank.skip) done.push_back(i);
+  }
+  return done;
+}
+
 bool AnyFailed(const TestRecord& record) {
   return std::ranges::any_of(record.ranks, [](const RankRecord& rank) {
     return !rank.failures.empty() || DeathTime(rank) != kNever;
@@ -211,8 +241,10 @@ bool IsLeaving(const RankRecord& rank, const TestRecord& record) {
 
 bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck) {
   if (stuck.empty()) return false;
-  const bool all_stuck =
-      std::ranges::count_if(record.ranks, IsRunning) == std::ssize(stuck);
+  const bool all_stuck = std::ranges::count_if(record.ranks, IsRunning) ==
+                         std::ranges::count_if(stuck, [&](int rank) {
+                           return IsRunning(record.ranks[rank]);
+                         });
   if (!record.AnyAbsent()) return all_stuck || !CannotPass(record);
   return all_stuck &&
          std::ranges::none_of(record.ranks, [&](const RankRecord& rank) {

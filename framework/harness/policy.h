@@ -28,6 +28,11 @@ std::optional<Release> PassBarrier(const TestRecord& record);
 // Absent ranks aside.
 bool AllFinished(const TestRecord& record);
 
+// Of the ranks that await their futures, those that are to go on to their
+// verdicts: their callbacks have run, or never will, or cannot matter.
+std::vector<int> DoneWithFutures(const TestRecord& record, const Records& calls,
+                                 absl::Duration now);
+
 // Whether any rank has failed or died so far.
 bool AnyFailed(const TestRecord& record);
 

@@ -44,8 +44,14 @@ enum MessageType {
   // which all must agree, and the ranks that meet, as "0,2", unless all do; a
   // parcel for them, if any
   kBarrier,
-  kPortRequest,      // index; ; a channel for the kPortReply
-  kCue,              // ; the bytes of a Cue; a channel for the kGoOn
+  kPortRequest,   // index; ; a channel for the kPortReply
+  kCue,           // ; the bytes of a Cue; a channel for the kGoOn
+  kAwaitFutures,  // ; ; a channel for the kGoOn
+  kDrewUnseeded,  // The rank has drawn from a generator that only we had
+                  // seeded.
+  // 1 if the rank takes part in a check among some ranks, and 0 if it is left
+  // out; those ranks, as "0,2", if it knows them
+  kCheckAmong,
   kTally,            // ; the bytes of a Tally
   kSanitizerReport,  // ; its summary
   kAct,              // ; the bytes of an Act

@@ -32,6 +32,7 @@ struct Link {
   std::mutex reply_mutex;      // Held by the one thread that awaits a reply.
   int64_t world_barriers = 0;  // That mutex guards it.
   std::atomic<bool> finished = false;
+  std::atomic<bool> told_of_draws = false;
   std::atomic<bool> case_state_used = false;
   bool set_up_holds_state = false;
 };
@@ -67,6 +68,11 @@ Message AwaitReply(std::initializer_list<int> types) {
   return *std::move(reply);
 }
 
+void BeforeWait() {
+  TellOfUnseededDraws();
+  if (linked_adapter != nullptr) linked_adapter->BeforeWait();
+}
+
 Message Meet(std::string_view call, std::string_view ranks,
              absl::Span<const int> fds) {
   AssignmentFor(call);
@@ -75,7 +81,7 @@ Message Meet(std::string_view call, std::string_view ranks,
         "lockstep::", call, " was called ",
         HasFinished() ? "after the test" : "in a process that a rank forked"));
   }
-  if (linked_adapter != nullptr) linked_adapter->BeforeWait();
+  BeforeWait();
   const std::scoped_lock lock(the_link->reply_mutex);
   const JournalSpan span(Entry::kBarrier, call,
                          ranks.empty() ? ++the_link->world_barriers : 0);
@@ -89,7 +95,16 @@ Message Meet(std::string_view call, std::string_view ranks,
 }
 
 void TellProblem(const Problem& problem) {
+  TellOfUnseededDraws();
   Tell(kProblem, 0, {ToBytes(problem)});
+}
+
+// A flipped bit alone makes no call fail.
+bool MayFailCalls(const Script& script) {
+  return !script.mortal_ranks.empty() ||
+         std::ranges::any_of(script.faults, [](const PlannedFault& fault) {
+           return fault.action != PlannedFault::kCorrupt;
+         });
 }
 
 void TellTally() { Tell(kTally, 0, {ToBytes(ActiveInjector()->tally())}); }
@@ -132,6 +147,8 @@ void OpenRankLink(Channel channel) {
                    assignment.world_size, TellProblem);
   if (assignment.seat.nodes > 0)
     recorder->RelayTo([](const Act& act) { Tell(kAct, 0, {ToBytes(act)}); });
+  recorder->BeforeEachCall(TellOfUnseededDraws);
+  if (MayFailCalls(assignment.script)) recorder->NotePlannedFaults();
   Activate(recorder);
 }
 
@@ -178,6 +195,21 @@ void TellSanitizerReport() {
   if (!summary.empty() && !InDeathTest()) Tell(kSanitizerReport, 0, {summary});
 }
 
+void TellOfUnseededDraws() {
+  // Rank 0 has Seed() itself, so a test that seeds it so would look unseeded.
+  const Assignment& own = the_link->assignment;
+  if (GeneratorSeed(own) != own.seed && !the_link->told_of_draws &&
+      linked_adapter != nullptr && linked_adapter->DrewUnseeded()) {
+    the_link->told_of_draws = true;
+    Tell(kDrewUnseeded);
+  }
+}
+
+void AwaitFutures() {
+  BeforeWait();
+  OrGiveUp(Ask(kAwaitFutures));
+}
+
 void Barrier(std::string_view call) { Meet(call, "", {}); }
 
 std::vector<std::string> Exchange(std::string_view call,
@@ -200,7 +232,7 @@ void NoteEndOfSetUp() {
 }
 
 Sequel FinishAndWait(bool failed, bool would_stay) {
-  if (linked_adapter != nullptr) linked_adapter->BeforeWait();
+  BeforeWait();
   const std::scoped_lock lock(the_link->reply_mutex);
   the_link->finished = true;
   TellTally();
@@ -211,6 +243,7 @@ Sequel FinishAndWait(bool failed, bool would_stay) {
     return reply.number != 0 ? Sequel::kOrderlyExit : Sequel::kExit;
   the_link->finished = false;
   if (reply.type == kTearDown) return Sequel::kTearDown;
+  the_link->told_of_draws = false;
   the_link->assignment.test = reply.text(0);
   the_link->assignment.may_stay = reply.number != 0;
   Tell(kStarted, the_link->pid);

@@ -40,6 +40,15 @@ absl::StatusOr<Message> Ask(MessageType type, int64_t number = 0,
 // Safe in a signal handler.
 void TellSanitizerReport();
 
+// Tells the supervisor, once in a case, if the rank has drawn random numbers
+// that differ from those of its peers. Call it before the rank fails or may get
+// stuck.
+void TellOfUnseededDraws();
+
+// Blocks until the futures of the rank's calls have completed and their
+// callbacks have run, or the supervisor finds that they never will.
+void AwaitFutures();
+
 // Blocks until all ranks have called it. Throws std::logic_error on all of them
 // if their `call`s differ.
 void Barrier(std::string_view call);

@@ -12,7 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
-#include "lockstep/check/flight.h"
+#include "lockstep/check/finish.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/debugger.h"
@@ -21,6 +21,7 @@
 #include "lockstep/harness/rank_link.h"
 #include "lockstep/harness/rank_shared_memory.h"
 #include "lockstep/harness/rank_step.h"
+#include "lockstep/harness/runtime_hooks.h"
 #include "lockstep/process/instruments.h"
 #include "lockstep/process/launch_seam.h"
 
@@ -70,7 +71,10 @@ void BeginCase(std::string_view step,
 }
 
 void SettleCalls() {
-  Flight::ReportUnobserved();
+  FinishCalls([] {
+    RunStep(Phase::kTeardown, "waiting for the futures of its calls",
+            AwaitFutures);
+  });
   if (linked_adapter != nullptr && Own().backend != Backend::kGloo &&
       !Test::HasFailure()) {
     RunStep(Phase::kTeardown, "waiting for the GPU",
@@ -198,6 +202,7 @@ void BecomeRank(Channel channel, bool forked) {
   // What a rank printed before it died must not die with it.
   std::setvbuf(stdout, nullptr, _IONBF, 0);
   std::cout << std::unitbuf;
+  LinkRuntimeHooks();
   OpenRankLink(std::move(channel));
   WatchRankEnding(forked);
   BeforeDeathBySanitizer(TellSanitizerReport);

@@ -34,6 +34,7 @@ class Forwarder : public testing::EmptyTestEventListener {
         (result.skipped() && !IsTheRankItself())) {
       return;
     }
+    TellOfUnseededDraws();
     const char* file = result.file_name();
     Tell(result.skipped()          ? kSkip
          : result.fatally_failed() ? kFatalFailure
@@ -47,6 +48,7 @@ class Forwarder : public testing::EmptyTestEventListener {
 void TellOfThrow(const ExceptionText& exception) {
   const auto stack = std::make_unique<RawStack>();
   stack->Capture();
+  TellOfUnseededDraws();
   Tell(kException, 0,
        {"", CutMiddle(exception.message, kMaxTextBytes),
         CutMiddle(exception.type, kMaxNameBytes), stack->text()});

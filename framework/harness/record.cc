@@ -118,6 +118,14 @@ std::string FateOf(const RankRecord& rank) {
   return kByAbsence[static_cast<int>(rank.absence)];
 }
 
+void EnterBarrier(const Message& message, size_t world_size, RankRecord& rank) {
+  rank.barrier = message.text(0);
+  rank.barrier_has_parcel = !message.text(1).empty();
+  rank.barrier_thread = static_cast<int>(message.number);
+  ++rank.barriers;
+  rank.barrier_ranks = ParseRanks(message.text(1), world_size);
+}
+
 void Finish(const Message& message, RankRecord& rank) {
   rank.finished = message.time;
   rank.would_stay = message.text(0) == kWouldStay;
@@ -152,14 +160,15 @@ std::vector<RankState> StatesOf(const TestRecord& record) {
   std::vector<RankState> states;
   states.reserve(record.ranks.size());
   for (const RankRecord& rank : record.ranks) {
-    states.push_back({.finished = rank.finished || rank.IsAbsent(),
-                      .absent = rank.IsAbsent(),
-                      .fate = FateOf(rank),
-                      .barrier = rank.barrier.value_or(""),
-                      .barrier_ranks = rank.barrier_ranks,
-                      .barrier_stack = rank.barrier_thread == rank.main_thread
-                                           ? rank.requested_stack.value_or("")
-                                           : ""});
+    states.push_back(
+        {.finished = rank.finished || rank.awaits_futures || rank.IsAbsent(),
+         .absent = rank.IsAbsent(),
+         .fate = FateOf(rank),
+         .barrier = rank.barrier.value_or(""),
+         .barrier_ranks = rank.barrier_ranks,
+         .barrier_stack = rank.barrier_thread == rank.main_thread
+                              ? rank.requested_stack.value_or("")
+                              : ""});
   }
   return states;
 }
@@ -195,6 +204,16 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
     case kCue:
       AddHappening(message, rank_number, record);
       break;
+    case kAwaitFutures:
+      rank.awaits_futures = message.time;
+      break;
+    case kDrewUnseeded:
+      rank.drew_unseeded = true;
+      break;
+    case kCheckAmong:
+      (message.number != 0 ? rank.checks_made : rank.checks_left_to_others)
+          .insert(ParseRanks(message.text(0), record.ranks.size()));
+      break;
     case kTally:
       rank.tally = FromBytes<Tally>(message.text(0)).value_or(Tally());
       break;
@@ -202,12 +221,7 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
       AddSanitizerReport(message, rank);
       break;
     case kBarrier:
-      if (rank.IsAbsent()) break;
-      rank.barrier = message.text(0);
-      rank.barrier_has_parcel = !message.text(1).empty();
-      rank.barrier_thread = static_cast<int>(message.number);
-      ++rank.barriers;
-      rank.barrier_ranks = ParseRanks(message.text(1), record.ranks.size());
+      if (!rank.IsAbsent()) EnterBarrier(message, record.ranks.size(), rank);
       break;
     case kFinished:
       Finish(message, rank);
@@ -244,7 +258,8 @@ void ExcuseAbsent(const TestRecord& record, Records& calls) {
   std::erase_if(calls.waits,
                 [&](const Wait& wait) { return absent(wait.rank); });
   for (auto& [id, group] : calls.groups) {
-    group.troubled = group.troubled || std::ranges::any_of(group.ranks, absent);
+    if (std::ranges::any_of(group.ranks, absent))
+      group.troubled = group.aborted = true;
   }
 }
 

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -109,6 +110,14 @@ struct RankRecord {
   std::optional<Result> skip;
   std::map<std::string, std::string> properties;
 
+  bool drew_unseeded = false;
+  // The ranks of each check among some ranks in which it took part, and of each
+  // that left it out. The list is empty where a null group stood for them.
+  std::set<std::vector<int>> checks_made;
+  std::set<std::vector<int>> checks_left_to_others;
+
+  // Since when its verdict waits for the futures of its calls.
+  std::optional<absl::Duration> awaits_futures;
   std::optional<absl::Duration> finished;  // When it delivered its verdict.
   bool may_exit = false;
   bool would_stay = false;          // It has yet to tear down its suite.
@@ -160,6 +169,8 @@ struct TestRecord {
   // The checker's, at the stop or else at the end.
   Records calls;
   int64_t checked_calls = 0;
+  // Who waited for whom just before a wait last failed, as by a timeout.
+  std::vector<Row> failed_waits;
 };
 
 // As if any rank might still act.

@@ -149,6 +149,13 @@ std::string Closing(const Verdict& verdict, const ReportContext& context) {
   }
   add_table("who waited for whom", verdict.waits);
   add_table("last calls", verdict.last_calls);
+  if (verdict.drew_unseeded) {
+    text +=
+        "  ranks drew from unseeded generators, so their random numbers "
+        "differ, "
+        "as in production: broadcast them, seed with lockstep::Seed(), or give "
+        "the world SameSeed()\n";
+  }
   return absl::StrCat(text, PrefixLines(context.stacks.problem, "  "),
                       OutputsText(verdict, context.outputs),
                       PrefixLines(absl::StrJoin(context.notes, "\n"), "  "),

@@ -10,7 +10,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
-#include "lockstep/check/mismatch.h"
 #include "lockstep/harness/adapter.h"
 #include "lockstep/harness/cluster_crew.h"
 #include "lockstep/harness/expected_failure.h"
@@ -59,14 +58,6 @@ void AddAt(const testing::TestInfo& test, TestPartResult::Type type,
 void RecordCallCounts(const TestRecord& record) {
   if (linked_adapter == nullptr && record.checked_calls == 0) return;
   testing::Test::RecordProperty("lockstep_checked_calls", record.checked_calls);
-  if (const int64_t unmatched = CountUnmatched(record.calls); unmatched > 0) {
-    testing::Test::RecordProperty("lockstep_unmatched_calls", unmatched);
-    std::puts(absl::StrCat(
-                  "Note: ", unmatched,
-                  " calls could not be compared, as not all members of their "
-                  "group called Checked() with the same name and ranks.")
-                  .c_str());
-  }
 }
 
 void RecordProperties(const Outcome& outcome) {

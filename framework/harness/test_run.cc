@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "lockstep/harness/deadlock_watch.h"
 #include "lockstep/harness/debugger.h"
+#include "lockstep/harness/future_watch.h"
 #include "lockstep/harness/interruption.h"
 #include "lockstep/harness/parcels.h"
 #include "lockstep/harness/policy.h"
@@ -123,6 +124,7 @@ class TestRun final : Crew::Events {
   void ReadCalls() {
     if (crew_.board() == nullptr) return;
     Take(ReadBoard(*crew_.board(), record_), record_.calls);
+    record_.failed_waits = deadlocks_->FailedWaits(record_.calls);
     record_.checked_calls = crew_.board()->calls() - team_.checked_calls;
   }
 
@@ -202,7 +204,7 @@ class TestRun final : Crew::Events {
     while (!record_.error && !record_.stop && !AllEnded()) {
       if (DecideOnStaying()) return;
       absl::Duration next = std::min(LetRanksGoOn(), GiveUpLostLinks());
-      next = std::min(next, stage_.Advance());
+      next = std::min({next, stage_.Advance(), futures_.Advance()});
       const absl::Duration now = Uptime();
       const absl::Duration give_up = GiveUpTime(record_);
       if (Interrupted()) {
@@ -334,10 +336,13 @@ class TestRun final : Crew::Events {
       ranks_[rank].parcel = std::move(message.fds[0]);
     }
     Apply(message, rank, record_);
-    if (message.type != kCue) return;
-    if (answer) return stage_.Begin(std::move(answer));
-    Fail(absl::ResourceExhaustedError(
-        "no file descriptor is free to inject a fault or a delay"));
+    if (message.type != kCue && message.type != kAwaitFutures) return;
+    if (!answer) {
+      return Fail(absl::ResourceExhaustedError(
+          "no file descriptor is free to answer a rank that waits"));
+    }
+    message.type == kCue ? stage_.Begin(std::move(answer))
+                         : futures_.Begin(rank, std::move(answer));
   }
 
   void OnOutput(int rank, std::string_view bytes) override {
@@ -372,6 +377,7 @@ class TestRun final : Crew::Events {
   const absl::Duration allowance_;
   TestRecord record_;
   Stage stage_{crew_, record_, options_.debug_rank};
+  FutureWatch futures_{crew_, record_};
   std::optional<TerminalLoan> terminal_;
   std::vector<Rank> ranks_;
   int started_ = 0;

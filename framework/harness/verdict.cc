@@ -224,12 +224,42 @@ std::optional<Cause> FindLeaks(const TestRecord& record) {
   return cause;
 }
 
+// A rank that is left out of a check does nothing. That is sound only if the
+// ranks that it is among make it.
+std::optional<Cause> FindCheckThatNobodyMade(const TestRecord& record) {
+  std::set<std::vector<int>> made;
+  for (const RankRecord& rank : record.ranks)
+    made.insert(rank.checks_made.begin(), rank.checks_made.end());
+  for (int i = 0; i < std::ssize(record.ranks) && !record.AnyAbsent(); ++i) {
+    for (const std::vector<int>& among :
+         record.ranks[i].checks_left_to_others) {
+      const auto fits = [&](const std::vector<int>& ranks) {
+        return among.empty() ? !std::ranges::binary_search(ranks, i)
+                             : ranks == among;
+      };
+      if (std::ranges::any_of(made, fits)) continue;
+      return Cause{
+          .sentence = absl::StrCat(
+              "a check has nothing to compare: rank ", i, " made it among ",
+              among.empty() ? "the members of a group that it is not in"
+                            : NameRanks(among),
+              ", and none of those made the call"),
+          .notes = {"each of the ranks that a check is among must make it"}};
+    }
+  }
+  return std::nullopt;
+}
+
 // Where all ranks ended well.
 void AddLateCauses(const TestRecord& record, Verdict& verdict) {
   std::optional<Result> skip = CommonSkip(record);
-  if (std::optional<Problem> unanswered = FindUnanswered(record.calls);
-      unanswered && !skip) {
-    verdict.causes.push_back(ToCause(*std::move(unanswered)));
+  if (!skip) {
+    for (const auto find : {FindPartlyChecked, FindUnanswered}) {
+      if (std::optional<Problem> problem = find(record.calls))
+        verdict.causes.push_back(ToCause(*std::move(problem)));
+    }
+    if (std::optional<Cause> check = FindCheckThatNobodyMade(record))
+      verdict.causes.push_back(*std::move(check));
   }
   if (std::optional<Cause> leak = FindLeaks(record))
     verdict.causes.push_back(*std::move(leak));
@@ -247,11 +277,25 @@ bool AnyIs(const std::vector<Cause>& causes,
   });
 }
 
+// Gloo closes its connections when a call times out.
+bool TellsOfFailedWait(const Cause& cause) {
+  const auto tells = [](const std::string& text) {
+    return TellsOfTimeout(text) || TellsOfLostConnection(text);
+  };
+  return std::ranges::any_of(cause.details, tells, &Detail::text) ||
+         (cause.kind == Kind::kException &&
+          std::ranges::any_of(cause.notes, tells));
+}
+
 void AddCalls(const TestRecord& record, Verdict& verdict) {
-  if (record.stop &&
-      !AnyIs(verdict.causes, {Kind::kDeadlock, Kind::kCollectiveMismatch,
-                              Kind::kStridedTensor, Kind::kBufferRace}) &&
-      (record.DeadlinePassed() || !record.calls.waits.empty())) {
+  if (!record.failed_waits.empty() &&
+      std::ranges::any_of(verdict.causes, TellsOfFailedWait)) {
+    verdict.waits = record.failed_waits;
+  } else if (record.stop &&
+             !AnyIs(verdict.causes,
+                    {Kind::kDeadlock, Kind::kCollectiveMismatch,
+                     Kind::kStridedTensor, Kind::kBufferRace}) &&
+             (record.DeadlinePassed() || !record.calls.waits.empty())) {
     verdict.waits = WaitRows(record.calls, StatesOf(record));
   }
   if (AnyIs(verdict.causes, {Kind::kTimeout, Kind::kCrash, Kind::kEarlyExit})) {
@@ -303,6 +347,7 @@ Verdict Judge(const TestRecord& record) {
   AddCalls(record, verdict);
   for (const RankRecord& rank : record.ranks) {
     verdict.dropped_failures += rank.dropped_failures;
+    verdict.drew_unseeded |= rank.drew_unseeded;
   }
   return verdict;
 }

@@ -44,6 +44,8 @@ struct Verdict {
   // After a timeout, a crash or an early exit.
   std::vector<Row> last_calls;
 
+  // Whether ranks drew different random numbers, as the test did not seed them.
+  bool drew_unseeded = false;
   // The faults that fired.
   std::vector<std::string> injected;
   // What was planned and never happened, unless those are the causes.

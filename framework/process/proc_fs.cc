@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdint>
 #include <ctime>
 #include <filesystem>
@@ -69,7 +70,8 @@ class Stat {
 };
 
 // Reading another process's system call takes the right to trace it.
-ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread) {
+ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread,
+                               uint64_t& futex) {
   using Rest = ThreadInfo::Rest;
   // The call's number, then its arguments.
   const std::vector<std::string> words =
@@ -77,6 +79,7 @@ ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread) {
   int number = 0;
   uint64_t operation = 0;
   if (words.size() < 5 || !absl::SimpleAtoi(words[0], &number) ||
+      !absl::SimpleHexAtoi(words[1], &futex) ||
       !absl::SimpleHexAtoi(words[2], &operation)) {
     return Rest::kOther;
   }
@@ -92,20 +95,41 @@ ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread) {
              : Rest::kOther;
 }
 
-// A line of /proc/<pid>/status.
-std::optional<int64_t> StatusNumber(const std::filesystem::path& process,
-                                    std::string_view name) {
+// The value in a line of /proc/<pid>/status, or nothing.
+std::string_view StatusValue(std::string_view status, std::string_view name) {
   const std::string key = absl::StrCat("\n", name, ":");
-  const std::string status = Contents(process / "status");
   const size_t start = status.find(key);
-  if (start == std::string::npos) return std::nullopt;
-  const std::string_view rest =
-      std::string_view(status).substr(start + key.size());
-  int64_t number;
-  if (!absl::SimpleAtoi(rest.substr(0, rest.find('\n')), &number)) {
-    return std::nullopt;
+  if (start == std::string::npos) return "";
+  status.remove_prefix(start + key.size());
+  return status.substr(0, status.find('\n'));
+}
+
+pid_t TracerOf(const std::filesystem::path& process) {
+  pid_t tracer = 0;
+  return absl::SimpleAtoi(
+             StatusValue(Contents(process / "status"), "TracerPid"), &tracer)
+             ? tracer
+             : 0;
+}
+
+// Returns false if the thread's status cannot be read.
+bool DescribeParked(const std::filesystem::path& thread, ThreadInfo& info) {
+  // A thread brings the first ones on itself. Lockstep asks for stacks with
+  // SIGURG, and 32 and 33 are the C library's own.
+  constexpr int kNotFromOutside[] = {SIGABRT, SIGBUS, SIGFPE,  SIGILL,
+                                     SIGSEGV, SIGSYS, SIGTRAP, SIGPIPE,
+                                     SIGXFSZ, SIGURG, 32,      33};
+  const std::string status = Contents(thread / "status");
+  uint64_t caught = 0;
+  if (!absl::SimpleAtoi(StatusValue(status, "voluntary_ctxt_switches"),
+                        &info.sleeps) ||
+      !absl::SimpleHexAtoi(StatusValue(status, "SigCgt"), &caught)) {
+    return false;
   }
-  return number;
+  for (const int signal : kNotFromOutside)
+    caught &= ~(uint64_t{1} << (signal - 1));
+  info.handles_signals = caught != 0;
+  return true;
 }
 
 }  // namespace
@@ -141,7 +165,7 @@ std::optional<ProcessInfo> InfoOf(pid_t process) {
       .name = stat.name(),
       .command = std::move(command),
       .group = static_cast<pid_t>(stat.Number(kGroupField).value_or(0)),
-      .tracer = static_cast<pid_t>(StatusNumber(path, "TracerPid").value_or(0)),
+      .tracer = TracerOf(path),
       .stopped = stat.Text(kStateField) == "t",
       .variables = Contents(path / "environ")};
 }
@@ -164,13 +188,10 @@ std::vector<ThreadInfo> ThreadsOf(pid_t thread) {
                     .cpu_ticks = stat.Number(kUserTimeField).value_or(0) +
                                  stat.Number(kSystemTimeField).value_or(0)};
     if (!absl::SimpleAtoi(path.filename().native(), &info.id)) continue;
-    if (stat.Text(kStateField) == "S") info.rest = RestOfSleeper(path);
-    if (info.rest == ThreadInfo::Rest::kParked) {
-      const std::optional<int64_t> sleeps =
-          StatusNumber(path, "voluntary_ctxt_switches");
-      info.sleeps = sleeps.value_or(0);
-      if (!sleeps) info.rest = ThreadInfo::Rest::kOther;
-    }
+    if (stat.Text(kStateField) == "S")
+      info.rest = RestOfSleeper(path, info.futex);
+    if (info.rest == ThreadInfo::Rest::kParked && !DescribeParked(path, info))
+      info.rest = ThreadInfo::Rest::kOther;
     threads.push_back(std::move(info));
   }
   return error ? std::vector<ThreadInfo>() : threads;

@@ -36,7 +36,7 @@ int ThreadCount();
 struct ThreadInfo {
   enum class Rest {
     kAwake,    // Running, ready to, stopped, or at a disk.
-    kParked,   // Asleep until another thread of its process wakes it.
+    kParked,   // Asleep until its own process wakes it.
     kNapping,  // Asleep for a set time.
     kOther,    // Asleep, on anything else or for all that we may know.
   };
@@ -45,7 +45,11 @@ struct ThreadInfo {
   std::string name;
   Rest rest = Rest::kAwake;
   int64_t cpu_ticks = 0;
-  int64_t sleeps = 0;  // How often it has gone to sleep, if it is parked.
+  // The rest is known only if it is parked.
+  int64_t sleeps = 0;  // How often it has gone to sleep.
+  uint64_t futex = 0;  // The address on which it sleeps.
+  // Whether its process has a handler for a signal that can come from outside.
+  bool handles_signals = false;
 };
 
 // The live threads of the process that has `thread`, or none if unknown.

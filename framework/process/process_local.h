@@ -3,9 +3,9 @@
 #ifndef LOCKSTEP_PROCESS_PROCESS_LOCAL_H_
 #define LOCKSTEP_PROCESS_PROCESS_LOCAL_H_
 
-#include <unistd.h>
-
 #include <atomic>
+
+#include "lockstep/process/own_ids.h"
 
 namespace lockstep::internal {
 
@@ -14,12 +14,12 @@ namespace lockstep::internal {
 template <typename T>
 T& ProcessLocal() {
   struct Slot {
-    const pid_t pid = getpid();
+    const pid_t pid = OwnPid();
     T value{};
   };
   static std::atomic<Slot*> current = nullptr;
   Slot* slot = current;
-  if (slot != nullptr && slot->pid == getpid()) return slot->value;
+  if (slot != nullptr && slot->pid == OwnPid()) return slot->value;
   auto* const fresh = new Slot;
   if (current.compare_exchange_strong(slot, fresh)) return fresh->value;
   delete fresh;

@@ -33,6 +33,9 @@ std::string PrefixLines(std::string_view text, std::string_view prefix);
 // away.
 bool TellsOfLostConnection(std::string_view text);
 
+// Whether it reads like a backend's error about a timeout.
+bool TellsOfTimeout(std::string_view text);
+
 // Makes one word for a POSIX shell.
 std::string ShellQuote(std::string_view word);
 

@@ -4,21 +4,21 @@
 #define LOCKSTEP_GROUPS_INTERNAL_CHECKED_WORK_H_
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "lockstep/check/recorder.h"
+#include "lockstep/groups/internal/call_state.h"
 #include "lockstep/groups/internal/request.h"
-#include "torch/csrc/distributed/c10d/Work.hpp"
+#include "torch/csrc/distributed/c10d/Backend.hpp"
 
 namespace lockstep::internal {
 
-using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+// False for a backend that is not checked.
+bool HasCallsInFlight(const c10d::Backend& backend);
 
-// The caller's hold on a call. To let go of the last before its completion was
-// observed is `unwaited-work`.
+// The caller's hold on a call, which its works share.
 class Claim;
 using Claims = std::vector<std::shared_ptr<Claim>>;
 
@@ -39,20 +39,14 @@ class CheckedCalls {
   // The work for all calls since then. `real` is null if they are complete.
   WorkPtr EndBatch(WorkPtr real);
 
-  // The caller has aborted all calls so far, or waited for all.
-  void ObserveAll();
-  void LandAll();
-
  private:
-  void Remember(const std::shared_ptr<Claim>& claim);
-  Claims Remembered();
+  // Refuses a call that the backend would get wrong without a word. Returns
+  // whether the layouts of its tensors are right.
+  bool RequireSound(Request& request);
 
   Recorder& recorder_;
   const Family family_;
   std::optional<Claims> batch_;
-
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<Claim>> claims_;
 };
 
 }  // namespace lockstep::internal

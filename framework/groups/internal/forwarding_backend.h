@@ -45,16 +45,6 @@ class ForwardingBackend : public c10d::Backend {
     return real_->supportsTensorAlloc(device);
   }
 
-  BackendPtr shrink(const std::vector<int64_t>& excluded, int flags,
-                    const c10::intrusive_ptr<Options>& options) override {
-    return real_->shrink(excluded, flags, options);
-  }
-  BackendPtr merge(const c10::intrusive_ptr<c10d::Store>& store,
-                   const c10::intrusive_ptr<Options>& options, const int& rank,
-                   const int& size) override {
-    return real_->merge(store, options, rank, size);
-  }
-
   void setSequenceNumberForGroup() override {
     real_->setSequenceNumberForGroup();
   }
@@ -99,9 +89,6 @@ class ForwardingBackend : public c10d::Backend {
   }
   bool supportsReconfigure() const override {
     return real_->supportsReconfigure();
-  }
-  c10d::ReconfigureHandle get_reconfigure_handle() const override {
-    return real_->get_reconfigure_handle();
   }
   bool supportsWindow() const override { return real_->supportsWindow(); }
   c10::intrusive_ptr<c10d::Window> new_window(

@@ -77,6 +77,14 @@ bool IsUneven(const Tensors& own, const TensorLists& lists) {
          });
 }
 
+std::string SplitsAsGiven(const at::Tensor& tensor,
+                          const std::vector<int64_t>& splits) {
+  return absl::StrCat(splits.empty()
+                          ? "equal parts"
+                          : absl::StrCat("[", absl::StrJoin(splits, ", "), "]"),
+                      " of ", Text(tensor));
+}
+
 // Backends take the rows of each part as one run of elements.
 std::vector<std::string> SplitTexts(const at::Tensor& tensor,
                                     const std::vector<int64_t>& splits,
@@ -112,10 +120,45 @@ bool Describer::NeedsAll(ConstTensors tensors) const {
          });
 }
 
+bool Describer::IsMember(int64_t member) const {
+  return member >= 0 && member < std::ssize(group_.ranks);
+}
+
 std::string Describer::RankText(int64_t member) const {
-  return member >= 0 && member < std::ssize(group_.ranks)
+  return IsMember(member)
              ? absl::StrCat("rank ", group_.ranks[member])
              : absl::StrCat("member ", member, " of ", group_.ranks.size());
+}
+
+std::string Describer::GroupText() const {
+  return absl::StrCat("group \"", group_.name, "\" of size ",
+                      group_.ranks.size());
+}
+
+std::string Describer::HowToNamePeers(int64_t given) const {
+  std::string text =
+      absl::StrCat("Peers and roots are numbered within the group, from 0 to ",
+                   group_.ranks.size() - 1);
+  const auto found = std::ranges::find(group_.ranks, given);
+  if (found != group_.ranks.end() && !IsMember(given)) {
+    absl::StrAppend(&text, ": rank ", given, " of the world is its member ",
+                    found - group_.ranks.begin());
+  } else if (given < 0) {
+    absl::StrAppend(&text, ". In C++, (rank - 1) % size is -1 for rank 0");
+  }
+  return text;
+}
+
+Request Describer::Rooted(std::string op, ConstTensors tensors,
+                          const std::string& words, int64_t root) const {
+  Request request = Named(std::move(op), tensors, words + RankText(root));
+  if (!IsMember(root)) {
+    request.wrong_root =
+        absl::StrCat(request.call.signature.op, ": invalid root rank ", root,
+                     " in ", GroupText());
+    request.how_to_name_peers = HowToNamePeers(root);
+  }
+  return request;
 }
 
 const char* Describer::OwnPart(const Tensors& parts) const {
@@ -132,8 +175,7 @@ const char* Describer::OwnPart(const at::Tensor& whole,
 
 Request Describer::Broadcast(Tensors& tensors,
                              const c10d::BroadcastOptions& options) const {
-  Request request =
-      Named("broadcast", tensors, "from " + RankText(options.rootRank));
+  Request request = Rooted("broadcast", tensors, "from ", options.rootRank);
   Writes(request, absl::MakeSpan(tensors), OnGlooAndNccl(Takes::kNoGaps));
   if (options.rootRank == group_.member && options.rootTensor >= 0 &&
       options.rootTensor < std::ssize(tensors)) {
@@ -154,9 +196,9 @@ Request Describer::AllReduce(std::string op, Tensors& tensors,
 
 Request Describer::Reduce(Tensors& tensors,
                           const c10d::ReduceOptions& options) const {
-  Request request = Named("reduce", tensors,
-                          absl::StrCat(ReduceText(options.reduceOp), " to ",
-                                       RankText(options.rootRank)));
+  Request request =
+      Rooted("reduce", tensors, ReduceText(options.reduceOp) + " to ",
+             options.rootRank);
   request.call.needs_peers =
       options.rootRank == group_.member && NeedsAll(tensors);
   // Gloo leaves partial results on the other ranks.
@@ -212,7 +254,7 @@ Request Describer::AllGatherFlat(std::string op, absl::Span<at::Tensor> outputs,
 
 Request Describer::Gather(TensorLists& outputs, Tensors& inputs,
                           int64_t root) const {
-  Request request = Named("gather", inputs, "to " + RankText(root));
+  Request request = Rooted("gather", inputs, "to ", root);
   request.call.needs_peers = root == group_.member && NeedsAll(inputs);
   Reads(request, absl::MakeSpan(inputs), Takes::kAnyLayout,
         outputs.empty() ? nullptr : OwnPart(outputs[0]));
@@ -224,7 +266,7 @@ Request Describer::Gather(TensorLists& outputs, Tensors& inputs,
 
 Request Describer::GatherFlat(at::Tensor& output, at::Tensor& input,
                               int64_t root) const {
-  Request request = Named("gather_single", {input}, "to " + RankText(root));
+  Request request = Rooted("gather_single", {input}, "to ", root);
   Reads(request, {&input, 1}, Takes::kAnyLayout, OwnPart(output, input));
   if (root == group_.member) Writes(request, {&output, 1}, Takes::kAnyLayout);
   return request;
@@ -232,7 +274,7 @@ Request Describer::GatherFlat(at::Tensor& output, at::Tensor& input,
 
 Request Describer::Scatter(Tensors& outputs, TensorLists& inputs,
                            int64_t root) const {
-  Request request = Named("scatter", outputs, "from " + RankText(root));
+  Request request = Rooted("scatter", outputs, "from ", root);
   for (Tensors& list : inputs) {
     Reads(request, absl::MakeSpan(list), OnGloo(Takes::kNoGaps), OwnPart(list));
   }
@@ -293,6 +335,8 @@ Request Describer::AllToAllFlat(
       Elements(output) != Elements(input)) {
     signature.tensors.clear();
   }
+  signature.input_splits = SplitsAsGiven(input, input_splits);
+  signature.output_splits = SplitsAsGiven(output, output_splits);
   signature.gives = SplitTexts(input, input_splits, members);
   signature.takes = SplitTexts(output, output_splits, members);
   Reads(request, {&input, 1}, Takes::kAnyLayout);
@@ -307,18 +351,29 @@ Request Describer::Transfer(std::string op, Tensors& tensors, int peer,
                             int tag) const {
   const bool sends = op == "send";
   const bool any = op == "recvAnysource";
-  const bool member = peer >= 0 && peer < std::ssize(group_.ranks);
   Request request = Named(std::move(op), tensors);
   Call& call = request.call;
   call.side = sends ? Side::kSend : Side::kReceive;
-  call.peer = member && !any ? group_.ranks[peer] : kAnyRank;
+  call.peer = IsMember(peer) && !any ? group_.ranks[peer] : kAnyRank;
+  if (tensors.size() == 1 && IsDense(tensors[0])) {
+    call.signature.flat =
+        TypeText(tensors[0].scalar_type(), {tensors[0].numel()});
+  }
+  // Gloo has no connection from a rank to itself.
+  const bool itself = peer == group_.member && group_.family == Family::kGloo;
+  if (!any && (itself || !IsMember(peer))) {
+    request.wrong_peer = absl::StrCat(
+        sends ? "sent to peer " : "asked to receive from peer ", peer,
+        itself ? ", which is itself, in " : ", which is not in ", GroupText());
+    request.how_to_name_peers = HowToNamePeers(peer);
+  }
   // NCCL has no tags.
   call.tag = group_.family == Family::kNccl ? 0 : tag;
   call.needs_peers = group_.family == Family::kGloo;
-  request.doubtful = (!member && !any) ||
-                     (group_.family == Family::kGloo &&
-                      (tag < 0 || tensors.size() != 1 || !IsDense(tensors[0]) ||
-                       !tensors[0].is_contiguous()));
+  request.doubtful = group_.family == Family::kGloo &&
+                     (tag < 0 || tensors.size() != 1 || !IsDense(tensors[0]) ||
+                      !tensors[0].is_contiguous());
+
   // Gloo refuses all that is not contiguous.
   const Takes takes =
       group_.family == Family::kNccl ? Takes::kNoGaps : Takes::kAnyLayout;

@@ -28,6 +28,7 @@ enum class Family { kGloo, kNccl, kOther };
 
 struct GroupFacts {
   Family family = Family::kOther;
+  std::string name;
   std::vector<int> ranks;  // In the world.
   int member = 0;
 };
@@ -55,6 +56,11 @@ struct Request {
   std::vector<Use> uses;
   // A send or a receive that a backend is likely to refuse, on this rank alone.
   bool doubtful = false;
+  // What is wrong with a peer or a root that cannot be one, and what would be
+  // right. The first completes "rank 1 ...".
+  std::string wrong_peer;
+  std::string wrong_root;
+  std::string how_to_name_peers;
 };
 
 // The arguments must outlive the result. Nothing here throws for bad ones: to
@@ -100,7 +106,13 @@ class Describer {
   Takes OnGlooAndNccl(Takes takes) const;
   // Whether no rank can have its result before all have given `tensors`.
   bool NeedsAll(absl::Span<const at::Tensor> tensors) const;
+  bool IsMember(int64_t member) const;
   std::string RankText(int64_t member) const;
+  std::string GroupText() const;
+  std::string HowToNamePeers(int64_t given) const;
+  // `words` come before the root in the call's options, as "from " does.
+  Request Rooted(std::string op, absl::Span<const at::Tensor> tensors,
+                 const std::string& words, int64_t root) const;
   const char* OwnPart(const Tensors& parts) const;
   const char* OwnPart(const at::Tensor& whole, const at::Tensor& part) const;
 

@@ -1,7 +1,5 @@
 #include "lockstep/groups/internal/shadows.h"
 
-#include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "ATen/EmptyTensor.h"
@@ -11,29 +9,19 @@
 namespace lockstep::internal {
 namespace {
 
-// Nothing unless its elements are just bytes on the CPU, each in its own place.
-std::optional<Region> RegionOf(const at::Tensor& tensor) {
-  if (!tensor.defined() || !tensor.is_cpu() ||
-      tensor.layout() != at::kStrided || tensor.is_nested() ||
-      tensor.is_quantized() || tensor.is_conj() || tensor.is_neg() ||
-      !tensor.has_storage() || tensor.storage().data() == nullptr) {
-    return std::nullopt;
-  }
-  const int64_t element = tensor.element_size();
-  Region region(tensor.mutable_data_ptr(), element, tensor.sizes(),
-                tensor.strides());
-  if (region.extent() == 0 || region.extent() < tensor.numel() * element ||
-      tensor.storage_offset() * element + region.extent() >
-          static_cast<int64_t>(tensor.storage().nbytes())) {
-    return std::nullopt;
-  }
-  return region;
+// Whether its elements are just bytes on the CPU, within its storage.
+bool CanHaveShadow(const at::Tensor& tensor, const Region& region) {
+  return IsDense(tensor) && tensor.is_cpu() && !tensor.is_quantized() &&
+         tensor.storage_offset() * tensor.element_size() + region.extent() <=
+             static_cast<int64_t>(tensor.storage().nbytes());
 }
 
 at::Tensor ShadowOf(const at::Tensor& tensor) {
   const c10::InferenceMode alike(tensor.is_inference());
   at::Tensor shadow = at::detail::empty_strided_cpu(
       tensor.sizes(), tensor.strides(), tensor.scalar_type());
+  shadow._set_conj(tensor.is_conj());
+  shadow._set_neg(tensor.is_neg());
   shadow.storage().unsafeGetStorageImpl()->set_resizable(false);
   // With gaps, a huge page would make them resident too.
   if (tensor.is_non_overlapping_and_dense())
@@ -43,69 +31,81 @@ at::Tensor ShadowOf(const at::Tensor& tensor) {
   return shadow;
 }
 
-// A checksum misses a write that changes nothing. The version counter has it,
-// but all views of a storage share that, so it speaks only for a whole one.
-std::function<Buffer::Change()> ChangeOf(const at::Tensor& tensor) {
-  const bool counted =
-      !tensor.is_inference() && tensor.nbytes() == tensor.storage().nbytes();
-  return [tensor, storage = tensor.storage(), data = tensor.storage().data(),
-          sizes = at::DimVector(tensor.sizes()),
-          strides = at::DimVector(tensor.strides()),
-          version = counted ? tensor._version() : -1] {
-    if (storage.data() != data) return Buffer::Change::kMoved;
-    // The counter also goes up for unsqueeze_() and the like.
-    const bool written = version >= 0 && tensor._version() != version &&
-                         tensor.storage().is_alias_of(storage) &&
-                         tensor.sizes().equals(sizes) &&
-                         tensor.strides().equals(strides);
-    return written ? Buffer::Change::kWritten : Buffer::Change::kNone;
-  };
-}
-
 }  // namespace
+
+std::optional<Region> RegionOf(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.is_nested()) return std::nullopt;
+  if (!IsDense(tensor)) return Region(tensor.unsafeGetTensorImpl(), 1, {}, {});
+  if (!tensor.has_storage() || tensor.numel() == 0) return std::nullopt;
+  const auto* const data = static_cast<const char*>(tensor.storage().data());
+  if (data == nullptr) return std::nullopt;
+  const int64_t element = tensor.element_size();
+  return Region(const_cast<char*>(data) + tensor.storage_offset() * element,
+                element, tensor.sizes(), tensor.strides());
+}
 
 std::vector<Buffer> Shadows::Replace(const std::vector<Use>& uses) {
   std::vector<Buffer> buffers;
   for (const Use& use : uses) {
     const at::Tensor own = *use.tensor;
+    // This gives a lazy clone memory of its own, which the result may go to.
+    if (IsDense(own) && own.has_storage()) own.storage().mutable_data();
     std::optional<Region> region = RegionOf(own);
     if (!region) continue;
-    *use.tensor = ShadowOf(own);
-    pairs_.push_back({own, *use.tensor, use.tensor->storage()});
-    buffers.push_back(
-        {.region = *std::move(region),
-         .written = use.written,
-         .takes_filler = own.scalar_type() != at::kBool,
-         .shadow = static_cast<char*>(use.tensor->mutable_data_ptr()),
-         .change = ChangeOf(own),
-         .own_part = use.own_part});
+
+    Buffer& buffer = buffers.emplace_back(*std::move(region), use.written);
+    buffer.own_part = use.own_part;
+    // The tensor stays alive with this, so that no other gets its addresses.
+    buffer.moved = [own] { return false; };
+    if (!CanHaveShadow(own, buffer.region)) continue;
+
+    const at::Tensor& shadow = *use.tensor = ShadowOf(own);
+    pairs_.emplace(shadow.storage().unsafeGetStorageImpl(),
+                   Pair{own, shadow, shadow.storage()});
+    buffer.shadow = static_cast<char*>(shadow.mutable_data_ptr());
+    buffer.moved = [storage = own.storage(), data = own.storage().data()] {
+      return storage.data() != data;
+    };
   }
   return buffers;
 }
 
-void Shadows::PassOnVersions() const {
-  for (const Pair& pair : pairs_) {
-    if (!pair.own.is_inference() && pair.shadow._version() > 0) {
+void Shadows::Release() const {
+  for (const auto& [key, pair] : pairs_) {
+    if (!pair.own.is_inference() && pair.shadow._version() > 0)
       pair.own.unsafeGetTensorImpl()->bump_version();
-    }
+
+    // A work may use its tensors again in each wait(), as Gloo's reduce-scatter
+    // does. So the storage is not left empty, but keeps the caller's alive.
+    const std::optional<Region> own = RegionOf(pair.own);
+    if (!own || own->extent() != static_cast<int64_t>(pair.memory.nbytes()))
+      continue;
+    pair.memory.set_data_ptr_noswap(
+        {own->begin(), new c10::Storage(pair.own.storage()),
+         [](void* storage) { delete static_cast<c10::Storage*>(storage); },
+         c10::kCPU});
   }
 }
 
 at::Tensor Shadows::Restore(const at::Tensor& tensor) const {
   if (!tensor.defined() || !tensor.has_storage()) return tensor;
-  const auto pair = std::ranges::find_if(pairs_, [&](const Pair& each) {
-    return each.memory.is_alias_of(tensor.storage());
-  });
-  if (pair == pairs_.end()) return tensor;
-  if (tensor.is_same(pair->shadow)) return pair->own;
-  const int64_t offset = pair->own.storage_offset() * pair->own.element_size();
-  return tensor.new_empty({0}).set_(
-      pair->own.storage(),
+  const auto found = pairs_.find(tensor.storage().unsafeGetStorageImpl());
+  if (found == pairs_.end()) return tensor;
+  const Pair& pair = found->second;
+  if (tensor.is_same(pair.shadow)) return pair.own;
+
+  const int64_t offset = pair.own.storage_offset() * pair.own.element_size();
+  const at::Tensor view = tensor.new_empty({0}).set_(
+      pair.own.storage(),
       offset / tensor.element_size() + tensor.storage_offset(), tensor.sizes(),
       tensor.strides());
+  view._set_conj(tensor.is_conj());
+  view._set_neg(tensor.is_neg());
+  return view;
 }
 
 c10::IValue Shadows::Restore(const c10::IValue& value) const {
+  if (pairs_.empty()) return value;
   if (value.isTensor()) return Restore(value.toTensor());
   if (!value.isList()) return value;
   const c10::List<c10::IValue> list = value.toList().copy();

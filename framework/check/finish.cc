@@ -1,0 +1,34 @@
+#include "lockstep/check/finish.h"
+
+#include <atomic>
+
+#include "lockstep/check/call_errors.h"
+#include "lockstep/check/flight.h"
+#include "lockstep/process/process_local.h"
+
+namespace lockstep::internal {
+namespace {
+
+struct Progress {
+  std::atomic<int64_t> open_futures = 0;
+  std::atomic<bool> finishing = false;
+};
+
+}  // namespace
+
+OpenFuture::OpenFuture() { ++ProcessLocal<Progress>().open_futures; }
+OpenFuture::~OpenFuture() { --ProcessLocal<Progress>().open_futures; }
+
+bool AnyFutureIsOpen() { return ProcessLocal<Progress>().open_futures > 0; }
+
+void FinishCalls(absl::FunctionRef<void()> await_futures) {
+  ProcessLocal<Progress>().finishing = true;
+  if (AnyFutureIsOpen()) await_futures();
+  ProcessLocal<Progress>().finishing = false;
+  Flight::ReportUnobserved();
+  ReportUnreceivedErrors();
+}
+
+bool IsFinishingCalls() { return ProcessLocal<Progress>().finishing; }
+
+}  // namespace lockstep::internal

@@ -1,0 +1,180 @@
+#include "lockstep/groups/internal/checked_future.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "c10/util/ScopeExit.h"
+#include "lockstep/check/finish.h"
+#include "lockstep/check/scopes.h"
+#include "lockstep/check/thread_roles.h"
+#include "lockstep/process/fd.h"
+#include "lockstep/process/process_local.h"
+
+// GCC misreads the optional device guard in Future::setError().
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+namespace lockstep::internal {
+
+using Future = c10::ivalue::Future;
+
+// Whether a thread waits for a future that is not complete, or it has a
+// callback.
+bool IsAwaited(Future& future);
+
+// An explicit instantiation may name private members. A release of LibTorch
+// that changes one of these fails to compile.
+template <auto kMutex, auto kFinished, auto kCallbacks>
+struct FutureInternals {
+  friend bool IsAwaited(Future& future) {
+    // A condition variable counts its waiters, so the first changes its bytes.
+    static constexpr pthread_cond_t kUnused = PTHREAD_COND_INITIALIZER;
+    const std::scoped_lock lock(future.*kMutex);
+    const void* const bytes = (future.*kFinished).native_handle();
+    return !(future.*kCallbacks).empty() ||
+           std::memcmp(bytes, static_cast<const void*>(&kUnused),
+                       sizeof(kUnused)) != 0;
+  }
+};
+template struct FutureInternals<&Future::mutex_, &Future::finished_cv_,
+                                &Future::callbacks_>;
+
+namespace {
+
+constexpr absl::Duration kLongestHold = absl::Milliseconds(250);
+constexpr absl::Duration kLookInterval = absl::Microseconds(200);
+
+// Decides which futures of this process are held back.
+class HoldBudget {
+ public:
+  bool Take(int site) {
+    const std::scoped_lock lock(mutex_);
+    if (expired_ >= kMaxExpired || running_ >= kMaxRunning ||
+        holds_[site] >= kMaxPerSite) {
+      return false;
+    }
+    ++holds_[site];
+    ++running_;
+    return true;
+  }
+
+  // After a hold that `expired`, the program may be polling at that site.
+  void GiveBack(int site, bool expired) {
+    const std::scoped_lock lock(mutex_);
+    --running_;
+    if (expired && std::exchange(holds_[site], kNever) != kNever) ++expired_;
+  }
+
+ private:
+  static constexpr int kMaxPerSite = 4;
+  static constexpr int kNever = kMaxPerSite + 1;
+  static constexpr int kMaxRunning = 16;
+  static constexpr int kMaxExpired = 2;
+
+  std::mutex mutex_;
+  std::map<int, int> holds_;  // By the site of the call.
+  int running_ = 0;
+  int expired_ = 0;
+};
+
+class Relay : public std::enable_shared_from_this<Relay> {
+ public:
+  Relay(FuturePtr own, CallStates calls)
+      : own_(std::move(own)), calls_(std::move(calls)) {}
+
+  void OnRealCompletion(Future& real, bool may_hold) {
+    {
+      const std::scoped_lock lock(mutex_);
+      error_ = real.exception_ptr();
+      value_ = error_ ? c10::IValue() : real.constValue();
+    }
+    if (may_hold && !error_ && !IsWanted() &&
+        ProcessLocal<HoldBudget>().Take(site())) {
+      std::thread([relay = shared_from_this()] { relay->Hold(); }).detach();
+    } else {
+      Complete();
+    }
+  }
+
+  // Does nothing before the real future has completed. Otherwise the callbacks
+  // have run when it returns, unless it is called from one of them.
+  void Complete() {
+    const std::scoped_lock lock(mutex_);
+    if (!value_ || std::exchange(completing_, true)) return;
+
+    // The wait lasts until the callbacks have run, as they may make calls.
+    // Those have the same label on whichever thread that is.
+    std::optional<ScopedThreadRole> role(ThreadRole::kCallback);
+    const auto end = c10::make_scope_exit(
+        [&, outer_label = std::exchange(LabelNow(), label_)] {
+          LabelNow() = outer_label;
+          for (const auto& call : calls_) call->NoteFutureCompleted();
+          open_.reset();
+          waiting_.End();
+          role.reset();
+        });
+    try {
+      for (const auto& call : calls_) call->SettleForFuture(error_);
+      for (const auto& call : calls_) value_ = call->shadows().Restore(*value_);
+    } catch (...) {
+      return own_->setError(std::current_exception());
+    }
+    error_ ? own_->setError(error_) : own_->markCompleted(*value_);
+  }
+
+ private:
+  int site() const { return calls_.front()->flight().call().site; }
+
+  bool IsWanted() const {
+    return IsAwaited(*own_) || IsFinishingCalls() ||
+           std::ranges::all_of(
+               calls_, [](const auto& call) { return call->flight().ended(); });
+  }
+
+  void Hold() {
+    const absl::Duration end = Uptime() + kLongestHold;
+    while (!IsWanted() && Uptime() < end) absl::SleepFor(kLookInterval);
+    ProcessLocal<HoldBudget>().GiveBack(site(), /*expired=*/!IsWanted());
+    Complete();
+  }
+
+  const FuturePtr own_;
+  const CallStates calls_;
+  const std::string label_ = LabelNow();
+  std::optional<OpenFuture> open_{std::in_place};
+  Waiting waiting_{calls_, *own_};
+
+  std::recursive_mutex mutex_;
+  std::optional<c10::IValue> value_;  // Set once the real future has completed.
+  std::exception_ptr error_;
+  bool completing_ = false;
+};
+
+}  // namespace
+
+void Follow(Future& real, const FuturePtr& own, const CallStates& calls,
+            bool may_hold) {
+  const auto relay = std::make_shared<Relay>(own, calls);
+  std::function<void()> complete_now;
+  if (may_hold) {
+    complete_now = [weak = std::weak_ptr(relay)] {
+      if (const auto held = weak.lock()) held->Complete();
+    };
+  }
+  for (const auto& call : calls) call->NoteFuture(complete_now);
+  real.addCallback([relay, may_hold](Future& done) {
+    relay->OnRealCompletion(done, may_hold);
+  });
+}
+
+}  // namespace lockstep::internal

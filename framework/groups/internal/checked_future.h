@@ -1,0 +1,28 @@
+// The future that a program gets for a checked call.
+//
+// Future::wait() is not virtual, so the checker cannot tell a use of a buffer
+// after that wait from one before it. It can, however, hold back the completion
+// of a future that nobody waits for yet, as a slower backend would. The call
+// stays in flight meanwhile, so an early use is found even if the backend was
+// quick. A poll of completed() cannot be seen and has to sit the hold out, so
+// holds are short and few.
+
+#ifndef LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_
+#define LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_
+
+#include "ATen/core/ivalue.h"
+#include "lockstep/groups/internal/call_state.h"
+
+namespace lockstep::internal {
+
+using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
+
+// Completes `own` as `real` completes, with the caller's tensors in place of
+// the shadows. The `calls` end before that, so they are no longer in flight
+// when the callbacks of `own` run.
+void Follow(c10::ivalue::Future& real, const FuturePtr& own,
+            const CallStates& calls, bool may_hold);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_

@@ -1,0 +1,20 @@
+// Looks at the arguments of each operator of LibTorch, on every thread, and
+// reports one that reads an output in flight or writes any buffer in flight.
+
+#ifndef LOCKSTEP_GROUPS_INTERNAL_OPERATOR_WATCH_H_
+#define LOCKSTEP_GROUPS_INTERNAL_OPERATOR_WATCH_H_
+
+namespace lockstep::internal {
+
+// Operators are watched while any of these lives. That slows small ones down,
+// so a call has one only while its buffers are in flight.
+class OperatorWatch {
+ public:
+  OperatorWatch();
+  OperatorWatch(const OperatorWatch&) = delete;
+  ~OperatorWatch();
+};
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_GROUPS_INTERNAL_OPERATOR_WATCH_H_

@@ -1,0 +1,42 @@
+// Finds the members, as ranks of the world, of a group that a backend makes
+// from its own by shrink(), merge() or reconfigure().
+
+#ifndef LOCKSTEP_GROUPS_INTERNAL_REGROUPING_H_
+#define LOCKSTEP_GROUPS_INTERNAL_REGROUPING_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/groups/torch_version.h"
+#include "torch/csrc/distributed/c10d/Store.hpp"
+#include "torch/csrc/distributed/c10d/Types.hpp"
+
+namespace lockstep::internal {
+
+// `excluded` are places in `ranks`.
+std::vector<int> RanksAfterShrink(const std::vector<int>& ranks,
+                                  const std::vector<int64_t>& excluded);
+
+// Each member of a merged group leaves its rank in the group's store before the
+// merge, and reads those of all after it. The result is nothing if a member has
+// not done so, as its backend is not checked.
+void AnnounceMerge(c10d::Store& store, int member, int rank);
+std::optional<std::vector<int>> RanksAfterMerge(c10d::Store& store, int size,
+                                                bool all_have_merged);
+
+#if LOCKSTEP_TORCH_AT_LEAST(2, 14)
+// A handle for reconfigure() is opaque to the program, which passes it to the
+// other members. So a checked backend adds its rank to it.
+std::string HandleWithRank(const std::string& handle, int rank);
+
+// Removes those ranks again, and returns them in the order of the new group.
+// The result is nothing if a handle has none.
+std::optional<std::vector<int>> TakeRanksFromHandles(
+    c10d::ReconfigureOptions& options);
+#endif
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_GROUPS_INTERNAL_REGROUPING_H_

@@ -1,0 +1,76 @@
+#include "lockstep/harness/runtime_hooks.h"
+
+#include <dlfcn.h>
+
+#include <exception>
+#include <memory>
+#include <thread>
+#include <typeinfo>
+#include <utility>
+
+#include "absl/log/absl_check.h"
+#include "lockstep/check/call_errors.h"
+#include "lockstep/check/thread_roles.h"
+
+namespace lockstep::internal {
+namespace {
+
+using ThreadState = std::unique_ptr<std::thread::_State>;
+
+template <typename Function>
+Function* Original(const char* symbol) {
+  void* const found = dlsym(RTLD_NEXT, symbol);
+  ABSL_CHECK(found != nullptr) << "libstdc++ has no " << symbol;
+  return reinterpret_cast<Function*>(found);
+}
+
+class StateWithRole final : public std::thread::_State {
+ public:
+  StateWithRole(ThreadState state, ThreadRole role)
+      : state_(std::move(state)), role_(role) {}
+
+  void _M_run() override {
+    const ScopedThreadRole role(role_);
+    state_->_M_run();
+  }
+
+ private:
+  const ThreadState state_;
+  const ThreadRole role_;
+};
+
+ThreadState WithRole(ThreadState state) {
+  const std::thread::_State& original = *state;
+  const ThreadRole role = RoleOfThread(typeid(original).name());
+  if (role == ThreadRole::kProgram) return state;
+  return std::make_unique<StateWithRole>(std::move(state), role);
+}
+
+}  // namespace
+
+void LinkRuntimeHooks() {}
+
+}  // namespace lockstep::internal
+
+// Both are weak, so that a program with a static libstdc++ still links.
+// NOLINTBEGIN(bugprone-std-namespace-modification,readability-inconsistent-declaration-parameter-name,performance-unnecessary-value-param)
+
+[[gnu::weak]] void std::thread::_M_start_thread(_State_ptr state,
+                                                void (*depend)()) {
+  static auto* const start =
+      lockstep::internal::Original<void(std::thread*, _State_ptr, void (*)())>(
+          "_ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_"
+          "deleteIS1_EEPFvvE");
+  start(this, lockstep::internal::WithRole(std::move(state)), depend);
+}
+
+[[gnu::weak]] void std::rethrow_exception(std::exception_ptr exception) {
+  static auto* const rethrow =
+      lockstep::internal::Original<void(std::exception_ptr)>(
+          "_ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE");
+  lockstep::internal::NoteRethrow(exception);
+  rethrow(std::move(exception));
+  __builtin_unreachable();
+}
+
+// NOLINTEND(bugprone-std-namespace-modification,readability-inconsistent-declaration-parameter-name,performance-unnecessary-value-param)
