@@ -10,6 +10,7 @@
 #include <functional>
 
 #include "absl/status/status.h"
+#include "lockstep/process/process_local.h"
 
 namespace lockstep::internal {
 namespace {
@@ -162,8 +163,11 @@ size_t Board::bytes_in_use() const {
 }
 
 std::unique_lock<std::mutex> Board::ShutOutOwnThreads() {
-  static std::mutex mutex;
-  return std::unique_lock(mutex);
+  // A forked worker must not inherit the lock from another thread.
+  struct Lock {
+    std::mutex mutex;
+  };
+  return std::unique_lock(ProcessLocal<Lock>().mutex);
 }
 
 Board::Access::Access(Board& board) : board_(board) {

@@ -7,10 +7,15 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "lockstep/check/problem.h"
 #include "lockstep/check/records.h"
 
 namespace lockstep::internal {
+
+// Every backend has a timeout. One as short as this is meant to fire, so a wait
+// that it will end is no deadlock.
+inline constexpr absl::Duration kLongestOwnTimeout = absl::Seconds(5);
 
 // What the records do not say about a rank.
 struct RankState {

@@ -32,6 +32,8 @@ namespace internal {
 
 using Kind = FailureKind;
 
+inline constexpr int kKindCount = static_cast<int>(Kind::kStridedTensor) + 1;
+
 // As in reports: "early-exit".
 std::string_view KindName(Kind kind);
 

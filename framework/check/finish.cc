@@ -10,16 +10,25 @@ namespace lockstep::internal {
 namespace {
 
 struct Progress {
-  std::atomic<int64_t> open_futures = 0;
+  std::atomic<int> open_futures = 0;
   std::atomic<bool> finishing = false;
 };
 
 }  // namespace
 
 OpenFuture::OpenFuture() { ++ProcessLocal<Progress>().open_futures; }
-OpenFuture::~OpenFuture() { --ProcessLocal<Progress>().open_futures; }
+
+OpenFuture::~OpenFuture() {
+  std::atomic<int>& open = ProcessLocal<Progress>().open_futures;
+  if (--open == 0) open.notify_all();
+}
 
 bool AnyFutureIsOpen() { return ProcessLocal<Progress>().open_futures > 0; }
+
+void AwaitOpenFutures() {
+  const std::atomic<int>& open = ProcessLocal<Progress>().open_futures;
+  for (int count = open; count > 0; count = open) open.wait(count);
+}
 
 void FinishCalls(absl::FunctionRef<void()> await_futures) {
   ProcessLocal<Progress>().finishing = true;

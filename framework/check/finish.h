@@ -17,6 +17,9 @@ class OpenFuture {
 
 bool AnyFutureIsOpen();
 
+// Blocks until none is, in the way in which Future::wait() does.
+void AwaitOpenFutures();
+
 // Lets the callbacks of this process's calls run, and then reports the work
 // that nobody observed and the errors that nobody received.
 //

@@ -63,18 +63,16 @@ TEST(Region, TouchesAllItsBytesAndNoOthers) {
     std::string copy(kBytes, '-');
     const View view = AnyView(memory, random);
 
-    view.region.CopyTo(copy.data(), Region::Leave::kAsItIs);
+    const uint64_t before = view.region.CopyTo(copy.data());
     ASSERT_EQ(memory, std::string(kBytes, '.'));
-    std::string second(kBytes, '-');
-    const uint64_t filled =
-        view.region.CopyTo(second.data(), Region::Leave::kFiller);
-    ASSERT_EQ(second, copy);
-    ASSERT_EQ(filled, view.region.Checksum());
-    for (int64_t byte = 0; byte < std::ssize(memory); ++byte) {
-      ASSERT_EQ(memory[byte] != '.', view.bytes.contains(byte));
-    }
-    ASSERT_EQ(view.region.CopyFrom(copy.data()), filled);
-    ASSERT_EQ(memory, std::string(kBytes, '.'));
+    ASSERT_EQ(before, view.region.Checksum());
+    const int64_t start = view.region.begin() - memory.data();
+    for (int64_t byte = start; byte < std::ssize(memory); ++byte)
+      ASSERT_EQ(copy[byte - start] == '.', view.bytes.contains(byte));
+
+    ASSERT_EQ(view.region.CopyFrom(std::string(kBytes, '+').data()), before);
+    for (int64_t byte = 0; byte < std::ssize(memory); ++byte)
+      ASSERT_EQ(memory[byte] == '+', view.bytes.contains(byte));
 
     const uint64_t sum = view.region.Checksum();
     const auto byte = static_cast<int64_t>(random() % 128);
@@ -83,7 +81,21 @@ TEST(Region, TouchesAllItsBytesAndNoOthers) {
   }
 }
 
-TEST(Region, OfManyPiecesIsFilledSummedAndRestoredWhole) {
+TEST(Region, MarksItsBytesInAnImageOfAnother) {
+  std::mt19937 random(4);
+  std::string memory(kBytes, '.');
+  for (int i = 0; i < 5000; ++i) {
+    const View view = AnyView(memory, random);
+    const Region window = AnyView(memory, random).region;
+    std::string image(window.extent(), 0);
+    view.region.MarkIn(window, image.data());
+    const int64_t start = window.begin() - memory.data();
+    for (int64_t byte = 0; byte < window.extent(); ++byte)
+      ASSERT_EQ(image[byte] == 1, view.bytes.contains(start + byte)) << i;
+  }
+}
+
+TEST(Region, OfManyPiecesIsCopiedSummedAndRestoredWhole) {
   constexpr int64_t kElements = 50'001;
   std::mt19937 random(3);
   std::vector<uint32_t> values(kElements);
@@ -93,10 +105,9 @@ TEST(Region, OfManyPiecesIsFilledSummedAndRestoredWhole) {
   char* const shadow = reinterpret_cast<char*>(copy.data());
   const Region region(values.data(), sizeof(uint32_t), {kElements}, {1});
 
-  const uint64_t sum = region.CopyTo(shadow, Region::Leave::kFiller);
+  const uint64_t sum = region.CopyTo(shadow);
   EXPECT_EQ(sum, region.Checksum());
-  for (int64_t i = 0; i < kElements; ++i)
-    ASSERT_EQ(values[i], 0xc0c0c0c0 + i % 61) << i;
+  EXPECT_TRUE(copy == before);
   for (int i = 0; i < 500; ++i) {
     uint32_t& value = values[i == 0 ? kElements - 1 : random() % kElements];
     const uint32_t bit = uint32_t{1} << random() % 32;
@@ -104,7 +115,8 @@ TEST(Region, OfManyPiecesIsFilledSummedAndRestoredWhole) {
     ASSERT_NE(region.Checksum(), sum) << i;
     value ^= bit;
   }
-  EXPECT_EQ(region.CopyFrom(shadow), sum);
+  std::ranges::fill(values, 0);
+  EXPECT_NE(region.CopyFrom(shadow), sum);
   EXPECT_TRUE(values == before);
 }
 

@@ -8,9 +8,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kKinds = static_cast<int>(FailureKind::kStridedTensor) + 1;
-
-std::atomic<int> open_allows[kKinds];
+std::atomic<int> open_allows[internal::kKindCount];
 
 thread_local std::string labels;
 
@@ -37,7 +35,7 @@ namespace internal {
 
 KindSet AllowedNow() {
   KindSet kinds = 0;
-  for (int i = 0; i < kKinds; ++i) {
+  for (int i = 0; i < kKindCount; ++i) {
     if (open_allows[i] > 0) kinds |= KindSet{1} << i;
   }
   return kinds;

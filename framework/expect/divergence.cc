@@ -142,6 +142,30 @@ std::vector<Held> Dissenters(const Expectation& expectation,
   return dissenters;
 }
 
+// For ranks that differ from each other in elements that they share.
+std::string ExplainDissent(const Expectation& expectation,
+                           const std::vector<Held>& helds) {
+  const std::string fact =
+      "Ranks that hold the same elements also differ from each other.";
+  if (!expectation.reduced) return fact;
+  const at::Tensor sum = at::zeros_like(expectation.values);
+  const at::Tensor count = at::zeros_like(sum, at::kDouble);
+  for (const Held& held : helds) {
+    const at::Tensor places = held.Select(at::arange(sum.numel()));
+    sum.index_add_(0, places, held.values.to(sum.scalar_type()));
+    count.index_add_(0, places, at::ones({places.numel()}, at::kDouble));
+  }
+  for (const auto& [word, whole] :
+       {std::pair("mean", sum / count), std::pair("sum", sum)}) {
+    if (Sample(expectation, {{.values = whole}}).Beyond().any().item<bool>())
+      continue;
+    return absl::StrCat(fact, " Their ", word,
+                        " is right, so the collective that takes it is "
+                        "missing.");
+  }
+  return fact;
+}
+
 }  // namespace
 
 at::Tensor Held::Select(const at::Tensor& whole) const {
@@ -203,12 +227,17 @@ std::optional<Divergence> FindDivergence(const Expectation& expectation,
              (!factor->hint.empty() || expectation.values.numel() > 1)) {
     divergence.predicate = absl::StrCat("is ", factor->words,
                                         " that of one process", factor->symbol);
-    if (!factor->hint.empty())
+    // A wrong collective would have scaled it on all ranks.
+    if (!factor->hint.empty() && expectation.reduced &&
+        Sample(expectation, helds).IsExplainedBy(factor->value))
       absl::StrAppend(&divergence.details, factor->hint, "\n");
   } else if (!dissenters.empty()) {
-    divergence.details +=
-        "Ranks that hold the same elements also differ from each other. Is a "
-        "collective missing?\n";
+    divergence.details += ExplainDissent(expectation, helds) + "\n";
+  } else {
+    constexpr double kFew = 0.1;
+    divergence.in_few_elements =
+        scale.empty() &&
+        sample.Beyond().to(at::kDouble).mean().item<double>() <= kFew;
   }
   if (expectation.too_sensitive) {
     divergence.details +=

@@ -5,6 +5,7 @@
 #define LOCKSTEP_EXPECT_DIVERGENCE_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,9 @@ struct Held {
   at::Tensor Select(const at::Tensor& whole) const;
 };
 
+// What the ranks have of each tensor, by its name.
+using Holdings = std::map<std::string, std::vector<Held>>;
+
 // Each element of the result is that of the lowest rank that has it.
 at::Tensor Assemble(const std::vector<Held>& helds, const at::Tensor& fallback);
 
@@ -38,6 +42,9 @@ struct Expectation {
   std::optional<double> allowed_factor;
   // How far apart ranks may be that hold the same element.
   std::optional<double> allowed_between_ranks;
+  // Whether it is a sum or a mean over the ranks, so that a wrong collective
+  // can explain a difference.
+  bool reduced = false;
   bool too_sensitive = false;  // Rounding can do more than is allowed.
 };
 
@@ -50,6 +57,8 @@ struct Divergence {
   std::vector<int> ranks;
   std::string predicate;  // "is 2 times (W) that of one process"
   std::string details;    // Whole lines.
+  // Whether only a few elements are off, and no factor explains them.
+  bool in_few_elements = false;
 };
 
 // `world` is the W by which factors are named.

@@ -1,5 +1,6 @@
 #include "lockstep/expect/leaves.h"
 
+#include <algorithm>
 #include <functional>
 
 #include "ATen/ATen.h"
@@ -22,9 +23,9 @@ std::string BytesText(const void* bytes, size_t size) {
 void AddModule(const torch::nn::Module& module, const std::string& path,
                Leaves& leaves) {
   for (const Slot& slot : SlotsOf(module)) {
-    if (!slot.cut_by)
-      leaves.push_back(
-          {path + "." + absl::Utf8SafeCEscape(slot.name), slot.tensor});
+    const std::string name = path + "." + absl::Utf8SafeCEscape(slot.name);
+    leaves.push_back(slot.cut_by ? Leaf{name, {}, "a shard", Leaf::kShard}
+                                 : Leaf{name, slot.tensor});
   }
 }
 
@@ -36,12 +37,24 @@ void AddArray(const void* data, size_t size, at::ScalarType dtype,
 }
 
 at::Tensor PlainElements(const at::Tensor& tensor) {
-  return Elements(tensor).resolve_conj().resolve_neg().contiguous();
+  return Elements(tensor).resolve_conj().resolve_neg().clone(
+      at::MemoryFormat::Contiguous);
 }
 
 std::string_view BytesOf(const at::Tensor& plain_elements) {
   return {static_cast<const char*>(plain_elements.const_data_ptr()),
           plain_elements.nbytes()};
+}
+
+bool LacksItsTensors(const Leaves& leaves) {
+  const auto has = [&](Leaf::Role role) {
+    return std::ranges::count(leaves, role, &Leaf::role) > 0;
+  };
+  if (std::ranges::any_of(leaves, &at::Tensor::defined, &Leaf::tensor))
+    return false;
+  // One unset tensor beside plain values, as in a struct, may be meant so.
+  return leaves.empty() || has(Leaf::kAbsentInList) ||
+         (has(Leaf::kAbsent) && !has(Leaf::kValue));
 }
 
 std::string Summary(const Leaf& leaf) {

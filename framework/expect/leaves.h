@@ -29,13 +29,22 @@ class Module;
 namespace lockstep::internal {
 
 struct Leaf {
+  enum Role {
+    kValue,
+    kSize,  // Of a container.
+    // Stands where tensors were to be expected: an undefined one, a null
+    // module, or the size of an empty list of either.
+    kAbsent,
+    kAbsentInList,
+    kShard,  // A parameter of which this rank has only a piece.
+  };
+
   std::string path;   // What follows the value's name: "[2]", ".hidden.weight".
   at::Tensor tensor;  // If it is defined, `text` is empty.
   std::string text;   // One line.
+  Role role = kValue;
 };
 using Leaves = std::vector<Leaf>;
-
-inline constexpr char kUndefined[] = "an undefined tensor";
 
 std::string Quoted(std::string_view text);
 std::string BytesText(const void* bytes, size_t size);
@@ -44,9 +53,13 @@ void AddModule(const torch::nn::Module& module, const std::string& path,
 void AddArray(const void* data, size_t size, at::ScalarType dtype,
               const std::string& path, Leaves& leaves);
 
-// Its elements in one row on the CPU, with nothing left to be resolved.
+// A copy of its elements in one row on the CPU, with nothing left to be
+// resolved. The checker sees that read, as it would not see BytesOf().
 at::Tensor PlainElements(const at::Tensor& tensor);
 std::string_view BytesOf(const at::Tensor& plain_elements);
+
+// Whether tensors were to be expected, and a comparison would see none.
+bool LacksItsTensors(const Leaves& leaves);
 
 // Type and digest of a tensor, or else the text.
 std::string Summary(const Leaf& leaf);
@@ -58,6 +71,30 @@ void AddLeaves(const T& value, const std::string& path, Leaves& leaves);
 
 template <typename T, typename... Types>
 concept IsAmong = (std::is_same_v<T, Types> || ...);
+
+// Whether a `T` is there to hold tensors: it is one, or a module, or a pointer,
+// container or named pair of those.
+template <typename T>
+constexpr bool HoldsTensors() {
+  if constexpr (std::is_same_v<T, at::Tensor> ||
+                (std::is_class_v<T> &&
+                 std::is_convertible_v<T*, const torch::nn::Module*>)) {
+    return true;
+  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    return false;
+  } else if constexpr (requires(const T& pointer) { *pointer; }) {
+    return HoldsTensors<std::remove_cvref_t<decltype(*std::declval<T>())>>();
+  } else if constexpr (std::ranges::range<const T>) {
+    return HoldsTensors<std::ranges::range_value_t<const T>>();
+  } else if constexpr (requires { typename T::second_type; }) {
+    return HoldsTensors<typename T::second_type>();
+  } else if constexpr (requires(const T& item) { item.pair(); }) {
+    return HoldsTensors<
+        std::remove_cvref_t<decltype(std::declval<T>().pair())>>();
+  } else {
+    return false;
+  }
+}
 
 template <typename T>
 void AddElements(const T& range, const std::string& path, Leaves& leaves) {
@@ -85,10 +122,15 @@ void AddElements(const T& range, const std::string& path, Leaves& leaves) {
     std::ranges::sort(elements, {},
                       [](const Leaves& each) { return Summary(each); });
   }
-  leaves.push_back({path + ".size()", {}, std::to_string(elements.size())});
+  leaves.push_back({.path = path + ".size()",
+                    .text = std::to_string(elements.size()),
+                    .role = elements.empty() && HoldsTensors<T>()
+                                ? Leaf::kAbsent
+                                : Leaf::kSize});
   for (size_t i = 0; i < elements.size(); ++i) {
     for (Leaf& leaf : elements[i]) {
       leaf.path.insert(0, named ? path : path + "[" + std::to_string(i) + "]");
+      if (leaf.role == Leaf::kAbsent) leaf.role = Leaf::kAbsentInList;
       leaves.push_back(std::move(leaf));
     }
   }
@@ -97,14 +139,18 @@ void AddElements(const T& range, const std::string& path, Leaves& leaves) {
 template <typename T>
 void AddLeaves(const T& value, const std::string& path, Leaves& leaves) {
   const auto add_text = [&](std::string text) {
-    leaves.push_back({path, {}, std::move(text)});
+    leaves.push_back({path,
+                      {},
+                      std::move(text),
+                      HoldsTensors<T>() ? Leaf::kAbsent : Leaf::kValue});
   };
   const auto add_parts = [&](const auto&... parts) {
     [[maybe_unused]] int index = 0;
     (AddLeaves(parts, path + "<" + std::to_string(index++) + ">", leaves), ...);
   };
   if constexpr (std::is_same_v<T, at::Tensor>) {
-    leaves.push_back({path, value, value.defined() ? "" : kUndefined});
+    value.defined() ? leaves.push_back({path, value})
+                    : add_text("an undefined tensor");
   } else if constexpr (std::is_base_of_v<torch::nn::Module, T>) {
     AddModule(value, path, leaves);
   } else if constexpr (std::is_same_v<T, std::filesystem::path>) {

@@ -10,17 +10,23 @@
 #include "lockstep/expect/reference.h"
 #include "lockstep/expect/replicated.h"
 #include "lockstep/expect/rounding.h"
+#include "lockstep/expect/shares.h"
 #include "lockstep/expect/trainee.h"
 #include "lockstep/harness/rank.h"
 #include "lockstep/harness/rank_link.h"
 #include "lockstep/parallel/sharded_access.h"
 #include "torch/csrc/jit/serialization/pickle.h"
 
-namespace lockstep {
-namespace internal {
+namespace lockstep::internal {
 namespace {
 
 constexpr std::string_view kCall = "EXPECT_PARITY()";
+
+at::Tensor MovedTo(c10::Device device, const at::Tensor& tensor) {
+  return tensor.detach()
+      .to(device, tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true)
+      .set_requires_grad(tensor.requires_grad());
+}
 
 // The ranks of one check.
 class Party {
@@ -42,6 +48,29 @@ class Party {
   // All get the leader's.
   ModelState Spread(const ModelState& tensors) const {
     return Unpack(Exchange(kCall, ranks_, leads() ? Pack(tensors) : "")[0]);
+  }
+
+  // All get the leader's, with what it has on a GPU on their own Device().
+  Batch Spread(const Batch& batch) const {
+    ModelState tensors;
+    for (size_t i = 0; leads() && i < batch.size(); ++i) {
+      const std::string key = std::to_string(i);
+      tensors["on gpu " + key] =
+          at::scalar_tensor(batch[i].defined() && !batch[i].is_cpu());
+      if (batch[i].defined()) tensors[key] = MovedTo(c10::kCPU, batch[i]);
+    }
+    tensors = Spread(tensors);
+    if (leads()) return batch;
+    Batch leaders;
+    for (size_t i = 0; tensors.contains(absl::StrCat("on gpu ", i)); ++i) {
+      const at::Tensor& tensor = tensors[std::to_string(i)];
+      const bool has_own = i < batch.size() && batch[i].defined();
+      leaders.push_back(
+          tensors.at(absl::StrCat("on gpu ", i)).item<bool>()
+              ? MovedTo(has_own ? batch[i].device() : Device(), tensor)
+              : tensor);
+    }
+    return leaders;
   }
 
   // All get the finding of the lowest rank that has one.
@@ -74,28 +103,21 @@ class Party {
   const std::vector<int> ranks_;
 };
 
-CheckResult RequireSameTask(const Batch& batch, const ParityOptions& options,
-                            const Party& party) {
+CheckResult RequireSameSteps(const ParityOptions& options, const Party& party) {
   // A rank that waits for the others is to be seen waiting in this check.
   Exchange(kCall, party.ranks(), "");
-  CheckResult result =
-      CheckAcrossRanks(Wanted::kReplicated, "batch", batch, party.ranks());
-  if (!result)
-    result = CheckAcrossRanks(Wanted::kReplicated, "options.steps",
-                              options.steps, party.ranks());
+  const CheckResult result = CheckAcrossRanks(
+      Wanted::kReplicated, "options.steps", options.steps, party.ranks());
   if (!result) return std::nullopt;
   Finding finding = *ParseFinding(*result);
   finding.kind = Kind::kError;
-  finding.details +=
-      "\nGive EXPECT_PARITY the whole batch on every rank. The step takes its "
-      "own rows.";
   return ToMessage(finding);
 }
 
 }  // namespace
 
 CheckResult RunParity(const std::function<BoundModel()>& make,
-                      const Batch& batch, const ParityOptions& options) {
+                      const Batches& batches, const ParityOptions& options) {
   AssignmentFor(kCall);
   const Party party(options.ranks.internal_ranks());
   if (party.ranks().empty()) return std::nullopt;
@@ -103,8 +125,7 @@ CheckResult RunParity(const std::function<BoundModel()>& make,
               ", and must be positive");
   TORCH_CHECK(!options.precision || EpsilonOf(*options.precision) > 0,
               "EXPECT_PARITY: the precision must be a floating dtype");
-  if (CheckResult result = RequireSameTask(batch, options, party))
-    return result;
+  if (CheckResult result = RequireSameSteps(options, party)) return result;
 
   BoundModel given = make();
   TORCH_CHECK(
@@ -122,7 +143,7 @@ CheckResult RunParity(const std::function<BoundModel()>& make,
   };
   std::optional<Reference> reference;
   if (CheckResult result = party.Agree(as_leader([&] {
-        reference.emplace(make(), batch, options, std::ssize(party.ranks()));
+        reference.emplace(make(), options, std::ssize(party.ranks()));
         return reference->TakeValuesOf(*given.module);
       }))) {
     return result;
@@ -137,30 +158,18 @@ CheckResult RunParity(const std::function<BoundModel()>& make,
     return reference->Begin(ReadStep(places, places, party.ranks()),
                             trainee.has_own_update());
   }));
+  ShareLog shares;
   for (int step = 1; step <= options.steps && !result; ++step) {
+    const Batch batch = party.Spread(batches[step - 1]);
     const RandomState random;
-    const std::vector<ModelState> sent =
-        party.Collect(trainee.Step(CopyOfBatch(batch), options));
+    const std::vector<ModelState> sent = party.Collect(shares.During(
+        [&] { return trainee.Step(CopyOfBatch(batch), options); }));
     result = party.Agree(as_leader([&] {
-      return reference->Step(step, random,
+      return reference->Step(step, batch, random,
                              ReadStep(sent, places, party.ranks()));
     }));
   }
-  return result;
+  return result ? result : party.Agree(shares.FindEqualShares());
 }
 
-}  // namespace internal
-
-Batch OwnRows(const Batch& batch,
-              const c10::intrusive_ptr<c10d::ProcessGroup>& group) {
-  Batch rows = batch;
-  for (at::Tensor& tensor : rows) {
-    if (!tensor.defined() || tensor.dim() == 0) continue;
-    tensor = tensor.tensor_split(
-        group ? group->getSize()
-              : WorldSize())[group ? group->getRank() : Rank()];
-  }
-  return rows;
-}
-
-}  // namespace lockstep
+}  // namespace lockstep::internal

@@ -17,18 +17,19 @@
 //
 //   factory      Returns a new plain model, as a holder or a shared_ptr. All
 //                models get the values of the lowest rank's first.
-//   batch        The whole batch, the same on all ranks, for every step.
+//   batch        The whole batch for every step, or a function that is given
+//                the number of each step, from 0, and returns its batch. All
+//                ranks get that of the lowest rank.
 //   loss         (model, batch) -> the loss in one process. It must not
 //                communicate. It may be called several times in a step, also
-//                with some of the batch's rows in place of the others.
+//                with only some of the batch's rows.
 //   distributed  Your step: (model, batch) -> loss, as Scheme::step. Or a
 //                set-up, called once: (model) -> a Scheme, or just its step.
 //   options      ParityOptions, if any.
 //
 // In each step the lowest rank also runs the reference, and compares the loss,
-// the gradients and the updated parameters, by name. The reference then goes on
-// from the ranks' values, so that rounding does not pile up. Buffers are not
-// compared.
+// the gradients, the buffers and the updated parameters, by name. The reference
+// then goes on from the ranks' values, so that rounding does not pile up.
 //
 // Each rank must make the call, which blocks until all are done, and fails on
 // all alike. It never touches a process group itself.
@@ -36,12 +37,15 @@
 #ifndef LOCKSTEP_EXPECT_PARITY_H_
 #define LOCKSTEP_EXPECT_PARITY_H_
 
+#include <concepts>
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "ATen/core/Tensor.h"
@@ -67,7 +71,9 @@ namespace lockstep {
 using Batch = std::vector<at::Tensor>;
 
 // This rank's rows of each tensor, as tensor_split() cuts them among `group`,
-// or among all ranks. A scalar is left as it is.
+// or among all ranks. A scalar is left as it is. If it gives several ranks
+// equal rows throughout a parity check, they would pass without communicating,
+// so that check fails with an `error`.
 Batch OwnRows(const Batch& batch,
               const c10::intrusive_ptr<c10d::ProcessGroup>& group = {});
 
@@ -120,11 +126,34 @@ struct ParityOptions {
   // model's own: for autocast, or compressed gradients.
   std::optional<at::ScalarType> precision;
   Among ranks;
+  // Buffers that are meant to differ from those of one process, such as
+  // statistics that each rank keeps of its own rows. "running_mean" stands for
+  // that name, and for all that end in ".running_mean".
+  std::vector<std::string> ignored_buffers;
 };
 
 namespace internal {
 
 using ModulePtr = std::shared_ptr<torch::nn::Module>;
+
+// The `batch` argument in either of its forms.
+class Batches {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor): each is written as an argument.
+  Batches(std::initializer_list<at::Tensor> batch) : Batches(Batch(batch)) {}
+  Batches(Batch batch)
+      : of_step_([batch = std::move(batch)](int) { return batch; }) {}
+  template <std::invocable<int> Function>
+  Batches(Function of_step) : of_step_(std::move(of_step)) {}
+  template <std::invocable Function>
+  Batches(Function next) : of_step_([next](int) mutable { return next(); }) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  Batch operator[](int step) const { return of_step_(step); }
+
+ private:
+  std::function<Batch(int)> of_step_;
+};
 
 // A new model, and the user's functions bound to it.
 struct BoundModel {
@@ -134,7 +163,7 @@ struct BoundModel {
 };
 
 CheckResult RunParity(const std::function<BoundModel()>& make,
-                      const Batch& batch, const ParityOptions& options);
+                      const Batches& batches, const ParityOptions& options);
 
 template <typename Model, typename Distributed>
 Scheme SchemeOf(Model& model, Distributed& distributed) {
@@ -154,7 +183,7 @@ Scheme SchemeOf(Model& model, Distributed& distributed) {
 }
 
 template <typename Factory, typename Loss, typename Distributed>
-CheckResult CheckParity(Factory factory, const Batch& batch, Loss loss,
+CheckResult CheckParity(Factory factory, const Batches& batches, Loss loss,
                         Distributed distributed,
                         const ParityOptions& options = {}) {
   const auto make = [&] {
@@ -171,7 +200,7 @@ CheckResult CheckParity(Factory factory, const Batch& batch, Loss loss,
     }
     return bound;
   };
-  return RunParity(make, batch, options);
+  return RunParity(make, batches, options);
 }
 
 }  // namespace internal

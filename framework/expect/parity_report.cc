@@ -17,21 +17,58 @@ std::string WhatAgrees(const Circumstances& step) {
                       step.gradients_that_differ, " of ", step.gradients, ".");
 }
 
+// Empty if nothing is known.
 std::string WhyTheLossDiffers(const Circumstances& step) {
   if (!step.ranks_with_loss_not_finite.empty()) {
-    return absl::StrCat("The loss is not finite on ",
-                        NameRanks(step.ranks_with_loss_not_finite),
-                        ". Are there fewer rows than ranks?");
+    return absl::StrCat(
+        "The loss is not finite on ",
+        NameRanks(step.ranks_with_loss_not_finite), ".",
+        step.rows < step.world ? " The batch has fewer rows than ranks." : "");
   }
-  std::string rule =
-      "The step must return a loss whose mean over the ranks is the whole "
-      "batch's.";
-  if (step.gradients_that_differ == 0 || step.draws_random_numbers ||
-      step.agrees_in_16_bits)
-    return rule;
-  return rule +
-         " Do the ranks average over unequal numbers of rows or tokens, or "
-         "normalise by their own rows, as batch norm does?";
+  if (step.gradients_that_differ == 0) {
+    return "Only the returned loss is off. The step must return one whose mean "
+           "over the ranks is the whole batch's.";
+  }
+  if (step.draws_random_numbers) {
+    return "The model draws random numbers, as dropout does, and the ranks "
+           "draw "
+           "other ones than one process.";
+  }
+  if (!step.loss_is_mean_over_shares) return "";
+  const std::string fact =
+      "The ranks have the right loss for their own rows, but the mean of those "
+      "is not the whole batch's. ";
+  if (step.has_batch_norm)
+    return fact + "Batch norm sees only the rank's own rows.";
+  if (step.rows % step.world != 0)
+    return fact + "They have unequal numbers of rows.";
+  return fact +
+         "So this loss does not weigh all rows alike, as when it counts "
+         "tokens, "
+         "or it is no mean of a term for each row.";
+}
+
+// Empty if nothing points to rounding.
+std::string WhatRoundingMayDo(const Circumstances& step) {
+  if (step.gradients_that_differ == 0) return "";
+  if (IsNarrow(step.precision)) {
+    return step.off_in_few_elements && !step.loss_differs
+               ? "Only a few elements are off. In 16 bits a ReLU at its kink "
+                 "can do that, so check in float32 too."
+               : "";
+  }
+  if (!step.agrees_in_16_bits) return "";
+  if (step.has_digits_of_16_bits) {
+    return "The ranks' gradients have only the digits of a 16-bit dtype. If "
+           "the "
+           "scheme is meant to compute or send in one, set "
+           "ParityOptions::precision.";
+  }
+  return step.on_gpu && !step.loss_is_mean_over_shares
+             ? "The differences are small enough for TF32, which convolutions "
+               "use by default. For that, set ParityOptions::precision to "
+               "at::kHalf."
+             : "";
 }
 
 }  // namespace
@@ -70,27 +107,17 @@ std::string AdviceFor(const Circumstances& step) {
     return absl::StrJoin(lines, "\n");
   }
   if (step.loss_differs) lines.push_back(WhyTheLossDiffers(step));
-  if (step.draws_random_numbers) {
-    lines.emplace_back(
-        "The model draws random numbers, as dropout does, which differ on a "
-        "part of the batch.");
-  }
   if (!step.repeatable) {
     lines.emplace_back(
         "In one process, a second call of the loss gives another result.");
   }
-  if (IsNarrow(step.precision)) {
+  lines.push_back(WhatRoundingMayDo(step));
+  if (step.buffers_that_differ > 0) {
     lines.emplace_back(
-        "If only a few elements are off, check in float32 too: in 16 bits a "
-        "ReLU at its kink can do that.");
-  } else if (step.agrees_in_16_bits) {
-    lines.push_back(absl::StrCat(
-        "The differences are small enough for 16 bits. If the scheme is meant "
-        "to compute or send in those, set ParityOptions::precision.",
-        step.on_gpu ? " For TF32, which convolutions use by default, set it to "
-                      "at::kHalf."
-                    : ""));
+        "If a buffer is meant to differ from one process's, name it in "
+        "ParityOptions::ignored_buffers.");
   }
+  std::erase(lines, "");
   return absl::StrJoin(lines, "\n");
 }
 

@@ -4,6 +4,7 @@
 #define LOCKSTEP_EXPECT_PARITY_REPORT_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
@@ -22,17 +23,31 @@ std::optional<Finding> ReportDivergences(const std::string& when,
                                          const Divergences& all,
                                          const std::string& closing);
 
-// What is known of a step whose loss or gradients diverge.
+// What is known of a step whose loss, gradients or buffers diverge. The report
+// gives a hint only for what is here.
 struct Circumstances {
   bool loss_differs = false;
-  std::vector<int> ranks_with_loss_not_finite;
   size_t gradients = 0;
   size_t gradients_that_differ = 0;
+  size_t buffers_that_differ = 0;
   bool ranks_have_gradients = true;
   at::ScalarType precision = at::kFloat;
-  bool agrees_in_16_bits = false;
+
+  std::vector<int> ranks_with_loss_not_finite;
+  int64_t rows = 0;  // Of the batch's first tensor.
+  int world = 1;
+  // Whether the ranks' mean loss is what one process gets if it takes each
+  // rank's rows by themselves.
+  bool loss_is_mean_over_shares = false;
+  bool has_batch_norm = false;  // In training mode.
   bool draws_random_numbers = false;
   bool repeatable = true;
+
+  bool off_in_few_elements = false;
+  bool agrees_in_16_bits = false;
+  // Whether the ranks' gradients have as few digits as if they had been in 16
+  // bits.
+  bool has_digits_of_16_bits = false;
   bool on_gpu = false;
 };
 

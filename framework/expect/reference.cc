@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <exception>
+#include <iterator>
+#include <string_view>
 #include <utility>
 
 #include "ATen/ATen.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/expect/leaves.h"
 #include "lockstep/expect/rounding.h"
+#include "lockstep/expect/shares.h"
 #include "lockstep/parallel/sharded_access.h"
 #include "torch/optim/sgd.h"
 
@@ -34,16 +38,30 @@ std::vector<at::Tensor> CopiesOf(const std::vector<Slot>& slots) {
 
 void Assign(const std::vector<Slot>& slots,
             const std::vector<at::Tensor>& values) {
-  for (size_t i = 0; i < slots.size(); ++i)
-    slots[i].tensor.detach().copy_(values[i]);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    // A step may have changed the shape of a buffer.
+    if (slots[i].tensor.sizes() == values[i].sizes()) {
+      slots[i].tensor.detach().copy_(values[i]);
+    } else {
+      slots[i].tensor.set_data(values[i].clone());
+    }
+  }
 }
 
-// `results` are the loss, and then the gradients.
-double LargestGradient(const std::vector<at::Tensor>& results) {
-  double largest = 0;
-  for (size_t i = 1; i < results.size(); ++i)
-    largest = std::max(largest, Largest(results[i]));
-  return largest;
+constexpr std::string_view kGradientOf = "the gradient of ";
+
+Held MeanOf(const std::vector<Held>& losses) {
+  Held mean = {.values = at::zeros({1}, at::kDouble)};
+  for (const Held& loss : losses)
+    mean.values = mean.values + loss.values / std::ssize(losses);
+  return mean;
+}
+
+bool HasBatchNormInTraining(const torch::nn::Module& root) {
+  return std::ranges::any_of(Walk(root), [](const Place& place) {
+    return place.module->is_training() &&
+           absl::StrContains(place.module->name(), "BatchNorm");
+  });
 }
 
 // `what` comes before the parameter's name.
@@ -115,14 +133,11 @@ Batch CopyOfBatch(Batch batch) {
   return batch;
 }
 
-Reference::Reference(BoundModel model, Batch batch,
-                     const ParityOptions& options, int world)
-    : model_(std::move(model)),
-      batch_(std::move(batch)),
-      options_(options),
-      world_(world) {
+Reference::Reference(BoundModel model, const ParityOptions& options, int world)
+    : model_(std::move(model)), options_(options), world_(world) {
   for (Slot& slot : SlotsOf(*model_.module))
     (slot.is_buffer ? buffers_ : parameters_).push_back(std::move(slot));
+  compared_ = ComparedBuffers(buffers_, options.ignored_buffers);
   precision_ = options.precision.value_or(at::kDouble);
   for (const Slot& slot : parameters_) {
     precision_ =
@@ -142,7 +157,7 @@ std::optional<Finding> Reference::TakeValuesOf(const torch::nn::Module& twin) {
     }
   }
   SetState(*model_.module, GatherState(twin));
-  return std::nullopt;
+  return FindUnknownBuffer(buffers_, options_.ignored_buffers);
 }
 
 std::optional<Finding> Reference::Begin(const RanksStep& ranks,
@@ -163,12 +178,16 @@ std::optional<Finding> Reference::Begin(const RanksStep& ranks,
   for (const Slot& slot : parameters_) {
     FollowRanks(slot, {}, Row(slot.tensor), ranks.parameters, divergences);
   }
-  return ReportDivergences("before step 1", divergences,
-                           "The set-up has changed it.");
+  return ReportDivergences(
+      "before step 1", divergences,
+      "The set-up was given a model with the right value.");
 }
 
-std::optional<Finding> Reference::Step(int step, const RandomState& random,
-                                       const RanksStep& ranks) {
+std::optional<Finding> Reference::Step(int step, Batch batch,
+                                       const RandomState& random,
+                                       RanksStep ranks) {
+  batch_ = std::move(batch);
+  compared_.NoteStart();
   const std::vector<at::Tensor> buffers = CopiesOf(buffers_);
   const Results results = Compute(CopyOfBatch(batch_), random);
   const bool drew = !random.IsCurrent();
@@ -181,25 +200,29 @@ std::optional<Finding> Reference::Step(int step, const RandomState& random,
   for (const Slot& slot : parameters_)
     reached.push_back(slot.tensor.grad().defined());
 
+  const Divergences incomparable = compared_.Align(ranks.buffers);
+  const std::vector<at::Tensor> later_buffers = CopiesOf(buffers_);
+  const Rerun rerun = [&](const Batch& other) {
+    Assign(buffers_, buffers);
+    return Compute(other, random);
+  };
   Divergences divergences = CompareResults(
       Expect(results, ranks, precision_, /*with_floor=*/false), ranks);
-  bool repeatable = true;
-  if (!divergences.empty()) {
-    const std::vector<at::Tensor> later_buffers = CopiesOf(buffers_);
-    const Rerun rerun = [&](const Batch& batch) {
-      Assign(buffers_, buffers);
-      return Compute(batch, random);
-    };
-    // Changes that come without a nudge are no rounding, and allow nothing.
-    repeatable = Repeats(results, rerun, ranks);
-    if (repeatable) divergences = CompareWithNoise(results, rerun, ranks);
-    Assign(buffers_, later_buffers);
-  }
+  // Changes that come without a nudge are no rounding, and allow nothing.
+  const bool repeatable = divergences.empty() || Repeats(results, rerun, ranks);
+  if (!divergences.empty() && repeatable)
+    divergences = CompareWithNoise(results, rerun, ranks);
+  std::ranges::copy(incomparable, std::back_inserter(divergences));
+
   const std::string when =
       absl::StrCat("in step ", step, " of ", options_.steps);
-  if (divergences.empty()) return Update(when, reached, ranks);
-
-  Circumstances circumstances = CircumstancesOf(divergences, results, ranks);
+  if (divergences.empty()) {
+    Assign(buffers_, later_buffers);
+    compared_.Follow(ranks.buffers);
+    return Update(when, reached, ranks);
+  }
+  Circumstances circumstances =
+      CircumstancesOf(divergences, results, rerun, ranks);
   circumstances.draws_random_numbers = drew;
   circumstances.repeatable = repeatable;
   return ReportDivergences(when, divergences, AdviceFor(circumstances));
@@ -222,7 +245,33 @@ Reference::Results Reference::Compute(const Batch& batch,
                               ? slot.tensor.grad()
                               : at::zeros_like(slot.tensor)));
   }
+  std::ranges::move(compared_.Rows(), std::back_inserter(results));
   return results;
+}
+
+double Reference::LargestGradient(const Results& results) const {
+  double largest = 0;
+  for (size_t i = 1; i < FirstBuffer(); ++i)
+    largest = std::max(largest, Largest(results[i]));
+  return largest;
+}
+
+std::vector<double> Reference::Floors(const Results& results,
+                                      const RanksStep& ranks,
+                                      at::ScalarType precision) const {
+  const double largest_gradient = LargestGradient(results);
+  double largest_buffer = 0;
+  for (size_t i = FirstBuffer(); i < results.size(); ++i) {
+    if (EpsilonOf(ReductionOf(i, ranks, precision).dtype) > 0)
+      largest_buffer = std::max(largest_buffer, Largest(results[i]));
+  }
+  std::vector<double> floors = {0};
+  for (size_t i = 1; i < results.size(); ++i) {
+    floors.push_back(
+        FloorOfModel(i < FirstBuffer() ? largest_gradient : largest_buffer,
+                     ReductionOf(i, ranks, precision)));
+  }
+  return floors;
 }
 
 std::optional<Finding> Reference::WhyUseless(int step,
@@ -238,10 +287,13 @@ std::optional<Finding> Reference::WhyUseless(int step,
                                 "nothing to compare with")};
   }
   if (step > 1 || LargestGradient(results) > 0) return std::nullopt;
+  const bool reached = std::ranges::any_of(parameters_, [](const Slot& slot) {
+    return slot.tensor.grad().defined();
+  });
   return Finding{
       Kind::kError,
       "all gradients are zero in one process, so any scheme would pass",
-      "Does the loss use the model that it is given?"};
+      reached ? "" : "The loss does not use the model that it is given."};
 }
 
 Reduction Reference::ReductionOf(size_t result, const RanksStep& ranks,
@@ -250,6 +302,14 @@ Reduction Reference::ReductionOf(size_t result, const RanksStep& ranks,
   for (const at::Tensor& tensor : batch_)
     reduction.terms =
         std::max(reduction.terms, tensor.defined() ? tensor.numel() : 0);
+  if (result >= FirstBuffer()) {
+    // Whole numbers are exact.
+    const at::ScalarType own =
+        compared_.slots()[result - FirstBuffer()].tensor.scalar_type();
+    reduction.dtype = EpsilonOf(own) > 0
+                          ? std::ranges::max(precision, own, {}, EpsilonOf)
+                          : own;
+  }
   if (result > 0) return reduction;
   // A step may add its loss up in a narrower dtype than the model's.
   for (const Held& loss : ranks.losses)
@@ -262,12 +322,12 @@ std::vector<Expectation> Reference::Expect(const Results& results,
                                            const RanksStep& ranks,
                                            at::ScalarType precision,
                                            bool with_floor) const {
-  const double scale = with_floor ? LargestGradient(results) : 0;
+  const std::vector<double> floors = Floors(results, ranks, precision);
   std::vector<Expectation> expectations;
   for (size_t i = 0; i < results.size(); ++i) {
-    const Reduction reduction = ReductionOf(i, ranks, precision);
-    expectations.push_back(ExpectSums(
-        results[i], reduction, i == 0 ? 0 : FloorOfModel(scale, reduction)));
+    expectations.push_back(ExpectSums(results[i],
+                                      ReductionOf(i, ranks, precision),
+                                      with_floor ? floors[i] : 0));
   }
   return expectations;
 }
@@ -289,13 +349,12 @@ bool Reference::Repeats(const Results& results, const Rerun& rerun,
 Divergences Reference::CompareWithNoise(const Results& results,
                                         const Rerun& rerun,
                                         const RanksStep& ranks) {
-  const double scale = LargestGradient(results);
+  const std::vector<double> floors = Floors(results, ranks, precision_);
   std::vector<Noise> noises;
-  for (size_t i = 0; i < results.size(); ++i) {
-    const Reduction reduction = ReductionOf(i, ranks, precision_);
-    noises.emplace_back(results[i], reduction,
-                        i == 0 ? 0 : FloorOfModel(scale, reduction));
-  }
+  noises.reserve(results.size());
+  for (size_t i = 0; i < results.size(); ++i)
+    noises.emplace_back(results[i], ReductionOf(i, ranks, precision_),
+                        floors[i]);
   for (int probe = 0; probe < kPartProbes; ++probe) {
     Results part;
     try {
@@ -326,51 +385,88 @@ Divergences Reference::CompareWithNoise(const Results& results,
   return divergences;
 }
 
+bool Reference::IsMeanOverShares(const Rerun& rerun,
+                                 const RanksStep& ranks) const {
+  at::Tensor mean = at::zeros({1}, at::kDouble);
+  try {
+    for (int rank = 0; rank < world_; ++rank)
+      mean += rerun(CopyOfBatch(ShareOf(batch_, world_, rank)))[0] / world_;
+  } catch (const std::exception&) {
+    return false;  // The loss does not take a part of the batch.
+  }
+  return !FindDivergence(ExpectSums(mean, ReductionOf(0, ranks, precision_)),
+                         {MeanOf(ranks.losses)}, world_);
+}
+
 Circumstances Reference::CircumstancesOf(const Divergences& divergences,
                                          const Results& results,
+                                         const Rerun& rerun,
                                          const RanksStep& ranks) const {
-  const bool loss_differs = divergences[0].second.ranks.empty();
+  const bool has_rows =
+      !batch_.empty() && batch_[0].defined() && batch_[0].dim() > 0;
   Circumstances step = {
-      .loss_differs = loss_differs,
       .gradients = parameters_.size(),
-      .gradients_that_differ = divergences.size() - (loss_differs ? 1 : 0),
       .ranks_have_gradients = false,
       .precision = precision_,
+      .rows = has_rows ? batch_[0].size(0) : world_,
+      .world = world_,
+      .has_batch_norm = HasBatchNormInTraining(*model_.module),
+      .off_in_few_elements = true,
       .agrees_in_16_bits =
           CompareResults(
               Expect(results, ranks, at::kBFloat16, /*with_floor=*/true), ranks)
               .empty(),
       .on_gpu = Device().is_cuda()};
+  for (const auto& [what, divergence] : divergences) {
+    if (what.starts_with(kGradientOf)) {
+      ++step.gradients_that_differ;
+      step.off_in_few_elements &= divergence.in_few_elements;
+    } else if (what.starts_with(kTheBuffer)) {
+      ++step.buffers_that_differ;
+    } else {
+      step.loss_differs = true;
+    }
+  }
   for (const Held& loss : ranks.losses) {
     if (!loss.values.isfinite().item<bool>())
       step.ranks_with_loss_not_finite.push_back(loss.rank);
   }
-  for (const auto& [name, helds] : ranks.gradients) {
-    for (const Held& held : helds)
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const at::Tensor theirs =
+        Assemble(ranks.gradients.at(parameters_[i].name), results[i + 1]);
+    constexpr int64_t kEnoughToTell = 8;
+    step.has_digits_of_16_bits |= theirs.numel() >= kEnoughToTell &&
+                                  HasDigitsOf16Bits(theirs, world_) &&
+                                  !HasDigitsOf16Bits(results[i + 1], world_);
+    for (const Held& held : ranks.gradients.at(parameters_[i].name))
       step.ranks_have_gradients |= held.values.ne(0).any().item<bool>();
   }
+  step.loss_is_mean_over_shares =
+      step.loss_differs && IsMeanOverShares(rerun, ranks);
   return step;
 }
 
 Divergences Reference::CompareResults(std::vector<Expectation> expectations,
                                       const RanksStep& ranks) const {
   Divergences divergences;
-  Held mean = {.values = at::zeros({1}, at::kDouble)};
-  for (const Held& loss : ranks.losses)
-    mean.values = mean.values + loss.values / std::ssize(ranks.losses);
-  if (std::optional<Divergence> divergence =
-          FindDivergence(expectations[0], {mean}, world_)) {
-    divergence->ranks.clear();
-    divergences.emplace_back("the ranks' mean loss", *std::move(divergence));
+  const auto compare = [&](size_t result, std::string what,
+                           const std::vector<Held>& helds) {
+    expectations[result].reduced = result < FirstBuffer();
+    if (auto divergence = FindDivergence(expectations[result], helds, world_))
+      divergences.emplace_back(std::move(what), *std::move(divergence));
+  };
+  compare(0, "the ranks' mean loss", {MeanOf(ranks.losses)});
+  if (!divergences.empty()) divergences[0].second.ranks.clear();
+  size_t result = 1;
+  for (const Slot& slot : parameters_) {
+    expectations[result].shape = slot.shape;
+    compare(result++, absl::StrCat(kGradientOf, Quoted(slot.name)),
+            ranks.gradients.at(slot.name));
   }
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    const std::string& name = parameters_[i].name;
-    expectations[i + 1].shape = parameters_[i].shape;
-    if (auto divergence = FindDivergence(expectations[i + 1],
-                                         ranks.gradients.at(name), world_)) {
-      divergences.emplace_back("the gradient of " + Quoted(name),
-                               *std::move(divergence));
-    }
+  for (const Slot& slot : compared_.slots()) {
+    expectations[result].shape = slot.shape;
+    compare(result++, absl::StrCat(kTheBuffer, Quoted(slot.name)),
+            ranks.buffers.at(slot.name));
   }
   return divergences;
 }
@@ -401,7 +497,9 @@ std::optional<Finding> Reference::Update(const std::string& when,
           Kind::kError,
           absl::StrCat(when, ", the update of ", Quoted(stepped_[i].name),
                        " is not finite in one process"),
-          "In float16, Adam's default epsilon is zero."};
+          stepped_[i].tensor.scalar_type() == at::kHalf
+              ? "In float16, a small epsilon such as Adam's default is zero."
+              : ""};
     }
     FollowRanks(parameters_[i], before[i], after, ranks.parameters,
                 divergences);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "ATen/core/Generator.h"
+#include "lockstep/expect/compared_buffers.h"
 #include "lockstep/expect/divergence.h"
 #include "lockstep/expect/parity.h"
 #include "lockstep/expect/parity_report.h"
@@ -37,21 +38,18 @@ std::shared_ptr<torch::optim::Optimizer> OptimizerFor(
 // A step or a loss may change what it is given.
 Batch CopyOfBatch(Batch batch);
 
-// What the ranks have of each parameter, by its name.
-using Holdings = std::map<std::string, std::vector<Held>>;
-
 // What the ranks have made of one step.
 struct RanksStep {
   std::vector<Held> losses;
   Holdings gradients;
   Holdings parameters;  // After the update.
+  Holdings buffers;     // Before it.
   bool changed_before_update = false;
 };
 
 class Reference {
  public:
-  Reference(BoundModel model, Batch batch, const ParityOptions& options,
-            int world);
+  Reference(BoundModel model, const ParityOptions& options, int world);
 
   // Takes the values of `twin`, the model that the scheme is given.
   std::optional<Finding> TakeValuesOf(const torch::nn::Module& twin);
@@ -61,16 +59,22 @@ class Reference {
   std::optional<Finding> Begin(const RanksStep& ranks, bool own_update);
 
   // Takes the same step, from the same `random` state, and compares.
-  std::optional<Finding> Step(int step, const RandomState& random,
-                              const RanksStep& ranks);
+  std::optional<Finding> Step(int step, Batch batch, const RandomState& random,
+                              RanksStep ranks);
 
  private:
-  // The loss, and then each parameter's gradient, in one row of float64.
+  // The loss, each parameter's gradient, and then each buffer that is compared.
+  // Each is one row of float64.
   using Results = std::vector<at::Tensor>;
   // Computes them again from the step's start, on a batch.
   using Rerun = std::function<Results(const Batch&)>;
 
   Results Compute(const Batch& batch, const RandomState& random);
+  size_t FirstBuffer() const { return 1 + parameters_.size(); }
+  double LargestGradient(const Results& results) const;
+  // For each result, what rounding can leave of terms that cancel.
+  std::vector<double> Floors(const Results& results, const RanksStep& ranks,
+                             at::ScalarType precision) const;
   std::optional<Finding> WhyUseless(int step, const Results& results) const;
   Reduction ReductionOf(size_t result, const RanksStep& ranks,
                         at::ScalarType precision) const;
@@ -85,8 +89,9 @@ class Reference {
   Divergences CompareResults(std::vector<Expectation> expectations,
                              const RanksStep& ranks) const;
   Circumstances CircumstancesOf(const Divergences& divergences,
-                                const Results& results,
+                                const Results& results, const Rerun& rerun,
                                 const RanksStep& ranks) const;
+  bool IsMeanOverShares(const Rerun& rerun, const RanksStep& ranks) const;
   std::optional<Finding> Update(const std::string& when,
                                 const std::vector<bool>& reached,
                                 const RanksStep& ranks);
@@ -95,11 +100,12 @@ class Reference {
                    Divergences& divergences);
 
   const BoundModel model_;
-  const Batch batch_;
+  Batch batch_;  // Of this step.
   const ParityOptions& options_;
   const int world_;
   std::vector<Slot> parameters_;
   std::vector<Slot> buffers_;
+  ComparedBuffers compared_;
   std::vector<Slot> stepped_;  // The parameters, or float32 copies of them.
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
   at::ScalarType precision_ = at::kDouble;

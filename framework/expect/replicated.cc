@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <set>
 #include <string>
 #include <utility>
@@ -39,6 +40,7 @@ struct Line {
 struct Offer {
   int rank;
   std::string_view expression;
+  std::string_view defect;  // From DefectOf().
   std::string_view summary;
   std::vector<Line> lines;
 
@@ -48,9 +50,9 @@ struct Offer {
 };
 
 Offer Parse(int rank, std::string_view text) {
-  const std::pair<std::string_view, std::string_view> parts =
-      absl::StrSplit(text, absl::MaxSplits('\n', 1));
-  Offer offer = {rank, parts.first, parts.second};
+  const std::vector<std::string_view> parts =
+      absl::StrSplit(text, absl::MaxSplits('\n', 2));
+  Offer offer = {rank, parts.at(0), parts.at(1), parts.at(2)};
   for (const std::string_view line :
        absl::StrSplit(offer.summary, '\n', absl::SkipEmpty())) {
     std::vector<std::string_view> words = absl::StrSplit(line, '\t');
@@ -106,10 +108,26 @@ std::string Table(const std::vector<Camp>& camps,
   return text;
 }
 
+struct Difference {
+  size_t index;  // Of the leaf.
+  double largest;
+  std::vector<Camp> camps;
+  std::string details;
+};
+
+// For each element, how far apart `a` and `b` are. A NaN is infinitely far from
+// any number.
+at::Tensor Distance(const at::Tensor& a, const at::Tensor& b) {
+  return (Widen(a) - Widen(b))
+      .abs()
+      .nan_to_num(0, INFINITY)
+      .masked_fill(Widen(a).isnan().ne(Widen(b).isnan()), INFINITY);
+}
+
 // Collective. Each rank has a `tensor` of one type.
-std::string ExplainElements(const at::Tensor& tensor,
-                            const std::vector<Camp>& camps,
-                            const std::vector<int>& ranks) {
+Difference CompareElements(size_t index, const at::Tensor& tensor,
+                           const std::vector<Camp>& camps,
+                           const std::vector<int>& ranks) {
   const at::Tensor own = PlainElements(tensor);
   const int rank = AssignmentFor("").rank;
   const bool speaks = std::ranges::any_of(
@@ -124,28 +142,31 @@ std::string ExplainElements(const at::Tensor& tensor,
   };
 
   const at::Tensor differs = at::zeros(own.sizes(), at::kBool);
-  double largest = 0;
+  at::Tensor distance = at::zeros(own.sizes(), at::kDouble);
   for (const Camp& camp : camps) {
     differs.logical_or_(bytes(camp.first).ne(bytes(camps[0].first)).any(1));
-    const at::Tensor distance =
-        (Widen(values(camp.first)) - Widen(values(camps[0].first))).abs();
-    largest = std::max(largest,
-                       distance.nan_to_num(0, INFINITY).max().item<double>());
+    distance =
+        distance.maximum(Distance(values(camp.first), values(camps[0].first)));
   }
-  const int64_t first = differs.to(at::kByte).argmax().item<int64_t>();
-  return absl::StrCat(
-      differs.sum().item<int64_t>(), " of the ", own.numel(), " elements of ",
-      TypeText(tensor), " differ",
-      largest > 0 ? absl::StrCat(", by at most ", largest) : "",
-      ". The first is at ", IndexText(first, tensor.sizes()), ":\n",
-      Table(camps, [&](size_t offer) {
-        const std::string text = ElementText(values(offer)[first]);
-        return text.ends_with("nan")
-                   ? text + ", " +
-                         BytesText(bytes(offer)[first].const_data_ptr(),
-                                   own.element_size())
-                   : text;
-      }));
+  const double largest = distance.max().item<double>();
+  const int64_t shown =
+      distance.masked_fill(differs.logical_not(), -1).argmax().item<int64_t>();
+  const auto element = [&](size_t offer) {
+    const std::string text = ElementText(values(offer)[shown]);
+    return text.ends_with("nan")
+               ? text + ", " +
+                     BytesText(bytes(offer)[shown].const_data_ptr(),
+                               own.element_size())
+               : text;
+  };
+  return {index, largest, camps,
+          absl::StrCat(differs.sum().item<int64_t>(), " of the ", own.numel(),
+                       " elements of ", TypeText(tensor), " differ",
+                       largest > 0 ? absl::StrCat(", by at most ", largest,
+                                                  ". The largest difference")
+                                   : ". The first",
+                       " is at ", IndexText(shown, tensor.sizes()), ":\n",
+                       Table(camps, element))};
 }
 
 std::string ExplainTexts(const std::vector<Offer>& offers,
@@ -168,6 +189,34 @@ std::string ExplainTexts(const std::vector<Offer>& offers,
   return text;
 }
 
+// Collective. The largest first. A plain value, a shape or a dtype that differs
+// counts as larger than any difference between elements.
+std::vector<Difference> Measure(const std::vector<size_t>& differing,
+                                const std::vector<Offer>& offers,
+                                const Leaves& own,
+                                const std::vector<int>& ranks) {
+  std::vector<Difference> of_texts;
+  std::vector<Difference> of_elements;
+  for (const size_t index : differing) {
+    const auto types = CampsBy(offers, [&](const Offer& offer) {
+      const Line each = offer.LineAt(index);
+      return std::tuple(each.path, each.shown, each.digest.empty());
+    });
+    if (types.size() > 1) {
+      of_texts.push_back(
+          {index, INFINITY, types, ExplainTexts(offers, types, index)});
+      continue;
+    }
+    const auto camps = CampsBy(
+        offers, [&](const Offer& offer) { return offer.LineAt(index); });
+    of_elements.push_back(
+        CompareElements(index, own[index].tensor, camps, ranks));
+  }
+  std::ranges::stable_sort(of_elements, std::greater(), &Difference::largest);
+  std::ranges::move(of_elements, std::back_inserter(of_texts));
+  return of_texts;
+}
+
 // Collective.
 std::optional<Finding> FindDrift(const std::vector<Offer>& offers,
                                  const Leaves& own,
@@ -187,29 +236,22 @@ std::optional<Finding> FindDrift(const std::vector<Offer>& offers,
   }
   if (differing.empty()) return std::nullopt;
 
-  const size_t index = differing[0];
-  const auto camps =
-      CampsBy(offers, [&](const Offer& offer) { return offer.LineAt(index); });
-  const auto types = CampsBy(offers, [&](const Offer& offer) {
-    const Line each = offer.LineAt(index);
-    return std::tuple(each.path, each.shown, each.digest.empty());
-  });
+  const std::vector<Difference> differences =
+      Measure(differing, offers, own, ranks);
   const Offer& longest = *std::ranges::max_element(
       offers, {}, [](const Offer& offer) { return offer.lines.size(); });
   const auto name = [&](size_t i) {
     return absl::StrCat(offers[0].expression, longest.lines[i].path);
   };
-  Finding finding = {
-      .kind = Kind::kReplicaDrift,
-      .sentence = absl::StrCat(name(index), " differs ",
-                               Between(types.size() > 1 ? types : camps)),
-      .details = types.size() > 1
-                     ? ExplainTexts(offers, types, index)
-                     : ExplainElements(own[index].tensor, camps, ranks)};
+  const Difference& worst = differences[0];
+  Finding finding = {.kind = Kind::kReplicaDrift,
+                     .sentence = absl::StrCat(name(worst.index), " differs ",
+                                              Between(worst.camps)),
+                     .details = worst.details};
   if (same_paths && count > 1) {
     std::vector<std::string> names;
     for (size_t i = 1; i < differing.size() && i <= kMaxShown; ++i)
-      names.push_back(name(differing[i]));
+      names.push_back(name(differences[i].index));
     if (differing.size() > kMaxShown + 1) names.emplace_back("...");
     absl::StrAppend(&finding.details, differing.size(), " of its ", count,
                     " parts differ", names.empty() ? "" : ", also ",
@@ -230,7 +272,36 @@ std::optional<Finding> FindTwins(const std::vector<Offer>& offers) {
       absl::StrCat(offers[0].expression,
                    " must differ between ranks, and is the same on ",
                    absl::StrJoin(twins, ", and on ")),
-      "If it is random: all ranks start from one seed. Add the rank to it."};
+      "If it is random, the ranks have the same seed, from manual_seed() or "
+      "SameSeed(). Add the rank to it."};
+}
+
+constexpr std::string_view kNoTensors = "no tensors";
+
+// What keeps this rank's value from being compared: kNoTensors, or the path of
+// a parameter that is cut into shards. Empty if nothing does.
+std::string DefectOf(const Leaves& leaves) {
+  const auto shard = std::ranges::find(leaves, Leaf::kShard, &Leaf::role);
+  if (shard != leaves.end()) return shard->path;
+  return std::string(LacksItsTensors(leaves) ? kNoTensors : "");
+}
+
+std::optional<Finding> FindNothingToCompare(const std::vector<Offer>& offers) {
+  const std::string_view name = offers[0].expression;
+  for (const Offer& offer : offers) {
+    if (offer.defect.empty() || offer.defect == kNoTensors) continue;
+    return Finding{
+        Kind::kError,
+        absl::StrCat(name, " has nothing to compare for ", name, offer.defect,
+                     ", which is cut into shards"),
+        "Make the check within a SummonFullParams, or give it only what is "
+        "replicated, such as named_buffers()."};
+  }
+  if (std::ranges::any_of(offers, &std::string_view::empty, &Offer::defect))
+    return std::nullopt;
+  return Finding{Kind::kError, absl::StrCat(name, " has nothing to compare"),
+                 "No rank has a defined tensor in it. A gradient is undefined "
+                 "before backward() and after zero_grad()."};
 }
 
 }  // namespace
@@ -243,21 +314,13 @@ std::vector<int> RanksFor(Wanted wanted, const Among& among) {
 CheckResult CompareLeaves(Wanted wanted, std::string_view expression,
                           const Leaves& leaves, const std::vector<int>& ranks) {
   const std::vector<std::string> texts = Exchange(
-      CallOf(wanted), ranks, absl::StrCat(expression, "\n", Summary(leaves)));
+      CallOf(wanted), ranks,
+      absl::StrCat(expression, "\n", DefectOf(leaves), "\n", Summary(leaves)));
   std::vector<Offer> offers(texts.size());
   for (size_t i = 0; i < texts.size(); ++i)
     offers[i] = Parse(ranks[i], texts[i]);
-  if (std::ranges::all_of(offers, [](const Offer& offer) {
-        return offer.lines.empty() ||
-               offer.lines == std::vector<Line>{{.shown = kUndefined}};
-      })) {
-    return ToMessage(
-        {Kind::kError,
-         absl::StrCat(offers[0].expression, " has nothing to compare"),
-         leaves.empty() ? "Parameters that are cut into shards count only "
-                          "within a SummonFullParams."
-                        : "It is an undefined tensor on all ranks."});
-  }
+  if (const std::optional<Finding> error = FindNothingToCompare(offers))
+    return ToMessage(*error);
   std::optional<Finding> finding = wanted == Wanted::kReplicated
                                        ? FindDrift(offers, leaves, ranks)
                                        : FindTwins(offers);

@@ -8,9 +8,13 @@
 //
 // A value is a tensor, a module, a number, an enum or a string; or a container,
 // tuple, optional, smart pointer or plain struct of those. The same means bit
-// for bit, with one shape and dtype, on whatever device. Of a module,
-// parameters that are cut into shards are left out: summon them to compare
-// them.
+// for bit, with one shape and dtype, on whatever device.
+//
+// A check that would compare nothing fails the test with an `error`: that is,
+// if all its tensors are undefined on all ranks, if it is a null module or an
+// empty list of tensors, or if a module has parameters that are cut into
+// shards. Summon those to compare them. An empty list of plain values is a
+// value like any other.
 //
 // The second argument is an Among. Each of those ranks must make the call,
 // which blocks until all have, and fails on all alike. It never touches a

@@ -1,6 +1,7 @@
 #include "lockstep/expect/rounding.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -56,6 +57,19 @@ bool IsNarrow(at::ScalarType dtype) {
 
 double Largest(const at::Tensor& row) {
   return row.numel() == 0 ? 0 : row.abs().max().item<double>();
+}
+
+bool HasDigitsOf16Bits(const at::Tensor& row, int ranks) {
+  // float16 has 11 bits, and a sum of a few such numbers has some more.
+  constexpr double kSteps = 1 << 17;
+  // In those steps, what a division in float32 can have changed.
+  constexpr double kSlack = 0.02;
+  const at::Tensor sizes = row.abs().masked_select(row.ne(0));
+  return std::ranges::any_of(std::array{1, ranks}, [&](int factor) {
+    const at::Tensor steps = std::get<0>((sizes * factor).frexp()) * kSteps;
+    const at::Tensor whole = (steps - steps.round()).abs().le(kSlack);
+    return 2 * whole.sum().item<int64_t>() > sizes.numel();
+  });
 }
 
 Expectation ExpectSums(const at::Tensor& values, const Reduction& reduction,

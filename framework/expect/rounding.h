@@ -21,6 +21,10 @@ bool IsNarrow(at::ScalarType dtype);
 // Of the absolute values; 0 if there is none.
 double Largest(const at::Tensor& row);
 
+// Whether most elements of `row` that are not zero have as few digits as a sum
+// or a mean over `ranks` of numbers in a 16-bit dtype.
+bool HasDigitsOf16Bits(const at::Tensor& row, int ranks);
+
 struct Reduction {
   at::ScalarType dtype;
   int64_t terms;  // How many are added up for one element, at most.

@@ -13,10 +13,11 @@
 namespace lockstep::internal {
 namespace {
 
-// A key is one of the first two and a name. In Places(), it also comes after
+// A key is one of the first three and a name. In Places(), it also comes after
 // each of the other two.
 constexpr std::string_view kValues = "values ";
 constexpr std::string_view kGradient = "gradient ";
+constexpr std::string_view kBuffer = "buffer ";
 constexpr std::string_view kStart = "start ";
 constexpr std::string_view kPositions = "positions ";
 // Keys on their own.
@@ -67,7 +68,7 @@ at::Tensor Trainee::Placement::ElementsOf(const at::Tensor& tensor,
   const at::Tensor elements =
       PlainElements(tensor.defined() ? tensor : at::zeros(shape));
   return positions.defined() ? elements.masked_select(positions.flatten().ge(0))
-                             : elements.clone();
+                             : elements;
 }
 
 Trainee::Trainee(BoundModel given, const ModelState& start)
@@ -128,12 +129,15 @@ std::optional<Finding> Trainee::LocateSlot(const Slot& slot,
       [&](const Slot& each) { return each.tensor.is_same(slot.tensor); });
   if (scheme_.fill_model && !is_given)
     slot.tensor.detach().copy_(CutToSlot(slot, part));
-  if (slot.is_buffer) return std::nullopt;
 
   const Placement of_values = {
       slot.tensor.sizes().vec(),
       positions.defined() ? CutToSlot(slot, positions) : positions,
       slot.held.start};
+  if (slot.is_buffer) {
+    buffers_.push_back({slot, name, of_values});
+    return std::nullopt;
+  }
   Placement of_gradient = of_values;
   if (scheme_.gradient_part) {
     of_gradient.positions =
@@ -159,6 +163,8 @@ ModelState Trainee::Places() const {
     add(absl::StrCat(kValues, each.name), each.of_values, each.slot.tensor);
     add(absl::StrCat(kGradient, each.name), each.of_gradient, {});
   }
+  for (const Parameter& each : buffers_)
+    add(absl::StrCat(kBuffer, each.name), each.of_values, each.slot.tensor);
   return places;
 }
 
@@ -175,7 +181,7 @@ ModelState Trainee::Step(const Batch& batch, const ParityOptions& options) {
     TORCH_CHECK(loss.numel() == 1,
                 "EXPECT_PARITY: the step must return one number, not ",
                 TypeText(loss));
-    results[kLoss] = PlainElements(loss).clone();
+    results[kLoss] = PlainElements(loss);
   }
   for (size_t i = 0; optimizer_ && i < parameters_.size(); ++i) {
     const Slot& slot = parameters_[i].slot;
@@ -183,6 +189,13 @@ ModelState Trainee::Step(const Batch& batch, const ParityOptions& options) {
                 "EXPECT_PARITY: a step has changed the shape of ",
                 Quoted(slot.name), ". Make a Sharded once, in a set-up");
     if (!slot.tensor.equal(before[i])) results[kChanged] = at::ones({});
+  }
+  for (const auto& [slot, name, of_values, unused] : buffers_) {
+    // One that has grown or shrunk, as a cache may, is taken to be whole.
+    results[absl::StrCat(kBuffer, name)] =
+        slot.tensor.sizes() == of_values.shape
+            ? of_values.ElementsOf(slot.tensor, Quoted(slot.name))
+            : PlainElements(slot.tensor);
   }
   ModelState elsewhere = scheme_.gradients ? scheme_.gradients() : ModelState();
   for (const auto& [slot, name, of_values, of_gradient] : parameters_) {
@@ -208,7 +221,8 @@ RanksStep ReadStep(const std::vector<ModelState>& sent,
                    const std::vector<ModelState>& places,
                    const std::vector<int>& ranks) {
   RanksStep step = {.gradients = HoldingsOf(kGradient, sent, places, ranks),
-                    .parameters = HoldingsOf(kValues, sent, places, ranks)};
+                    .parameters = HoldingsOf(kValues, sent, places, ranks),
+                    .buffers = HoldingsOf(kBuffer, sent, places, ranks)};
   for (size_t i = 0; i < ranks.size(); ++i) {
     step.changed_before_update |= sent[i].contains(kChanged);
     if (const auto loss = sent[i].find(kLoss); loss != sent[i].end()) {

@@ -55,6 +55,7 @@ class Trainee {
   std::map<std::string, std::string> first_names_;  // Of tied parameters.
   Scheme scheme_;
   std::vector<Parameter> parameters_;
+  std::vector<Parameter> buffers_;  // Without `of_gradient`.
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
 };
 

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/check/deadlock.h"
 #include "lockstep/groups/internal/checked_work.h"
 #include "lockstep/groups/internal/forwarding_backend.h"
 #include "lockstep/groups/internal/regrouping.h"
@@ -19,9 +20,6 @@ namespace internal {
 namespace {
 
 using std::chrono::milliseconds;
-
-// Every backend has a timeout. One as short as this is meant to fire.
-constexpr milliseconds kLongestOwnTimeout = std::chrono::seconds(5);
 
 Family FamilyOf(const c10d::Backend& backend) {
   try {
@@ -37,7 +35,7 @@ Family FamilyOf(const c10d::Backend& backend) {
 bool HasShortTimeout(c10d::Backend& backend) {
   try {
     const auto options = backend.getBackendOptions();
-    return options && options->timeout <= kLongestOwnTimeout;
+    return options && absl::FromChrono(options->timeout) <= kLongestOwnTimeout;
   } catch (const c10::Error&) {
     return false;
   }
@@ -322,7 +320,7 @@ class CheckedBackend final : public ForwardingBackend {
 
   void setTimeout(milliseconds timeout) override {
     real()->setTimeout(timeout);
-    short_timeout_ = timeout <= kLongestOwnTimeout;
+    short_timeout_ = absl::FromChrono(timeout) <= kLongestOwnTimeout;
   }
 
   void waitForPendingWorks() override {

@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
+#include "lockstep/groups/checked.h"
 #include "lockstep/groups/connect.h"
 #include "lockstep/groups/rendezvous_store.h"
 #include "lockstep/process/address.h"
@@ -129,7 +130,8 @@ const c10::intrusive_ptr<c10d::ProcessGroup>& Membership::group() {
                      .global_ranks = std::vector<uint64_t>(place.world_size),
                      .rank = place.rank,
                      .device = options_.device,
-                     .timeout = timeout};
+                     .timeout = timeout,
+                     .checked = options_.checked};
   std::iota(group.global_ranks.begin(), group.global_ranks.end(), 0);
   const bool loopback = IsLoopback(place.master_address);
   if (options_.device.is_cuda()) {
@@ -144,7 +146,7 @@ const c10::intrusive_ptr<c10d::ProcessGroup>& Membership::group() {
   }
   group_ = ConnectGloo(store_, group);
   // A rank that exits while a peer is still connecting would hang it.
-  group_->getDefaultBackend()->barrier()->wait();
+  Unwrap(group_->getDefaultBackend())->barrier()->wait();
   return group_;
 }
 

@@ -38,6 +38,8 @@ class Membership {
     c10::Device device = c10::kCPU;
     // How long to wait for the other ranks, at first and in each collective.
     absl::Duration timeout;
+    // Whether this process's checker, if it has one, is to see the calls.
+    bool checked = false;
   };
 
   explicit Membership(Options options) : options_(std::move(options)) {}

@@ -3,12 +3,11 @@
 #ifndef LOCKSTEP_HARNESS_DEADLOCK_WATCH_H_
 #define LOCKSTEP_HARNESS_DEADLOCK_WATCH_H_
 
-#include <cstdint>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "lockstep/check/board.h"
-#include "lockstep/check/thread_watch.h"
+#include "lockstep/check/stuck_watch.h"
 #include "lockstep/harness/crew.h"
 #include "lockstep/harness/record.h"
 
@@ -31,19 +30,12 @@ class DeadlockWatch {
   const std::vector<Row>& FailedWaits(const Records& calls);
 
  private:
-  struct Rank {
-    // Changes with each call, wait and barrier of the rank.
-    std::vector<int64_t> progress;
-    KnownThreads known;
-    ThreadWatch threads;
-  };
-
   std::vector<int> FindStuck(const TestRecord& record, const Records& calls);
 
   Crew& crew_;
   absl::Duration last_hope_;  // When no rank seemed stuck.
   absl::Duration next_look_;
-  std::vector<Rank> ranks_;
+  StuckWatch watch_;
   std::vector<Row> last_waits_;  // At the last look.
   std::vector<Row> failed_waits_;
 };

@@ -289,6 +289,10 @@ void AddResult(testing::TestPartResult::Type type, const char* file, int line,
 
 bool InDeathTest() { return testing::internal::InDeathTestChild(); }
 
+testing::internal::TypeId FixtureIdOf(const TestInfo& test) {
+  return test.*kMember<FixtureId>;
+}
+
 bool IsValueParameterized(const TestInfo& test) {
   const TestFactoryBase& factory = FactoryOf(test);
   return absl::StrContains(typeid(factory).name(), "ParameterizedTestFactory");

@@ -102,6 +102,9 @@ void AddResult(testing::TestPartResult::Type type, const char* file, int line,
 // Whether this process was forked by EXPECT_DEATH or its like.
 bool InDeathTest();
 
+// Equal for tests whose fixtures are one class, under whatever names.
+testing::internal::TypeId FixtureIdOf(const testing::TestInfo& test);
+
 // Whether TEST_P defined `test`.
 bool IsValueParameterized(const testing::TestInfo& test);
 

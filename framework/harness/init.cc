@@ -21,6 +21,7 @@
 #include "lockstep/harness/cases.h"
 #include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/declaration.h"
+#include "lockstep/harness/derived_fixtures.h"
 #include "lockstep/harness/flags.h"
 #include "lockstep/harness/gtest_internals.h"
 #include "lockstep/harness/interruption.h"
@@ -84,6 +85,7 @@ class Program {
     const absl::StatusOr<Flags> flags = ParseFlags(arguments, std::getenv);
     if (!flags.ok()) Refuse(flags.status().message());
     flags_ = *flags;
+    CheckLaunches(flags_.check);
     invocation_.kill_time = BazelKillTime(flags_);
     if (!flags_.cluster_dir.empty())
       flags_.cluster_dir = invocation_.directory / flags_.cluster_dir;
@@ -147,6 +149,7 @@ class Program {
     if (const absl::Status status = plan_.CheckAllUsed(); !status.ok()) {
       Refuse(status.message());
     }
+    RefuseDerivedFixtures(plan_);
     if (const absl::Status status = agenda_.Begin(); !status.ok()) {
       Refuse(Printable(status.message()));
     }

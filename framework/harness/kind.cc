@@ -25,8 +25,8 @@ std::string ToMessage(const Finding& finding) {
 }
 
 std::optional<Finding> ParseFinding(std::string_view message) {
-  for (const Kind kind :
-       {Kind::kAssertion, Kind::kReplicaDrift, Kind::kParity, Kind::kError}) {
+  for (int i = 0; i < kKindCount; ++i) {
+    const auto kind = static_cast<Kind>(i);
     if (!absl::ConsumePrefix(&message, Heading(kind))) continue;
     std::pair<std::string, std::string> parts =
         absl::StrSplit(message, absl::MaxSplits('\n', 1));

@@ -7,11 +7,16 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "gtest/gtest.h"
+#include "lockstep/check/recorder.h"
+#include "lockstep/harness/call_table.h"
 #include "lockstep/harness/death_tests.h"
 #include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/kind.h"
 #include "lockstep/harness/live_mocks.h"
+#include "lockstep/harness/rank_link.h"
 #include "lockstep/process/launch_seam.h"
 #include "lockstep/process/run_in_child.h"
 
@@ -46,6 +51,8 @@ constexpr absl::Duration kMockProbeLimit = absl::Seconds(10);
 std::string PlaceOf(const TestFailure& failure) {
   return absl::StrCat(failure.file, ":", failure.line);
 }
+
+bool check_launches = false;
 
 class Bridge final : public TestBridge {
   void Forward(Sink sink) override {
@@ -102,6 +109,25 @@ class Bridge final : public TestBridge {
               failure.line, failure.message);
   }
 
+  void Add(const Problem& problem) override {
+    std::set<std::string> stacks;
+    for (const Row& row : problem.rows) {
+      if (!row.raw_stack.empty()) stacks.insert(row.raw_stack);
+    }
+    const std::string table =
+        problem.rows.empty()
+            ? ""
+            : CallTable(problem.rows, Symbolize(stacks, absl::Seconds(1)));
+    Add(TestFailure{
+        .message = ToMessage({problem.kind, problem.sentence,
+                              table + absl::StrJoin(problem.notes, "\n")})});
+  }
+
+  bool ChecksCalls() override {
+    return RankLinkIsOpen() || sink_ ? ActiveRecorder() != nullptr
+                                     : check_launches;
+  }
+
   Sink sink_;
   // The places of inherited expectations, or nothing if they could not be
   // found.
@@ -109,6 +135,8 @@ class Bridge final : public TestBridge {
 };
 
 }  // namespace
+
+void CheckLaunches(bool check) { check_launches = check; }
 
 void ServeLauncher(int argc, char** argv) {
   static absl::NoDestructor<Bridge> bridge;

@@ -1,4 +1,5 @@
-// Makes a failed assertion in a launched worker fail the test that launched it.
+// Makes a failed assertion in a launched worker, and what the checker finds
+// there, fail the test that launched it.
 
 #ifndef LOCKSTEP_HARNESS_LAUNCHED_WORKERS_H_
 #define LOCKSTEP_HARNESS_LAUNCHED_WORKERS_H_
@@ -7,6 +8,10 @@ namespace lockstep::internal {
 
 // Does not return in a process that the launcher started.
 void ServeLauncher(int argc, char** argv);
+
+// For the launches of plain tests. A rank or a worker has its own checker to go
+// by.
+void CheckLaunches(bool check);
 
 }  // namespace lockstep::internal
 

@@ -35,6 +35,9 @@
 //   DIST_SUITE(ExistingFixture, lockstep::World(4));
 //
 // With DIST_SUITE_P the world may depend on GetParam().
+//
+// A fixture that derives from this one, or is an alias of it, needs a world of
+// its own. Its tests fail with an error if they have none.
 #define DIST_SUITE(fixture, ...) \
   LOCKSTEP_DECLARE_(fixture, , LOCKSTEP_WORLD_(__VA_ARGS__))
 

@@ -12,14 +12,6 @@
 namespace lockstep::internal {
 namespace {
 
-// GoogleTest names a suite "[Prefix/]Fixture[/Type]".
-std::string_view FixtureOf(const testing::TestInfo& test) {
-  const std::vector<std::string_view> parts =
-      absl::StrSplit(test.test_suite_name(), '/');
-  const bool typed = test.type_param() != nullptr && parts.size() > 1;
-  return parts[parts.size() - (typed ? 2 : 1)];
-}
-
 // A suite's name has no namespace.
 std::string_view Unqualified(std::string_view name) {
   return absl::StripAsciiWhitespace(name.substr(name.rfind(':') + 1));
@@ -66,6 +58,14 @@ std::vector<std::shared_ptr<Declared>> DeclaredFor(const Case& test_case) {
 }
 
 }  // namespace
+
+// GoogleTest names a suite "[Prefix/]Fixture[/Type]".
+std::string_view FixtureOf(const testing::TestInfo& test) {
+  const std::vector<std::string_view> parts =
+      absl::StrSplit(test.test_suite_name(), '/');
+  const bool typed = test.type_param() != nullptr && parts.size() > 1;
+  return parts[parts.size() - (typed ? 2 : 1)];
+}
 
 std::string FullName(const testing::TestInfo& test) {
   return absl::StrCat(test.test_suite_name(), ".", test.name());
@@ -257,6 +257,13 @@ absl::Status Plan::CheckAllUsed() const {
         ", but this program has no test in a suite of that name"));
   }
   return absl::OkStatus();
+}
+
+bool Plan::HasSuiteWorld(std::string_view fixture) const {
+  const auto [first, last] = entries_.equal_range({fixture, ""});
+  return std::any_of(first, last, [](const auto& entry) {
+    return entry.second.declaration.world != nullptr;
+  });
 }
 
 const Case* Plan::Find(const std::string& name) const {

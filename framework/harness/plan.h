@@ -47,6 +47,9 @@ struct Case {
   std::vector<std::shared_ptr<Declared>> conditions;
 };
 
+// The name that the test's macro gives its suite, without a prefix or a type.
+std::string_view FixtureOf(const testing::TestInfo& test);
+
 // "Suite.Name"
 std::string FullName(const testing::TestInfo& test);
 
@@ -73,6 +76,9 @@ class Plan {
   // Fails if a declaration for a suite has applied to no test. Its tests would
   // otherwise pass without ranks, under a name that was mistyped.
   absl::Status CheckAllUsed() const;
+
+  // Whether a DIST_SUITE names `fixture`.
+  bool HasSuiteWorld(std::string_view fixture) const;
 
   const std::map<std::string, Case>& cases() const { return cases_; }
   // The names of the tests that were replaced by their cases.

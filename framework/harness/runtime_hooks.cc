@@ -15,8 +15,6 @@
 namespace lockstep::internal {
 namespace {
 
-using ThreadState = std::unique_ptr<std::thread::_State>;
-
 template <typename Function>
 Function* Original(const char* symbol) {
   void* const found = dlsym(RTLD_NEXT, symbol);
@@ -24,9 +22,11 @@ Function* Original(const char* symbol) {
   return reinterpret_cast<Function*>(found);
 }
 
-class StateWithRole final : public std::thread::_State {
+// `State` is what a std::thread runs. It is private, so it cannot be named.
+template <typename State>
+class StateWithRole final : public State {
  public:
-  StateWithRole(ThreadState state, ThreadRole role)
+  StateWithRole(std::unique_ptr<State> state, ThreadRole role)
       : state_(std::move(state)), role_(role) {}
 
   void _M_run() override {
@@ -35,15 +35,16 @@ class StateWithRole final : public std::thread::_State {
   }
 
  private:
-  const ThreadState state_;
+  const std::unique_ptr<State> state_;
   const ThreadRole role_;
 };
 
-ThreadState WithRole(ThreadState state) {
-  const std::thread::_State& original = *state;
+template <typename State>
+std::unique_ptr<State> WithRole(std::unique_ptr<State> state) {
+  const State& original = *state;
   const ThreadRole role = RoleOfThread(typeid(original).name());
   if (role == ThreadRole::kProgram) return state;
-  return std::make_unique<StateWithRole>(std::move(state), role);
+  return std::make_unique<StateWithRole<State>>(std::move(state), role);
 }
 
 }  // namespace

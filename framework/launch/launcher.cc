@@ -107,6 +107,7 @@ Workers::Workers(const LaunchOptions& options, const WorkerCall& call) {
       launch::Job::Options{.method = options.start,
                            .workers = options.ranks,
                            .first_rank = options.nodes.rank * options.ranks,
+                           .whole_world = options.nodes.world_size == 1,
                            .timeout = options.timeout},
       RunWorker);
   order.dir = job_->dir();

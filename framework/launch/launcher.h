@@ -31,7 +31,9 @@
 // and all that they start end with the launch, and when the parent dies.
 //
 // Needs neither GoogleTest nor the harness. In a test, an assertion that fails
-// in a worker fails the test.
+// in a worker fails the test, and the checker sees the calls in the workers'
+// group as it sees those in Group(). In a launch on several nodes it finds only
+// what one worker shows by itself, such as a race.
 
 #ifndef LOCKSTEP_LAUNCH_LAUNCHER_H_
 #define LOCKSTEP_LAUNCH_LAUNCHER_H_
@@ -106,7 +108,10 @@ class Workers {
 
 }  // namespace internal
 
-// Workers that have been started. Destroying it kills those that are left.
+// Workers that have been started. Destroying it kills those that are left. If
+// one had crashed, thrown or exited by then, before any Kill(), and Wait() was
+// not called, that fails the running test. Outside a test it is printed to
+// stderr.
 template <typename Result>
 class [[nodiscard]] Launch {
  public:

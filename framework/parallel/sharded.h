@@ -21,7 +21,9 @@
 //
 // Outside its unit's forward and backward, a parameter is this rank's piece of
 // it: one-dimensional, and perhaps empty. "lockstep/parallel/sharded_access.h"
-// reaches the whole. A parameter that lies in no unit is not averaged.
+// reaches the whole. Every trainable parameter must lie in a unit, as only
+// units average gradients. ClipGradNorm() and the checkpoints throw for one
+// that does not.
 //
 // Every rank of the group must make the same units, and call the same ones in
 // the same order, also without grad mode. Each collective blocks for at most

@@ -69,6 +69,8 @@ double ClipGradNorm(torch::nn::Module& root, double max_norm,
       " and norm_type is ", norm_type,
       ". The first cannot be negative, and the second must be positive");
   internal::RequireAtRest(root, "ClipGradNorm");
+  const std::vector<Slot> outside = internal::SlotsOutsideUnits(root);
+  TORCH_CHECK(outside.empty(), "ClipGradNorm: ", NeverAveraged(outside[0]));
   const at::NoGradGuard no_grad;
   std::vector<at::Tensor> gradients;
   std::vector<Norms> by_group(1);

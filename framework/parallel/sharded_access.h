@@ -88,7 +88,7 @@ void SetState(torch::nn::Module& root, const ModelState& state);
 // As torch::nn::utils::clip_grad_norm_() on the plain model: scales the
 // gradients so that their norm, over all shards, is at most `max_norm`. Returns
 // the norm that they had, which is the same on all ranks. `norm_type` may be
-// infinity.
+// infinity. Throws if `root` has units and a trainable parameter outside them.
 double ClipGradNorm(torch::nn::Module& root, double max_norm,
                     double norm_type = 2);
 

@@ -3,18 +3,20 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <set>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "lockstep/groups/error_text.h"
 #include "lockstep/parallel/internal/checkpoint_files.h"
 #include "lockstep/parallel/internal/collectives.h"
 #include "lockstep/parallel/internal/module_walk.h"
+#include "lockstep/parallel/internal/optimizer_options.h"
 #include "lockstep/parallel/internal/optimizer_state.h"
 #include "lockstep/parallel/internal/unit.h"
 
@@ -82,20 +84,25 @@ class Team {
   c10::Device device_ = c10::kCPU;
 };
 
-// The slots that `optimizer` steps, by name.
-std::map<std::string, Slot> SteppedBy(const Optimizer& optimizer,
-                                      const std::vector<Slot>& slots) {
-  std::set<const void*> parameters;
-  for (const auto& group : optimizer.param_groups()) {
-    for (const at::Tensor& each : group.params())
-      parameters.insert(each.unsafeGetTensorImpl());
+struct Stepped {
+  Slot slot;
+  size_t group;  // Its place among the optimizer's parameter groups.
+};
+
+// The parameters that `optimizer` steps, by name.
+std::map<std::string, Stepped> SteppedBy(const Optimizer& optimizer,
+                                         const std::vector<Slot>& slots) {
+  std::map<const void*, size_t> groups;
+  for (size_t i = 0; i < optimizer.param_groups().size(); ++i) {
+    for (const at::Tensor& each : optimizer.param_groups()[i].params())
+      groups[each.unsafeGetTensorImpl()] = i;
   }
-  std::map<std::string, Slot> stepped;
+  std::map<std::string, Stepped> stepped;
   for (const Slot& slot : slots) {
-    if (parameters.erase(slot.tensor.unsafeGetTensorImpl()) > 0)
-      stepped[slot.name] = slot;
+    if (const auto entry = groups.extract(slot.tensor.unsafeGetTensorImpl()))
+      stepped[slot.name] = {slot, entry.mapped()};
   }
-  TORCH_CHECK(parameters.empty(),
+  TORCH_CHECK(groups.empty(),
               "the optimizer has a parameter that is not the model's");
   return stepped;
 }
@@ -106,20 +113,49 @@ Slot SlotOfField(const Slot& parameter, const std::string& field) {
 }
 
 struct Snapshot {
-  std::string optimizer;
+  SavedOptimizer optimizer;
   std::map<std::string, Slot> slots;  // By key.
 };
 
+// Only rank 0's copy of such a parameter would be saved. One that has not been
+// trained, and is the same everywhere, loses nothing by that.
+void RequireNoneTrainedApart(const Team& team, const torch::nn::Module& root) {
+  const std::vector<Slot> outside = SlotsOutsideUnits(root);
+  std::string hashes;
+  for (const Slot& slot : outside) {
+    const at::Tensor copy = GatherSlot({}, slot.tensor);
+    absl::StrAppend(
+        &hashes,
+        std::hash<std::string_view>()(
+            {static_cast<const char*>(copy.const_data_ptr()), copy.nbytes()}),
+        " ");
+  }
+  const std::vector<std::string> first =
+      absl::StrSplit(team.Gather(hashes)[0], ' ');
+  const std::vector<std::string> own = absl::StrSplit(hashes, ' ');
+  team.Do([&] {
+    for (size_t i = 0; i < outside.size(); ++i) {
+      TORCH_CHECK(!outside[i].tensor.grad().defined() && i < first.size() &&
+                      own[i] == first[i],
+                  NeverAveraged(outside[i]));
+    }
+  });
+}
+
 Snapshot Take(const Team& team, const torch::nn::Module& root,
               const Optimizer* optimizer) {
+  RequireNoneTrainedApart(team, root);
   Snapshot snapshot;
   team.Do([&] {
     const std::vector<Slot> slots = SlotsOf(root);
     for (const Slot& slot : slots)
       snapshot.slots[c10::str(kModel, slot.name)] = slot;
     if (optimizer == nullptr) return;
-    snapshot.optimizer = ClassOf(*optimizer);
-    for (const auto& [name, parameter] : SteppedBy(*optimizer, slots)) {
+    snapshot.optimizer.type = ClassOf(*optimizer);
+    for (const auto& [name, stepped] : SteppedBy(*optimizer, slots)) {
+      const auto& [parameter, group] = stepped;
+      snapshot.optimizer.options[name] =
+          ValuesOf(optimizer->param_groups()[group].options());
       for (const auto& [field, values] :
            FieldsFor(*optimizer, parameter.tensor)) {
         Slot slot = SlotOfField(parameter, field);
@@ -147,16 +183,40 @@ struct Staged {
   std::vector<
       std::pair<void*, std::unique_ptr<torch::optim::OptimizerParamState>>>
       states;
+  // One for each parameter group.
+  std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> options;
 };
+
+void StageOptions(const SavedOptimizer& saved, const std::string& source,
+                  const std::map<std::string, Stepped>& stepped,
+                  const Optimizer& optimizer, Staged& staged) {
+  for (const auto& group : optimizer.param_groups())
+    staged.options.push_back(group.options().clone());
+  std::map<size_t, std::string> first_of_group;
+  for (const auto& [name, values] : saved.options) {
+    const auto found = stepped.find(name);
+    if (found == stepped.end()) continue;
+    const size_t group = found->second.group;
+    const std::string& first =
+        first_of_group.emplace(group, name).first->second;
+    TORCH_CHECK(values == saved.options.at(first), source,
+                " has different optimizer options for \"", first, "\" and \"",
+                name,
+                "\", which are in one parameter group here. Make the groups as "
+                "they were at the save");
+    SetValues(values, *staged.options[group]);
+  }
+}
 
 void StageOptimizer(const CheckpointReader& reader, const std::string& source,
                     const std::vector<Slot>& slots, const Optimizer& optimizer,
                     Staged& staged) {
-  TORCH_CHECK(reader.optimizer() == ClassOf(optimizer), source,
-              " has the state of ",
-              reader.optimizer().empty() ? "no optimizer" : reader.optimizer(),
+  const SavedOptimizer& saved = reader.optimizer();
+  TORCH_CHECK(saved.type == ClassOf(optimizer), source, " has the state of ",
+              saved.type.empty() ? "no optimizer" : saved.type,
               ", and was to be loaded into ", ClassOf(optimizer));
-  const std::map<std::string, Slot> stepped = SteppedBy(optimizer, slots);
+  const std::map<std::string, Stepped> stepped = SteppedBy(optimizer, slots);
+  StageOptions(saved, source, stepped, optimizer, staged);
   const auto split =
       [](std::string_view key) -> std::pair<std::string, std::string> {
     return absl::StrSplit(absl::StripPrefix(key, kOptimizer),
@@ -168,18 +228,19 @@ void StageOptimizer(const CheckpointReader& reader, const std::string& source,
     const auto [field, name] = split(key);
     TORCH_CHECK(stepped.contains(name), source, " has the state of \"", name,
                 "\", which the optimizer lacks");
-    wanted[key] = SlotOfField(stepped.at(name), field).held;
+    wanted[key] = SlotOfField(stepped.at(name).slot, field).held;
   }
   std::map<std::string, StateFields> fields;
   for (const auto& [key, piece] : reader.Read(wanted)) {
     const auto [field, name] = split(key);
-    fields[name][field] = field == kStepField
-                              ? piece
-                              : piece.view(stepped.at(name).tensor.sizes());
+    fields[name][field] =
+        field == kStepField ? piece
+                            : piece.view(stepped.at(name).slot.tensor.sizes());
   }
-  for (const auto& [name, slot] : stepped) {
-    staged.states.emplace_back(slot.tensor.unsafeGetTensorImpl(),
-                               MakeState(optimizer, slot.tensor, fields[name]));
+  for (const auto& [name, each] : stepped) {
+    staged.states.emplace_back(each.slot.tensor.unsafeGetTensorImpl(),
+                               MakeState(optimizer, *staged.options[each.group],
+                                         each.slot.tensor, fields[name]));
   }
 }
 
@@ -290,6 +351,11 @@ void LoadCheckpoint(torch::nn::Module& root, const std::filesystem::path& path,
   for (auto& [parameter, state] : staged.states) {
     optimizer->state().erase(parameter);
     if (state) optimizer->state()[parameter] = std::move(state);
+  }
+  // In place, as the program may hold a reference to a group's options.
+  for (size_t i = 0; i < staged.options.size(); ++i) {
+    internal::SetValues(internal::ValuesOf(*staged.options[i]),
+                        optimizer->param_groups()[i].options());
   }
 }
 

@@ -11,9 +11,13 @@
 // If one rank fails, all throw c10::Error. A model without units needs no peer:
 // one rank is enough to save it.
 //
-// What is not cut, such as a buffer, is saved as rank 0 has it. The optimizer
-// may be SGD, Adam, AdamW, RMSprop or Adagrad. Its state is saved, and its
-// options, such as the learning rate, are not.
+// What is not cut, such as a buffer, is saved as rank 0 has it. A save throws
+// for a trainable parameter outside the units that has a gradient or differs
+// between the ranks, as that was never averaged.
+//
+// The optimizer may be SGD, Adam, AdamW, RMSprop or Adagrad. Its state is
+// saved, and so are the options of each parameter group, such as the learning
+// rate.
 
 #ifndef LOCKSTEP_PARALLEL_SHARDED_CHECKPOINT_H_
 #define LOCKSTEP_PARALLEL_SHARDED_CHECKPOINT_H_
@@ -41,6 +45,10 @@ void SaveShardedCheckpoint(const torch::nn::Module& root,
 // converted. If it throws, the model and the optimizer are as they were, on all
 // ranks. Each rank reads all of a full checkpoint, and of a sharded one the
 // files that hold its pieces. Load only files that you trust.
+//
+// Each parameter group takes the options with which its parameters were saved,
+// which must be the same for all of them. A checkpoint of format version 1 has
+// no options, and leaves the optimizer's as they are.
 void LoadCheckpoint(torch::nn::Module& root, const std::filesystem::path& path,
                     torch::optim::Optimizer* optimizer = nullptr);
 

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <exception>
+#include <memory>
 #include <typeinfo>
 #include <utility>
 
@@ -28,13 +29,7 @@ std::string MessageOf(const std::exception& exception) {
 }
 
 ExceptionText Describe(const std::type_info& type, void* object) {
-  ExceptionText text{.type = type.name()};
-  int status = 0;
-  if (char* name =
-          abi::__cxa_demangle(type.name(), nullptr, nullptr, &status)) {
-    text.type = name;
-    std::free(name);
-  }
+  ExceptionText text{.type = NameOf(type)};
   // As a catch clause would, this moves `object` to the base that it asks for.
   const auto is = [&](const std::type_info& wanted) {
     return wanted.__do_catch(&type, &object, 1);
@@ -53,6 +48,13 @@ ExceptionText Describe(const std::type_info& type, void* object) {
 }
 
 }  // namespace
+
+std::string NameOf(const std::type_info& type) {
+  int status = 0;
+  const std::unique_ptr<char, decltype(&std::free)> name(
+      abi::__cxa_demangle(type.name(), nullptr, nullptr, &status), &std::free);
+  return name ? name.get() : type.name();
+}
 
 void RunWatched(absl::FunctionRef<void()> action,
                 absl::FunctionRef<void(const ExceptionText&)> on_throw) {

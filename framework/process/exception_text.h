@@ -5,6 +5,7 @@
 
 #include <exception>
 #include <string>
+#include <typeinfo>
 
 #include "absl/functional/function_ref.h"
 
@@ -19,6 +20,9 @@ struct ExceptionText {
 
 // If set, is asked in place of what().
 inline std::string (*message_of)(const std::exception& exception) = nullptr;
+
+// As it is written in C++.
+std::string NameOf(const std::type_info& type);
 
 // Runs `action` and swallows what it throws. Calls `on_throw` from within the
 // throw, before any destructor runs.

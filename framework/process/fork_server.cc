@@ -1,7 +1,9 @@
 #include "lockstep/process/fork_server.h"
 
 #include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +18,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "lockstep/process/fork_server_loop.h"
+#include "lockstep/process/proc_fs.h"
 #include "lockstep/process/self_exec.h"
 #include "lockstep/process/shm_ledger.h"
 
@@ -54,21 +57,60 @@ void SendSignal(pid_t pid, const Fd& pidfd, int signal) {
   }
 }
 
-// As fork(), with a process in between that exits at once.
-pid_t ForkOrphan() {
+bool AdoptsOrphans() {
+  int subreaper = 0;
+  prctl(PR_GET_CHILD_SUBREAPER, &subreaper);
+  return getpid() == 1 || subreaper != 0;
+}
+
+// The life of the process between an owner and its hidden grandchild.
+[[noreturn]] void OutliveChild(pid_t child) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  // It must keep no connection open, and no pipe that somebody reads to its
+  // end.
+  for (const int fd : OpenDescriptors()) close(fd);
+  waitpid(child, nullptr, 0);
+  _exit(0);
+}
+
+// As fork(), for a child that our wait() does not wait for. A process in
+// between forks it, and exits at once, so that it becomes an orphan.
+//
+// If we adopt orphans, as a container's first process does, it would come back
+// to us. Then the process in between stays, and `between` is its id. It is made
+// to send no SIGCHLD, which hides it from a wait() without __WALL.
+pid_t ForkOrphan(pid_t& between) {
   absl::StatusOr<Pipe> pipe = MakePipe();
-  const pid_t between = pipe.ok() ? fork() : -1;
+  if (!pipe.ok()) return -1;
+  const bool stays = AdoptsOrphans();
+  between =
+      stays ? static_cast<pid_t>(syscall(SYS_clone, 0, 0, 0, 0, 0)) : fork();
   if (between < 0) return -1;
   pid_t result = -EAGAIN;  // The orphan's id, or minus an errno.
   if (between == 0) {
     result = fork();
     if (result == 0) return 0;
     if (result < 0) result = -errno;
-    _exit(write(pipe->write_end.get(), &result, sizeof(result)) < 0 ? 1 : 0);
+    const bool told = write(pipe->write_end.get(), &result, sizeof(result)) > 0;
+    if (stays && result > 0) OutliveChild(result);
+    _exit(told ? 0 : 1);
   }
   pipe->write_end.Reset();
-  TEMP_FAILURE_RETRY(read(pipe->read_end.get(), &result, sizeof(result)));
-  TEMP_FAILURE_RETRY(waitpid(between, nullptr, 0));
+  // Unlike fork(), clone() may copy a lock of malloc's that another thread
+  // holds.
+  pollfd answer{.fd = pipe->read_end.get(), .events = POLLIN};
+  const absl::Duration deadline = Uptime() + kPatience;
+  while (answer.revents == 0 && Uptime() < deadline)
+    PollUntil({&answer, 1}, deadline);
+  if (answer.revents != 0)
+    TEMP_FAILURE_RETRY(read(answer.fd, &result, sizeof(result)));
+  if (result < 0) kill(between, SIGKILL);
+  if (result < 0 || !stays) {
+    TEMP_FAILURE_RETRY(waitpid(between, nullptr, __WALL));
+    between = 0;
+  }
   if (result > 0) return result;
   errno = -result;
   return -1;
@@ -87,7 +129,8 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
   Owner owner{.pid = getpid()};
   if (kinship == Kinship::kOrphan) owner.pidfd = OpenPidFd(owner.pid);
   const bool orphan = owner.pidfd.valid();
-  const pid_t pid = orphan ? ForkOrphan() : fork();
+  pid_t between = 0;
+  const pid_t pid = orphan ? ForkOrphan(between) : fork();
   if (pid < 0) {
     return absl::ErrnoToStatus(errno, "cannot start the fork server");
   }
@@ -100,8 +143,9 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
                scratch_dir);
   }
   owner.pidfd.Reset();
-  return std::unique_ptr<ForkServer>(new ForkServer(
-      pid, orphan ? OpenPidFd(pid) : Fd(), std::move(ends->first), keeper));
+  return std::unique_ptr<ForkServer>(
+      new ForkServer(pid, orphan ? OpenPidFd(pid) : Fd(),
+                     std::move(ends->first), keeper, between));
 }
 
 absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::StartByExec(
@@ -133,8 +177,10 @@ void ForkServer::ServeIfExecuted(const ChildMain& child_main) {
              child_main, (*order)->text(0));
 }
 
-ForkServer::ForkServer(pid_t pid, Fd orphan, Channel channel, Keeper keeper)
+ForkServer::ForkServer(pid_t pid, Fd orphan, Channel channel, Keeper keeper,
+                       pid_t between)
     : pid_(pid),
+      between_(between),
       keeper_(keeper),
       orphan_(std::move(orphan)),
       channel_(std::move(channel)) {
@@ -151,8 +197,10 @@ ForkServer::~ForkServer() {
   if (orphan_.valid()) {
     pollfd end{.fd = orphan_.get(), .events = POLLIN};
     PollUntil({&end, 1}, Uptime() + kPatience);
+    if (between_ != 0 && end.revents != 0)
+      TEMP_FAILURE_RETRY(waitpid(between_, nullptr, __WALL));
   }
-  // An orphan comes back to an owner that adopts orphans.
+  // An orphan comes back to an owner that has begun to adopt orphans since.
   TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, orphan_.valid() ? WNOHANG : 0));
   RemoveOpenMpRegistration(pid_);
 }

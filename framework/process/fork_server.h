@@ -52,8 +52,9 @@ class ForkServer {
  public:
   enum class Kinship {
     kChild,
-    // For an owner that may wait() until it has no child left. Whoever adopts
-    // orphans reaps such a server. Before Linux 5.3 it is a child all the same.
+    // For an owner that may wait() until it has no child left. That holds
+    // also if the owner adopts orphans. Before Linux 5.3 it is a child all the
+    // same.
     kOrphan,
   };
 
@@ -114,12 +115,14 @@ class ForkServer {
 
  private:
   ForkServer(pid_t pid, Fd orphan, Channel channel,
-             Keeper keeper = Keeper::kNone);
+             Keeper keeper = Keeper::kNone, pid_t between = 0);
 
   // Sends `request`, and waits for a message of type `reply`.
   absl::StatusOr<Message> Ask(int request, int reply);
 
   pid_t pid_;  // The keeper's, if there is one.
+  // Its parent, if we adopt orphans and it had to be kept from us. Otherwise 0.
+  pid_t between_;
   Keeper keeper_;
   Fd orphan_;  // A pidfd, if the server is not our child.
   Channel channel_;

@@ -12,6 +12,8 @@
 
 namespace lockstep::internal {
 
+struct Problem;
+
 struct TestFailure {
   std::string file;  // Empty if unknown.
   int line = -1;
@@ -33,6 +35,11 @@ class TestBridge {
 
   // In the process that launched it: fails the running test.
   virtual void Add(const TestFailure& failure) = 0;
+  // The same, for a problem whose sentence is whole.
+  virtual void Add(const Problem& problem) = 0;
+
+  // Whether the checker is on, and so is to see the workers' calls.
+  virtual bool ChecksCalls() = 0;
 
  protected:
   ~TestBridge() = default;

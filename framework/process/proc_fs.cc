@@ -170,6 +170,17 @@ std::optional<ProcessInfo> InfoOf(pid_t process) {
       .variables = Contents(path / "environ")};
 }
 
+std::vector<int> OpenDescriptors() {
+  std::vector<int> fds;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end;
+       entry != end; entry.increment(error)) {
+    if (int fd; absl::SimpleAtoi(entry->path().filename().native(), &fd))
+      fds.push_back(fd);
+  }
+  return fds;
+}
+
 int ThreadCount() {
   return static_cast<int>(Stat("/proc/self").Number(kThreadsField).value_or(1));
 }

@@ -33,6 +33,9 @@ std::optional<ProcessInfo> InfoOf(pid_t process);
 // How many threads this process has, or 1 if that is unknown.
 int ThreadCount();
 
+// Those of this process, and one that was open only to list them.
+std::vector<int> OpenDescriptors();
+
 struct ThreadInfo {
   enum class Rest {
     kAwake,    // Running, ready to, stopped, or at a disk.

@@ -7,12 +7,12 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "lockstep/process/proc_fs.h"
 
 namespace lockstep::internal {
 namespace {
@@ -89,14 +89,8 @@ void ShedInheritance() {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
 
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end;
-       entry != end; entry.increment(error)) {
-    int fd;
-    if (absl::SimpleAtoi(entry->path().filename().native(), &fd) &&
-        fd > STDERR_FILENO) {
-      fcntl(fd, F_SETFD, FD_CLOEXEC);
-    }
+  for (const int fd : OpenDescriptors()) {
+    if (fd > STDERR_FILENO) fcntl(fd, F_SETFD, FD_CLOEXEC);
   }
 }
 

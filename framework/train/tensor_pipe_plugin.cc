@@ -4,14 +4,17 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/parallel/internal/optimizer_options.h"
 #include "lockstep/train/internal/checkpoint.h"
 
 namespace lockstep {
 namespace {
 
 // The text has a character for each parameter: whether it has a gradient. The
-// tensors are those gradients, then the buffers.
-RpcMessage StepRequest(const TrainableModule& model) {
+// tensors are those gradients, then the buffers, then the options of each of
+// the optimizer's parameter groups.
+RpcMessage StepRequest(const TrainingRun& run) {
+  const TrainableModule& model = *run.model;
   RpcMessage request;
   for (const at::Tensor& parameter : model.parameters()) {
     request.text += parameter.grad().defined() ? '1' : '0';
@@ -19,6 +22,12 @@ RpcMessage StepRequest(const TrainableModule& model) {
   }
   for (const at::Tensor& buffer : model.buffers())
     request.tensors.push_back(buffer);
+  for (const auto& group : run.optimizer->param_groups()) {
+    std::vector<double> values;
+    for (const auto& [name, value] : internal::ValuesOf(group.options()))
+      values.push_back(value);
+    request.tensors.push_back(at::tensor(values, at::kDouble));
+  }
   return request;
 }
 
@@ -32,6 +41,20 @@ void Step(const RpcMessage& request, TrainingRun& run) {
   }
   for (const at::Tensor& buffer : run.model->buffers())
     buffer.detach().copy_(request.tensors.at(next++));
+
+  auto& groups = run.optimizer->param_groups();
+  TORCH_CHECK(request.tensors.size() - next == groups.size(),
+              "the main process's optimizer has ",
+              request.tensors.size() - next,
+              " parameter groups, and this worker's has ", groups.size(),
+              ". Make all groups in MakeOptimizer()");
+  for (auto& group : groups) {
+    const at::Tensor& sent = request.tensors[next++];
+    internal::OptionValues values = internal::ValuesOf(group.options());
+    int64_t i = 0;
+    for (auto& [name, value] : values) value = sent[i++].item<double>();
+    internal::SetValues(values, group.options());
+  }
   run.optimizer->step();
 }
 
@@ -76,7 +99,7 @@ void TensorPipePlugin::OnWorkerExit(TrainingRun& /*run*/) {
 }
 
 void TensorPipePlugin::StepWorkers(TrainingRun& run) {
-  if (WorkersReturn()) CallWorkers(run, "step", StepRequest(*run.model));
+  if (WorkersReturn()) CallWorkers(run, "step", StepRequest(run));
 }
 
 void TensorPipePlugin::SaveModel(TrainingRun& run,

@@ -2,10 +2,10 @@
 //
 //   options.rpc_plugin = lockstep::MakePortable<lockstep::TensorPipePlugin>();
 //
-// Workers serve until the fit ends. In each step they get rank 0's gradients
-// and buffers, and step their own optimizers. Beside each last.ckpt, worker N
-// saves its weights as last.rankN.ckpt. If a subclass lets workers train
-// instead of returning, they are sent nothing.
+// Workers serve until the fit ends. In each step they get rank 0's gradients,
+// buffers and optimizer options, and step their own optimizers. Beside each
+// last.ckpt, worker N saves its weights as last.rankN.ckpt. If a subclass lets
+// workers train instead of returning, they are sent nothing.
 
 #ifndef LOCKSTEP_TRAIN_TENSOR_PIPE_PLUGIN_H_
 #define LOCKSTEP_TRAIN_TENSOR_PIPE_PLUGIN_H_

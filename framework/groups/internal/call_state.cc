@@ -1,3 +1,8 @@
+// GCC misreads the optional device guard with which a future runs callbacks.
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #include "lockstep/groups/internal/call_state.h"
 
 #include <algorithm>

@@ -1,3 +1,8 @@
+// GCC misreads the optional device guard with which a future runs callbacks.
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #include "lockstep/groups/internal/checked_future.h"
 
 #include <algorithm>
@@ -18,11 +23,6 @@
 #include "lockstep/check/thread_roles.h"
 #include "lockstep/process/fd.h"
 #include "lockstep/process/process_local.h"
-
-// GCC misreads the optional device guard in Future::setError().
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
 
 namespace lockstep::internal {
 

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "ATen/ops/from_blob.h"
 #include "ATen/record_function.h"
 #include "absl/strings/match.h"
 #include "c10/core/GradMode.h"

@@ -1,14 +1,19 @@
 #include "lockstep/launch/internal/job.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <iostream>
 #include <numeric>
 #include <set>
 #include <stdexcept>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "lockstep/check/bytes.h"
 #include "lockstep/process/ending.h"
 #include "lockstep/process/launch_seam.h"
 #include "lockstep/process/or_throw.h"
@@ -33,15 +38,33 @@ constexpr int kManyDescriptors = 128;
 // For loading the program, and for exiting. Holds without a timeout too.
 absl::Duration Allowance(int workers) { return absl::Seconds(120 + workers); }
 
+Kind KindOf(LaunchError::Cause cause) {
+  switch (cause) {
+    case LaunchError::Cause::kException:
+      return Kind::kException;
+    case LaunchError::Cause::kCrash:
+      return Kind::kCrash;
+    case LaunchError::Cause::kExit:
+      return Kind::kEarlyExit;
+    case LaunchError::Cause::kAssertion:
+      return Kind::kAssertion;
+    default:
+      return Kind::kError;
+  }
+}
+
 }  // namespace
 
 Job::Job(const Options& options, WorkerMain worker_main)
     : options_(options),
       server_(OrThrow(AcquireServer(options.method, worker_main))),
-      dir_(OrThrow(PrivateDir::MakeIn(server_->dir.path()))) {}
+      dir_(OrThrow(PrivateDir::MakeIn(server_->dir.path()))) {
+  if (linked_test_bridge != nullptr && linked_test_bridge->ChecksCalls())
+    checker_.emplace(options.whole_world, options.timeout);
+}
 
 Job::~Job() {
-  if (!waited_) EndAll();
+  if (!waited_) EndUnwaited();
   if (reusable_) ReleaseServer(options_.method, std::move(server_));
 }
 
@@ -54,13 +77,17 @@ void Job::Start(const Parcel& order) {
     RaiseOpenFileLimit();
   start_time_ = Uptime();
   results_.resize(options_.workers);
+  std::vector<int> board;
+  if (checker_) board.push_back(checker_->board_file().get());
   for (int i = 0; i < options_.workers; ++i) {
     Channel channel =
         OrThrow(server_->forks->StartChild(i, {}, ForkServer::Output::kOwners))
             .channel;
     channel.LimitSendTime(
         std::min(options_.timeout, Allowance(options_.workers)));
-    const bool sent = channel.Send(kLocalRank, i) && SendParcel(channel, order);
+    const bool sent =
+        channel.Send(kLocalRank, i, {absl::StrCat(getpid())}, board) &&
+        SendParcel(channel, order);
     // If the worker is gone, the server will say how.
     if (!sent && errno != EPIPE && errno != ECONNRESET) {
       OrThrow(absl::ErrnoToStatus(
@@ -78,6 +105,9 @@ void Job::Kill(int signal) {
   if (signal < 0 || signal >= NSIG) {
     throw std::invalid_argument(absl::StrCat("there is no signal ", signal));
   }
+  int64_t never = INT64_MAX;
+  first_signal_ns_.compare_exchange_strong(never,
+                                           absl::ToInt64Nanoseconds(Uptime()));
   std::vector<int> all(options_.workers);
   std::iota(all.begin(), all.end(), 0);
   server_->forks->Signal(all, signal);
@@ -136,8 +166,12 @@ std::optional<LaunchError> Job::Watch() {
       for (const Channel& channel : channels_) channel.Send(kAllReturned);
     }
     const Limit limit = NextLimit();
-    if (Uptime() < limit.since + limit.length) {
-      ReadEvents(limit.since + limit.length);
+    if (absl::Duration until = limit.since + limit.length; Uptime() < until) {
+      if (checker_) {
+        if (auto deadlock = checker_->Look(records_)) return deadlock;
+        until = std::min(until, checker_->next_look());
+      }
+      ReadEvents(until);
       continue;
     }
     // They stay where they are from now on, so the verdict cannot change.
@@ -205,12 +239,16 @@ void Job::ReadMessages(int index) {
     if (!message) return;
     worker.Apply(*message);
     problem_.Update(TakeParcelPart(*message, results_[index]).status());
+    if (message->type == kProblem && checker_) {
+      if (auto found = FromBytes<Problem>(message->text(0)))
+        checker_->Add(worker.rank, *std::move(found));
+    }
     if (message->type == kTestFailure && linked_test_bridge != nullptr) {
       linked_test_bridge->Add(
-          {.file = std::string(message->text(0)),
-           .line = static_cast<int>(message->number),
-           .message = absl::StrCat("In launched rank ", worker.rank, ":\n",
-                                   message->text(1))});
+          TestFailure{.file = std::string(message->text(0)),
+                      .line = static_cast<int>(message->number),
+                      .message = absl::StrCat("In launched rank ", worker.rank,
+                                              ":\n", message->text(1))});
     }
   }
 }
@@ -237,6 +275,36 @@ void Job::EndAll() {
   reusable_ = server_->forks->KillAll().ok();
   for (int i = 0; i < std::ssize(channels_); ++i) ReadMessages(i);
   channels_.clear();
+  if (checker_) checker_->Report(records_);
+}
+
+void Job::EndUnwaited() {
+  ReadEvents(Uptime());
+  // One that is in its signal handler is about to end.
+  const auto crashing = [](const WorkerRecord& worker) {
+    return worker.fault && !worker.end;
+  };
+  ReadEventsFor(kGrace,
+                [&] { return std::ranges::none_of(records_, crashing); });
+  std::optional<LaunchError> error;
+  // What fails after a Kill() is the caller's own doing.
+  if (std::ranges::any_of(records_, [&](const WorkerRecord& worker) {
+        return worker.FailedBefore(absl::Nanoseconds(first_signal_ns_.load()));
+      })) {
+    error = FirstCause(records_, Stacks());
+  }
+  EndAll();
+  if (!error) return;
+
+  const std::pair<std::string, std::string> text =
+      absl::StrSplit(error->what(), absl::MaxSplits('\n', 1));
+  const Problem problem = {
+      .kind = KindOf(error->cause()),
+      .sentence =
+          "a launch was destroyed without Wait(), and its " + text.first,
+      .notes = {text.second}};
+  if (linked_test_bridge != nullptr) return linked_test_bridge->Add(problem);
+  std::cerr << "lockstep: " << problem.sentence << "\n" << text.second << "\n";
 }
 
 }  // namespace lockstep::internal::launch

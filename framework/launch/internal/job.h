@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_JOB_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_JOB_H_
 
+#include <atomic>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
+#include "lockstep/launch/internal/launch_checker.h"
 #include "lockstep/launch/internal/outcome.h"
 #include "lockstep/launch/internal/protocol.h"
 #include "lockstep/launch/internal/servers.h"
@@ -24,6 +26,7 @@ class Job {
     StartMethod method;
     int workers = 1;
     int first_rank = 0;
+    bool whole_world = true;  // False if other nodes have workers too.
     absl::Duration timeout;
   };
 
@@ -31,7 +34,8 @@ class Job {
   Job(const Options& options, WorkerMain worker_main);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
-  // Kills the workers that are left.
+  // Kills the workers that are left. If one has failed by itself and nobody has
+  // called Wait(), it fails the running test, or else says so on stderr.
   ~Job();
 
   // Both are ours until the job is destroyed.
@@ -62,6 +66,7 @@ class Job {
   void ReadMessages(int index);
   void ReadEnds();
   void EndAll();
+  void EndUnwaited();
 
   const Options options_;
   std::unique_ptr<Server> server_;
@@ -72,6 +77,9 @@ class Job {
   Records records_;
   std::vector<Parcel> results_;
   absl::Status problem_;  // One that is not a worker's.
+  std::optional<LaunchChecker> checker_;
+  // The Uptime() of the first Kill().
+  std::atomic<int64_t> first_signal_ns_ = INT64_MAX;
   bool waited_ = false;
   bool reusable_ = false;
 };

@@ -96,7 +96,10 @@ LaunchError Error(int rank, Cause cause, const std::string& text) {
 }  // namespace
 
 void WorkerRecord::Apply(const Message& message) {
-  if (message.type == kArrived) arrived = true;
+  if (message.type == kArrived) {
+    arrived = true;
+    pid = static_cast<pid_t>(message.number);
+  }
   if (message.type == kTestFailure) failed_assertion = true;
   if (message.type == kParcel) returned = message.time;
   if (exception) return;
@@ -119,6 +122,11 @@ void WorkerRecord::Apply(const Message& message) {
 bool WorkerRecord::Failed() const {
   return exception || (end && (fault || !returned || !end->status.ok() ||
                                !end->status->ok()));
+}
+
+bool WorkerRecord::FailedBefore(absl::Duration time) const {
+  const std::optional<Failure> failure = FailureOf(*this);
+  return failure && Failed() && failure->time < time;
 }
 
 LaunchError FirstCause(const Records& records, const NamedStacks& stacks) {

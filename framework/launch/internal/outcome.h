@@ -22,6 +22,8 @@ struct WorkerRecord {
   // Whether it has ended other than by exiting with 0 after its function
   // returned, or is about to.
   bool Failed() const;
+  // The same, if that began before `time`, an Uptime().
+  bool FailedBefore(absl::Duration time) const;
 
   struct Exception {
     std::string type;
@@ -35,6 +37,7 @@ struct WorkerRecord {
 
   int rank = 0;
   bool arrived = false;  // It has reached InitLauncher().
+  pid_t pid = 0;         // Known from then on.
   bool failed_assertion = false;
   std::optional<absl::Duration> returned;
   std::optional<Exception> exception;

@@ -22,11 +22,12 @@ enum MessageType {
   kParcel,    // how many there were
 
   // From the launcher. A parcel with the order follows the first.
-  kLocalRank,  // the worker's
+  kLocalRank,  // the worker's; the launcher's process id; the checker's board
   kAllReturned,
 
   // From a worker. A parcel with the result means that its function returned.
-  kArrived,
+  kArrived,      // its process id
+  kProblem,      // ; what its checker has found
   kTestFailure,  // line; file, message
   kException,    // ; message, type, raw stack
   kLastWords,    // ; what made it call std::terminate()

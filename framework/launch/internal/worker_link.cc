@@ -1,5 +1,6 @@
 #include "lockstep/launch/internal/worker_link.h"
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,6 +11,9 @@
 #include <optional>
 #include <stdexcept>
 
+#include "absl/strings/numbers.h"
+#include "lockstep/check/bytes.h"
+#include "lockstep/check/recorder.h"
 #include "lockstep/process/launch_seam.h"
 #include "lockstep/process/or_throw.h"
 #include "lockstep/process/raw_stack.h"
@@ -62,7 +66,7 @@ WorkerLink& WorkerLink::Open(Channel channel, bool forked) {
                   CutMiddle(failure.message, kMaxMessageBytes)});
     });
   }
-  link->Tell(kArrived);
+  link->Tell(kArrived, getpid());
   return *link;
 }
 
@@ -72,10 +76,27 @@ std::pair<int, Parcel> WorkerLink::AwaitOrder() {
     absl::StatusOr<std::optional<Message>> received = channel_.Receive();
     if (!received.ok()) LoseLink();
     Message& message = **received;
-    if (message.type == kLocalRank)
+    if (message.type == kLocalRank) {
       order.first = static_cast<int>(message.number);
+      if (!message.fds.empty()) board_ = std::move(message.fds[0]);
+      // Under Yama, the launcher could not otherwise see how our threads sleep.
+      if (pid_t launcher;
+          board_.valid() && absl::SimpleAtoi(message.text(0), &launcher))
+        prctl(PR_SET_PTRACER, launcher);
+    }
     if (OrThrow(TakeParcelPart(message, order.second))) return order;
   }
+}
+
+void WorkerLink::StartChecker(int rank, int world_size, bool whole_world) {
+  if (!board_.valid()) return;
+  auto* const recorder =
+      new Recorder(OrThrow(Board::Map(std::exchange(board_, {}))), rank,
+                   world_size, [this](const Problem& problem) {
+                     Tell(kProblem, 0, {ToBytes(problem)});
+                   });
+  if (!whole_world) recorder->RelayTo([](const Act& /*to_nobody*/) {});
+  Activate(recorder);
 }
 
 void WorkerLink::TellOfThrow(const ExceptionText& exception) {

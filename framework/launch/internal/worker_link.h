@@ -24,6 +24,10 @@ class WorkerLink final : EndingListener {
   // The local rank and the order.
   std::pair<int, Parcel> AwaitOrder();
 
+  // Turns the checker on if the launcher has sent a board with the order.
+  // Unless `whole_world`, it compares no calls.
+  void StartChecker(int rank, int world_size, bool whole_world);
+
   // Call it from within the throw.
   void TellOfThrow(const ExceptionText& exception);
 
@@ -56,6 +60,7 @@ class WorkerLink final : EndingListener {
   const Channel channel_;
   const pid_t pid_;
   const bool inherited_failure_;
+  Fd board_;
   std::atomic<bool> finished_ = false;
 };
 

@@ -11,6 +11,7 @@
 #include "ATen/Parallel.h"
 #include "absl/strings/str_cat.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
+#include "lockstep/check/finish.h"
 #include "lockstep/groups/error_text.h"
 #include "lockstep/groups/membership.h"
 #include "lockstep/launch/internal/parcel.h"
@@ -74,6 +75,7 @@ void Work(launch::WorkerLink& link) {
     linked_test_bridge->ExcuseInheritedMocks();
   }
   EnterEnvironment(order, place);
+  link.StartChecker(place.rank, place.world_size, *place.nodes == 1);
   at::set_num_threads(options.threads);
   if (order.snapshot) order.snapshot->Restore();
 
@@ -87,13 +89,15 @@ void Work(launch::WorkerLink& link) {
                      ? c10::Device(c10::kCPU)
                      : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(
                                                    options.gpus[local_rank])),
-       .timeout = options.group_timeout});
+       .timeout = options.group_timeout,
+       .checked = true});
   const Encoded result = order.call.make(order.call.arguments,
                                          Worker(*membership, order.dir), [&] {
                                            if (!options.connect_lazily)
                                              membership->group();
                                          });
   link.EndIfAFork(EXIT_SUCCESS);
+  FinishCalls(AwaitOpenFutures);
   // Its last kernels may yet fail, and its last collectives need their peers.
   if (const c10::Device device = membership->options().device;
       device.is_cuda() && CudaIsInitialised()) {

@@ -24,8 +24,8 @@ namespace {
 namespace fs = std::filesystem;
 using Dict = c10::impl::GenericDict;
 
-constexpr FileFormat kFull = {.kind = "lockstep-full-checkpoint", .version = 1};
-constexpr FileFormat kIndex = {.kind = "lockstep-shard-index", .version = 1};
+constexpr FileFormat kFull = {.kind = "lockstep-full-checkpoint", .version = 2};
+constexpr FileFormat kIndex = {.kind = "lockstep-shard-index", .version = 2};
 constexpr FileFormat kShard = {.kind = "lockstep-shard", .version = 1};
 constexpr std::string_view kIndexName = "lockstep.index";
 constexpr std::string_view kShardPrefix = "lockstep-";
@@ -75,6 +75,26 @@ Catalogue ToCatalogue(const c10::IValue& dict) {
   });
 }
 
+Dict FromOptimizer(const SavedOptimizer& optimizer) {
+  Dict dict = NewDict();
+  dict.insert("optimizer", optimizer.type);
+  dict.insert("options",
+              ToDict(optimizer.options, [](const OptionValues& values) {
+                return ToDict(values, std::identity());
+              }));
+  return dict;
+}
+
+SavedOptimizer ToOptimizer(const Dict& dict) {
+  SavedOptimizer optimizer = {.type = dict.at("optimizer").toStringRef()};
+  if (!dict.contains("options")) return optimizer;
+  optimizer.options =
+      FromDict(dict.at("options"), [](const c10::IValue& values) {
+        return FromDict(values, std::mem_fn(&c10::IValue::toDouble));
+      });
+  return optimizer;
+}
+
 void Write(const fs::path& file, const FileFormat& format, const Dict& dict) {
   const std::vector<char> bytes = torch::jit::pickle_save(dict);
   OrThrow(WriteCheckedFile(file, format, {bytes.data(), bytes.size()}));
@@ -118,10 +138,9 @@ Catalogue DecodeCatalogue(const std::string& bytes) {
   return ToCatalogue(torch::jit::pickle_load({bytes.begin(), bytes.end()}));
 }
 
-void WriteFullFile(const fs::path& file, const std::string& optimizer,
+void WriteFullFile(const fs::path& file, const SavedOptimizer& optimizer,
                    const TensorsByKey& tensors) {
-  const Dict dict = NewDict();
-  dict.insert("optimizer", optimizer);
+  const Dict dict = FromOptimizer(optimizer);
   dict.insert("tensors", FromTensors(tensors));
   Write(file, kFull, dict);
 }
@@ -152,15 +171,14 @@ void WriteShardFile(const fs::path& file, const TensorsByKey& pieces) {
   Write(file, kShard, dict);
 }
 
-void WriteIndex(const fs::path& folder, const std::string& optimizer,
+void WriteIndex(const fs::path& folder, const SavedOptimizer& optimizer,
                 const std::map<std::string, Catalogue>& files) {
   for (const auto& [name, catalogue] : files) {
     TORCH_CHECK(fs::exists(folder / name), (folder / name).native(),
                 " was written by its rank, and rank 0 does not see it. All "
                 "ranks must share the folder");
   }
-  const Dict dict = NewDict();
-  dict.insert("optimizer", optimizer);
+  const Dict dict = FromOptimizer(optimizer);
   dict.insert("files", ToDict(files, FromCatalogue));
   Write(folder / kIndexName, kIndex, dict);
 
@@ -181,7 +199,7 @@ CheckpointReader::CheckpointReader(const fs::path& path)
                 " is a folder without ", kIndexName,
                 ", so no sharded checkpoint was completed there");
     fingerprint_ = Open(path_ / kIndexName, kIndex, [&](const Dict& dict) {
-      optimizer_ = dict.at("optimizer").toStringRef();
+      optimizer_ = ToOptimizer(dict);
       files_ = FromDict(dict.at("files"), ToCatalogue);
     });
     return;
@@ -189,7 +207,7 @@ CheckpointReader::CheckpointReader(const fs::path& path)
   TORCH_CHECK(!IsOurs(path_.filename().native()), path_.native(),
               " is part of a sharded checkpoint. Name its folder");
   fingerprint_ = Open(path_, kFull, [&](const Dict& dict) {
-    optimizer_ = dict.at("optimizer").toStringRef();
+    optimizer_ = ToOptimizer(dict);
     full_ = ToTensors(dict.at("tensors"));
   });
   for (const auto& [key, tensor] : full_)

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "ATen/core/Tensor.h"
+#include "lockstep/parallel/internal/optimizer_options.h"
 #include "lockstep/parallel/internal/shard_layout.h"
 #include "lockstep/process/fd.h"
 
@@ -29,9 +30,17 @@ using Catalogue = std::map<std::string, Stored>;
 std::string EncodeCatalogue(const Catalogue& catalogue);
 Catalogue DecodeCatalogue(const std::string& bytes);
 
-// `optimizer` is its class, or empty. The tensors lie on the CPU.
+// What a checkpoint says of its optimizer, apart from the state.
+struct SavedOptimizer {
+  std::string type;  // Such as "Adam", or empty if none was saved.
+  // By the name of the parameter. Version 1 has none.
+  std::map<std::string, OptionValues> options;
+};
+
+// The tensors lie on the CPU.
 void WriteFullFile(const std::filesystem::path& file,
-                   const std::string& optimizer, const TensorsByKey& tensors);
+                   const SavedOptimizer& optimizer,
+                   const TensorsByKey& tensors);
 
 // Makes `folder`, and blocks until no other save has it. Where the file system
 // has no locks, it does not wait.
@@ -46,7 +55,7 @@ void WriteShardFile(const std::filesystem::path& file,
 
 // Makes `files` the checkpoint of `folder`, and removes all other shard files.
 void WriteIndex(const std::filesystem::path& folder,
-                const std::string& optimizer,
+                const SavedOptimizer& optimizer,
                 const std::map<std::string, Catalogue>& files);
 
 class CheckpointReader {
@@ -54,7 +63,7 @@ class CheckpointReader {
   // Of a full checkpoint's file, or a sharded one's folder.
   explicit CheckpointReader(const std::filesystem::path& path);
 
-  const std::string& optimizer() const { return optimizer_; }
+  const SavedOptimizer& optimizer() const { return optimizer_; }
   // Tells this checkpoint from any other.
   size_t fingerprint() const { return fingerprint_; }
   std::map<std::string, std::vector<int64_t>> Shapes() const;
@@ -65,7 +74,7 @@ class CheckpointReader {
 
  private:
   std::filesystem::path path_;
-  std::string optimizer_;
+  SavedOptimizer optimizer_;
   size_t fingerprint_ = 0;
   // By the name of the file, which is empty for a full checkpoint.
   std::map<std::string, Catalogue> files_;

@@ -149,6 +149,24 @@ std::vector<Slot> SlotsOf(const torch::nn::Module& root) {
   return slots;
 }
 
+std::vector<Slot> SlotsOutsideUnits(const torch::nn::Module& root) {
+  if (UnitsOf(root).empty()) return {};
+  std::vector<Slot> slots = SlotsOf(root);
+  std::erase_if(slots, [](const Slot& slot) {
+    return slot.is_buffer || !slot.tensor.defined() ||
+           !slot.tensor.requires_grad() || OwnerOf(slot.tensor).unit;
+  });
+  return slots;
+}
+
+std::string NeverAveraged(const Slot& slot) {
+  return absl::StrCat(
+      "the trainable parameter \"", slot.name,
+      "\" is in no sharded unit, so its gradient is never averaged and each "
+      "rank trains its own copy. Wrap the root in Sharded(), with "
+      "Sharding::kNone to leave it whole, or freeze the parameter");
+}
+
 void RequireFit(std::string_view source,
                 std::map<std::string, std::vector<int64_t>> shapes,
                 const std::vector<Slot>& slots) {

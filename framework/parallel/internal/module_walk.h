@@ -66,6 +66,13 @@ struct Slot {
 // Each tensor once, under its first name.
 std::vector<Slot> SlotsOf(const torch::nn::Module& root);
 
+// The trainable parameters that lie in no unit, if `root` has units. Nothing
+// averages their gradients.
+std::vector<Slot> SlotsOutsideUnits(const torch::nn::Module& root);
+
+// The text of the error for one of those, which says what to do.
+std::string NeverAveraged(const Slot& slot);
+
 // Throws c10::Error, which begins with `source`, unless `shapes` has the names
 // and shapes of `slots`.
 void RequireFit(std::string_view source,

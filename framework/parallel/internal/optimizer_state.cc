@@ -1,6 +1,5 @@
 #include "lockstep/parallel/internal/optimizer_state.h"
 
-#include <algorithm>
 #include <type_traits>
 #include <vector>
 
@@ -54,18 +53,12 @@ std::vector<std::string> OptionalFields(
   return fields;
 }
 
-void RequireFields(const optim::Optimizer& optimizer,
-                   const at::Tensor& parameter, const StateFields& fields) {
-  for (const optim::OptimizerParamGroup& group : optimizer.param_groups()) {
-    if (std::ranges::none_of(group.params(), [&](const at::Tensor& each) {
-          return each.is_same(parameter);
-        }))
-      continue;
-    for (const std::string& field : OptionalFields(&group.options())) {
-      TORCH_CHECK(fields.contains(field),
-                  "the optimizer's options need the state \"", field,
-                  "\", and the one that was saved had none");
-    }
+void RequireFields(const optim::OptimizerOptions& options,
+                   const StateFields& fields) {
+  for (const std::string& field : OptionalFields(&options)) {
+    TORCH_CHECK(fields.contains(field),
+                "the optimizer's options need the state \"", field,
+                "\", and the one that was saved had none");
   }
 }
 
@@ -114,9 +107,9 @@ StateFields FieldsFor(const optim::Optimizer& optimizer,
 }
 
 std::unique_ptr<optim::OptimizerParamState> MakeState(
-    const optim::Optimizer& optimizer, const at::Tensor& parameter,
-    const StateFields& fields) {
-  if (!fields.empty()) RequireFields(optimizer, parameter, fields);
+    const optim::Optimizer& optimizer, const optim::OptimizerOptions& options,
+    const at::Tensor& parameter, const StateFields& fields) {
+  if (!fields.empty()) RequireFields(options, fields);
   using Result = std::unique_ptr<optim::OptimizerParamState>;
   return WithClassOf(
       optimizer, [&]<typename State>(const char* name, State state) -> Result {

@@ -24,8 +24,10 @@ StateFields FieldsFor(const torch::optim::Optimizer& optimizer,
                       const at::Tensor& parameter);
 
 // Null for no `fields`, unless the optimizer needs a state from the start.
+// Throws if a step with these `options` would read a field that is missing.
 std::unique_ptr<torch::optim::OptimizerParamState> MakeState(
-    const torch::optim::Optimizer& optimizer, const at::Tensor& parameter,
+    const torch::optim::Optimizer& optimizer,
+    const torch::optim::OptimizerOptions& options, const at::Tensor& parameter,
     const StateFields& fields);
 
 }  // namespace lockstep::internal

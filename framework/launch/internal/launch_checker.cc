@@ -1,0 +1,93 @@
+#include "lockstep/launch/internal/launch_checker.h"
+
+#include <algorithm>
+#include <set>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "lockstep/check/mismatch.h"
+#include "lockstep/process/launch_seam.h"
+#include "lockstep/process/or_throw.h"
+
+namespace lockstep::internal::launch {
+
+LaunchChecker::LaunchChecker(bool whole_world, absl::Duration timeout)
+    : whole_world_(whole_world),
+      file_(OrThrow(Board::Create())),
+      board_(OrThrow(Board::Map(file_))),
+      next_look_(whole_world && timeout > kLongestOwnTimeout
+                     ? Uptime()
+                     : absl::InfiniteDuration()) {}
+
+void LaunchChecker::Add(int rank, Problem problem) {
+  problems_.emplace_back(rank, std::move(problem));
+}
+
+std::optional<internal::Records> LaunchChecker::Read(
+    const Records& workers) const {
+  const absl::StatusOr<std::vector<std::string>> bytes = board_.ReadAtRest();
+  if (!whole_world_ || !bytes.ok()) return std::nullopt;
+  return internal::Records::Parse(*bytes, static_cast<int>(workers.size()));
+}
+
+std::optional<LaunchError> LaunchChecker::Look(const Records& workers) {
+  const absl::Duration start = Uptime();
+  if (start < next_look_) return std::nullopt;
+  std::vector<int> stuck;
+  const std::optional<internal::Records> calls = Read(workers);
+  if (calls) {
+    // One that has returned soon exits, which ends the waits for it.
+    std::vector<WatchedRank> ranks(workers.size());
+    for (size_t i = 0; i < workers.size(); ++i)
+      ranks[i].state.may_act = workers[i].returned.has_value();
+    stuck = watch_.Look(*calls, std::move(ranks),
+                        [&](int i) { return ThreadsOf(workers[i].pid); });
+  }
+  next_look_ = Uptime() + StuckWatch::RestAfter(Uptime() - start);
+  if (stuck.empty() || !calls) return std::nullopt;
+  const Problem problem =
+      DescribeDeadlock(*calls, std::vector<RankState>(workers.size()), stuck);
+  Add(stuck[0], problem);
+  return LaunchError(
+      stuck[0], LaunchError::Cause::kTimeout,
+      absl::StrCat(kRefusalWords,
+                   "to wait longer for a launch: ", problem.sentence));
+}
+
+void LaunchChecker::Report(const Records& workers) {
+  const bool all_returned =
+      std::ranges::all_of(workers, [](const WorkerRecord& worker) {
+        return worker.returned && !worker.Failed() && !worker.failed_assertion;
+      });
+  // A failure drops work and breaks calls, and is itself the news.
+  const bool refused = std::ranges::any_of(
+      problems_, [](const auto& each) { return each.second.refusal; });
+  std::erase_if(problems_, [&](const auto& each) {
+    const Problem& problem = each.second;
+    return problem.echo || ((refused || !all_returned) &&
+                            (problem.kind == Kind::kUnwaitedWork ||
+                             problem.kind == Kind::kException));
+  });
+  const std::optional<internal::Records> calls = Read(workers);
+  if (calls && all_returned && problems_.empty()) {
+    for (const auto find : {FindPartlyChecked, FindUnanswered}) {
+      if (std::optional<Problem> problem = find(*calls)) {
+        problem->whole_sentence = true;
+        Add(0, *std::move(problem));
+      }
+    }
+  }
+
+  std::set<std::string> said;
+  for (auto& [rank, problem] : std::exchange(problems_, {})) {
+    if (!said.insert(problem.sentence).second) continue;
+    if (calls) AddLatecomers(*calls, problem);
+    problem.sentence = absl::StrCat(
+        "in a launch, ",
+        problem.whole_sentence ? "" : absl::StrCat("rank ", rank, " "),
+        problem.sentence);
+    linked_test_bridge->Add(problem);
+  }
+}
+
+}  // namespace lockstep::internal::launch

@@ -1,0 +1,28 @@
+// The options of an optimizer's parameter group, such as its learning rate, as
+// numbers by name.
+
+#ifndef LOCKSTEP_PARALLEL_INTERNAL_OPTIMIZER_OPTIONS_H_
+#define LOCKSTEP_PARALLEL_INTERNAL_OPTIMIZER_OPTIONS_H_
+
+#include <map>
+#include <string>
+
+#include "torch/optim/optimizer.h"
+
+namespace lockstep::internal {
+
+// The names are LibTorch's, except that `betas` is "beta1" and "beta2". A flag
+// is 0 or 1.
+using OptionValues = std::map<std::string, double>;
+
+// All options of SGD, Adam, AdamW, RMSprop and Adagrad. Of any other class only
+// "lr" can be reached, and only if it overrides get_lr().
+OptionValues ValuesOf(const torch::optim::OptimizerOptions& options);
+
+// Throws std::out_of_range if `values` lacks one that ValuesOf() gives.
+void SetValues(const OptionValues& values,
+               torch::optim::OptimizerOptions& options);
+
+}  // namespace lockstep::internal
+
+#endif  // LOCKSTEP_PARALLEL_INTERNAL_OPTIMIZER_OPTIONS_H_
