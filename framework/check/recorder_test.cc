@@ -86,12 +86,14 @@ TEST_F(Ranks, NeedNoMoreMemoryForAMillionCalls) {
       } else if (round % 2 == 1) {
         continue;
       }
-      Flight flight(ranks_[rank], call,
-                    {{.region = Region(buffer, 16, {}, {}),
-                      .written = true,
-                      .shadow = shadow}});
-      ranks_[rank].EndWait(ranks_[rank].BeginWait(flight.call(), 1, false));
-      flight.Land();
+      const auto flight =
+          Flight::Start(ranks_[rank], call,
+                        {{.region = Region(buffer, 16, {}, {}),
+                          .written = true,
+                          .shadow = shadow,
+                          .moved = [] { return false; }}});
+      ranks_[rank].Remove(ranks_[rank].BeginWait(flight->call(), 1, false));
+      flight->Land();
     }
     if (round == 100) early = board_.bytes_in_use();
   }

@@ -39,6 +39,32 @@ class Shared : public testing::Test {};
 DECLARE_TWICE()
 TEST_F(Shared, Declared) { EXPECT_EQ(lockstep::WorldSize(), 1); }
 
+class Base : public testing::Test {};
+DIST_SUITE(Base, World(2));
+TEST_F(Base, HasRanks) { EXPECT_EQ(lockstep::WorldSize(), 2); }
+
+using Alias = Base;
+TEST_F(Alias, Escapes) {}
+class Derived : public Base {};
+TEST_F(Derived, Escapes) {}
+TEST_IF_F(Derived, WithACondition, lockstep::MinGpus(0)) {}
+class Deeper : public testing::WithParamInterface<int>, public Derived {};
+TEST_P(Deeper, Escapes) {}
+INSTANTIATE_TEST_SUITE_P(, Deeper, testing::Values(1));
+template <typename T>
+class Typed : public Base {};
+TYPED_TEST_SUITE(Typed, testing::Types<int>);
+TYPED_TEST(Typed, Escapes) {}
+
+class OwnWorld : public Base {};
+DIST_SUITE(OwnWorld, World(3));
+TEST_F(OwnWorld, Runs) { EXPECT_EQ(lockstep::WorldSize(), 3); }
+class Plain : public testing::Test {};
+TEST_F(Plain, Runs) { EXPECT_FALSE(lockstep::InRank()); }
+using DistributedPlain = Plain;
+DIST_SUITE(DistributedPlain, World(1));
+TEST_F(DistributedPlain, Runs) { EXPECT_TRUE(lockstep::InRank()); }
+
 class Late : public testing::Test {
   void TestBody() override { EXPECT_EQ(lockstep::WorldSize(), 2); }
 };

@@ -34,6 +34,18 @@ TEST(Misuse, ABadWorldFailsOnlyItsOwnTest) {
   }
 }
 
+TEST(Misuse, AFixtureThatWouldEscapeItsDistSuiteIsRefused) {
+  for (const auto& [name, words] :
+       Variables{{"Alias.*", "Alias is another name of Base"},
+                 {"Derived.Escapes", "DIST_SUITE(Derived, "},
+                 {"Derived.WithACondition", "Derived derives from Base"},
+                 {"Deeper.*", "Deeper derives from Base"},
+                 {"Typed/0.*", "Typed derives from Base"}}) {
+    EXPECT_THAT(Select(name), AllOf(FailsWith({"error"}), Says(words)));
+  }
+  EXPECT_THAT(Select("Base.*:*.Runs"), Passes());
+}
+
 TEST(Misuse, ATestWithOneCaseMayBeRegisteredLate) {
   EXPECT_THAT(Select("LateSingle.*"), Passes());
   EXPECT_THAT(Select("LateSingle.*", {{"LOCKSTEP_START", "spawn"}}), Passes());

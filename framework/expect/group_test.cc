@@ -104,6 +104,40 @@ DIST_TEST(NewGroup, RefusesRanksThatMakeNoSense, World(2).NoGroup()) {
   EXPECT_EQ(Members(NewGroup({0, 1})), 0b11);
 }
 
+DIST_TEST(NewGroup, ClosesThoseThatAllMembersHaveDropped, World(3)) {
+  auto kept = NewGroup({0, 1});
+  auto kept_by_one = NewGroup({0, 1, 2});
+  if (Rank() != 1) kept_by_one.reset();
+  const auto open_after = [](int groups) {
+    for (int i = 0; i < groups; ++i)
+      EXPECT_EQ(Members(NewGroup({0, 1, 2})), 0b111);
+    return internal::ThreadCount();
+  };
+  const int threads = open_after(3);
+  // A thread that has been joined may be listed for another moment.
+  EXPECT_LT(open_after(20), threads + 10);
+  if (kept) {
+    EXPECT_EQ(Members(kept), 0b11);
+  }
+}
+
+// On LibTorch's own Gloo, this corrupts the heap within seconds.
+DIST_TEST(Group, TakesCallsWithLongNamesSideBySide, World(1)) {
+  const auto backend = Unwrap(Group()->getDefaultBackend());
+  for (int round = 0; round < 500; ++round) {
+    std::vector<c10::intrusive_ptr<c10d::Work>> works;
+    std::vector<std::vector<at::Tensor>> outputs;
+    for (int i = 0; i < 64; ++i) {
+      std::vector<at::Tensor> inputs = {at::full({1}, i)};
+      outputs = {{at::zeros_like(inputs[0])}};
+      works.push_back(backend->allgather_coalesced(outputs, inputs));
+    }
+    for (const auto& work : works) work->wait();
+    ASSERT_EQ(outputs[0][0].item<int>(), 63);
+    ASSERT_EQ(works[0]->retrieveOpType(), c10d::OpType::ALLGATHER);
+  }
+}
+
 DIST_TEST(NoGroup, IsOneThreadWithoutAGroup, World(1).NoGroup()) {
   at::ones({256, 256}).mm(at::ones({256, 256})).exp();
   EXPECT_EQ(internal::ThreadCount(), 1);
@@ -125,10 +159,24 @@ DIST_TEST(Threads, AreMoreOnRequest, World(1).NoGroup().Threads(2)) {
   EXPECT_EQ(at::ones({1 << 20}).sum().item<float>(), 1 << 20);
 }
 
-DIST_TEST(Seed, StartsTheGeneratorOfTheDevice, Anywhere(2)) {
+DIST_TEST(Seed, StartsTheGeneratorOfRankZeroAndNoOthers, Anywhere(3)) {
+  const at::Tensor first = at::rand({4}, Device());
+  EXPECT_DISTINCT(first);
+  EXPECT_REPLICATED(Seed());
+  at::manual_seed(Seed());
+  EXPECT_EQ(first.equal(at::rand({4}, Device())), Rank() == 0);
+}
+
+DIST_TEST(Seed, StartsThoseOfAllRanksOnRequest, Anywhere(2).SameSeed()) {
   const at::Tensor first = at::rand({4}, Device());
   at::manual_seed(Seed());
   EXPECT_THAT(first, TensorEq(at::rand({4}, Device())));
+}
+
+DIST_TEST(Seed, IsMentionedWhereRanksThatFailedDrewWithoutOne,
+          World(2).FailsWith(FailureKind::kReplicaDrift,
+                             {"drew from unseeded generators", "SameSeed()"})) {
+  EXPECT_REPLICATED(at::randperm(100));
 }
 
 DIST_TEST(Store, StartsEmptyAndWakesItsReaders, World(3)) {

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <map>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -31,13 +32,17 @@ std::string DriftOf(const T& value, const Among& among = {}) {
 
 // With no group at all, a check cannot use it.
 class Replicated : public testing::Test {};
-DIST_SUITE(Replicated, World(3).NoGroup());
+DIST_SUITE(Replicated, World(3).NoGroup().SameSeed());
 
 TEST_F(Replicated, PassesEqualValuesWhateverTheirLayout) {
   const at::Tensor tensor = at::arange(6.0).view({2, 3}).log().sqrt();
   EXPECT_REPLICATED(Rank() == 1 ? tensor.t().contiguous().t() : tensor);
   EXPECT_REPLICATED(Rank() == 1 ? tensor.to_sparse() : tensor);
-  EXPECT_REPLICATED(std::vector<at::Tensor>(1));
+  EXPECT_REPLICATED((std::vector{tensor, at::Tensor()}));
+  EXPECT_REPLICATED(std::pair(1, at::Tensor()));
+  EXPECT_REPLICATED(std::vector<int>());
+  EXPECT_REPLICATED(std::vector<std::string>());
+  EXPECT_REPLICATED(std::optional<int>());
   EXPECT_REPLICATED(at::empty({0, 2}));
   EXPECT_REPLICATED(std::tuple(1, "two", std::optional(3.0), absl::Seconds(4),
                                Backend::kNccl, SharedDir()));
@@ -53,9 +58,9 @@ TEST_F(Replicated, NamesTheRanksAndTheElement) {
   EXPECT_EQ(
       FailureOf([&] { EXPECT_REPLICATED(weight) << "step 7"; }),
       "[lockstep] replica-drift: weight differs between ranks 0,2 and rank 1\n"
-      "2 of the 6 elements of float32[2, 3] differ, by at most 0.5. The first "
-      "is at [1, 0]:\n"
-      "  ranks 0,2: 3\n  rank 1: 3.0000002\n\nstep 7\n");
+      "2 of the 6 elements of float32[2, 3] differ, by at most 0.5. The "
+      "largest difference is at [1, 2]:\n"
+      "  ranks 0,2: 5\n  rank 1: 5.5\n\nstep 7\n");
   EXPECT_THAT(DriftOf(at::full({}, Rank(), at::kBFloat16)),
               Reports("differs on each of ranks 0-2", "rank 2: 2"));
 }
@@ -110,21 +115,33 @@ TEST_F(Replicated, LooksBehindReferencesAndNuls) {
 }
 
 TEST_F(Replicated, RefusesToPassWithoutLooking) {
-  EXPECT_THAT(DriftOf(at::Tensor()),
-              Reports("error: value has nothing to compare"));
+  const nn::Linear layer(2, 2);
+  const std::vector<at::Tensor> gradients = {layer->weight.grad(),
+                                             layer->bias.grad()};
+  EXPECT_THAT(
+      (std::vector{DriftOf(at::Tensor()), DriftOf(gradients),
+                   DriftOf(std::pair(3, gradients)),
+                   DriftOf(std::map<std::string, at::Tensor>{{"a", {}}}),
+                   DriftOf(std::vector<at::Tensor>()),
+                   DriftOf(std::optional<at::Tensor>()),
+                   DriftOf(layer->named_buffers()), DriftOf(nn::Linear(nullptr)),
+                   DriftOf(std::shared_ptr<nn::Module>()),
+                   DriftOf(nn::Sequential())}),
+      testing::Each(Reports("error: value has nothing to compare")));
   EXPECT_THAT([] { DriftOf(Rank(), c10::intrusive_ptr<c10d::ProcessGroup>()); },
               ThrowsMessage<std::invalid_argument>(HasSubstr("null group")));
 }
 
-TEST_F(Replicated, NamesTheFirstTensorOfAModule) {
+TEST_F(Replicated, NamesTheTensorOfAModuleThatDiffersMost) {
   nn::Sequential model(nn::Linear(2, 2), nn::BatchNorm1d(2));
   EXPECT_REPLICATED(model);
-  if (Rank() == 2) model->buffers()[0][1] += 1;
+  if (Rank() == 2) model->buffers()[0][1] += 0.5;
   EXPECT_REPLICATED(model->parameters());
   if (Rank() == 2) model->parameters()[1].detach()[0] += 1;
   EXPECT_THAT(FailureOf([&] { EXPECT_REPLICATED(model); }),
               Reports("model.0.bias differs between ranks 0-1 and rank 2",
                       "2 of its 7 parts differ, also model.1.running_mean"));
+  if (Rank() == 1) model->parameters()[0].detach()[0][0] += 1e-6;
   EXPECT_THAT(DriftOf(model->named_parameters()),
               Reports("value[\"0.bias\"] differs"));
   nn::Linear layer(nn::LinearOptions(2, 2).bias(Rank() != 0));
@@ -175,11 +192,22 @@ DIST_TEST(InGroups, ACheckIsAmongTheirRanks,
 
 DIST_TEST(InGroups, ShardsCountOnlyOnceTheyAreSummoned, World(2)) {
   Sharded unit(nn::Linear(2, 2), Group());
-  EXPECT_THAT(DriftOf(unit), Reports("error: value has nothing to compare"));
+  unit->module().register_buffer("mask", at::ones({1}));
+  EXPECT_THAT(DriftOf(unit), Reports("error: value has nothing to compare",
+                                     "value.weight, which is cut into shards"));
+  EXPECT_REPLICATED(unit->named_buffers());
   const SummonFullParams summon(*unit);
   EXPECT_REPLICATED(unit);
   unit->module().bias.detach().add_(Rank());
   EXPECT_THAT(DriftOf(unit), Reports("value.bias differs"));
+}
+
+DIST_TEST(AmongOtherRanks, ACheckThatNoneOfThemMakesIsAnError,
+          World(3).NoGroup().FailsWith(FailureKind::kError,
+                                       {"nothing to compare", "ranks 1-2"})) {
+  if (Rank() == 0) {
+    EXPECT_REPLICATED(1, {1, 2});
+  }
 }
 
 TEST(OutsideARank, ACheckThrows) {

@@ -152,6 +152,17 @@ TEST_F(ForkServerTest, ChildrenDieWithTheServer) {
   EXPECT_EQ(ExitStatus::FromWaitStatus(status), ExitStatus::Killed(SIGKILL));
 }
 
+// This process adopts orphans, as a container's first process does.
+TEST_F(ForkServerTest, AnOrphanIsHiddenFromAWaitOfTheOwnerThatWouldAdoptIt) {
+  server.reset();
+  server = ForkServer::Start(Obey, "", ForkServer::Kinship::kOrphan,
+                             ForkServer::Keeper::kOne)
+               .value();
+  EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1);
+  EXPECT_EQ(errno, ECHILD);
+  EXPECT_GT(PidOf(server->StartChild(0, {"daemon"}).value()), 0);
+}
+
 TEST_F(ForkServerTest, NothingOutlivesAKilledOwner) {
   server.reset();
   for (const auto kinship :

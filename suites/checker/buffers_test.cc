@@ -1,5 +1,7 @@
 // Work that nobody waits for, buffers that are used in flight, and layouts.
 
+#include <malloc.h>
+
 #include <chrono>
 #include <functional>
 #include <stdexcept>
@@ -10,8 +12,6 @@
 
 namespace lockstep::checker_test {
 namespace {
-
-using ::testing::Not;
 
 World Fails(FailureKind kind, const std::string& text) {
   return Ranks(2).FailsWith(kind, {text});
@@ -33,7 +33,6 @@ DIST_TEST(Unwaited, WorkThatIsDropped,
           Fails(kUnwaitedWork, "ranks 0-1 dropped the work")) {
   const at::Tensor sum = at::ones({4});
   AllReduce(sum);
-  Group()->barrier()->wait();
   EXPECT_THAT(sum, TensorEq(at::full({4}, 2.0))) << "only a consequence";
 }
 
@@ -136,13 +135,13 @@ DIST_TEST(Race, ThroughARawPointer, Writes()) {
   const at::Tensor tensor = at::zeros({1000});
   auto* const data = tensor.data_ptr<float>();
   const WorkPtr work = AllReduce(tensor);
-  data[777] = 0;
+  data[777] = 1;
   work->wait();
 }
 
 DIST_TEST(Race, ThatOnlyMovesElements, Writes()) {
   const Allow another_kind(kUnwaitedWork);
-  const at::Tensor tensor = at::ones({4});
+  const at::Tensor tensor = RankValues({4});
   auto* const data = tensor.data_ptr<float>();
   const WorkPtr work = AllReduce(tensor);
   std::swap(data[1], data[2]);
@@ -208,28 +207,17 @@ DIST_TEST(Race, OfAnInputInAPeersPart,
   AllGather(parts, parts[0])->wait();
 }
 
-DIST_TEST(EarlyRead, IsWrongEvenWhenTheBackendIsDone, World(1, 2)) {
-  const at::Tensor sum = RankValues({4});
-  const WorkPtr work = AllReduce(sum);
-  Group()->barrier()->wait();  // Gloo's waits for all calls before it.
-  EXPECT_THAT(sum, Not(TensorEq(SumOfRankValues({4}))));
-  work->wait();
-  EXPECT_THAT(sum, TensorEq(SumOfRankValues({4})));
-}
-
 at::Tensor BothRanksValues() {
   return at::cat({RankValues({4}, {}, 0), RankValues({4}, {}, 1)});
 }
 
 DIST_TEST(Legal, IsAGatherInPlace, Ranks(2)) {
   for (const bool flat : {false, true}) {
-    at::Tensor all = BothRanksValues();
-    at::Tensor own = all.chunk(2)[Rank()];
+    at::Tensor all = at::zeros({8});
+    at::Tensor own = all.chunk(2)[Rank()].copy_(RankValues({4}));
     const WorkPtr work =
         flat ? Group()->getDefaultBackend()->_allgather_base(all, own)
              : AllGather(all.chunk(2), own);
-    EXPECT_THAT(own, TensorEq(RankValues({4})));
-    EXPECT_THAT(all, Not(TensorEq(BothRanksValues())));
     work->wait();
     EXPECT_THAT(all, TensorEq(BothRanksValues()));
   }
@@ -298,6 +286,19 @@ DIST_TEST(Shadows, HideNothingFromAutograd, Ranks(2)) {
   const auto backend = Group()->getDefaultBackend();
   EXPECT_EQ(AutogradsObjections(*backend),
             AutogradsObjections(*Unwrap(backend)));
+}
+
+DIST_TEST(Shadows, AreFreedOnceTheirWorkHasBeenWaitedFor, Ranks(2)) {
+  const at::Tensor tensor = at::zeros({1 << 20});
+  const auto allocated = [] {
+    const struct mallinfo heap = mallinfo();
+    return int64_t{heap.uordblks} + heap.hblkhd;
+  };
+  AllReduce(tensor)->wait();
+  const int64_t before = allocated();
+  std::vector<WorkPtr> kept(20);
+  for (WorkPtr& work : kept) (work = AllReduce(tensor))->wait();
+  EXPECT_LT(allocated() - before, tensor.nbytes());
 }
 
 DIST_TEST(Legal, IsASparseReduce, Ranks(2)) {

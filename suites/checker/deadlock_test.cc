@@ -1,7 +1,12 @@
 // Waits that can never end, and those that still can. Where a rank sleeps here,
 // being slow is what it is tested for.
 
+#include <pthread.h>
+#include <semaphore.h>
+#include <unistd.h>
+
 #include <chrono>
+#include <csignal>
 #include <functional>
 #include <future>
 #include <memory>
@@ -9,8 +14,6 @@
 
 #include "ATen/Parallel.h"
 #include "absl/time/clock.h"
-#include "c10/util/thread_name.h"
-#include "lockstep/groups/internal/thread_name.h"
 #include "suites/checker/calls.h"
 
 namespace lockstep::checker_test {
@@ -97,13 +100,6 @@ DIST_TEST(Deadlock, OfTwoThreadsOfARank, Deadlocks({"tag 1", "tag 2"})) {
 
 void UseThePools() {
   at::ones({1 << 20}).exp();
-  // Only its name tells the pool for tasks from threads of the test's.
-  std::string name;
-  std::jthread([&] {
-    c10::setThreadName("named");
-    name = internal::CurrentThreadName();
-  }).join();
-  if (name != "named") return;
   std::promise<void> done;
   at::launch([&] { done.set_value(); });
   done.get_future().wait();
@@ -202,6 +198,54 @@ DIST_TEST(NoDeadlock, ThatAnotherThreadEnds, Ranks(2)) {
   ReceiveFirst([](std::function<void()> send) {
     std::thread(std::move(send)).detach();
   });
+}
+
+DIST_TEST(NoDeadlock, ThatAThreadWithTheNameOfOneOfGloosEnds, Ranks(2)) {
+  for (const char* name : {"gloo_tcp_loop", "pt_gloo_runloop"}) {
+    // A new thread inherits the name.
+    pthread_setname_np(pthread_self(), name);
+    ReceiveFirst([](std::function<void()> send) {
+      std::thread(std::move(send)).detach();
+    });
+  }
+}
+
+DIST_TEST(NoDeadlock, ThatASignalHandlerEnds, Ranks(2)) {
+  if (Rank() == 1) {
+    Receive(0)->wait();
+    AllReduce()->wait();
+    return;
+  }
+  static sem_t signalled;
+  sem_init(&signalled, 0, 0);
+  std::signal(SIGALRM, [](int) { sem_post(&signalled); });
+  alarm(1);
+  const auto future = AllReduce()->getFuture();
+  TEMP_FAILURE_RETRY(sem_wait(&signalled));
+  Send(1)->wait();
+  future->wait();
+}
+
+DIST_TEST(NoDeadlock, ThatACallbackOfAnUncheckedCallEnds, Ranks(2)) {
+  const GroupPtr other = NewGroup({0, 1});
+  Tensors tensors = {at::ones({4})};
+  if (Rank() == 1) Sync();
+  const WorkPtr work = Unwrap(other->getDefaultBackend())->allreduce(tensors);
+  if (Rank() == 1) {
+    work->wait();
+    Receive(0)->wait();
+    Send(0)->wait();
+    return;
+  }
+  const auto sent = work->getFuture()->then(
+      [](c10::ivalue::Future&) {
+        BeSlow();
+        return c10::IValue(Send(1)->wait());
+      },
+      c10::BoolType::get());
+  Sync();
+  Receive(1)->wait();
+  sent->wait();
 }
 
 DIST_TEST(NoDeadlock, ThatATaskInAPoolEnds, Ranks(2)) {

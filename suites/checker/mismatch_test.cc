@@ -63,7 +63,9 @@ DIST_TEST(Mismatch, InTheNumberOfTensors, Disagree({"number of tensors"})) {
 
 DIST_TEST(Mismatch, InSplitSizes,
           Disagree({"what rank 2 gives to rank 1: it is float32[1], and "
-                    "float32[2] is expected"},
+                    "float32[2] is expected",
+                    "the input splits of rank 2 are [1, 1, 1] of float32[3], "
+                    "and the output splits of rank 1 are [1, 1, 2]"},
                    3)) {
   std::vector<int64_t> given = {1, 1, 1};
   std::vector<int64_t> taken = {1, 1, Rank() == 1 ? 2 : 1};
@@ -136,6 +138,48 @@ DIST_TEST(Mismatch, BetweenALabelAndNone, Disagree({"in the label"})) {
 DIST_TEST(Mismatch, OfACallThatOnlyOneMakesAndLeaves,
           Disagree({"not all ranks made call 1", "finished without it"})) {
   if (Rank() == 0) AllReduce()->getFuture();
+}
+
+DIST_TEST(APeer, OutsideItsGroupIsNamed,
+          Disagree({"rank 1 sent to peer 2, which is not in group \"group1\" of "
+                    "size 2",
+                    "rank 2 of the world is its member 1"},
+                   3)) {
+  const GroupPtr group = NewGroup({1, 2});
+  Tensors tensors = {at::ones({4})};
+  if (Rank() == 1) group->send(tensors, 2, 0)->wait();
+}
+
+DIST_TEST(APeer, BelowZeroIsNamed, Disagree({"receive from peer -1"})) {
+  if (Rank() == 0) Receive(-1)->wait();
+}
+
+DIST_TEST(APeer, ThatIsTheRankItselfIsNamed, Disagree({"which is itself"})) {
+  Send(Rank())->wait();
+}
+
+DIST_TEST(ARoot, OutsideItsGroupIsNamed, Ranks(2)) {
+  EXPECT_THAT([] { Broadcast(at::ones({4}), /*root=*/2); },
+              testing::ThrowsMessage<c10::Error>(testing::HasSubstr(
+                  "invalid root rank 2 in group \"world\" of size 2")));
+}
+
+DIST_TEST(NoMismatch, WhereAReceiveIsIntoAFlatBuffer, Ranks(2)) {
+  const at::Tensor flat = at::zeros({8});
+  (Rank() == 0 ? Send(1, RankValues({2, 4})) : Receive(0, flat))->wait();
+  if (Rank() == 1) {
+    EXPECT_THAT(flat.view({2, 4}), TensorEq(RankValues({2, 4}, {}, 0)));
+  }
+}
+
+DIST_TEST(Mismatch, OfAFlatBufferOfAnotherDtype, Disagree({"in the dtype"})) {
+  (Rank() == 0 ? Send(1, at::ones({2, 4})) : Receive(0, at::ones({8}, at::kInt)))
+      ->wait();
+}
+
+DIST_TEST(Mismatch, OfAReceiveInATransposedShape, Disagree({"in the shape"})) {
+  (Rank() == 0 ? Send(1, at::ones({2, 4})) : Receive(0, at::ones({4, 2})))
+      ->wait();
 }
 
 // Whichever comes later finds it.

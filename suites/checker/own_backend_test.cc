@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "lockstep/groups/torch_version.h"
 #include "suites/checker/calls.h"
 #include "torch/csrc/distributed/c10d/PrefixStore.hpp"
 #include "torch/csrc/distributed/c10d/ProcessGroupGloo.hpp"
@@ -80,14 +81,90 @@ DIST_TEST(Checked, TellsApartGroupsOfOneName, Ranks(2).NoGroup()) {
   Sync();
 }
 
-DIST_TEST(Checked, OnOneRankAloneRaisesNoAlarm, Ranks(2).NoGroup()) {
+DIST_TEST(Checked, OnOneRankAloneIsAnError,
+          Ranks(2).NoGroup().FailsWith(kError, {"not all members",
+                                                "rank 0  Checked(backend"})) {
   const BackendPtr backend =
       Rank() == 0 ? Checked(NewGloo(), "own") : NewGloo();
-  const at::Tensor sum = RankValues({4});
-  Sum(backend, sum)->wait();
-  EXPECT_THAT(sum, TensorEq(SumOfRankValues({4})));
+  Sum(backend, at::ones({4}))->wait();
   Sync();
 }
+
+DIST_TEST(Checked, UnderDifferentNamesIsAnError,
+          Ranks(2).NoGroup().FailsWith(kError, {"\"own 0\"", "\"own 1\""})) {
+  const BackendPtr backend =
+      Checked(NewGloo(), "own " + std::to_string(Rank()));
+  Sum(backend, at::ones({4}))->wait();
+  Sync();
+}
+
+// Its calls differ in a way that Gloo does not notice.
+void Disagree(const BackendPtr& backend) {
+  Sum(backend, at::ones({4}, backend->getRank() == 0 ? at::kFloat : at::kInt))
+      ->wait();
+}
+
+World FindsItIn(const std::string& group, int size) {
+  return Ranks(size).FailsWith(kCollectiveMismatch,
+                               {"in group \"" + group + "\"", "in the dtype"});
+}
+
+DIST_TEST(ANewBackend, FromShrinkIsChecked, FindsItIn("shrunk from own", 3)) {
+  // Only NCCL can shrink.
+  struct Shrinking : c10d::Backend {
+    Shrinking() : Backend(Rank(), WorldSize()) {}
+    BackendPtr shrink(const std::vector<int64_t>& /*excluded*/, int /*flags*/,
+                      const c10::intrusive_ptr<Options>& /*options*/) override {
+      return NewGloo(Rank() - 1, 2);
+    }
+  };
+  const BackendPtr backend = Checked(c10::make_intrusive<Shrinking>(), "own");
+  if (Rank() > 0) Disagree(backend->shrink({0}));
+}
+
+BackendPtr MergedInReverse() {
+  const GroupPtr alone[] = {NewGroup({0}), NewGroup({1})};
+  const BackendPtr own = alone[Rank()]->getDefaultBackend();
+  return own->merge(c10::make_intrusive<c10d::PrefixStore>("merged", Store()),
+                    own->getBackendOptions(), 1 - Rank(), 2);
+}
+
+DIST_TEST(ANewBackend, FromMergeIsChecked, FindsItIn("merged", 2)) {
+  Disagree(MergedInReverse());
+}
+
+DIST_TEST(ANewBackend, FromMergeTakesRightCalls, Ranks(2)) {
+  const BackendPtr merged = MergedInReverse();
+  Tensors tensors = {RankValues({4})};
+  merged->broadcast(tensors)->wait();
+  EXPECT_THAT(tensors[0], TensorEq(RankValues({4}, {}, 1)));
+  Sync();
+}
+
+#if LOCKSTEP_TORCH_AT_LEAST(2, 14)
+BackendPtr ReconfiguredInReverse() {
+  Store()->set(std::to_string(Rank()), Group()->get_reconfigure_handle());
+  c10d::ReconfigureOptions options;
+  options.uuid = 1;
+  options.handles =
+      std::vector{Store()->get_to_str("1"), Store()->get_to_str("0")};
+  Group()->reconfigure(options)->wait();
+  return Group()->getDefaultBackend();
+}
+
+DIST_TEST(ANewBackend, FromReconfigureIsChecked,
+          FindsItIn("reconfigured 1", 2)) {
+  Disagree(ReconfiguredInReverse());
+}
+
+DIST_TEST(ANewBackend, FromReconfigureTakesRightCalls, Ranks(2)) {
+  const BackendPtr backend = ReconfiguredInReverse();
+  Tensors tensors = {RankValues({4})};
+  (Rank() == 0 ? backend->send(tensors, 0, 0) : backend->recv(tensors, 1, 0))
+      ->wait();
+  EXPECT_THAT(tensors[0], TensorEq(RankValues({4}, {}, 0)));
+}
+#endif
 
 DIST_TEST(Checked, LetsAPeerThatClosesItsBackendEndAWait, Ranks(2).NoGroup()) {
   const BackendPtr backend = Checked(NewGloo(), "own");

@@ -15,6 +15,9 @@ namespace {
 
 using internal::FailureOf;
 using internal::Reports;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
 
 class Parity : public testing::Test {
  protected:
@@ -95,8 +98,8 @@ TEST_F(Parity, ComparesAnUpdateOfYourOwn) {
   }};
   EXPECT_EQ(Checking(by_hand(0.1), options), "");
   EXPECT_THAT(Checking(by_hand(0.1 * WorldSize()), options),
-              Reports("the update of \"up.weight\"", "(factor W)",
-                      "The loss and the gradients agree"));
+              AllOf(Reports("the update of \"up.weight\"", "(factor W)",
+                      "The loss and the gradients agree"), Not(HasSubstr("a sum over the ranks"))));
   EXPECT_THAT(Checking(by_hand(0), options),
               Reports("the update of \"up.weight\"", "zero or missing"));
 }
@@ -152,10 +155,6 @@ TEST_F(Parity, RefusesAModelThatDoesNotCoverTheReference) {
 
 TEST_F(Parity, RefusesACheckThatWouldProveNothing) {
   EXPECT_THAT(
-      FailureOf(
-          [&] { EXPECT_PARITY(NewMlp, OwnRows(batch_), MlpLoss, Averaged); }),
-      Reports("error: batch[0] differs", "the whole batch on every rank"));
-  EXPECT_THAT(
       FailureOf([&] {
         EXPECT_PARITY([one = Mlp()] { return one; }, batch_, MlpLoss, Averaged);
       }),
@@ -175,7 +174,117 @@ TEST_F(Parity, RefusesACheckThatWouldProveNothing) {
               Reports("error: in step 1, the loss is not finite"));
 }
 
-TEST_F(Parity, MentionsRandomNumbersAndKeepsTheRanksGeneratorsTogether) {
+TEST_F(Parity, RefusesEqualShares) {
+  batch_ = {batch_[0].slice(0, 0, 2).repeat({WorldSize(), 1}),
+            at::ones({2L * WorldSize(), 3}, Device())};
+  EXPECT_THAT(Checking(Averaged),
+              Reports("error: OwnRows() gave equal shares to ranks 0-"));
+  // One tensor whose shares differ is enough.
+  batch_[1] = at::randn_like(batch_[1]);
+  EXPECT_EQ(Checking(Averaged), "");
+}
+
+TEST_F(Parity, GivesAllRanksTheBatchOfTheLowest) {
+  EXPECT_DISTINCT(batch_);
+  const Batch own = {batch_[0], batch_[1], at::Tensor(),
+                     at::ones({1 + Rank()}, Device()).requires_grad_()};
+  EXPECT_PARITY(NewMlp, own, MlpLoss, [](Mlp& model, const Batch& batch) {
+    EXPECT_REPLICATED(batch);
+    EXPECT_TRUE(batch.at(3).requires_grad());
+    return Averaged(model, {batch[0], batch[1]});
+  });
+}
+
+TEST_F(Parity, TakesANewBatchForEachStep) {
+  const auto batches = [](int /*step*/) { return MlpBatch(); };
+  const auto stale = [labels = at::Tensor()](Mlp& model,
+                                             const Batch& batch) mutable {
+    const at::Tensor last = std::exchange(labels, batch[1]);
+    return Averaged(model, {batch[0], last.defined() ? last : batch[1]});
+  };
+  EXPECT_PARITY(NewMlp, batches, MlpLoss, Averaged);
+  EXPECT_THAT(FailureOf([&] { EXPECT_PARITY(NewMlp, batches, MlpLoss, stale); }),
+              Reports("parity: in step 2 of 3"));
+}
+
+// It keeps the mean of its inputs and counts its calls, and has a mask.
+Mlp NewMlpWithBuffers() {
+  Mlp model;
+  model->up->register_buffer("mean", at::zeros({6}, Device()));
+  model->register_buffer("calls", at::zeros({}, at::kLong));
+  model->register_buffer("mask", at::full({2, 2}, -INFINITY).triu(1));
+  return model;
+}
+
+void Track(Mlp& model, const at::Tensor& mean) {
+  model->named_buffers()["up.mean"].lerp_(mean, 0.1);
+  model->named_buffers()["calls"] += 1;
+}
+
+TEST_F(Parity, ComparesBuffers) {
+  // A mean that is only rounding must pass too.
+  for (const double share : {0.0, 1.0}) {
+    const auto check = [&](const auto& spoil, const ParityOptions& options) {
+      const Batch batch = {batch_[0] - share * batch_[0].mean(0), batch_[1]};
+      const auto loss = [](Mlp& model, const Batch& whole) {
+        Track(model, whole[0].mean(0));
+        return MlpLoss(model, whole);
+      };
+      const auto step = [&](Mlp& model, const Batch& whole) {
+        Track(model, SumOverRanks(OwnRows(whole)[0].mean(0)) / WorldSize());
+        if (Rank() == 1) spoil(model->named_buffers());
+        return Averaged(model, whole);
+      };
+      return FailureOf(
+          [&] { EXPECT_PARITY(NewMlpWithBuffers, batch, loss, step, options); });
+    };
+    const auto shift = [](auto buffers) { buffers["up.mean"] += 1e-3; };
+    EXPECT_EQ(check([](auto) {}, {}), "");
+    EXPECT_THAT(check(shift, {}),
+                Reports("the buffer \"up.mean\" on rank 1", "ignored_buffers"));
+    EXPECT_EQ(check(shift, {.ignored_buffers = {"mean"}}), "");
+    EXPECT_THAT(check(shift, {.ignored_buffers = {"ean"}}),
+                Reports("error", "\"ean\", which is no buffer"));
+    EXPECT_THAT(check([](auto buffers) { buffers["calls"] += 1; }, {}),
+                Reports("the buffer \"calls\" on rank 1"));
+    EXPECT_THAT(check([](auto buffers) { buffers["mask"].zero_(); }, {}),
+                Reports("the buffer \"mask\" on rank 1", "infinite"));
+    EXPECT_THAT(check([](auto buffers) { buffers["calls"].resize_({2}); }, {}),
+                Reports("has 2 elements"));
+  }
+}
+
+TEST_F(Parity, GivesNoHintWithoutEvidence) {
+  const auto no_hint = Not(testing::ContainsRegex(
+      "unequal|[Bb]atch norm|16.bit|collective|ReLU|must return"));
+  // Every rank takes the first rank's rows.
+  EXPECT_THAT(Checking([](Mlp& model, const Batch& batch) {
+                return Backward(MlpLoss(model, {batch[0].chunk(2)[0],
+                                                batch[1].chunk(2)[0]}));
+              }),
+              AllOf(Reports("mean loss differs"), no_hint));
+  // A small error that has nothing to do with a dtype.
+  EXPECT_THAT(Checking([](Mlp& model, const Batch& batch) {
+                const at::Tensor loss = Averaged(model, batch);
+                model->up->weight.grad().add_(model->up->weight.detach(), 1e-4);
+                return loss;
+              }),
+              AllOf(Reports("the gradient of"), no_hint));
+  // The ranks differ from each other, but not for want of a collective.
+  EXPECT_THAT(Checking([](Mlp& model, const Batch& batch) {
+                const at::Tensor loss = Averaged(model, batch);
+                model->up->weight.grad().add_(Rank());
+                return loss;
+              }),
+              AllOf(Reports("also differ from each other"), no_hint));
+  EXPECT_THAT(Checking([](Mlp& model, const Batch& batch) {
+                return Backward(MlpLoss(model, OwnRows(batch)));
+              }),
+              Reports("Their mean is right"));
+}
+
+DIST_TEST_F(Parity, MentionsRandomNumbersAndKeepsTheRanksGeneratorsTogether,
+            ShardingTest::Worlds({2, 3}).SameSeed()) {
   const auto loss = [](Mlp& model, const Batch& batch) {
     return MlpLoss(model, {at::dropout(batch[0], 0.5, true), batch[1]});
   };

@@ -28,7 +28,6 @@ TORCH_MODULE(Mlp);
 
 inline Mlp NewMlp() { return Mlp(); }
 
-// The same on all ranks, as their generators are.
 inline Batch MlpBatch(at::ScalarType dtype = at::kFloat, int64_t rows = 24) {
   return {at::randn({rows, 6}).to(Device(), dtype),
           at::randn({rows, 3}).to(Device(), dtype)};

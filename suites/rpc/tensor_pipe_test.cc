@@ -18,6 +18,7 @@
 #include "lockstep/train/tensor_pipe_plugin.h"
 #include "suites/models/models.h"
 #include "torch/csrc/distributed/c10d/FileStore.hpp"
+#include "torch/optim/sgd.h"
 
 // Unlike the names of many machines, it does not stand for 127.0.0.1.
 const char* host_name = "127.0.0.2";
@@ -241,6 +242,20 @@ DIST_TEST(StockPlugin, WorksInLaunchedWorkers, WithRpc(Parent())) {
   const Weights expected = ReferenceFit(MakeData(6), {.batch_size = 2}, 2);
   ExpectSameWeights(model->GetWeights(), expected);
   ExpectSameWeights(ReadWeights(SharedDir() / "last.rank1.ckpt"), expected);
+}
+
+DIST_TEST(StockPlugin, SendsItsWorkersNewOptions, WithRpc(World(2))) {
+  TrainerOptions options = WithStockPlugin(Strategy::kDdp);
+  options.callbacks = {
+      Probe::At(Probe::kBatchEnd, [](TrainingRun& run, const Probe::Notes&) {
+        auto& sgd = dynamic_cast<torch::optim::SGDOptions&>(
+            run.optimizer->param_groups()[0].options());
+        sgd.lr(sgd.lr() / 2).weight_decay(sgd.weight_decay() + 0.1);
+      })};
+  Trainer(options, Group()).Fit(NewModel(), MakeData(6));
+  Sync();
+  ExpectSameWeights(ReadWeights(SharedDir() / "last.rank1.ckpt"),
+                    ReadWeights(SharedDir() / "last.ckpt"));
 }
 
 class CannotSaveOnWorkers : public Regression {

@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "lockstep/parallel/sharded_checkpoint.h"
@@ -193,8 +194,8 @@ DIST_TEST_P(Checkpoints, ThatAreDamagedOrForeignChangeNothing,
       IsFull() ? "lockstep-full-checkpoint" : "lockstep-shard";
   OnRankZero([&] { std::ofstream(file) << kind << " 1 0 0\n"; });
   ExpectRefusal(file.native(), "does not hold what");
-  OnRankZero([&] { std::ofstream(file) << kind << " 2 0 0\n"; });
-  ExpectRefusal("version 2");
+  OnRankZero([&] { std::ofstream(file) << kind << " 3 0 0\n"; });
+  ExpectRefusal("version 3");
 
   Save(Training(Group(), Adam, Sharding::kFull, ExampleKind::kNested));
   ExpectRefusal("lacks \"embedding.weight\"");
@@ -253,7 +254,7 @@ DIST_TEST_P(Checkpoints, MayBeSavedByAllReplicasAtOnce,
   }
 }
 
-DIST_TEST_P(Checkpoints, MustBeTheSameForAllRanksAndFitTheOptimizer,
+DIST_TEST_P(Checkpoints, MustBeTheSameForAllRanks,
             ShardingTest::Worlds({2})) {
   const Training training(Group());
   const fs::path stale = SharedDir() / "stale";
@@ -264,10 +265,84 @@ DIST_TEST_P(Checkpoints, MustBeTheSameForAllRanksAndFitTheOptimizer,
   EXPECT_THAT(
       [&] { LoadCheckpoint(training.model(), Rank() == 0 ? path_ : stale); },
       Refuses("ranks 0 and 1 have read different checkpoints"));
-  optim::Adam amsgrad(training.model().parameters(),
-                      optim::AdamOptions().amsgrad(true));
-  EXPECT_THAT([&] { LoadCheckpoint(training.model(), path_, &amsgrad); },
-              Refuses("need the state \"max_exp_avg_sq\""));
+}
+
+// The first parameter is in a group of its own.
+template <typename Optimizer, typename Options>
+std::shared_ptr<Optimizer> InTwoGroups(const torch::nn::Module& model,
+                                       const Options& first,
+                                       const Options& others) {
+  const std::vector<at::Tensor> all = model.parameters();
+  auto optimizer = std::make_shared<Optimizer>(std::vector{all[0]}, first);
+  optimizer->add_param_group({std::vector(all.begin() + 1, all.end()),
+                              std::make_unique<Options>(others)});
+  return optimizer;
+}
+
+DIST_TEST_P(Checkpoints, CarryEveryOptionOfEachParameterGroup,
+            ShardingTest::Worlds({2})) {
+  const Sharded unit(torch::nn::Linear(3, 2), Group());
+  const auto check = [&]<typename Optimizer, typename Options>(
+                         std::type_identity<Optimizer>, const Options& options) {
+    const auto saved = InTwoGroups<Optimizer>(*unit, options, Options(0.25));
+    (IsFull() ? SaveFullCheckpoint : SaveShardedCheckpoint)(*unit, path_,
+                                                            saved.get());
+    const auto loaded = InTwoGroups<Optimizer>(*unit, Options(1), Options(1));
+    const auto& first =
+        dynamic_cast<const Options&>(loaded->param_groups()[0].options());
+    LoadCheckpoint(*unit.ptr(), path_, loaded.get());
+    EXPECT_TRUE(first == options) << typeid(Options).name();
+    EXPECT_EQ(loaded->param_groups()[1].options().get_lr(), 0.25);
+
+    Optimizer one_group(unit->parameters(), Options(1));
+    EXPECT_THAT([&] { LoadCheckpoint(*unit.ptr(), path_, &one_group); },
+                Refuses("different optimizer options for \"bias\" and"));
+    EXPECT_EQ(one_group.param_groups()[0].options().get_lr(), 1);
+  };
+  const auto adam = [](auto options) {
+    return options.betas({0.1, 0.2}).eps(0.3).weight_decay(0.4).amsgrad(true);
+  };
+  check(std::type_identity<optim::Adam>(), adam(optim::AdamOptions(0.5)));
+  check(std::type_identity<optim::AdamW>(), adam(optim::AdamWOptions(0.5)));
+  check(std::type_identity<optim::SGD>(),
+        optim::SGDOptions(0.1).momentum(0.2).dampening(0.3).weight_decay(0.4));
+  check(std::type_identity<optim::SGD>(),
+        optim::SGDOptions(0.1).momentum(0.2).nesterov(true));
+  check(std::type_identity<optim::RMSprop>(), optim::RMSpropOptions(0.1)
+                                                  .alpha(0.2)
+                                                  .eps(0.3)
+                                                  .weight_decay(0.4)
+                                                  .momentum(0.5)
+                                                  .centered(true));
+  check(std::type_identity<optim::Adagrad>(),
+        optim::AdagradOptions(0.1)
+            .lr_decay(0.2)
+            .weight_decay(0.3)
+            .initial_accumulator_value(0.4)
+            .eps(0.5));
+}
+
+DIST_TEST_P(Checkpoints, RefuseAParameterThatNoUnitHasAveraged,
+            ShardingTest::Worlds({2})) {
+  torch::nn::Linear head(2, 1);
+  torch::nn::Sequential net(Sharded(torch::nn::Linear(3, 2), Group()), head);
+  net->to(Device());
+  const auto save = [&] {
+    (IsFull() ? SaveFullCheckpoint : SaveShardedCheckpoint)(*net, path_,
+                                                            nullptr);
+  };
+  const auto refuses = Refuses("\"1.weight\" is in no sharded unit");
+  EXPECT_THAT(save, refuses) << "each rank has drawn its own";
+  for (const at::Tensor& each : head->parameters()) each.detach().fill_(1);
+  EXPECT_NO_THROW(save());
+
+  net->forward(at::ones({3}, Device())).backward();
+  EXPECT_THAT(save, refuses);
+  EXPECT_THAT([&] { ClipGradNorm(*net, 1); }, refuses);
+  head->zero_grad();
+  for (at::Tensor& each : head->parameters()) each.requires_grad_(false);
+  EXPECT_GT(ClipGradNorm(*net, 1), 0);
+  EXPECT_NO_THROW(save());
 }
 
 DIST_TEST_P(Checkpoints, SavedByOneRankAloneAreAnErrorAndNoHang,
@@ -285,7 +360,9 @@ void TakeFixedStep(auto& layer, optim::Optimizer& optimizer) {
 
 // These were saved on 2 ranks, from the layer and optimizer after
 // TakeFixedStep().
-DIST_TEST_P(Checkpoints, OfVersionOneStillLoad, ShardingTest::Worlds({3})) {
+DIST_TEST_P(Checkpoints, OfEachVersionStillLoad, ShardingTest::Worlds({3})) {
+  for (const int version : {1, 2}) {
+  const std::string sample = c10::str("suites/sharded_apply/version_", version, "/", GetParam());
   torch::nn::Linear layers[] = {torch::nn::Linear(3, 2),
                                 torch::nn::Linear(3, 2)};
   for (auto& layer : layers) layer->to(Device(), at::kDouble);
@@ -293,13 +370,18 @@ DIST_TEST_P(Checkpoints, OfVersionOneStillLoad, ShardingTest::Worlds({3})) {
            {{"weight", at::arange(6).view({2, 3})}, {"bias", at::arange(2)}});
   Sharded unit(layers[1], Group());
   const auto reference = Adam(layers[0]->parameters());
-  const auto loaded = Adam(unit->parameters());
+  // Version 1 has no options, so the optimizer keeps its own.
+  optim::Adam loaded(unit->parameters(), version == 1 ? 0.01 : 5);
   TakeFixedStep(layers[0], *reference);
-  LoadCheckpoint(*unit, "suites/sharded_apply/version_1/" + GetParam(),
-                 loaded.get());
+  LoadCheckpoint(*unit, sample, &loaded);
   TakeFixedStep(layers[0], *reference);
-  TakeFixedStep(unit, *loaded);
-  EXPECT_TRUE(SameState(*unit, *layers[0], kRounding));
+  TakeFixedStep(unit, loaded);
+  EXPECT_TRUE(SameState(*unit, *layers[0], kRounding)) << version;
+  if (version > 1) continue;
+  optim::Adam amsgrad(unit->parameters(), optim::AdamOptions().amsgrad(true));
+  EXPECT_THAT([&] { LoadCheckpoint(*unit, sample, &amsgrad); },
+              Refuses("need the state \"max_exp_avg_sq\""));
+  }
 }
 
 }  // namespace

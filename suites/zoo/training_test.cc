@@ -157,6 +157,7 @@ EXHIBIT(ClippedByTheShardsNorm, World(2), kParity, "the gradient of") {
 
 // bigscience-workshop/Megatron-DeepSpeed#271
 EXHIBIT(LayerNormsDriftApart, Everywhere(2), kReplicaDrift, "norm.weight") {
+  at::manual_seed(Seed());
   // Each rank has the whole norm, and its own columns of the layer after it.
   torch::nn::LayerNorm norm(std::vector<int64_t>{4});
   norm->to(Device());
@@ -239,6 +240,32 @@ EXHIBIT(TheSameDropoutMaskOnEveryRank, World(3), kAssertion,
   const at::Tensor mask = at::dropout(at::ones({256}), 0.5, /*train=*/true);
   EXPECT_REPLICATED(model);
   EXPECT_DISTINCT(mask);
+}
+
+// Each process seeds itself, so the replicas begin apart.
+EXHIBIT(NoInitialBroadcast, World(2), kReplicaDrift, "unseeded generators") {
+  const Linear model = NewLinear();
+  for (const at::Tensor& each : model->parameters()) {
+    Tensors tensors = {each.detach()};
+    if (!Buggy()) Group()->broadcast(tensors)->wait();
+  }
+  EXPECT_REPLICATED(model);
+}
+
+// Each rank takes its part of an order of its own, so rows are lost and doubled.
+EXHIBIT(UnseededShuffle, World(2), kAssertion, "unseeded generators") {
+  constexpr int64_t kRows = 64;
+  if (!Buggy()) at::manual_seed(Seed());
+  const at::Tensor own = OwnRows({at::randperm(kRows)})[0];
+  const at::Tensor seen = Sum(own.bincount({}, kRows));
+  EXPECT_THAT(seen, TensorEq(at::ones({kRows}, at::kLong)));
+}
+
+// The ranks of a split model each go on from a token of their own.
+EXHIBIT(SampledTokenNeverBroadcast, World(2), kReplicaDrift, "token") {
+  Tensors token = {at::ones({1 << 16}).multinomial(4)};
+  if (!Buggy()) Group()->broadcast(token)->wait();
+  EXPECT_REPLICATED(token);
 }
 
 // radixark/miles#3187

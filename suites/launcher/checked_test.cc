@@ -1,0 +1,124 @@
+// What the checker finds in launched workers, and launches that are dropped.
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "lockstep/expect/failure_of.h"
+#include "suites/models/launches.h"
+
+namespace lockstep {
+namespace {
+
+using enum FailureKind;
+using Tensors = std::vector<at::Tensor>;
+
+class Workers : public EachStartMethod {
+ protected:
+  static World Find(FailureKind kind, std::vector<std::string> texts) {
+    return Parent(GetParam()).FailsWith(kind, std::move(texts));
+  }
+};
+LOCKSTEP_LAUNCHING_SUITE(Workers);
+
+c10::intrusive_ptr<c10d::Work> Sum(const Worker& worker,
+                                   const at::Tensor& tensor = at::ones({4})) {
+  Tensors tensors = {tensor};
+  return worker.group()->allreduce(tensors);
+}
+
+void Disagree(const Worker& worker) {
+  Sum(worker, at::ones({1 + worker.rank()}))->wait();
+}
+
+DIST_TEST_P(Workers, ThatDisagree,
+            Find(kCollectiveMismatch,
+                 {"in a launch, ranks disagree about call 1",
+                  "rank 1  allreduce  float32[2]", "checked_test.cc:"})) {
+  On(2).Run(Disagree);
+}
+
+DIST_TEST_P(Workers, ThatDisagreeFailATestThatCatchesTheError,
+            Find(kCollectiveMismatch, {})) {
+  EXPECT_THROW(On(2).Run(Disagree), LaunchError);
+}
+
+TEST(APlainTest, HasItsWorkersChecked) {
+  EXPECT_THAT(internal::FailureOf([] {
+                EXPECT_THROW(Launcher({.ranks = 2}).Run(Disagree), LaunchError);
+              }),
+              internal::Reports("collective-mismatch: in a launch"));
+}
+
+DIST_TEST_P(Workers, ThatReadEarly, Find(kBufferRace, {"aten::sum"})) {
+  On(2).Run([](const Worker& worker) {
+    const at::Tensor tensor = at::ones({4});
+    const auto work = Sum(worker, tensor);
+    tensor.sum();
+    work->wait();
+  });
+}
+
+DIST_TEST_P(Workers, ThatDropWork, Find(kUnwaitedWork, {})) {
+  On(2).Run([](const Worker& worker) { Sum(worker); });
+}
+
+DIST_TEST_P(Workers, WhoseCallbackFails, Find(kAssertion, {"too late"})) {
+  On(2).Run([](const Worker& worker) {
+    Sum(worker, at::ones({1 << 20}))
+        ->getFuture()
+        ->addCallback([](c10::ivalue::Future&) {
+          EXPECT_NE(std::getenv("RANK"), std::string("1")) << "too late";
+        });
+  });
+}
+
+DIST_TEST_P(Workers, ThatWaitForEachOther,
+            Find(kDeadlock, {"rank 0  waiting for rank 1  at recv"})) {
+  On(2).Run([](const Worker& worker) {
+    Tensors tensors = {at::ones({4})};
+    worker.group()->recv(tensors, 1 - worker.rank(), 0)->wait();
+  });
+}
+
+TEST_P(Workers, MayDropWorkAsTheyThrow) {
+  EXPECT_THROW(On(2).Run([](const Worker& worker) {
+    const auto work = Sum(worker);
+    throw std::runtime_error("no more batches");
+  }),
+               LaunchError);
+}
+
+// Returns once the worker of a launch of one rank is gone.
+Launch<void> StartAndAwaitEnd(const Launcher& launcher, void (*deed)()) {
+  const at::Tensor pid = at::zeros({}, at::kInt);
+  Launch<void> launch = launcher.Start(
+      [](const Worker&, const at::Tensor& pid, void (*deed)()) {
+        pid.fill_(getpid());
+        deed();
+      },
+      pid, deed);
+  while (pid.item<int>() == 0 || kill(pid.item<int>(), 0) == 0)
+    std::this_thread::yield();
+  return launch;
+}
+
+DIST_TEST_P(Workers, ThatCrashedInADroppedLaunch,
+            Find(kCrash, {"without Wait()", "rank 0 died of SIGABRT"})) {
+  const auto launch = StartAndAwaitEnd(On(1), std::abort);
+}
+
+DIST_TEST_P(Workers, ThatThrewBeforeTheirLaunchWasKilledAndDropped,
+            Find(kException, {"without Wait()", "no such row"})) {
+  StartAndAwaitEnd(On(1), [] {
+    throw std::out_of_range("no such row");
+  }).Kill(SIGKILL);
+}
+
+}  // namespace
+}  // namespace lockstep
