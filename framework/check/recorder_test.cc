@@ -86,12 +86,11 @@ TEST_F(Ranks, NeedNoMoreMemoryForAMillionCalls) {
       } else if (round % 2 == 1) {
         continue;
       }
-      const auto flight =
-          Flight::Start(ranks_[rank], call,
-                        {{.region = Region(buffer, 16, {}, {}),
-                          .written = true,
-                          .shadow = shadow,
-                          .moved = [] { return false; }}});
+      const auto flight = Flight::Start(ranks_[rank], call,
+                                        {{.region = Region(buffer, 16, {}, {}),
+                                          .written = true,
+                                          .shadow = shadow,
+                                          .moved = [] { return false; }}});
       ranks_[rank].Remove(ranks_[rank].BeginWait(flight->call(), 1, false));
       flight->Land();
     }

@@ -119,14 +119,14 @@ TEST_F(Replicated, RefusesToPassWithoutLooking) {
   const std::vector<at::Tensor> gradients = {layer->weight.grad(),
                                              layer->bias.grad()};
   EXPECT_THAT(
-      (std::vector{DriftOf(at::Tensor()), DriftOf(gradients),
-                   DriftOf(std::pair(3, gradients)),
-                   DriftOf(std::map<std::string, at::Tensor>{{"a", {}}}),
-                   DriftOf(std::vector<at::Tensor>()),
-                   DriftOf(std::optional<at::Tensor>()),
-                   DriftOf(layer->named_buffers()), DriftOf(nn::Linear(nullptr)),
-                   DriftOf(std::shared_ptr<nn::Module>()),
-                   DriftOf(nn::Sequential())}),
+      (std::vector{
+          DriftOf(at::Tensor()), DriftOf(gradients),
+          DriftOf(std::pair(3, gradients)),
+          DriftOf(std::map<std::string, at::Tensor>{{"a", {}}}),
+          DriftOf(std::vector<at::Tensor>()),
+          DriftOf(std::optional<at::Tensor>()), DriftOf(layer->named_buffers()),
+          DriftOf(nn::Linear(nullptr)), DriftOf(std::shared_ptr<nn::Module>()),
+          DriftOf(nn::Sequential())}),
       testing::Each(Reports("error: value has nothing to compare")));
   EXPECT_THAT([] { DriftOf(Rank(), c10::intrusive_ptr<c10d::ProcessGroup>()); },
               ThrowsMessage<std::invalid_argument>(HasSubstr("null group")));

@@ -45,9 +45,9 @@ DIST_TEST(ACallback, ThatIsRightPasses, Ranks(2)) {
 }
 
 World Unreceived() {
-  return Ranks(2).FailsWith(
-      kException, {"never received the error", "non-integral dtype",
-                   "allreduce  float32[4] BAND", "Allow"});
+  return Ranks(2).FailsWith(kException,
+                            {"never received the error", "non-integral dtype",
+                             "allreduce  float32[4] BAND", "Allow"});
 }
 
 DIST_TEST(AnError, IsMissedByAWaitForTheFuture, Unreceived()) {

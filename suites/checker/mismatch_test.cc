@@ -140,11 +140,12 @@ DIST_TEST(Mismatch, OfACallThatOnlyOneMakesAndLeaves,
   if (Rank() == 0) AllReduce()->getFuture();
 }
 
-DIST_TEST(APeer, OutsideItsGroupIsNamed,
-          Disagree({"rank 1 sent to peer 2, which is not in group \"group1\" of "
-                    "size 2",
-                    "rank 2 of the world is its member 1"},
-                   3)) {
+DIST_TEST(
+    APeer, OutsideItsGroupIsNamed,
+    Disagree({"rank 1 sent to peer 2, which is not in group \"group1\" of "
+              "size 2",
+              "rank 2 of the world is its member 1"},
+             3)) {
   const GroupPtr group = NewGroup({1, 2});
   Tensors tensors = {at::ones({4})};
   if (Rank() == 1) group->send(tensors, 2, 0)->wait();
@@ -173,7 +174,8 @@ DIST_TEST(NoMismatch, WhereAReceiveIsIntoAFlatBuffer, Ranks(2)) {
 }
 
 DIST_TEST(Mismatch, OfAFlatBufferOfAnotherDtype, Disagree({"in the dtype"})) {
-  (Rank() == 0 ? Send(1, at::ones({2, 4})) : Receive(0, at::ones({8}, at::kInt)))
+  (Rank() == 0 ? Send(1, at::ones({2, 4}))
+               : Receive(0, at::ones({8}, at::kInt)))
       ->wait();
 }
 

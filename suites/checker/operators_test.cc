@@ -208,8 +208,8 @@ DIST_TEST(Legal, IsAUseAfterAPollOfTheFutureOrAWaitForTheWork, Ranks(2)) {
   }
 }
 
-// The seam for a GPU. Under NCCL's name the checker takes a wait() to order only
-// a stream, and a sparse tensor has no shadow, as one on a GPU has none.
+// The seam for a GPU. Under NCCL's name the checker takes a wait() to order
+// only a stream, and a sparse tensor has no shadow, as one on a GPU has none.
 class LikeNccl : public c10d::Backend {
  public:
   LikeNccl() : Backend(Rank(), WorldSize()) {}

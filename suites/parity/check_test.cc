@@ -99,7 +99,8 @@ TEST_F(Parity, ComparesAnUpdateOfYourOwn) {
   EXPECT_EQ(Checking(by_hand(0.1), options), "");
   EXPECT_THAT(Checking(by_hand(0.1 * WorldSize()), options),
               AllOf(Reports("the update of \"up.weight\"", "(factor W)",
-                      "The loss and the gradients agree"), Not(HasSubstr("a sum over the ranks"))));
+                            "The loss and the gradients agree"),
+                    Not(HasSubstr("a sum over the ranks"))));
   EXPECT_THAT(Checking(by_hand(0), options),
               Reports("the update of \"up.weight\"", "zero or missing"));
 }
@@ -203,8 +204,9 @@ TEST_F(Parity, TakesANewBatchForEachStep) {
     return Averaged(model, {batch[0], last.defined() ? last : batch[1]});
   };
   EXPECT_PARITY(NewMlp, batches, MlpLoss, Averaged);
-  EXPECT_THAT(FailureOf([&] { EXPECT_PARITY(NewMlp, batches, MlpLoss, stale); }),
-              Reports("parity: in step 2 of 3"));
+  EXPECT_THAT(
+      FailureOf([&] { EXPECT_PARITY(NewMlp, batches, MlpLoss, stale); }),
+      Reports("parity: in step 2 of 3"));
 }
 
 // It keeps the mean of its inputs and counts its calls, and has a mask.
@@ -235,8 +237,9 @@ TEST_F(Parity, ComparesBuffers) {
         if (Rank() == 1) spoil(model->named_buffers());
         return Averaged(model, whole);
       };
-      return FailureOf(
-          [&] { EXPECT_PARITY(NewMlpWithBuffers, batch, loss, step, options); });
+      return FailureOf([&] {
+        EXPECT_PARITY(NewMlpWithBuffers, batch, loss, step, options);
+      });
     };
     const auto shift = [](auto buffers) { buffers["up.mean"] += 1e-3; };
     EXPECT_EQ(check([](auto) {}, {}), "");
@@ -259,8 +262,8 @@ TEST_F(Parity, GivesNoHintWithoutEvidence) {
       "unequal|[Bb]atch norm|16.bit|collective|ReLU|must return"));
   // Every rank takes the first rank's rows.
   EXPECT_THAT(Checking([](Mlp& model, const Batch& batch) {
-                return Backward(MlpLoss(model, {batch[0].chunk(2)[0],
-                                                batch[1].chunk(2)[0]}));
+                return Backward(MlpLoss(
+                    model, {batch[0].chunk(2)[0], batch[1].chunk(2)[0]}));
               }),
               AllOf(Reports("mean loss differs"), no_hint));
   // A small error that has nothing to do with a dtype.

@@ -254,8 +254,7 @@ DIST_TEST_P(Checkpoints, MayBeSavedByAllReplicasAtOnce,
   }
 }
 
-DIST_TEST_P(Checkpoints, MustBeTheSameForAllRanks,
-            ShardingTest::Worlds({2})) {
+DIST_TEST_P(Checkpoints, MustBeTheSameForAllRanks, ShardingTest::Worlds({2})) {
   const Training training(Group());
   const fs::path stale = SharedDir() / "stale";
   Save(training);
@@ -283,7 +282,8 @@ DIST_TEST_P(Checkpoints, CarryEveryOptionOfEachParameterGroup,
             ShardingTest::Worlds({2})) {
   const Sharded unit(torch::nn::Linear(3, 2), Group());
   const auto check = [&]<typename Optimizer, typename Options>(
-                         std::type_identity<Optimizer>, const Options& options) {
+                         std::type_identity<Optimizer>,
+                         const Options& options) {
     const auto saved = InTwoGroups<Optimizer>(*unit, options, Options(0.25));
     (IsFull() ? SaveFullCheckpoint : SaveShardedCheckpoint)(*unit, path_,
                                                             saved.get());
@@ -362,25 +362,26 @@ void TakeFixedStep(auto& layer, optim::Optimizer& optimizer) {
 // TakeFixedStep().
 DIST_TEST_P(Checkpoints, OfEachVersionStillLoad, ShardingTest::Worlds({3})) {
   for (const int version : {1, 2}) {
-  const std::string sample = c10::str("suites/sharded_apply/version_", version, "/", GetParam());
-  torch::nn::Linear layers[] = {torch::nn::Linear(3, 2),
-                                torch::nn::Linear(3, 2)};
-  for (auto& layer : layers) layer->to(Device(), at::kDouble);
-  SetState(*layers[0],
-           {{"weight", at::arange(6).view({2, 3})}, {"bias", at::arange(2)}});
-  Sharded unit(layers[1], Group());
-  const auto reference = Adam(layers[0]->parameters());
-  // Version 1 has no options, so the optimizer keeps its own.
-  optim::Adam loaded(unit->parameters(), version == 1 ? 0.01 : 5);
-  TakeFixedStep(layers[0], *reference);
-  LoadCheckpoint(*unit, sample, &loaded);
-  TakeFixedStep(layers[0], *reference);
-  TakeFixedStep(unit, loaded);
-  EXPECT_TRUE(SameState(*unit, *layers[0], kRounding)) << version;
-  if (version > 1) continue;
-  optim::Adam amsgrad(unit->parameters(), optim::AdamOptions().amsgrad(true));
-  EXPECT_THAT([&] { LoadCheckpoint(*unit, sample, &amsgrad); },
-              Refuses("need the state \"max_exp_avg_sq\""));
+    const std::string sample =
+        c10::str("suites/sharded_apply/version_", version, "/", GetParam());
+    torch::nn::Linear layers[] = {torch::nn::Linear(3, 2),
+                                  torch::nn::Linear(3, 2)};
+    for (auto& layer : layers) layer->to(Device(), at::kDouble);
+    SetState(*layers[0],
+             {{"weight", at::arange(6).view({2, 3})}, {"bias", at::arange(2)}});
+    Sharded unit(layers[1], Group());
+    const auto reference = Adam(layers[0]->parameters());
+    // Version 1 has no options, so the optimizer keeps its own.
+    optim::Adam loaded(unit->parameters(), version == 1 ? 0.01 : 5);
+    TakeFixedStep(layers[0], *reference);
+    LoadCheckpoint(*unit, sample, &loaded);
+    TakeFixedStep(layers[0], *reference);
+    TakeFixedStep(unit, loaded);
+    EXPECT_TRUE(SameState(*unit, *layers[0], kRounding)) << version;
+    if (version > 1) continue;
+    optim::Adam amsgrad(unit->parameters(), optim::AdamOptions().amsgrad(true));
+    EXPECT_THAT([&] { LoadCheckpoint(*unit, sample, &amsgrad); },
+                Refuses("need the state \"max_exp_avg_sq\""));
   }
 }
 

@@ -252,7 +252,8 @@ EXHIBIT(NoInitialBroadcast, World(2), kReplicaDrift, "unseeded generators") {
   EXPECT_REPLICATED(model);
 }
 
-// Each rank takes its part of an order of its own, so rows are lost and doubled.
+// Each rank takes its part of an order of its own, so rows are lost and
+// doubled.
 EXHIBIT(UnseededShuffle, World(2), kAssertion, "unseeded generators") {
   constexpr int64_t kRows = 64;
   if (!Buggy()) at::manual_seed(Seed());
