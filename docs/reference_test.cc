@@ -61,7 +61,7 @@ TEST(Manual, LinksOnlyToPagesAndHeadingsThatExist) {
   std::vector<fs::path> pages(fs::directory_iterator("docs"), {});
   std::erase_if(pages, [](auto& each) { return each.extension() != ".md"; });
   ASSERT_THAT(pages, SizeIs(Gt(15)));
-  pages.emplace_back("./README.md");
+  pages.insert(pages.end(), {"./CHANGELOG.md", "./README.md"});
   for (const fs::path& page : pages) {
     for (const std::string& link :
          FindAll(ReadFile(page), R"(\]\(([^)]*(?:\.md|#[^)]*))\))")) {

@@ -44,7 +44,8 @@ DIST_TEST(ParallelMlp, TrainsAsOneProcessDoes, World(1, 2, 3)) {
   EXPECT_PARITY([] { return NewModel({}); }, batch, Loss, Split);
 }
 
-DIST_TEST(ParallelMlp, GivesAllRanksTheSameOutput, World(2)) {
+// SameSeed() makes all ranks draw the same bias and the same input.
+DIST_TEST(ParallelMlp, GivesAllRanksTheSameOutput, World(2).SameSeed()) {
   ParallelMlp mlp(8, 12, lockstep::Group());
   EXPECT_REPLICATED(mlp(at::randn({6, 8})));
 }

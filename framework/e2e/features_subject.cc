@@ -89,6 +89,7 @@ class FailingDevice : public lockstep::internal::Adapter {
   void KeepGroups() override {}
   void Renew(const lockstep::internal::Assignment& /*assignment*/) override {}
   void BeforeWait() override {}
+  bool DrewUnseeded() override { return false; }
   void AwaitDevice() override { throw std::runtime_error("illegal access"); }
   void Leave(bool /*orderly*/) override {}
 };

@@ -131,6 +131,21 @@ TEST_F(TwoRanks, UnitsRefuseWhatWouldGoWrongUnnoticed) {
   EXPECT_THAT([&] { unit(Rows()[0]); }, Refuses("\"late\" was added"));
 }
 
+TEST_F(TwoRanks, UnitsRefuseAWriteThroughDataThatWouldBeLost) {
+  if (!Device().is_cpu()) GTEST_SKIP() << "a GPU's memory has no checksum";
+  const auto clip = [](auto& unit) {
+    return unit->Run([&] {
+      unit->module().b->weight.data().clamp_(0, 0);
+      return unit->module().forward(Rows()[0]);
+    });
+  };
+  Sharded cut(Pair(), Group());
+  EXPECT_THAT([&] { clip(cut); }, Refuses("changed \"b.weight\" in place"));
+  Sharded whole(Pair(), Group(), {.sharding = Sharding::kNone});
+  clip(whole);
+  EXPECT_FALSE(whole->module().b->weight.any().item<bool>());
+}
+
 TEST_F(TwoRanks, UnitsGoThroughTorchSaveOnlyWhileWhole) {
   Sharded unit(Pair(), Group());
   std::stringstream bytes;

@@ -37,6 +37,16 @@ def failure(name: str, kind: str) -> Target:
     )
 
 
+def tenfold(name: str, title: str, size: int) -> Target:
+    """Ten times the work may take at most 12 times as long."""
+
+    def figure(count: int) -> Figure:
+        workload = ours(name, 5, variables={"BENCHMARK_SIZE": str(count)})
+        return Figure(title.format(count), workload.figure)
+
+    return Target(figure(10 * size), figure(size), at_most=12)
+
+
 on_2 = Figure("One more test of 2 ranks", ours("On2", 200).per_case)
 whole = Figure("200 such tests, whole process", ours("On2", 200).whole)
 small = Figure("2,000 small allreduces", ours("SmallCalls", 5).figure)
@@ -136,6 +146,23 @@ TARGETS: dict[str, list[Target]] = {
             ),
             at_most=2.5,
         )
+    ],
+    "scaling": [
+        tenfold("Slices", "{:,} slices in flight beside a large call", 2000),
+        tenfold("Coalesced", "The future of {:,} coalesced tensors", 3000),
+        Target(
+            Figure(
+                "Peak memory of 30 kept works of 32 MiB",
+                ours("KeptWorks", 1).largest_figure,
+                "MiB",
+            ),
+            Figure(
+                "With the checker off",
+                ours("KeptWorks", 1, variables=UNCHECKED).largest_figure,
+                "MiB",
+            ),
+            at_most=1.5,
+        ),
     ],
     "failure": [
         failure("Mismatch", "collective-mismatch"),

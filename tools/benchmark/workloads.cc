@@ -7,8 +7,10 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 #include "lockstep/launch/launcher.h"
 #include "lockstep/process/kernel_hints.h"
@@ -42,13 +44,19 @@ TEST_P(PackedFork2, Case) {
 WORKLOAD(Fork64);
 TEST_P(Fork64, Case) { ForkAndReap(64); }
 
+void NoteTimeOf(absl::FunctionRef<void()> work) {
+  Sync();
+  const absl::Time start = absl::Now();
+  work();
+  NoteFigure(absl::ToDoubleMilliseconds(absl::Now() - start));
+}
+
 void TimeAllReduces(int count, int64_t elements) {
   std::vector<at::Tensor> values = {at::zeros({elements})};
   const auto group = Group();
-  Sync();
-  const absl::Time start = absl::Now();
-  for (int i = 0; i < count; ++i) group->allreduce(values)->wait();
-  NoteFigure(absl::ToDoubleMilliseconds(absl::Now() - start));
+  NoteTimeOf([&] {
+    for (int i = 0; i < count; ++i) group->allreduce(values)->wait();
+  });
 }
 
 WORKLOAD(SmallCalls);
@@ -56,15 +64,57 @@ DIST_TEST_P(SmallCalls, Case, World(2)) { TimeAllReduces(2000, 4); }
 WORKLOAD(LargeCalls);
 DIST_TEST_P(LargeCalls, Case, World(2)) { TimeAllReduces(5, 16 << 20); }
 
-WORKLOAD(Idle);
-DIST_TEST_P(Idle, Case, World(2)) {
-  SumOverRanks();
-  std::ifstream memory("/proc/self/smaps_rollup");
-  for (std::string word; memory >> word && word != "Pss:";) {
+// These have $BENCHMARK_SIZE tensors in flight at once.
+int64_t Size() { return std::stol(std::string(Variable("BENCHMARK_SIZE"))); }
+
+WORKLOAD(Slices);
+DIST_TEST_P(Slices, Case, World(2)) {
+  std::vector<at::Tensor> parts = at::zeros({4 * Size()}).split(4);
+  parts.insert(parts.begin(), at::zeros({1 << 18}));
+  NoteTimeOf([&] {
+    std::vector<c10::intrusive_ptr<c10d::Work>> works;
+    for (const at::Tensor& part : parts) {
+      std::vector<at::Tensor> values = {part};
+      works.push_back(Group()->allreduce(values));
+    }
+    for (const auto& work : works) work->wait();
+  });
+}
+
+WORKLOAD(Coalesced);
+DIST_TEST_P(Coalesced, Case, World(2)) {
+  std::vector<at::Tensor> values(Size());
+  for (at::Tensor& each : values) each = at::zeros({4});
+  NoteTimeOf([&] {
+    Group()->allreduce_coalesced(values)->getFuture()->waitAndThrow();
+  });
+}
+
+// In MiB. `field` is one of those that the file gives in KiB.
+void NoteMemory(const char* file, std::string_view field) {
+  std::ifstream memory(file);
+  for (std::string word; memory >> word && word != field;) {
   }
   double kib = 0;
   ASSERT_TRUE(memory >> kib);
   NoteFigure(kib / 1024);
+}
+
+WORKLOAD(KeptWorks);
+DIST_TEST_P(KeptWorks, Case, World(2)) {
+  std::vector<at::Tensor> values = {at::zeros({1 << 23})};
+  std::vector<c10::intrusive_ptr<c10d::Work>> works(30);
+  for (auto& work : works) {
+    work = Group()->allreduce(values);
+    work->wait();
+  }
+  NoteMemory("/proc/self/status", "VmHWM:");
+}
+
+WORKLOAD(Idle);
+DIST_TEST_P(Idle, Case, World(2)) {
+  SumOverRanks();
+  NoteMemory("/proc/self/smaps_rollup", "Pss:");
   Group()->barrier()->wait();
 }
 

@@ -10,9 +10,11 @@
 // not overlap.
 
 #include <algorithm>
+#include <string_view>
 #include <utility>
 
 #include "ATen/ATen.h"
+#include "absl/crc/crc32c.h"
 #include "lockstep/parallel/internal/unit.h"
 #include "lockstep/parallel/internal/unit_module.h"
 #include "torch/csrc/autograd/custom_function.h"
@@ -156,11 +158,17 @@ struct ToResults : torch::autograd::Function<ToResults> {
   }
 };
 
-std::vector<int64_t> VersionsOf(const FlatParameter& flat) {
-  std::vector<int64_t> versions;
-  for (const auto& member : flat.members())
-    versions.push_back(member.tensor._version());
-  return versions;
+// What changes when a forward writes to a parameter. A write through data()
+// leaves the version as it is, and would be lost with the gathered copy, so
+// that has a checksum too. On a GPU the checksum would stall the host.
+using Fingerprint = std::pair<int64_t, absl::crc32c_t>;
+
+Fingerprint FingerprintOf(const at::Tensor& member, bool gathered) {
+  std::string_view bytes;
+  if (gathered && member.is_cpu() && member.is_contiguous())
+    bytes = {static_cast<const char*>(member.const_data_ptr()),
+             member.nbytes()};
+  return {member._version(), absl::ComputeCrc32c(bytes)};
 }
 
 }  // namespace
@@ -173,7 +181,7 @@ struct ForwardScope::State {
   CallPtr call = c10::make_intrusive<Call>();
   variable_list parts;
   at::Tensor token;  // Undefined unless a backward may come.
-  std::vector<int64_t> versions;
+  std::vector<Fingerprint> fingerprints;  // Of the members.
 };
 
 ForwardScope::ForwardScope(std::shared_ptr<Unit> unit)
@@ -199,7 +207,8 @@ ForwardScope::ForwardScope(std::shared_ptr<Unit> unit)
     state_->parts = flat.PartsOf(call.whole);
   }
   flat.Show(state_->parts);
-  state_->versions = VersionsOf(flat);
+  for (const auto& member : flat.members())
+    state_->fingerprints.push_back(FingerprintOf(member.tensor, flat.cut()));
 }
 
 ForwardScope::~ForwardScope() = default;
@@ -209,11 +218,12 @@ void ForwardScope::Finish(const std::vector<at::Tensor*>& results) {
   const FlatParameter& flat = call.unit->flat();
   for (size_t i = 0; i < flat.members().size(); ++i) {
     const at::Tensor& member = flat.members()[i].tensor;
-    TORCH_CHECK(member._version() == state_->versions[i] &&
-                    member.is_alias_of(call.whole),
-                "Sharded: a forward changed \"", call.unit->NameOf(i),
-                "\" in place, as an embedding with max_norm does. The ranks' "
-                "changes cannot be joined");
+    TORCH_CHECK(
+        member.is_alias_of(call.whole) &&
+            FingerprintOf(member, flat.cut()) == state_->fingerprints[i],
+        "Sharded: a forward changed \"", call.unit->NameOf(i),
+        "\" in place, as an embedding with max_norm does. The ranks' "
+        "changes cannot be joined");
   }
 
   // Such as an expert's zeros on a rank that gave it no row. Its peers will
