@@ -3,7 +3,8 @@
 //
 //   class MyNet : public lockstep::ShardingTest {};
 //
-//   DIST_TEST_F(MyNet, InitialisesAsThePlainOne, MyNet::Worlds()) {
+//   // SameSeed() gives all ranks the same plain model.
+//   DIST_TEST_F(MyNet, InitialisesAsThePlainOne, MyNet::Worlds().SameSeed()) {
 //     Net plain(std::nullopt), net(Units());
 //     lockstep::SetState(*net, lockstep::GatherState(*plain));
 //     torch::manual_seed(1);

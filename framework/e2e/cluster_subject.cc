@@ -45,7 +45,7 @@ DIST_TEST(Passing, KnowsItsPlace, World(4)) {
       std::distance(std::filesystem::directory_iterator(SharedDir()), {}));
 }
 
-DIST_TEST(Passing, UsesTheHarness, World(4)) {
+DIST_TEST(Passing, UsesTheHarness, World(4).SameSeed()) {
   if (const auto group = NewGroup({1, 2})) {
     EXPECT_EQ(SumOfOnes(group), 2);
   }

@@ -129,7 +129,8 @@ TEST_P(Gloo, DriftIsOneCauseWithItsElementAndEachStep) {
             SaysLike("gloo_subject.cc:[0-9]+: Failure"),
             Says("[lockstep] replica-drift: weight differs between ranks 0,2 "
                  "and rank 1\n"),
-            Says("The first is at [2]"), Says("rank 1: 2.5"), Says("step 1")));
+            Says("The largest difference is at [2]"), Says("rank 1: 2.5"),
+            Says("step 1")));
 }
 
 TEST_P(Gloo, ACheckDoesNotWaitForARankThatHasFailed) {

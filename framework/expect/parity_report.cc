@@ -31,8 +31,7 @@ std::string WhyTheLossDiffers(const Circumstances& step) {
   }
   if (step.draws_random_numbers) {
     return "The model draws random numbers, as dropout does, and the ranks "
-           "draw "
-           "other ones than one process.";
+           "draw other ones than one process.";
   }
   if (!step.loss_is_mean_over_shares) return "";
   const std::string fact =
@@ -44,8 +43,7 @@ std::string WhyTheLossDiffers(const Circumstances& step) {
     return fact + "They have unequal numbers of rows.";
   return fact +
          "So this loss does not weigh all rows alike, as when it counts "
-         "tokens, "
-         "or it is no mean of a term for each row.";
+         "tokens, or it is no mean of a term for each row.";
 }
 
 // Empty if nothing points to rounding.
@@ -60,8 +58,7 @@ std::string WhatRoundingMayDo(const Circumstances& step) {
   if (!step.agrees_in_16_bits) return "";
   if (step.has_digits_of_16_bits) {
     return "The ranks' gradients have only the digits of a 16-bit dtype. If "
-           "the "
-           "scheme is meant to compute or send in one, set "
+           "the scheme is meant to compute or send in one, set "
            "ParityOptions::precision.";
   }
   return step.on_gpu && !step.loss_is_mean_over_shares

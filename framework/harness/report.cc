@@ -152,9 +152,8 @@ std::string Closing(const Verdict& verdict, const ReportContext& context) {
   if (verdict.drew_unseeded) {
     text +=
         "  ranks drew from unseeded generators, so their random numbers "
-        "differ, "
-        "as in production: broadcast them, seed with lockstep::Seed(), or give "
-        "the world SameSeed()\n";
+        "differ, as in production: broadcast them, seed with "
+        "lockstep::Seed(), or give the world SameSeed()\n";
   }
   return absl::StrCat(text, PrefixLines(context.stacks.problem, "  "),
                       OutputsText(verdict, context.outputs),

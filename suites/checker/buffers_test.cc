@@ -291,8 +291,8 @@ DIST_TEST(Shadows, HideNothingFromAutograd, Ranks(2)) {
 DIST_TEST(Shadows, AreFreedOnceTheirWorkHasBeenWaitedFor, Ranks(2)) {
   const at::Tensor tensor = at::zeros({1 << 20});
   const auto allocated = [] {
-    const struct mallinfo heap = mallinfo();
-    return int64_t{heap.uordblks} + heap.hblkhd;
+    const struct mallinfo2 heap = mallinfo2();
+    return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
   };
   AllReduce(tensor)->wait();
   const int64_t before = allocated();

@@ -80,8 +80,11 @@ class Generator {
     for (int i = 0; i < 3; ++i) program.groups.push_back(Members(i == 0));
     const int faulty = Below(kSteps);
     for (int i = 0; i < kSteps; ++i) {
+      // A later barrier would complete a dropped collective, which is legal.
+      const bool must_suit =
+          i == faulty || (i > faulty && fault == Flaw::kDropped);
       Step step = AnyStep(program);
-      while (i == faulty && !Suits(fault, step.op)) step = AnyStep(program);
+      while (must_suit && !Suits(fault, step.op)) step = AnyStep(program);
       const std::vector<int>& members = program.groups[step.group];
       const std::vector<int> ranks =
           step.op == Op::kTransfer

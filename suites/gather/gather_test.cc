@@ -250,7 +250,7 @@ DIST_TEST(GatherInputs, MayBeScalars, Everywhere(3)) {
               TensorEq(at::tensor({1.0F, 2.0F, 3.0F})));
 }
 
-DIST_TEST(GatherInputs, MayHaveAnyShapeAndLayout, Everywhere(3)) {
+DIST_TEST(GatherInputs, MayHaveAnyShapeAndLayout, Everywhere(3).SameSeed()) {
   std::mt19937_64 random(Seed());  // So all ranks draw the same.
   const auto below = [&](int64_t bound) {
     return static_cast<int64_t>(random() % bound);

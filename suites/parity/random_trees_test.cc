@@ -146,7 +146,7 @@ void CheckTree(uint64_t seed) {
 }
 
 DIST_TEST(RandomTrees, AgreeWithOneProcess,
-          ShardingTest::Worlds({1, 2, 3, 4, 5})) {
+          ShardingTest::Worlds({1, 2, 3, 4, 5}).SameSeed()) {
   std::mt19937_64 seeds(Seed() + WorldSize());
   for (int i = 0; i < kTreesPerWorld && !HasFailure(); ++i) {
     const uint64_t seed = seeds();

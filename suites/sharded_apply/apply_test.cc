@@ -144,7 +144,7 @@ class Nested : public ShardingTest {
   at::Tensor& Weight() { return model_->block->inner->weight; }
   at::Tensor& PlainWeight() { return plain_->block->inner->weight; }
 };
-DIST_SUITE(Nested, ShardingTest::Worlds());
+DIST_SUITE(Nested, ShardingTest::Worlds().SameSeed());
 
 TEST_F(Nested, NoSummonWithinAForward) {
   Sharded root(model_, Group());

@@ -41,7 +41,7 @@ class Unit : public EachSharding {
     EXPECT_PARITY(make, batch, plain_loss, set_up, {.optimizer = Momentum});
   }
 };
-DIST_SUITE(Unit, ShardingTest::Worlds());
+DIST_SUITE(Unit, ShardingTest::Worlds().SameSeed());
 INSTANTIATE_TEST_SUITE_P(, Unit, EachSharding::All(),
                          testing::PrintToStringParamName());
 

@@ -47,9 +47,8 @@ class CallState : public std::enable_shared_from_this<CallState> {
 
   Flight& flight() const { return *flight_; }
   const Shadows& shadows() const { return shadows_; }
-  const WorkPtr& real() const {
-    return real_;
-  }  // Null if the backend gave none.
+  // Null if the backend gave none.
+  const WorkPtr& real() const { return real_; }
   bool on_gpu() const { return on_gpu_; }
 
   // The program has taken a future of the call, which will settle it. If that
