@@ -10,13 +10,19 @@
 namespace lockstep::internal {
 namespace {
 
-// Its extent is between nothing and 3 KiB, and small ones are the commonest.
+// Small ones are the commonest, and many have the same strides.
 Region AnyRegion(std::string& memory, std::mt19937& random) {
   const auto below = [&](int64_t limit) {
     return static_cast<int64_t>(random() % limit);
   };
-  return Region(&memory[below(4096)], /*element_size=*/1,
-                {below(int64_t{2} << below(10))}, {1 + below(3)});
+  char* const begin = &memory[below(4096)];
+  if (below(2) == 0) {
+    return Region(begin, /*element_size=*/1, {below(int64_t{2} << below(10))},
+                  {1 + below(3)});
+  }
+  return Region(begin, /*element_size=*/1,
+                {1 + below(3), 1 + below(8), 1 + below(9)},
+                {300 * below(4), 25 * below(5), 1});
 }
 
 TEST(BufferIndex, FindsWhatALookAtAllRegionsFinds) {
@@ -25,8 +31,7 @@ TEST(BufferIndex, FindsWhatALookAtAllRegionsFinds) {
   std::deque<Region> regions;
   BufferIndex<const Region*> index;
   for (int step = 0; step < 5000; ++step) {
-    index.Add(regions.emplace_back(AnyRegion(memory, random)), nullptr);
-    index.Remove(regions.back());
+    regions.push_back(AnyRegion(memory, random));
     index.Add(regions.back(), &regions.back());
     if (regions.size() > 50) {
       index.Remove(regions.front());

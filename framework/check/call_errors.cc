@@ -1,11 +1,15 @@
 #include "lockstep/check/call_errors.h"
 
+#include <dlfcn.h>
+
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <set>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/process/fd.h"
 #include "lockstep/process/process_local.h"
@@ -17,6 +21,7 @@ namespace {
 constexpr size_t kMaxMessageBytes = 1000;
 
 thread_local int unseen_rethrows = 0;
+thread_local InCallbacks* in_callbacks = nullptr;
 
 struct Failure {
   Recorder* recorder;
@@ -25,6 +30,15 @@ struct Failure {
   // These are values of Uptime().
   absl::Duration start_time;
   absl::Duration time;
+  bool unattended = false;
+};
+
+// The program has got the error of a call.
+struct Receipt {
+  int64_t serial;
+  uint64_t group;
+  bool from_a_peer;
+  absl::Duration time;  // An Uptime().
 };
 
 struct Ledger {
@@ -32,9 +46,9 @@ struct Ledger {
   std::map<int64_t, Failure> unreceived;  // By serial.
   // The calls of a batch share one exception.
   std::set<std::pair<uintptr_t, int64_t>> serials_by_exception;
-  // When the program last received any error, and one from a peer.
+  std::vector<Receipt> receipts;
+  // When the program last received any error, also that of a refused call.
   absl::Duration last_receipt = -absl::InfiniteDuration();
-  absl::Duration last_receipt_from_a_peer = -absl::InfiniteDuration();
 };
 
 // An exception_ptr is a pointer, but it has no order and no hash.
@@ -52,18 +66,64 @@ void Erase(int64_t serial, Ledger& ledger) {
   }
 }
 
-void NoteReceipt(bool from_a_peer, Ledger& ledger) {
+void NoteReceipt(const Call& call, bool from_a_peer, const Recorder& recorder,
+                 Ledger& ledger) {
   ledger.last_receipt = Uptime();
+  ledger.receipts.push_back(
+      {call.serial, call.group, from_a_peer, ledger.last_receipt});
   if (!from_a_peer) return;
-  ledger.last_receipt_from_a_peer = ledger.last_receipt;
-  Flight::AbandonFutures();
+  // A planned death reaches all groups, and a timeout only its own.
+  Flight::AbandonFutures([&](const Call& other) {
+    return recorder.plans_faults() || other.group == call.group;
+  });
 }
 
-// A test that allows one of these has said that the call may go wrong.
-bool MayFail(KindSet allowed) {
-  return Has(allowed, Kind::kException) || Has(allowed, Kind::kUnwaitedWork) ||
-         Has(allowed, Kind::kCollectiveMismatch) ||
-         Has(allowed, Kind::kDeadlock);
+// Notes the receipt of all errors that have this exception.
+void NoteReceipts(const std::exception_ptr& exception, Ledger& ledger) {
+  const uintptr_t address = AddressOf(exception);
+  while (exception) {
+    const auto found = ledger.serials_by_exception.lower_bound({address, 0});
+    if (found == ledger.serials_by_exception.end() || found->first != address)
+      return;
+    const Failure& failure = ledger.unreceived.at(found->second);
+    NoteReceipt(failure.call, failure.error.from_a_peer, *failure.recorder,
+                ledger);
+    Erase(found->second, ledger);
+  }
+}
+
+void NoteThrown(const std::exception_ptr& exception) {
+  auto& ledger = ProcessLocal<Ledger>();
+  const std::scoped_lock lock(ledger.mutex);
+  NoteReceipts(exception, ledger);
+}
+
+bool IsInLibTorch(const void* code) {
+  Dl_info info;
+  return dladdr(code, &info) != 0 &&
+         absl::EndsWith(info.dli_fname, "/libtorch_cpu.so");
+}
+
+bool IsExplained(const Failure& failure, const std::vector<Receipt>& receipts) {
+  const Call& call = failure.call;
+  // A test that allows one of these has said that the call may go wrong.
+  if (Has(call.allowed, Kind::kException) ||
+      Has(call.allowed, Kind::kUnwaitedWork) ||
+      Has(call.allowed, Kind::kCollectiveMismatch)) {
+    return true;
+  }
+  const bool from_a_peer = failure.error.from_a_peer;
+  if (from_a_peer &&
+      (Has(call.allowed, Kind::kDeadlock) || failure.recorder->plans_faults() ||
+       failure.recorder->WasAborted(call.group))) {
+    return true;
+  }
+  return std::ranges::any_of(receipts, [&](const Receipt& receipt) {
+    const bool same_cause =
+        from_a_peer && receipt.from_a_peer && receipt.group == call.group;
+    const bool unwound = failure.unattended && receipt.serial < call.serial;
+    return receipt.time >= failure.start_time && (same_cause || unwound);
+  });
 }
 
 Problem Describe(const Failure& failure) {
@@ -96,28 +156,48 @@ void NoteCallError(const Flight& flight, CallError error) {
   ledger.unreceived.emplace(serial, std::move(failure));
 }
 
-void NoteErrorReceived(const Flight* flight, bool from_a_peer) {
+void NoteFutureUnattended(const Flight& flight) {
   auto& ledger = ProcessLocal<Ledger>();
   const std::scoped_lock lock(ledger.mutex);
-  if (flight != nullptr) Erase(flight->call().serial, ledger);
-  NoteReceipt(from_a_peer, ledger);
+  const auto found = ledger.unreceived.find(flight.call().serial);
+  if (found != ledger.unreceived.end()) found->second.unattended = true;
+}
+
+void NoteErrorReceived(const Flight& flight, const CallError& error) {
+  auto& ledger = ProcessLocal<Ledger>();
+  const std::scoped_lock lock(ledger.mutex);
+  Erase(flight.call().serial, ledger);
+  NoteReceipt(flight.call(), error.from_a_peer, flight.recorder(), ledger);
+  NoteReceipts(error.exception, ledger);
+}
+
+void NoteCallRefused() {
+  auto& ledger = ProcessLocal<Ledger>();
+  const std::scoped_lock lock(ledger.mutex);
+  ledger.last_receipt = Uptime();
 }
 
 UnseenRethrow::UnseenRethrow() { ++unseen_rethrows; }
 UnseenRethrow::~UnseenRethrow() { --unseen_rethrows; }
 
-void NoteRethrow(const std::exception_ptr& exception) {
+InCallbacks::InCallbacks() : outer_(std::exchange(in_callbacks, this)) {}
+
+InCallbacks::~InCallbacks() {
+  in_callbacks = outer_;
+  std::ranges::for_each(thrown_, NoteThrown);
+}
+
+void NoteRethrow(const std::exception_ptr& exception, const void* thrower) {
   if (ActiveRecorder() == nullptr || unseen_rethrows > 0) return;
-  const uintptr_t address = AddressOf(exception);
-  auto& ledger = ProcessLocal<Ledger>();
-  const std::scoped_lock lock(ledger.mutex);
-  while (true) {
-    const auto found = ledger.serials_by_exception.lower_bound({address, 0});
-    if (found == ledger.serials_by_exception.end() || found->first != address)
-      return;
-    NoteReceipt(ledger.unreceived.at(found->second).error.from_a_peer, ledger);
-    Erase(found->second, ledger);
-  }
+  if (in_callbacks == nullptr) return NoteThrown(exception);
+  // A callback of LibTorch's, as in collectAll(), throws only to write a log.
+  if (!IsInLibTorch(thrower)) in_callbacks->thrown_.push_back(exception);
+}
+
+void NoteCapture(const std::exception_ptr& exception) {
+  if (in_callbacks == nullptr) return;
+  std::vector<std::exception_ptr>& thrown = in_callbacks->thrown_;
+  if (!thrown.empty() && thrown.back() == exception) thrown.pop_back();
 }
 
 bool ReceivedErrorSince(const Flight& flight) {
@@ -137,19 +217,15 @@ void ReportUnreceivedErrors() {
   std::unique_lock lock(ledger.mutex);
   const auto failures = std::exchange(ledger.unreceived, {});
   ledger.serials_by_exception.clear();
-  const absl::Duration told_of_a_peer = ledger.last_receipt_from_a_peer;
+  const std::vector<Receipt> receipts = std::exchange(ledger.receipts, {});
   lock.unlock();
 
   std::set<int> sites;
   for (const auto& [serial, failure] : failures) {
-    Recorder& recorder = *failure.recorder;
-    const bool explained =
-        MayFail(failure.call.allowed) ||
-        (failure.error.from_a_peer &&
-         (told_of_a_peer >= failure.start_time || recorder.plans_faults() ||
-          recorder.WasAborted(failure.call.group)));
-    if (!explained && sites.insert(failure.call.site).second)
-      recorder.Report(Describe(failure));
+    if (!IsExplained(failure, receipts) &&
+        sites.insert(failure.call.site).second) {
+      failure.recorder->Report(Describe(failure));
+    }
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include <exception>
 #include <string>
+#include <vector>
 
 #include "lockstep/check/flight.h"
 
@@ -18,7 +19,7 @@ struct CallError {
   std::exception_ptr exception;
   std::string message;
   // Whether it may stem from a peer that is gone or silent. Such a cause fails
-  // all calls in flight together, and a program learns of it only once.
+  // all calls of a group together, and a program learns of it only once.
   bool from_a_peer = false;
 };
 
@@ -26,13 +27,38 @@ struct CallError {
 // program has not received the error, ReportUnreceivedErrors() reports it.
 void NoteCallError(const Flight& flight, CallError error);
 
-// The program has been thrown this error, or has read it from a work. `flight`
-// is null if the backend never took the call.
-void NoteErrorReceived(const Flight* flight, bool from_a_peer);
+// The future of a failed call has completed, and nothing had waited for it. The
+// program may have dropped it while it unwound from an earlier call's error.
+void NoteFutureUnattended(const Flight& flight);
+
+// The program has been thrown the error of this call, or has read it from a
+// work. The exception may be null.
+void NoteErrorReceived(const Flight& flight, const CallError& error);
+// The backend has thrown instead of taking a call.
+void NoteCallRefused();
 
 // An exception is about to be thrown again, which is how a future passes its
-// error on. It may be any exception.
-void NoteRethrow(const std::exception_ptr& exception);
+// error on. It may be any exception. `thrower` is the address of the code.
+void NoteRethrow(const std::exception_ptr& exception, const void* thrower);
+// An exception has been caught and is being stored.
+void NoteCapture(const std::exception_ptr& exception);
+
+// Lives while the calling thread runs the callbacks of a future. There an error
+// counts as received only if it is not stored again, as Future::then() stores
+// it in the next future.
+class InCallbacks {
+ public:
+  InCallbacks();
+  InCallbacks(const InCallbacks&) = delete;
+  ~InCallbacks();
+
+ private:
+  friend void NoteRethrow(const std::exception_ptr&, const void*);
+  friend void NoteCapture(const std::exception_ptr&);
+
+  InCallbacks* const outer_;
+  std::vector<std::exception_ptr> thrown_;
+};
 
 // While one lives, NoteRethrow() ignores the calling thread.
 class UnseenRethrow {

@@ -38,16 +38,17 @@ struct Flights {
 
 Flights& All() { return ProcessLocal<Flights>(); }
 
-// The first `limit` buffers that share a byte with `region`, where it or they
-// are written.
+// The buffers that share a byte with `region`, where it or they are written.
+// With `cpu_only`, the search ends at the first that has a shadow.
 std::vector<Flight::Conflict> Overlapping(const Region& region, bool writes,
-                                          bool shadowed_only, size_t limit) {
+                                          bool cpu_only) {
   std::vector<Flight::Conflict> found;
   const auto add = [&](const Owner& owner) {
-    if (shadowed_only && owner.buffer->shadow == nullptr) return false;
-    if (auto flight = owner.flight->weak_from_this().lock())
-      found.push_back({std::move(flight), owner.buffer});
-    return found.size() >= limit;
+    if (cpu_only && !owner.buffer->on_cpu) return false;
+    auto flight = owner.flight->weak_from_this().lock();
+    if (!flight) return false;
+    found.push_back({std::move(flight), owner.buffer});
+    return cpu_only && owner.buffer->shadow != nullptr;
   };
   Flights& all = All();
   const std::scoped_lock lock(all.mutex);
@@ -55,12 +56,12 @@ std::vector<Flight::Conflict> Overlapping(const Region& region, bool writes,
   return found;
 }
 
-std::vector<std::shared_ptr<Flight>> Take(
+std::vector<std::shared_ptr<Flight>> Listed(
     std::map<int64_t, Flight*> Flights::* which) {
   std::vector<std::shared_ptr<Flight>> flights;
   Flights& all = All();
   const std::scoped_lock lock(all.mutex);
-  for (const auto& [serial, flight] : std::exchange(all.*which, {})) {
+  for (const auto& [serial, flight] : all.*which) {
     if (auto alive = flight->weak_from_this().lock())
       flights.push_back(std::move(alive));
   }
@@ -115,11 +116,15 @@ Flight::~Flight() {
 void Flight::RequireApart() {
   std::optional<Problem> problem = FindOwnOverlap();
   for (const Buffer& buffer : buffers_) {
-    while (!problem && buffer.shadow != nullptr) {
-      const std::vector<Conflict> others = Overlapping(
-          buffer.region, buffer.written, /*shadowed_only=*/true, /*limit=*/1);
-      if (others.empty()) break;
-      Flight& other = *others[0].flight;
+    // On a GPU, a stream puts two calls in order.
+    while (!problem && buffer.on_cpu) {
+      const std::vector<Conflict> others =
+          Overlapping(buffer.region, buffer.written, /*cpu_only=*/true);
+      const auto first = std::ranges::find_if(others, [](const Conflict& each) {
+        return each.flight->RacesWithUseOf(*each.buffer);
+      });
+      if (first == others.end()) break;
+      Flight& other = *first->flight;
       if (other.dropped_) {
         other.ReportUnwaited({recorder_.RowOf(call_)});
         continue;
@@ -165,6 +170,10 @@ std::optional<Problem> Flight::FindOwnOverlap() const {
   return std::nullopt;
 }
 
+bool Flight::RacesWithUseOf(const Buffer& buffer) const {
+  return buffer.shadow != nullptr || races_();
+}
+
 bool Flight::Allowed(Kind kind) const {
   return Has(call_.allowed | AllowedNow(), kind);
 }
@@ -198,8 +207,9 @@ void Flight::Abandon() {
     all.IndexFor(buffer).Remove(buffer.region);
 }
 
-void Flight::AbandonFutures() {
-  for (const std::shared_ptr<Flight>& flight : Take(&Flights::with_future)) {
+void Flight::AbandonFutures(absl::FunctionRef<bool(const Call&)> affected) {
+  for (const std::shared_ptr<Flight>& flight : Listed(&Flights::with_future)) {
+    if (!affected(flight->call_)) continue;
     flight->Abandon();
     flight->recorder_.Excuse(flight->call_);
   }
@@ -265,12 +275,13 @@ void Flight::Drop(bool may_complete_it) {
 
 std::vector<Flight::Conflict> Flight::ConflictsWith(const Region& region,
                                                     bool writes) {
-  std::vector<Conflict> found =
-      Overlapping(region, writes, /*shadowed_only=*/false, SIZE_MAX);
+  std::vector<Conflict> found = Overlapping(region, writes, /*cpu_only=*/false);
   std::erase_if(found, [&](const Conflict& each) {
-    const Flight& flight = *each.flight;
-    return flight.Allowed(Kind::kBufferRace) ||
-           (each.buffer->shadow == nullptr && !flight.races_());
+    Flight& flight = *each.flight;
+    if (!flight.Allowed(Kind::kBufferRace))
+      return !flight.RacesWithUseOf(*each.buffer);
+    if (writes) flight.had_allowed_write_ = true;
+    return true;
   });
   return found;
 }
@@ -310,6 +321,7 @@ void Flight::ReportUse(std::string_view name, std::string_view argument,
 }
 
 void Flight::ReportWrite() {
+  if (had_allowed_write_) return;
   ReportOnce({.kind = Kind::kBufferRace,
               .sentence = kWrote,
               .rows = {recorder_.RowOf(call_)},
@@ -332,7 +344,7 @@ void Flight::ReportUnwaited(std::vector<Row> use) {
 }
 
 void Flight::ReportUnobserved() {
-  for (const std::shared_ptr<Flight>& flight : Take(&Flights::unobserved))
+  for (const std::shared_ptr<Flight>& flight : Listed(&Flights::unobserved))
     flight->ReportUnwaited({});
 }
 

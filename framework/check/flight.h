@@ -19,6 +19,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "lockstep/check/call.h"
 #include "lockstep/check/recorder.h"
@@ -33,6 +34,7 @@ struct Buffer {
   // it is null, the backend works on the buffer itself and the region's bytes
   // are never touched here, so they may be a GPU's.
   char* shadow = nullptr;
+  bool on_cpu = true;
   // Whether the owner has freed or replaced the memory since the call.
   std::function<bool()> moved;
   // The address at which an input and an output of the call may coincide, as
@@ -95,14 +97,17 @@ class Flight : public std::enable_shared_from_this<Flight> {
   void ReportUse(std::string_view name, std::string_view argument, bool writes);
 
   // The program has learnt that a peer is gone or silent. It may have let go of
-  // any future since, which cannot be seen. Abandons all calls that have one.
-  static void AbandonFutures();
+  // any future since, which cannot be seen. Abandons the `affected` calls that
+  // have one.
+  static void AbandonFutures(absl::FunctionRef<bool(const Call&)> affected);
 
   // At the end of a rank's test: reports all work that nobody has observed.
   static void ReportUnobserved();
 
  private:
   void RequireApart();
+  // Whether a use of one of its buffers by the calling thread is sure to race.
+  bool RacesWithUseOf(const Buffer& buffer) const;
   // Returns the problem if the call's buffers overlap each other.
   std::optional<Problem> FindOwnOverlap() const;
   bool End(bool succeeded);
@@ -126,6 +131,7 @@ class Flight : public std::enable_shared_from_this<Flight> {
   std::atomic<bool> ended_ = false;
   std::atomic<bool> dropped_ = false;
   std::atomic<bool> watched_ = true;
+  std::atomic<bool> had_allowed_write_ = false;
 };
 
 }  // namespace lockstep::internal

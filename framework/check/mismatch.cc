@@ -69,8 +69,7 @@ class GivenUp {
 bool ShouldHaveBeenAnswered(const Call& call, const GroupState& group) {
   return !group.aborted && group.joined.size() == group.ranks.size() &&
          !Has(call.allowed, Kind::kCollectiveMismatch) &&
-         !Has(call.allowed, Kind::kUnwaitedWork) &&
-         !Has(call.allowed, Kind::kException);
+         !Has(call.allowed, Kind::kUnwaitedWork);
 }
 
 }  // namespace
@@ -177,7 +176,8 @@ std::optional<Problem> FindUnanswered(const Records& records) {
 std::optional<Problem> FindPartlyChecked(const Records& records) {
   Problem problem{.whole_sentence = true};
   for (const auto& [id, group] : records.groups) {
-    if (group.joined.size() == group.ranks.size() || group.aborted) continue;
+    if (group.joined.size() == group.ranks.size() || group.lost_a_member)
+      continue;
     for (const int rank : group.joined) {
       problem.rows.push_back(
           {.rank = rank,

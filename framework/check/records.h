@@ -106,7 +106,8 @@ struct GroupState {
   std::vector<int> ranks;
   std::set<int> joined;
   bool troubled = false;
-  bool aborted = false;  // Then its calls may stay unanswered.
+  bool aborted = false;        // Then its calls may stay unanswered.
+  bool lost_a_member = false;  // To a planned death or freeze.
   bool closed = false;
   bool broken = false;
   std::vector<Call> agreed;  // The oldest first.

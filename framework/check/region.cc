@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,13 @@ Region::Region(void* data, int64_t element_size,
     run_ *= outer_.front().size;
     outer_.erase(outer_.begin());
   }
+}
+
+int64_t Region::period() const {
+  int64_t period = 0;
+  for (const Dimension& dimension : outer_)
+    period = std::gcd(period, dimension.stride);
+  return period;
 }
 
 bool Region::MayOverlapItself() const {

@@ -20,6 +20,11 @@ class Region {
   // From the first byte to the last, gaps included. 0 without elements.
   int64_t extent() const { return extent_; }
 
+  // Its bytes lie in runs of run() bytes, which begin at multiples of period()
+  // from begin(). The period is 0 if there is only one run.
+  int64_t run() const { return run_; }
+  int64_t period() const;
+
   // Whether a byte is in both.
   bool Overlaps(const Region& other) const;
 

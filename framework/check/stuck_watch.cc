@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <string>
 #include <utility>
 
 namespace lockstep::internal {
@@ -16,9 +17,11 @@ std::map<int, int> CountStuckWorkers(const Records& calls,
   std::map<std::pair<int, uint64_t>, int> by_group;
   for (const Call& call : calls.open) {
     if (call.side != Side::kCollective) continue;
-    // Gloo makes a reduce-scatter of several collectives.
-    by_group[{call.rank, call.group}] +=
-        call.signature.op.starts_with("reduce_scatter") ? kWorkers : 1;
+    // Gloo makes a collective for each tensor in a reduce-scatter's lists.
+    const std::string& op = call.signature.op;
+    const bool several =
+        op == "reduce_scatter" || op == "reduce_scatter_single_coalesced";
+    by_group[{call.rank, call.group}] += several ? kWorkers : 1;
   }
   // A call that all have made cannot end either, if one of them is gone.
   for (const auto& [id, group] : calls.groups) {

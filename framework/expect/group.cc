@@ -21,6 +21,7 @@
 #include "lockstep/groups/compute_threads.h"
 #include "lockstep/groups/connect.h"
 #include "lockstep/groups/error_text.h"
+#include "lockstep/groups/internal/checked_future.h"
 #include "lockstep/groups/membership.h"
 #include "lockstep/groups/rendezvous_store.h"
 #include "lockstep/harness/adapter.h"
@@ -109,6 +110,7 @@ class TorchAdapter : public Adapter {
 
   void Renew(const Assignment& assignment) override {
     SeedGenerators(GeneratorSeed(assignment));
+    RenewHoldBudget();
     const std::scoped_lock lock(subgroups_mutex_, user_store_mutex_);
     groups_.CloseAll();
     user_store_.reset();

@@ -47,14 +47,14 @@ std::string_view BytesOf(const at::Tensor& plain_elements) {
 }
 
 bool LacksItsTensors(const Leaves& leaves) {
-  const auto has = [&](Leaf::Role role) {
-    return std::ranges::count(leaves, role, &Leaf::role) > 0;
+  const auto count = [&](Leaf::Role role) {
+    return std::ranges::count(leaves, role, &Leaf::role);
   };
   if (std::ranges::any_of(leaves, &at::Tensor::defined, &Leaf::tensor))
     return false;
   // One unset tensor beside plain values, as in a struct, may be meant so.
-  return leaves.empty() || has(Leaf::kAbsentInList) ||
-         (has(Leaf::kAbsent) && !has(Leaf::kValue));
+  return leaves.empty() || count(Leaf::kAbsentInList) > 0 ||
+         count(Leaf::kAbsent) > (count(Leaf::kValue) > 0 ? 1 : 0);
 }
 
 std::string Summary(const Leaf& leaf) {

@@ -151,19 +151,22 @@ CheckResult RunParity(const std::function<BoundModel()>& make,
   const ModelState start =
       party.Spread(party.leads() ? GatherState(*given.module) : ModelState());
 
-  Trainee trainee(std::move(given), start);
-  if (CheckResult result = party.Agree(trainee.Locate())) return result;
-  const std::vector<ModelState> places = party.Collect(trainee.Places());
+  ShareLog shares;
+  std::optional<Trainee> trainee;
+  shares.During([&] { trainee.emplace(std::move(given), start); });
+  if (CheckResult result = party.Agree(trainee->Locate())) return result;
+  const std::vector<ModelState> places = party.Collect(trainee->Places());
   CheckResult result = party.Agree(as_leader([&] {
     return reference->Begin(ReadStep(places, places, party.ranks()),
-                            trainee.has_own_update());
+                            trainee->has_own_update());
   }));
-  ShareLog shares;
   for (int step = 1; step <= options.steps && !result; ++step) {
     const Batch batch = party.Spread(batches[step - 1]);
+    shares.NoteIfCutBefore(batch);
     const RandomState random;
-    const std::vector<ModelState> sent = party.Collect(shares.During(
-        [&] { return trainee.Step(CopyOfBatch(batch), options); }));
+    ModelState own;
+    shares.During([&] { own = trainee->Step(CopyOfBatch(batch), options); });
+    const std::vector<ModelState> sent = party.Collect(own);
     result = party.Agree(as_leader([&] {
       return reference->Step(step, batch, random,
                              ReadStep(sent, places, party.ranks()));

@@ -16,6 +16,14 @@ namespace {
 std::mutex log_mutex;
 ShareLog* active_log = nullptr;
 
+struct Cut {
+  c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>
+      first_tensor;
+  int count;
+};
+// The last call of OwnRows() while no log was active.
+std::optional<Cut> last_cut;
+
 void SetActiveLog(ShareLog* log) {
   const std::scoped_lock lock(log_mutex);
   active_log = log;
@@ -35,10 +43,18 @@ Batch ShareOf(const Batch& batch, int count, int index) {
   return share;
 }
 
-ModelState ShareLog::During(absl::FunctionRef<ModelState()> step) {
+void ShareLog::During(absl::FunctionRef<void()> work) {
   SetActiveLog(this);
   const absl::Cleanup end = [] { SetActiveLog(nullptr); };
-  return step();
+  work();
+}
+
+void ShareLog::NoteIfCutBefore(const Batch& batch) {
+  const std::scoped_lock lock(log_mutex);
+  if (last_cut && !batch.empty() &&
+      last_cut->first_tensor.lock() == batch[0].getIntrusivePtr()) {
+    Note(batch, last_cut->count);
+  }
 }
 
 void ShareLog::Note(const Batch& batch, int count) {
@@ -77,7 +93,13 @@ Batch OwnRows(const Batch& batch,
               const c10::intrusive_ptr<c10d::ProcessGroup>& group) {
   const int count = group ? group->getSize() : WorldSize();
   const std::scoped_lock lock(internal::log_mutex);
-  if (internal::active_log != nullptr) internal::active_log->Note(batch, count);
+  if (internal::active_log != nullptr) {
+    internal::active_log->Note(batch, count);
+  } else if (!batch.empty() && batch[0].defined()) {
+    internal::last_cut = {
+        decltype(internal::Cut::first_tensor)(batch[0].getIntrusivePtr()),
+        count};
+  }
   return internal::ShareOf(batch, count, group ? group->getRank() : Rank());
 }
 

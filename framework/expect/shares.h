@@ -11,7 +11,6 @@
 #include "absl/functional/function_ref.h"
 #include "lockstep/expect/parity.h"
 #include "lockstep/harness/kind.h"
-#include "lockstep/parallel/sharded_access.h"
 
 namespace lockstep::internal {
 
@@ -22,8 +21,10 @@ Batch ShareOf(const Batch& batch, int count, int index);
 // same gradients, so a parity check would pass without any collective.
 class ShareLog {
  public:
-  // Runs `step`, and notes the calls of OwnRows() on any thread meanwhile.
-  ModelState During(absl::FunctionRef<ModelState()> step);
+  // Runs `work`, and notes the calls of OwnRows() on any thread meanwhile.
+  void During(absl::FunctionRef<void()> work);
+  // Notes the last call of OwnRows() before now, if it was given this batch.
+  void NoteIfCutBefore(const Batch& batch);
 
   std::optional<Finding> FindEqualShares() const;
 

@@ -211,8 +211,9 @@ void Apply(const Message& message, int rank_number, TestRecord& record) {
       rank.drew_unseeded = true;
       break;
     case kCheckAmong:
-      (message.number != 0 ? rank.checks_made : rank.checks_left_to_others)
-          .insert(ParseRanks(message.text(0), record.ranks.size()));
+      ++(message.number != 0 ? rank.checks_made
+                             : rank.checks_left_to_others)[ParseRanks(
+          message.text(0), record.ranks.size())];
       break;
     case kTally:
       rank.tally = FromBytes<Tally>(message.text(0)).value_or(Tally());
@@ -259,7 +260,7 @@ void ExcuseAbsent(const TestRecord& record, Records& calls) {
                 [&](const Wait& wait) { return absent(wait.rank); });
   for (auto& [id, group] : calls.groups) {
     if (std::ranges::any_of(group.ranks, absent))
-      group.troubled = group.aborted = true;
+      group.troubled = group.aborted = group.lost_a_member = true;
   }
 }
 

@@ -111,10 +111,11 @@ struct RankRecord {
   std::map<std::string, std::string> properties;
 
   bool drew_unseeded = false;
-  // The ranks of each check among some ranks in which it took part, and of each
-  // that left it out. The list is empty where a null group stood for them.
-  std::set<std::vector<int>> checks_made;
-  std::set<std::vector<int>> checks_left_to_others;
+  // How many checks among some ranks it took part in, and how many that it made
+  // left it out, by those ranks. The list is empty where a null group stood for
+  // them.
+  std::map<std::vector<int>, int64_t> checks_made;
+  std::map<std::vector<int>, int64_t> checks_left_to_others;
 
   // Since when its verdict waits for the futures of its calls.
   std::optional<absl::Duration> awaits_futures;

@@ -53,7 +53,7 @@ void LinkRuntimeHooks() {}
 
 }  // namespace lockstep::internal
 
-// Both are weak, so that a program with a static libstdc++ still links.
+// All are weak, so that a program with a static libstdc++ still links.
 // NOLINTBEGIN(bugprone-std-namespace-modification,readability-inconsistent-declaration-parameter-name,performance-unnecessary-value-param)
 
 [[gnu::weak]] void std::thread::_M_start_thread(_State_ptr state,
@@ -69,9 +69,18 @@ void LinkRuntimeHooks() {}
   static auto* const rethrow =
       lockstep::internal::Original<void(std::exception_ptr)>(
           "_ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE");
-  lockstep::internal::NoteRethrow(exception);
+  lockstep::internal::NoteRethrow(exception, __builtin_return_address(0));
   rethrow(std::move(exception));
   __builtin_unreachable();
+}
+
+[[gnu::weak]] std::exception_ptr std::current_exception() noexcept {
+  static auto* const current =
+      lockstep::internal::Original<std::exception_ptr()>(
+          "_ZSt17current_exceptionv");
+  std::exception_ptr exception = current();
+  lockstep::internal::NoteCapture(exception);
+  return exception;
 }
 
 // NOLINTEND(bugprone-std-namespace-modification,readability-inconsistent-declaration-parameter-name,performance-unnecessary-value-param)

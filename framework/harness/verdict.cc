@@ -227,17 +227,21 @@ std::optional<Cause> FindLeaks(const TestRecord& record) {
 // A rank that is left out of a check does nothing. That is sound only if the
 // ranks that it is among make it.
 std::optional<Cause> FindCheckThatNobodyMade(const TestRecord& record) {
-  std::set<std::vector<int>> made;
-  for (const RankRecord& rank : record.ranks)
-    made.insert(rank.checks_made.begin(), rank.checks_made.end());
+  std::map<std::vector<int>, int64_t> made;
+  for (const RankRecord& rank : record.ranks) {
+    for (const auto& [ranks, count] : rank.checks_made)
+      made[ranks] = std::max(made[ranks], count);
+  }
   for (int i = 0; i < std::ssize(record.ranks) && !record.AnyAbsent(); ++i) {
-    for (const std::vector<int>& among :
-         record.ranks[i].checks_left_to_others) {
-      const auto fits = [&](const std::vector<int>& ranks) {
-        return among.empty() ? !std::ranges::binary_search(ranks, i)
-                             : ranks == among;
-      };
-      if (std::ranges::any_of(made, fits)) continue;
+    for (const auto& [among, left] : record.ranks[i].checks_left_to_others) {
+      int64_t made_by_others = 0;
+      for (const auto& [ranks, count] : made) {
+        if (among.empty() ? !std::ranges::binary_search(ranks, i)
+                          : ranks == among) {
+          made_by_others += count;
+        }
+      }
+      if (made_by_others >= left) continue;
       return Cause{
           .sentence = absl::StrCat(
               "a check has nothing to compare: rank ", i, " made it among ",

@@ -308,6 +308,28 @@ DIST_TEST(Legal, IsASparseReduce, Ranks(2)) {
   EXPECT_THAT(work->result().at(0).to_dense(), TensorEq(at::ones({2})));
 }
 
+DIST_TEST(Legal, IsAWriteThatAloneIsAllowed, Ranks(2)) {
+  const at::Tensor tensor = at::ones({4});
+  const WorkPtr work = AllReduce(tensor);
+  {
+    const Allow allow(kBufferRace);
+    tensor.add_(1);
+  }
+  EXPECT_TRUE(work->wait());
+}
+
+DIST_TEST(Legal, IsADroppedSendThatIsAllowed, Ranks(2)) {
+  if (Rank() == 0) {
+    const Allow allow(kUnwaitedWork);
+    Send(1, at::ones({4}));
+  }
+  Sync();
+  if (Rank() == 0) return;
+  const at::Tensor received = at::zeros({4});
+  Receive(0, received)->wait();
+  EXPECT_THAT(received, TensorEq(at::ones({4})));
+}
+
 DIST_TEST(Legal, IsARaceThatIsAllowed, Ranks(2)) {
   const Allow allow(kBufferRace);
   const at::Tensor tensor = at::ones({4});

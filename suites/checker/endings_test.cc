@@ -17,6 +17,12 @@ WorkPtr FailingCall() {
   return Group()->allreduce(tensors, {.reduceOp = c10d::ReduceOp::BAND});
 }
 
+// For a call that no peer makes.
+WorkPtr TimingOut(const GroupPtr& group) {
+  Tensors tensors = {at::ones({4})};
+  return group->allreduce(tensors, {.timeout = std::chrono::milliseconds(50)});
+}
+
 DIST_TEST(ACallback, CountsThoughTheTestHasReturned,
           Ranks(2).FailsWith(kAssertion, {"rank 0 failed", "too late"})) {
   if (Rank() == 0) {
@@ -44,6 +50,15 @@ DIST_TEST(ACallback, ThatIsRightPasses, Ranks(2)) {
   });
 }
 
+DIST_TEST(ACallback, ThatWaitsInVainIsADeadlock,
+          Ranks(2).FailsWith(kDeadlock)) {
+  if (Rank() == 1) Sync();
+  const auto future = AllReduce()->getFuture();
+  if (Rank() == 1) return future->wait();
+  future->addCallback([](Future&) { Receive(1)->wait(); });
+  Sync();
+}
+
 World Unreceived() {
   return Ranks(2).FailsWith(kException,
                             {"never received the error", "non-integral dtype",
@@ -63,6 +78,32 @@ DIST_TEST(AnError, IsMissedByAFutureThatIsDropped, Unreceived()) {
   FailingCall()->getFuture();
 }
 
+DIST_TEST(AnError, IsMissedByAWaitForAChainedFuture, Unreceived()) {
+  FailingCall()
+      ->getFuture()
+      ->then([](Future& done) { return done.value(); }, c10::AnyType::get())
+      ->wait();
+}
+
+DIST_TEST(AnError, IsMissedByAWaitForAllFutures, Unreceived()) {
+  c10::List<c10::intrusive_ptr<Future>> futures(
+      c10::FutureType::create(c10::ListType::ofTensors()));
+  for (int i = 0; i < 2; ++i) futures.push_back(FailingCall()->getFuture());
+  c10::collectAll(futures)->wait();
+}
+
+DIST_TEST(AnError, IsNotExcusedByAnEarlierCallsIfItIsWaitedFor, Unreceived()) {
+  const WorkPtr first = FailingCall();
+  const auto missed = FailingCall()->getFuture();
+  EXPECT_THROW(first->wait(), c10::Error);
+  missed->wait();
+}
+
+DIST_TEST(AnError, IsNotExcusedByAllowingDeadlocks, Unreceived()) {
+  const Allow allow(kDeadlock);
+  FailingCall()->getFuture()->wait();
+}
+
 DIST_TEST(AnError, IsNotExcusedByAnotherThatWasReceived, Unreceived()) {
   const auto missed = FailingCall()->getFuture();
   EXPECT_THROW(FailingCall()->wait(), c10::Error);
@@ -75,6 +116,19 @@ DIST_TEST(AnError, IsReceivedByAnyThrow, Ranks(2)) {
   const auto chained = FailingCall()->getFuture()->then(
       [](Future& done) { return done.value(); }, c10::AnyType::get());
   EXPECT_THROW(chained->waitAndThrow(), c10::Error);
+}
+
+DIST_TEST(AnError, IsReceivedByACallbackThatCatchesIt, Ranks(2)) {
+  FailingCall()->getFuture()->addCallback(
+      [](Future& done) { EXPECT_THROW(done.value(), c10::Error); });
+}
+
+DIST_TEST(AnError, IsReceivedFromALaterBarrier, Ranks(2)) {
+  const WorkPtr work = Rank() == 0 ? TimingOut(Group()) : nullptr;
+  if (Rank() == 0) {
+    EXPECT_THROW(Group()->barrier()->wait(), std::exception);
+  }
+  Sync();
 }
 
 DIST_TEST(AnError, IsReceivedFromTheWork, Ranks(2)) {
@@ -104,6 +158,26 @@ DIST_TEST(AnError, LeavesTheOtherChecksOfItsGroupOn,
   if (Rank() == 0) AllReduce()->getFuture();
 }
 
+DIST_TEST(AnError, ThatIsAllowedDoesNotExcuseAMissingCall,
+          Ranks(2).FailsWith(kCollectiveMismatch)) {
+  const Allow allow(kException);
+  if (Rank() == 0) AllReduce()->getFuture();
+}
+
+DIST_TEST(ATimeout, LeavesTheChecksOfOtherGroupsOn,
+          Ranks(2).FailsWith(kBufferRace, {"aten::div_"})) {
+  const GroupPtr other = NewGroup({0, 1});
+  const at::Tensor sum = at::ones({4});
+  if (Rank() == 1) Sync();
+  const auto future = AllReduce(sum)->getFuture();
+  if (Rank() == 0) {
+    EXPECT_THROW(TimingOut(other)->wait(), std::exception);
+    sum.div_(2);
+    Sync();
+  }
+  future->wait();
+}
+
 void WaitForBoth(const WorkPtr& first, const WorkPtr& second) {
   first->wait();
   second->wait();
@@ -113,6 +187,16 @@ DIST_TEST(Unwinding, FromAFailedCallMayDropWork, Ranks(2)) {
   const auto step = [] {
     const WorkPtr first = FailingCall();
     WaitForBoth(first, AllReduce());
+  };
+  EXPECT_THROW(step(), c10::Error);
+}
+
+DIST_TEST(Unwinding, FromAFailedCallMayDropAFutureThatFailsToo, Ranks(2)) {
+  const auto step = [] {
+    const auto first = FailingCall()->getFuture();
+    const auto second = FailingCall()->getFuture();
+    first->waitAndThrow();
+    second->waitAndThrow();
   };
   EXPECT_THROW(step(), c10::Error);
 }
@@ -137,6 +221,14 @@ DIST_TEST(ABarrier, CompletesEarlierCollectivesOnGloo, World(1, 2)) {
   AllReduce(sums[1]);
   Group()->barrier()->wait();
   EXPECT_THAT(sums, testing::Each(TensorEq(SumOfRankValues({4}))));
+}
+
+DIST_TEST(ABarrier, CompletesAReduceScatterOfLists, Ranks(2)) {
+  Tensors own = {at::zeros({4})};
+  Lists parts = {{RankValues({4}), RankValues({4})}};
+  Group()->reduce_scatter(own, parts);
+  Group()->barrier()->wait();
+  EXPECT_THAT(own[0], TensorEq(SumOfRankValues({4})));
 }
 
 DIST_TEST(ABarrier, CompletesNoSendOrReceive, Ranks(2).FailsWith(kBufferRace)) {

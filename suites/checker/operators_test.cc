@@ -111,6 +111,22 @@ DIST_TEST(AnEarlyRead, OfASparseTensorIsFound, Reads("aten::to_dense")) {
   DuringAReduce(at::eye(2).to_sparse(), [](auto& t) { t.to_dense(); });
 }
 
+DIST_TEST(AnEarlyRead, OfASparseTensorsValuesIsFound, Reads("aten::_values")) {
+  DuringAReduce(at::eye(2).to_sparse(), [](auto& t) { t._values().sum(); });
+}
+
+DIST_TEST(ASparseTensor, MayNotBeWrittenThroughItsValues,
+          Ranks(2).FailsWith(kBufferRace, {"aten::mul_"})) {
+  const at::Tensor sparse = at::eye(2).to_sparse();
+  const at::Tensor values = sparse._values();
+  DuringAReduce(sparse, [&](auto&) { values.mul_(2); });
+}
+
+DIST_TEST(ASparseTensor, MayNotBeGivenToTwoCalls,
+          Ranks(2).FailsWith(kBufferRace, {"overlaps one in flight"})) {
+  DuringAReduce(at::eye(2).to_sparse(), [](auto& t) { AllReduce(t)->wait(); });
+}
+
 DIST_TEST(AnEarlyRead, OutranksTheExceptionThatItCaused, Reads("aten::item")) {
   DuringAReduce(at::full({1}, -1, at::kLong),
                 [](const at::Tensor& t) { at::empty({t.item<int64_t>()}); });

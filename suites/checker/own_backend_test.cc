@@ -88,6 +88,7 @@ DIST_TEST(Checked, OnOneRankAloneIsAnError,
       Rank() == 0 ? Checked(NewGloo(), "own") : NewGloo();
   Sum(backend, at::ones({4}))->wait();
   Sync();
+  backend->abort();  // That excuses calls, and not this.
 }
 
 DIST_TEST(Checked, UnderDifferentNamesIsAnError,

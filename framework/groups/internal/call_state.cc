@@ -123,7 +123,7 @@ void CallState::Start(Recorder& recorder, const Request& request, bool watch,
   // Not a catch, which would hide where the exception came from.
   auto on_throw = c10::make_scope_exit([&] {
     flight_->Fail();
-    internal::NoteErrorReceived(nullptr, /*from_a_peer=*/false);
+    NoteCallRefused();
   });
   const Waiting waiting(
       may_block ? CallStates{shared_from_this()} : CallStates(),
@@ -136,8 +136,7 @@ void CallState::Start(Recorder& recorder, const Request& request, bool watch,
 void CallState::StartIfTaken(Recorder& recorder, const Request& request,
                              absl::FunctionRef<WorkPtr()> pass_on) {
   on_gpu_ = IsOnGpu(request, family_);
-  auto on_throw = c10::make_scope_exit(
-      [] { internal::NoteErrorReceived(nullptr, /*from_a_peer=*/false); });
+  auto on_throw = c10::make_scope_exit(NoteCallRefused);
   real_ = PassToBackend(pass_on);
   on_throw.release();
   flight_ = Flight::Start(recorder, request.call);
@@ -171,6 +170,10 @@ void CallState::NoteFutureCompleted() { Unlist(); }
 
 void CallState::NoteEnded() {
   if (!has_future_) Unlist();
+  StopWatching();
+}
+
+void CallState::StopWatching() {
   const std::scoped_lock lock(mutex_);
   watch_.reset();
 }
@@ -192,23 +195,29 @@ bool CallState::IsCollectiveOnGloosCpu() const {
          flight_->call().side == Side::kCollective;
 }
 
-// Gloo's barrier waits for the earlier collectives of its group. One whose work
-// does the last step in wait(), as a reduce-scatter's does, never reads as
-// completed, and so stays in flight.
-void CallState::SettleEarlierCollectives() const {
+// Gloo's barrier waits for the earlier collectives of its group, and fails with
+// the first that has failed. The work of a reduce-scatter never reads as
+// completed. That of the flat forms copies the result in wait(), and so stays
+// in flight.
+void CallState::SettleEarlierCollectives(bool all_succeeded) const {
   const Call& barrier = flight_->call();
+  if (family_ != Family::kGloo || barrier.signature.op != "barrier") return;
   for (const auto& call :
        ListedBetween({barrier.group, false, 0}, KeyOf(barrier))) {
-    if (call->IsCollectiveOnGloosCpu() && call->real_->isCompleted())
+    if (!call->IsCollectiveOnGloosCpu()) continue;
+    if (call->real_->isCompleted()) {
       call->Settle(call->real_->exception());
+    } else if (all_succeeded &&
+               call->flight_->call().signature.op == "reduce_scatter") {
+      call->Settle(nullptr);
+    }
   }
 }
 
 void CallState::Succeed() {
   const Call& call = flight_->call();
   if (flight_->ended()) return;
-  if (family_ == Family::kGloo && call.signature.op == "barrier")
-    SettleEarlierCollectives();
+  SettleEarlierCollectives(/*all_succeeded=*/true);
   if (on_gpu_) {
     auto& last = ProcessLocal<Listed>().last_synchronized;
     last = std::max<int64_t>(last, call.serial);
@@ -234,6 +243,7 @@ void CallState::Fail(const std::exception_ptr& error) {
   if (!flight_->Fail()) return;
   NoteEnded();
   if (!error) return;
+  SettleEarlierCollectives(/*all_succeeded=*/false);
   NoteCallError(*flight_, Describe(error, family_));
   if (forgiven_) ForgetCallError(*flight_);
 }
@@ -246,14 +256,13 @@ void CallState::Forgive() {
 void CallState::NoteErrorReceived(const std::exception_ptr& error) {
   forgiven_ = true;
   Settle(error);
-  internal::NoteErrorReceived(flight_.get(),
-                              Describe(error, family_).from_a_peer);
+  internal::NoteErrorReceived(*flight_, Describe(error, family_));
 }
 
 void CallState::NoteTimeout() {
   forgiven_ = true;
   flight_->recorder().Excuse(flight_->call());
-  internal::NoteErrorReceived(flight_.get(), /*from_a_peer=*/false);
+  internal::NoteErrorReceived(*flight_, {});
 }
 
 void CallState::NoteAborted() {
@@ -301,9 +310,9 @@ void CallState::NoteDropped() {
   if (given_up) recorder.Excuse(flight_->call());
   if (has_future_ || SettleByItself()) return;
   if (given_up) return Fail(nullptr);
-  // A send that is allowed to be dropped still meets its receive.
+  // A send that is allowed to be dropped stays listed, to meet its receive.
   flight_->Abandon();
-  NoteEnded();
+  StopWatching();
 }
 
 Waiting::Waiting(const CallStates& calls, bool timed) {

@@ -79,9 +79,10 @@ class CallState : public std::enable_shared_from_this<CallState> {
   void List();
   void Unlist();
   void NoteEnded();
+  void StopWatching();
   void Succeed();
   void Fail(const std::exception_ptr& error);
-  void SettleEarlierCollectives() const;
+  void SettleEarlierCollectives(bool all_succeeded) const;
   bool IsCollectiveOnGloosCpu() const;
   bool SettleByItself();
   void Forgive();

@@ -18,6 +18,7 @@
 
 #include "absl/time/clock.h"
 #include "c10/util/ScopeExit.h"
+#include "lockstep/check/call_errors.h"
 #include "lockstep/check/finish.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/check/thread_roles.h"
@@ -57,13 +58,14 @@ constexpr absl::Duration kLookInterval = absl::Microseconds(200);
 // Decides which futures of this process are held back.
 class HoldBudget {
  public:
-  bool Take(int site) {
+  // Calls that have `failed` are few, and need no limit on their total.
+  bool Take(int site, bool failed) {
     const std::scoped_lock lock(mutex_);
-    if (expired_ >= kMaxExpired || running_ >= kMaxRunning ||
-        holds_[site] >= kMaxPerSite) {
-      return false;
+    if (running_ >= kMaxRunning) return false;
+    if (!failed) {
+      if (expired_ >= kMaxExpired || holds_[site] >= kMaxPerSite) return false;
+      ++holds_[site];
     }
-    ++holds_[site];
     ++running_;
     return true;
   }
@@ -73,6 +75,12 @@ class HoldBudget {
     const std::scoped_lock lock(mutex_);
     --running_;
     if (expired && std::exchange(holds_[site], kNever) != kNever) ++expired_;
+  }
+
+  void Renew() {
+    const std::scoped_lock lock(mutex_);
+    holds_.clear();
+    expired_ = 0;
   }
 
  private:
@@ -98,8 +106,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
       error_ = real.exception_ptr();
       value_ = error_ ? c10::IValue() : real.constValue();
     }
-    if (may_hold && !error_ && !IsWanted() &&
-        ProcessLocal<HoldBudget>().Take(site())) {
+    if (may_hold && !IsWanted() &&
+        ProcessLocal<HoldBudget>().Take(site(), error_ != nullptr)) {
       std::thread([relay = shared_from_this()] { relay->Hold(); }).detach();
     } else {
       Complete();
@@ -112,15 +120,15 @@ class Relay : public std::enable_shared_from_this<Relay> {
     const std::scoped_lock lock(mutex_);
     if (!value_ || std::exchange(completing_, true)) return;
 
-    // The wait lasts until the callbacks have run, as they may make calls.
-    // Those have the same label on whichever thread that is.
+    // The role shows that callbacks are running, which may make calls. Those
+    // have the same label on whichever thread that is.
     std::optional<ScopedThreadRole> role(ThreadRole::kCallback);
+    waiting_.End();
     const auto end = c10::make_scope_exit(
         [&, outer_label = std::exchange(LabelNow(), label_)] {
           LabelNow() = outer_label;
           for (const auto& call : calls_) call->NoteFutureCompleted();
           open_.reset();
-          waiting_.End();
           role.reset();
         });
     try {
@@ -129,6 +137,10 @@ class Relay : public std::enable_shared_from_this<Relay> {
     } catch (...) {
       return own_->setError(std::current_exception());
     }
+    if (error_ && !IsAwaited(*own_)) {
+      for (const auto& call : calls_) NoteFutureUnattended(call->flight());
+    }
+    const InCallbacks in_callbacks;
     error_ ? own_->setError(error_) : own_->markCompleted(*value_);
   }
 
@@ -144,7 +156,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
   void Hold() {
     const absl::Duration end = Uptime() + kLongestHold;
     while (!IsWanted() && Uptime() < end) absl::SleepFor(kLookInterval);
-    ProcessLocal<HoldBudget>().GiveBack(site(), /*expired=*/!IsWanted());
+    ProcessLocal<HoldBudget>().GiveBack(site(),
+                                        /*expired=*/!error_ && !IsWanted());
     Complete();
   }
 
@@ -161,6 +174,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
 };
 
 }  // namespace
+
+void RenewHoldBudget() { ProcessLocal<HoldBudget>().Renew(); }
 
 void Follow(Future& real, const FuturePtr& own, const CallStates& calls,
             bool may_hold) {

@@ -5,7 +5,8 @@
 // of a future that nobody waits for yet, as a slower backend would. The call
 // stays in flight meanwhile, so an early use is found even if the backend was
 // quick. A poll of completed() cannot be seen and has to sit the hold out, so
-// holds are short and few.
+// holds are short and few. A future that has failed is held back too, which
+// shows whether the program waits for it, and makes its callbacks run here.
 
 #ifndef LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_
 #define LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_
@@ -22,6 +23,9 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 // when the callbacks of `own` run.
 void Follow(c10::ivalue::Future& real, const FuturePtr& own,
             const CallStates& calls, bool may_hold);
+
+// Gives the next test of a rank that is reused as many holds as the first had.
+void RenewHoldBudget();
 
 }  // namespace lockstep::internal
 

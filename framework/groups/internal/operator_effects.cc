@@ -46,6 +46,10 @@ constexpr std::string_view kPickElements[] = {
     "masked_scatter_", "put_", "scatter_", "scatter_add_", "scatter_reduce_",
     "tril_", "triu_"};
 
+// These return views, but of what a backend replaces in a sparse tensor.
+constexpr std::string_view kReadSparse[] = {"_indices", "_values", "indices",
+                                            "values"};
+
 // Composite operators read the arguments of these names through raw pointers.
 constexpr std::string_view kReadByComposites[] = {
     "batch_sizes", "input_lengths", "target_lengths",
@@ -71,6 +75,7 @@ OperatorEffects EffectsOf(const c10::OperatorHandle& op) {
   const bool aten = absl::ConsumePrefix(&name, "aten::");
   if (op.hasTag(at::Tag::inplace_view) || IsAmong(name, kTouchNothing))
     return {};
+  if (aten && IsAmong(name, kReadSparse)) return {.arguments = {Effect::kRead}};
   const bool composite =
       aten &&
       op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ATen/EmptyTensor.h"
+#include "ATen/native/SparseTensorUtils.h"
 #include "c10/core/InferenceMode.h"
 #include "lockstep/process/kernel_hints.h"
 
@@ -14,6 +15,14 @@ bool CanHaveShadow(const at::Tensor& tensor, const Region& region) {
   return IsDense(tensor) && tensor.is_cpu() && !tensor.is_quantized() &&
          tensor.storage_offset() * tensor.element_size() + region.extent() <=
              static_cast<int64_t>(tensor.storage().nbytes());
+}
+
+Buffer BufferFor(const at::Tensor& tensor, Region region, bool written) {
+  // The tensor stays alive with `moved`, so that no other gets its addresses.
+  return {.region = std::move(region),
+          .written = written,
+          .on_cpu = tensor.is_cpu(),
+          .moved = [tensor] { return false; }};
 }
 
 at::Tensor ShadowOf(const at::Tensor& tensor) {
@@ -53,10 +62,15 @@ std::vector<Buffer> Shadows::Replace(const std::vector<Use>& uses) {
     std::optional<Region> region = RegionOf(own);
     if (!region) continue;
 
-    Buffer& buffer = buffers.emplace_back(*std::move(region), use.written);
+    // A backend gives a sparse tensor new values, and only reads the old ones.
+    if (own.is_sparse()) {
+      const at::Tensor values = at::sparse::get_sparse_impl(own)->values();
+      if (std::optional<Region> of_values = RegionOf(values))
+        buffers.push_back(BufferFor(values, *std::move(of_values), false));
+    }
+    Buffer& buffer =
+        buffers.emplace_back(BufferFor(own, *std::move(region), use.written));
     buffer.own_part = use.own_part;
-    // The tensor stays alive with this, so that no other gets its addresses.
-    buffer.moved = [own] { return false; };
     if (!CanHaveShadow(own, buffer.region)) continue;
 
     const at::Tensor& shadow = *use.tensor = ShadowOf(own);

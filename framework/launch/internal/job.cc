@@ -106,8 +106,10 @@ void Job::Kill(int signal) {
     throw std::invalid_argument(absl::StrCat("there is no signal ", signal));
   }
   int64_t never = INT64_MAX;
-  first_signal_ns_.compare_exchange_strong(never,
-                                           absl::ToInt64Nanoseconds(Uptime()));
+  if (signal != 0) {
+    first_signal_ns_.compare_exchange_strong(
+        never, absl::ToInt64Nanoseconds(Uptime()));
+  }
   std::vector<int> all(options_.workers);
   std::iota(all.begin(), all.end(), 0);
   server_->forks->Signal(all, signal);
