@@ -122,6 +122,7 @@ TEST_F(Replicated, RefusesToPassWithoutLooking) {
       (std::vector{
           DriftOf(at::Tensor()), DriftOf(gradients),
           DriftOf(std::pair(3, gradients)),
+          DriftOf(std::tuple(3, gradients[0], gradients[1])),
           DriftOf(std::map<std::string, at::Tensor>{{"a", {}}}),
           DriftOf(std::vector<at::Tensor>()),
           DriftOf(std::optional<at::Tensor>()), DriftOf(layer->named_buffers()),
@@ -207,6 +208,15 @@ DIST_TEST(AmongOtherRanks, ACheckThatNoneOfThemMakesIsAnError,
                                        {"nothing to compare", "ranks 1-2"})) {
   if (Rank() == 0) {
     EXPECT_REPLICATED(1, {1, 2});
+  }
+}
+
+DIST_TEST(AmongOtherRanks, OneCheckThatTheyMakeDoesNotStandForTwo,
+          World(3).NoGroup().FailsWith(FailureKind::kError,
+                                       {"nothing to compare", "ranks 1-2"})) {
+  EXPECT_REPLICATED(1, {1, 2});
+  if (Rank() == 0) {
+    EXPECT_REPLICATED(2, {1, 2});
   }
 }
 

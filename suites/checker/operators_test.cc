@@ -142,6 +142,18 @@ DIST_TEST(AnEarlyRead, BeforeTheWaitForAFutureIsFound, Reads("aten::sum")) {
   future->wait();
 }
 
+class InReusedRanks : public testing::TestWithParam<int> {};
+DIST_SUITE(InReusedRanks, Ranks(2).ReuseRanks());
+
+// One place in the code gets four holds, so the fifth case needs new ones.
+TEST_P(InReusedRanks, EachCaseHasItsFuturesHeldBack) {
+  const auto future = AllReduce()->getFuture();
+  Unwrap(Group()->getDefaultBackend())->barrier()->wait();
+  EXPECT_FALSE(future->completed());
+  future->wait();
+}
+INSTANTIATE_TEST_SUITE_P(Five, InReusedRanks, testing::Range(0, 5));
+
 TORCH_LIBRARY(lockstep_test, library) {
   library.def("first(Tensor tensor) -> float", [](const at::Tensor& tensor) {
     return double{*tensor.const_data_ptr<float>()};

@@ -185,6 +185,26 @@ TEST_F(Parity, RefusesEqualShares) {
   EXPECT_EQ(Checking(Averaged), "");
 }
 
+TEST_F(Parity, RefusesEqualSharesThatWereCutBeforeTheSteps) {
+  batch_ = {at::ones_like(batch_[0]), at::ones_like(batch_[1])};
+  const auto alone_on = [](Mlp& model, const Batch& own) {
+    const at::Tensor loss = MlpLoss(model, own);
+    loss.backward();
+    return loss;
+  };
+  const auto refused = Reports("error: OwnRows() gave equal shares");
+  EXPECT_THAT(Checking([&](Mlp& model) {
+                return [&, own = OwnRows(batch_)](const Batch&) {
+                  return alone_on(model, own);
+                };
+              }),
+              refused);
+  EXPECT_THAT(Checking([&, own = OwnRows(batch_)](Mlp& model, const Batch&) {
+                return alone_on(model, own);
+              }),
+              refused);
+}
+
 TEST_F(Parity, GivesAllRanksTheBatchOfTheLowest) {
   EXPECT_DISTINCT(batch_);
   const Batch own = {batch_[0], batch_[1], at::Tensor(),
