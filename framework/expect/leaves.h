@@ -80,11 +80,10 @@ constexpr bool HoldsTensors() {
                 (std::is_class_v<T> &&
                  std::is_convertible_v<T*, const torch::nn::Module*>)) {
     return true;
-  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
-    return false;
   } else if constexpr (requires(const T& pointer) { *pointer; }) {
     return HoldsTensors<std::remove_cvref_t<decltype(*std::declval<T>())>>();
-  } else if constexpr (std::ranges::range<const T>) {
+  } else if constexpr (std::ranges::range<const T> &&
+                       !std::is_same_v<T, std::filesystem::path>) {
     return HoldsTensors<std::ranges::range_value_t<const T>>();
   } else if constexpr (requires { typename T::second_type; }) {
     return HoldsTensors<typename T::second_type>();

@@ -69,7 +69,7 @@ class CheckedWork final : public c10d::Work {
   FuturePtr getFuture() override {
     std::unique_lock lock(mutex_);
     if (future_) return future_;
-    const FuturePtr real = real_->getFuture();
+    FuturePtr real = real_->getFuture();
     // On a GPU there are no shadows, and our own future would lose its streams.
     if (!real->devices().empty()) {
       future_ = real;
@@ -119,7 +119,7 @@ class CheckedWork final : public c10d::Work {
   }
 
   std::exception_ptr exception() const override {
-    const std::exception_ptr error = real_->exception();
+    std::exception_ptr error = real_->exception();
     if (!error) return nullptr;
     for (const auto& call : calls_) call->NoteErrorReceived(error);
     return error;

@@ -181,18 +181,18 @@ OperatorWatch::OperatorWatch() {
   auto& watches = ProcessLocal<Watches>();
   const std::scoped_lock lock(watches.mutex);
   if (watches.count++ > 0) return;
-  static const at::RecordFunctionCallback kCallback =
+  static const at::RecordFunctionCallback callback =
       at::RecordFunctionCallback(OnStart, OnEnd)
           .needsInputs(true)
           .scopes({at::RecordScope::FUNCTION});
-  watches.callback = at::addGlobalCallback(kCallback);
+  watches.callback = at::addGlobalCallback(callback);
 }
 
 OperatorWatch::~OperatorWatch() {
   auto& watches = ProcessLocal<Watches>();
   const std::scoped_lock lock(watches.mutex);
-  if (watches.count > 0 && --watches.count == 0)
-    at::removeCallback(watches.callback);
+  if (watches.count == 0) return;  // It was made before a fork.
+  if (--watches.count == 0) at::removeCallback(watches.callback);
 }
 
 }  // namespace lockstep::internal
