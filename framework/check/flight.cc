@@ -292,7 +292,7 @@ Row Flight::RowInFlight() const {
   return row;
 }
 
-void Flight::ReportOnce(Problem problem) {
+void Flight::ReportOnce(const Problem& problem) {
   if (Allowed(problem.kind)) return;
   {
     Flights& all = All();

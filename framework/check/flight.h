@@ -117,7 +117,7 @@ class Flight : public std::enable_shared_from_this<Flight> {
   void ReportWrite();
   // `use` is what shows that the work was needed, if there is any.
   void ReportUnwaited(std::vector<Row> use);
-  void ReportOnce(Problem problem);
+  void ReportOnce(const Problem& problem);
   Row RowInFlight() const;
 
   Recorder& recorder_;
