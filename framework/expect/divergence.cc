@@ -145,9 +145,9 @@ std::vector<Held> Dissenters(const Expectation& expectation,
 // For ranks that differ from each other in elements that they share.
 std::string ExplainDissent(const Expectation& expectation,
                            const std::vector<Held>& helds) {
-  const std::string fact =
+  constexpr const char* kFact =
       "Ranks that hold the same elements also differ from each other.";
-  if (!expectation.reduced) return fact;
+  if (!expectation.reduced) return kFact;
   const at::Tensor sum = at::zeros_like(expectation.values);
   const at::Tensor count = at::zeros_like(sum, at::kDouble);
   for (const Held& held : helds) {
@@ -159,11 +159,11 @@ std::string ExplainDissent(const Expectation& expectation,
        {std::pair("mean", sum / count), std::pair("sum", sum)}) {
     if (Sample(expectation, {{.values = whole}}).Beyond().any().item<bool>())
       continue;
-    return absl::StrCat(fact, " Their ", word,
+    return absl::StrCat(kFact, " Their ", word,
                         " is right, so the collective that takes it is "
                         "missing.");
   }
-  return fact;
+  return kFact;
 }
 
 }  // namespace

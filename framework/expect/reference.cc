@@ -324,6 +324,7 @@ std::vector<Expectation> Reference::Expect(const Results& results,
                                            bool with_floor) const {
   const std::vector<double> floors = Floors(results, ranks, precision);
   std::vector<Expectation> expectations;
+  expectations.reserve(results.size());
   for (size_t i = 0; i < results.size(); ++i) {
     expectations.push_back(ExpectSums(results[i],
                                       ReductionOf(i, ranks, precision),

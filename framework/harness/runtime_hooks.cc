@@ -29,6 +29,7 @@ class StateWithRole final : public State {
   StateWithRole(std::unique_ptr<State> state, ThreadRole role)
       : state_(std::move(state)), role_(role) {}
 
+  // NOLINTNEXTLINE(bugprone-reserved-identifier): libstdc++ chose the name.
   void _M_run() override {
     const ScopedThreadRole role(role_);
     state_->_M_run();

@@ -262,7 +262,7 @@ TEST_F(Parity, ComparesBuffers) {
       });
     };
     const auto shift = [](auto buffers) { buffers["up.mean"] += 1e-3; };
-    EXPECT_EQ(check([](auto) {}, {}), "");
+    EXPECT_EQ(check([](const auto&) {}, {}), "");
     EXPECT_THAT(check(shift, {}),
                 Reports("the buffer \"up.mean\" on rank 1", "ignored_buffers"));
     EXPECT_EQ(check(shift, {.ignored_buffers = {"mean"}}), "");

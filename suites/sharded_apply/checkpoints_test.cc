@@ -13,6 +13,7 @@
 
 #include "lockstep/parallel/sharded_checkpoint.h"
 #include "suites/models/sharding_checks.h"
+#include "torch/nn/modules/container/sequential.h"
 #include "torch/optim.h"
 
 namespace lockstep {
