@@ -1,6 +1,6 @@
 #include "lockstep/check/failure_kind.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline check {
 
 std::string_view KindName(Kind kind) {
   switch (kind) {
@@ -44,4 +44,4 @@ bool IsTheCheckers(Kind kind) {
   return kind >= Kind::kCollectiveMismatch && kind <= Kind::kStridedTensor;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline check

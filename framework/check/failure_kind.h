@@ -28,7 +28,7 @@ enum class FailureKind {
   kStridedTensor,
 };
 
-namespace internal {
+namespace internal::inline check {
 
 using Kind = FailureKind;
 
@@ -39,7 +39,7 @@ std::string_view KindName(Kind kind);
 
 bool IsTheCheckers(Kind kind);
 
-}  // namespace internal
+}  // namespace internal::inline check
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CHECK_FAILURE_KIND_H_

@@ -31,7 +31,7 @@ Allow::Allow(FailureKind kind) : kind_(kind) {
 
 Allow::~Allow() { --open_allows[static_cast<int>(kind_)]; }
 
-namespace internal {
+namespace internal::inline check {
 
 KindSet AllowedNow() {
   KindSet kinds = 0;
@@ -43,5 +43,5 @@ KindSet AllowedNow() {
 
 std::string& LabelNow() { return labels; }
 
-}  // namespace internal
+}  // namespace internal::inline check
 }  // namespace lockstep

@@ -58,7 +58,7 @@ class [[nodiscard]] Allow {
   FailureKind kind_;
 };
 
-namespace internal {
+namespace internal::inline check {
 
 using KindSet = uint32_t;
 
@@ -71,7 +71,7 @@ KindSet AllowedNow();
 // The calling thread's.
 std::string& LabelNow();
 
-}  // namespace internal
+}  // namespace internal::inline check
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CHECK_SCOPES_H_

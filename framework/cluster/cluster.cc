@@ -11,11 +11,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "lockstep/cluster/slurm.h"
-#include "lockstep/cluster/variables.h"
+#include "lockstep/cluster/internal/slurm.h"
+#include "lockstep/cluster/internal/variables.h"
 
 namespace lockstep {
-namespace internal {
+namespace internal::inline cluster {
 namespace {
 
 constexpr int kLastPort = 65535;
@@ -163,7 +163,7 @@ ClusterKind DetectKind(VariableReader& reader) {
 }
 
 }  // namespace
-}  // namespace internal
+}  // namespace internal::inline cluster
 
 EnvironmentVariables ProcessVariables() {
   EnvironmentVariables variables;

@@ -8,7 +8,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "lockstep/process/mutations.h"
+#include "lockstep/internal/base/mutations.h"
 
 namespace lockstep {
 namespace {

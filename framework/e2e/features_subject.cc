@@ -11,7 +11,7 @@
 #include <string>
 #include <thread>
 
-#include "lockstep/harness/adapter.h"
+#include "lockstep/harness/internal/common/adapter.h"
 #include "lockstep/lockstep.h"
 
 namespace {

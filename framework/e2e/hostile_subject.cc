@@ -126,10 +126,10 @@ DIST_TEST(Closes, AndHangs, World(2)) {
   HangForEver();
 }
 
-DIST_TEST(Scribbles, NoiseOverTheBoard, World(2)) {
+DIST_TEST(Scribbles, NoiseOverTheCallTable, World(2)) {
   Scribble("checker-board", true);
 }
-DIST_TEST(Scribbles, ZerosOverTheBoard, World(2)) {
+DIST_TEST(Scribbles, ZerosOverTheCallTable, World(2)) {
   Scribble("checker-board", false);
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "lockstep/e2e/subject.h"
-#include "lockstep/process/port.h"
+#include "lockstep/internal/ipc/port.h"
 
 namespace lockstep::e2e {
 namespace {

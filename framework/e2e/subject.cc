@@ -18,7 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "lockstep/process/proc_fs.h"
+#include "lockstep/internal/base/proc_fs.h"
 
 namespace lockstep::e2e {
 namespace {

@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "gmock/gmock.h"
-#include "lockstep/process/exit_status.h"
-#include "lockstep/process/fd.h"
-#include "lockstep/process/private_dir.h"
+#include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/process/exit_status.h"
+#include "lockstep/internal/process/private_dir.h"
 
 namespace lockstep::e2e {
 

@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "lockstep/e2e/subject.h"
-#include "lockstep/process/proc_fs.h"
+#include "lockstep/internal/base/proc_fs.h"
 
 namespace lockstep::e2e {
 namespace {

@@ -17,21 +17,21 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
-#include "lockstep/expect/open_groups.h"
-#include "lockstep/groups/compute_threads.h"
-#include "lockstep/groups/connect.h"
-#include "lockstep/groups/error_text.h"
+#include "lockstep/expect/internal/open_groups.h"
 #include "lockstep/groups/internal/checked_future.h"
-#include "lockstep/groups/membership.h"
-#include "lockstep/groups/rendezvous_store.h"
-#include "lockstep/harness/adapter.h"
-#include "lockstep/harness/rank_link.h"
-#include "lockstep/process/exception_text.h"
+#include "lockstep/groups/internal/compute_threads.h"
+#include "lockstep/groups/internal/connect/connect.h"
+#include "lockstep/groups/internal/connect/membership.h"
+#include "lockstep/groups/internal/connect/rendezvous_store.h"
+#include "lockstep/groups/internal/error_text.h"
+#include "lockstep/harness/internal/common/adapter.h"
+#include "lockstep/harness/internal/rank/rank_link.h"
+#include "lockstep/internal/stacks/exception_text.h"
 #include "torch/csrc/distributed/c10d/FileStore.hpp"
 #include "torch/csrc/distributed/c10d/PrefixStore.hpp"
 
 namespace lockstep {
-namespace internal {
+namespace internal::inline expect {
 namespace {
 
 // Our deadline comes first and says more than a backend's timeout would. Some
@@ -49,14 +49,14 @@ std::vector<int> AllRanks(int world_size) {
 
 c10::intrusive_ptr<c10d::Store> OpenStore(const Assignment& assignment,
                                           const std::string& name) {
-  const RankSeat& seat = assignment.seat;
+  const RankPlacement& placement = assignment.placement;
   const std::chrono::milliseconds timeout = BackendTimeout(assignment);
-  if (seat.nodes == 0)
+  if (placement.nodes == 0)
     return OpenRendezvousStore(assignment.dir / name, timeout);
-  if (seat.store_port != 0) {
+  if (placement.store_port != 0) {
     return c10::make_intrusive<c10d::PrefixStore>(
-        seat.store_prefix + name,
-        ReachStore(seat.master, seat.store_port, timeout));
+        placement.store_prefix + name,
+        ReachStore(placement.master, placement.store_port, timeout));
   }
   // Our own wakes only the processes of one machine. With -1, the file stays.
   auto store =
@@ -194,8 +194,8 @@ class TorchAdapter : public Adapter {
                                  ranks.begin()),
         .device = Device(),
         .timeout = BackendTimeout(assignment),
-        .address = assignment.seat.address,
-        .interface = assignment.seat.interface,
+        .address = assignment.placement.address,
+        .interface = assignment.placement.interface,
         .checked = true};
     const auto store = OpenStore(assignment, name);
     GroupPtr group = assignment.backend == Backend::kNccl
@@ -232,7 +232,7 @@ void RequireRanks(const std::vector<int>& ranks, int world_size,
 }
 
 }  // namespace
-}  // namespace internal
+}  // namespace internal::inline expect
 
 c10::intrusive_ptr<c10d::ProcessGroup> Group() {
   internal::AssignmentFor("Group()");
@@ -300,8 +300,9 @@ std::vector<int> Among::internal_ranks() const {
 c10::Device Device() {
   const internal::Assignment& assignment = internal::AssignmentFor("Device()");
   if (assignment.backend == Backend::kGloo) return c10::kCPU;
-  const int index =
-      assignment.backend == Backend::kNccl ? assignment.seat.local_rank : 0;
+  const int index = assignment.backend == Backend::kNccl
+                        ? assignment.placement.local_rank
+                        : 0;
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
 }
 

@@ -11,7 +11,7 @@
 
 #include "ATen/ATen.h"
 #include "ATen/Parallel.h"
-#include "lockstep/process/proc_fs.h"
+#include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/torch.h"
 #include "torch/csrc/distributed/c10d/FileStore.hpp"
 #include "torch/csrc/distributed/c10d/ProcessGroupGloo.hpp"

@@ -7,17 +7,17 @@
 
 #include "ATen/ATen.h"
 #include "absl/strings/str_cat.h"
-#include "lockstep/expect/reference.h"
+#include "lockstep/expect/internal/parity/reference.h"
+#include "lockstep/expect/internal/parity/rounding.h"
+#include "lockstep/expect/internal/parity/scheme_under_test.h"
+#include "lockstep/expect/internal/parity/shares.h"
 #include "lockstep/expect/replicated.h"
-#include "lockstep/expect/rounding.h"
-#include "lockstep/expect/shares.h"
-#include "lockstep/expect/trainee.h"
+#include "lockstep/harness/internal/rank/rank_link.h"
 #include "lockstep/harness/rank.h"
-#include "lockstep/harness/rank_link.h"
 #include "lockstep/parallel/sharded_access.h"
 #include "torch/csrc/jit/serialization/pickle.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline expect {
 namespace {
 
 constexpr std::string_view kCall = "EXPECT_PARITY()";
@@ -152,20 +152,23 @@ CheckResult RunParity(const std::function<BoundModel()>& make,
       party.Spread(party.leads() ? GatherState(*given.module) : ModelState());
 
   ShareLog shares;
-  std::optional<Trainee> trainee;
-  shares.During([&] { trainee.emplace(std::move(given), start); });
-  if (CheckResult result = party.Agree(trainee->Locate())) return result;
-  const std::vector<ModelState> places = party.Collect(trainee->Places());
+  std::optional<SchemeUnderTest> scheme_under_test;
+  shares.During([&] { scheme_under_test.emplace(std::move(given), start); });
+  if (CheckResult result = party.Agree(scheme_under_test->Locate()))
+    return result;
+  const std::vector<ModelState> places =
+      party.Collect(scheme_under_test->Places());
   CheckResult result = party.Agree(as_leader([&] {
     return reference->Begin(ReadStep(places, places, party.ranks()),
-                            trainee->has_own_update());
+                            scheme_under_test->has_own_update());
   }));
   for (int step = 1; step <= options.steps && !result; ++step) {
     const Batch batch = party.Spread(batches[step - 1]);
     shares.NoteIfCutBefore(batch);
     const RandomState random;
     ModelState own;
-    shares.During([&] { own = trainee->Step(CopyOfBatch(batch), options); });
+    shares.During(
+        [&] { own = scheme_under_test->Step(CopyOfBatch(batch), options); });
     const std::vector<ModelState> sent = party.Collect(own);
     result = party.Agree(as_leader([&] {
       return reference->Step(step, batch, random,
@@ -175,4 +178,4 @@ CheckResult RunParity(const std::function<BoundModel()>& make,
   return result ? result : party.Agree(shares.FindEqualShares());
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline expect

@@ -49,8 +49,8 @@
 #include <vector>
 
 #include "ATen/core/Tensor.h"
-#include "lockstep/expect/check_macro.h"
 #include "lockstep/expect/group.h"
+#include "lockstep/expect/internal/check_macro.h"
 
 namespace torch::nn {
 class Module;
@@ -132,7 +132,7 @@ struct ParityOptions {
   std::vector<std::string> ignored_buffers;
 };
 
-namespace internal {
+namespace internal::inline expect {
 
 using ModulePtr = std::shared_ptr<torch::nn::Module>;
 
@@ -203,7 +203,7 @@ CheckResult CheckParity(Factory factory, const Batches& batches, Loss loss,
   return RunParity(make, batches, options);
 }
 
-}  // namespace internal
+}  // namespace internal::inline expect
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_EXPECT_PARITY_H_

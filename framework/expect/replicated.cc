@@ -13,11 +13,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "lockstep/harness/kind.h"
-#include "lockstep/harness/rank_link.h"
-#include "lockstep/process/text.h"
+#include "lockstep/harness/internal/common/finding.h"
+#include "lockstep/harness/internal/rank/rank_link.h"
+#include "lockstep/internal/base/text.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline expect {
 namespace {
 
 constexpr size_t kMaxShown = 8;
@@ -37,7 +37,7 @@ struct Line {
   bool operator==(const Line&) const = default;
 };
 
-struct Offer {
+struct RankSummary {
   int rank;
   std::string_view expression;
   std::string_view defect;  // From DefectOf().
@@ -49,69 +49,72 @@ struct Offer {
   }
 };
 
-Offer Parse(int rank, std::string_view text) {
+RankSummary Parse(int rank, std::string_view text) {
   const std::vector<std::string_view> parts =
       absl::StrSplit(text, absl::MaxSplits('\n', 2));
-  Offer offer = {rank, parts.at(0), parts.at(1), parts.at(2)};
+  RankSummary summary = {rank, parts.at(0), parts.at(1), parts.at(2)};
   for (const std::string_view line :
-       absl::StrSplit(offer.summary, '\n', absl::SkipEmpty())) {
+       absl::StrSplit(summary.summary, '\n', absl::SkipEmpty())) {
     std::vector<std::string_view> words = absl::StrSplit(line, '\t');
     words.resize(3);
-    offer.lines.push_back({words[0], words[1], words[2]});
+    summary.lines.push_back({words[0], words[1], words[2]});
   }
-  return offer;
+  return summary;
 }
 
 // Ranks that agree with each other.
-struct Camp {
+struct AgreeingRanks {
   size_t first;  // Among the offers.
   std::vector<int> ranks;
 };
 
 // The largest first.
 template <typename Key>
-std::vector<Camp> CampsBy(const std::vector<Offer>& offers, Key key) {
-  std::vector<Camp> camps;
-  for (size_t i = 0; i < offers.size(); ++i) {
-    auto camp = std::ranges::find(camps, key(offers[i]), [&](const Camp& each) {
-      return key(offers[each.first]);
-    });
-    if (camp == camps.end()) camp = camps.insert(camp, {i});
-    camp->ranks.push_back(offers[i].rank);
+std::vector<AgreeingRanks> GroupRanksBy(
+    const std::vector<RankSummary>& summaries, Key key) {
+  std::vector<AgreeingRanks> parties;
+  for (size_t i = 0; i < summaries.size(); ++i) {
+    auto agreeing = std::ranges::find(
+        parties, key(summaries[i]),
+        [&](const AgreeingRanks& each) { return key(summaries[each.first]); });
+    if (agreeing == parties.end()) agreeing = parties.insert(agreeing, {i});
+    agreeing->ranks.push_back(summaries[i].rank);
   }
-  std::ranges::stable_sort(camps, std::greater(),
-                           [](const Camp& camp) { return camp.ranks.size(); });
-  return camps;
+  std::ranges::stable_sort(
+      parties, std::greater(),
+      [](const AgreeingRanks& agreeing) { return agreeing.ranks.size(); });
+  return parties;
 }
 
-std::string Between(const std::vector<Camp>& camps) {
+std::string Between(const std::vector<AgreeingRanks>& parties) {
   std::vector<int> others;
-  for (size_t i = 1; i < camps.size(); ++i)
-    others.insert(others.end(), camps[i].ranks.begin(), camps[i].ranks.end());
-  if (camps.size() > 2 && camps[0].ranks.size() == 1) {
-    others.push_back(camps[0].ranks[0]);
+  for (size_t i = 1; i < parties.size(); ++i)
+    others.insert(others.end(), parties[i].ranks.begin(),
+                  parties[i].ranks.end());
+  if (parties.size() > 2 && parties[0].ranks.size() == 1) {
+    others.push_back(parties[0].ranks[0]);
     return "on each of " + NameRanks(others);
   }
-  return absl::StrCat("between ", NameRanks(camps[0].ranks), " and ",
+  return absl::StrCat("between ", NameRanks(parties[0].ranks), " and ",
                       NameRanks(others));
 }
 
-std::string Table(const std::vector<Camp>& camps,
-                  const std::function<std::string(size_t offer)>& value) {
+std::string Table(const std::vector<AgreeingRanks>& parties,
+                  const std::function<std::string(size_t summary)>& value) {
   std::string text;
-  for (size_t i = 0; i < std::min(camps.size(), kMaxShown); ++i) {
-    absl::StrAppend(&text, "  ", NameRanks(camps[i].ranks), ": ",
-                    CutMiddle(value(camps[i].first), kMaxValueBytes), "\n");
+  for (size_t i = 0; i < std::min(parties.size(), kMaxShown); ++i) {
+    absl::StrAppend(&text, "  ", NameRanks(parties[i].ranks), ": ",
+                    CutMiddle(value(parties[i].first), kMaxValueBytes), "\n");
   }
-  if (camps.size() > kMaxShown)
-    absl::StrAppend(&text, "  and ", camps.size() - kMaxShown, " more\n");
+  if (parties.size() > kMaxShown)
+    absl::StrAppend(&text, "  and ", parties.size() - kMaxShown, " more\n");
   return text;
 }
 
 struct Difference {
   size_t index;  // Of the leaf.
   double largest;
-  std::vector<Camp> camps;
+  std::vector<AgreeingRanks> parties;
   std::string details;
 };
 
@@ -126,58 +129,61 @@ at::Tensor Distance(const at::Tensor& a, const at::Tensor& b) {
 
 // Collective. Each rank has a `tensor` of one type.
 Difference CompareElements(size_t index, const at::Tensor& tensor,
-                           const std::vector<Camp>& camps,
+                           const std::vector<AgreeingRanks>& parties,
                            const std::vector<int>& ranks) {
   const at::Tensor own = PlainElements(tensor);
   const int rank = AssignmentFor("").rank;
   const bool speaks = std::ranges::any_of(
-      camps, [&](const Camp& camp) { return camp.ranks[0] == rank; });
+      parties,
+      [&](const AgreeingRanks& agreeing) { return agreeing.ranks[0] == rank; });
   std::vector<std::string> all =
       Exchange(CallOf(Wanted::kReplicated), ranks, speaks ? BytesOf(own) : "");
-  const auto values = [&](size_t offer) {
-    return at::from_blob(all[offer].data(), own.sizes(), own.options());
+  const auto values = [&](size_t summary) {
+    return at::from_blob(all[summary].data(), own.sizes(), own.options());
   };
-  const auto bytes = [&](size_t offer) {
-    return values(offer).view(at::kByte).view({own.numel(), -1});
+  const auto bytes = [&](size_t summary) {
+    return values(summary).view(at::kByte).view({own.numel(), -1});
   };
 
   const at::Tensor differs = at::zeros(own.sizes(), at::kBool);
   at::Tensor distance = at::zeros(own.sizes(), at::kDouble);
-  for (const Camp& camp : camps) {
-    differs.logical_or_(bytes(camp.first).ne(bytes(camps[0].first)).any(1));
-    distance =
-        distance.maximum(Distance(values(camp.first), values(camps[0].first)));
+  for (const AgreeingRanks& agreeing : parties) {
+    differs.logical_or_(
+        bytes(agreeing.first).ne(bytes(parties[0].first)).any(1));
+    distance = distance.maximum(
+        Distance(values(agreeing.first), values(parties[0].first)));
   }
   const double largest = distance.max().item<double>();
   const int64_t shown =
       distance.masked_fill(differs.logical_not(), -1).argmax().item<int64_t>();
-  const auto element = [&](size_t offer) {
-    const std::string text = ElementText(values(offer)[shown]);
+  const auto element = [&](size_t summary) {
+    const std::string text = ElementText(values(summary)[shown]);
     return text.ends_with("nan")
                ? text + ", " +
-                     BytesText(bytes(offer)[shown].const_data_ptr(),
+                     BytesText(bytes(summary)[shown].const_data_ptr(),
                                own.element_size())
                : text;
   };
-  return {index, largest, camps,
+  return {index, largest, parties,
           absl::StrCat(differs.sum().item<int64_t>(), " of the ", own.numel(),
                        " elements of ", TypeText(tensor), " differ",
                        largest > 0 ? absl::StrCat(", by at most ", largest,
                                                   ". The largest difference")
                                    : ". The first",
                        " is at ", IndexText(shown, tensor.sizes()), ":\n",
-                       Table(camps, element))};
+                       Table(parties, element))};
 }
 
-std::string ExplainTexts(const std::vector<Offer>& offers,
-                         const std::vector<Camp>& camps, size_t index) {
-  const Line first = offers[camps[0].first].LineAt(index);
-  const Line second = offers[camps[1].first].LineAt(index);
-  std::string text = Table(camps, [&](size_t offer) {
-    const Line line = offers[offer].LineAt(index);
+std::string ExplainTexts(const std::vector<RankSummary>& summaries,
+                         const std::vector<AgreeingRanks>& parties,
+                         size_t index) {
+  const Line first = summaries[parties[0].first].LineAt(index);
+  const Line second = summaries[parties[1].first].LineAt(index);
+  std::string text = Table(parties, [&](size_t summary) {
+    const Line line = summaries[summary].LineAt(index);
     return first.path == second.path || line.path.empty()
                ? std::string(line.shown)
-               : absl::StrCat(offers[0].expression, line.path, ", ",
+               : absl::StrCat(summaries[0].expression, line.path, ", ",
                               line.shown);
   });
   if (first.shown.size() > kMaxValueBytes) {
@@ -192,25 +198,26 @@ std::string ExplainTexts(const std::vector<Offer>& offers,
 // Collective. The largest first. A plain value, a shape or a dtype that differs
 // counts as larger than any difference between elements.
 std::vector<Difference> Measure(const std::vector<size_t>& differing,
-                                const std::vector<Offer>& offers,
+                                const std::vector<RankSummary>& summaries,
                                 const Leaves& own,
                                 const std::vector<int>& ranks) {
   std::vector<Difference> of_texts;
   std::vector<Difference> of_elements;
   for (const size_t index : differing) {
-    const auto types = CampsBy(offers, [&](const Offer& offer) {
-      const Line each = offer.LineAt(index);
+    const auto types = GroupRanksBy(summaries, [&](const RankSummary& summary) {
+      const Line each = summary.LineAt(index);
       return std::tuple(each.path, each.shown, each.digest.empty());
     });
     if (types.size() > 1) {
       of_texts.push_back(
-          {index, INFINITY, types, ExplainTexts(offers, types, index)});
+          {index, INFINITY, types, ExplainTexts(summaries, types, index)});
       continue;
     }
-    const auto camps = CampsBy(
-        offers, [&](const Offer& offer) { return offer.LineAt(index); });
+    const auto parties = GroupRanksBy(
+        summaries,
+        [&](const RankSummary& summary) { return summary.LineAt(index); });
     of_elements.push_back(
-        CompareElements(index, own[index].tensor, camps, ranks));
+        CompareElements(index, own[index].tensor, parties, ranks));
   }
   std::ranges::stable_sort(of_elements, std::greater(), &Difference::largest);
   std::ranges::move(of_elements, std::back_inserter(of_texts));
@@ -218,35 +225,37 @@ std::vector<Difference> Measure(const std::vector<size_t>& differing,
 }
 
 // Collective.
-std::optional<Finding> FindDrift(const std::vector<Offer>& offers,
+std::optional<Finding> FindDrift(const std::vector<RankSummary>& summaries,
                                  const Leaves& own,
                                  const std::vector<int>& ranks) {
   size_t count = 0;
-  for (const Offer& offer : offers) count = std::max(count, offer.lines.size());
+  for (const RankSummary& summary : summaries)
+    count = std::max(count, summary.lines.size());
   std::vector<size_t> differing;
   bool same_paths = true;
   for (size_t i = 0; i < count; ++i) {
-    const Line line = offers[0].LineAt(i);
-    if (std::ranges::any_of(offers, [&](const Offer& offer) {
-          return offer.LineAt(i) != line;
+    const Line line = summaries[0].LineAt(i);
+    if (std::ranges::any_of(summaries, [&](const RankSummary& summary) {
+          return summary.LineAt(i) != line;
         }))
       differing.push_back(i);
-    for (const Offer& offer : offers)
-      same_paths = same_paths && offer.LineAt(i).path == line.path;
+    for (const RankSummary& summary : summaries)
+      same_paths = same_paths && summary.LineAt(i).path == line.path;
   }
   if (differing.empty()) return std::nullopt;
 
   const std::vector<Difference> differences =
-      Measure(differing, offers, own, ranks);
-  const Offer& longest = *std::ranges::max_element(
-      offers, {}, [](const Offer& offer) { return offer.lines.size(); });
+      Measure(differing, summaries, own, ranks);
+  const RankSummary& longest = *std::ranges::max_element(
+      summaries, {},
+      [](const RankSummary& summary) { return summary.lines.size(); });
   const auto name = [&](size_t i) {
-    return absl::StrCat(offers[0].expression, longest.lines[i].path);
+    return absl::StrCat(summaries[0].expression, longest.lines[i].path);
   };
   const Difference& worst = differences[0];
   Finding finding = {.kind = Kind::kReplicaDrift,
                      .sentence = absl::StrCat(name(worst.index), " differs ",
-                                              Between(worst.camps)),
+                                              Between(worst.parties)),
                      .details = worst.details};
   if (same_paths && count > 1) {
     std::vector<std::string> names;
@@ -260,16 +269,17 @@ std::optional<Finding> FindDrift(const std::vector<Offer>& offers,
   return finding;
 }
 
-std::optional<Finding> FindTwins(const std::vector<Offer>& offers) {
+std::optional<Finding> FindTwins(const std::vector<RankSummary>& summaries) {
   std::vector<std::string> twins;
-  for (const Camp& camp : CampsBy(offers, std::mem_fn(&Offer::summary))) {
-    if (camp.ranks.size() > 1 && twins.size() < kMaxShown)
-      twins.push_back(NameRanks(camp.ranks));
+  for (const AgreeingRanks& agreeing :
+       GroupRanksBy(summaries, std::mem_fn(&RankSummary::summary))) {
+    if (agreeing.ranks.size() > 1 && twins.size() < kMaxShown)
+      twins.push_back(NameRanks(agreeing.ranks));
   }
   if (twins.empty()) return std::nullopt;
   return Finding{
       Kind::kAssertion,
-      absl::StrCat(offers[0].expression,
+      absl::StrCat(summaries[0].expression,
                    " must differ between ranks, and is the same on ",
                    absl::StrJoin(twins, ", and on ")),
       "If it is random, the ranks have the same seed, from manual_seed() or "
@@ -286,18 +296,20 @@ std::string DefectOf(const Leaves& leaves) {
   return std::string(LacksItsTensors(leaves) ? kNoTensors : "");
 }
 
-std::optional<Finding> FindNothingToCompare(const std::vector<Offer>& offers) {
-  const std::string_view name = offers[0].expression;
-  for (const Offer& offer : offers) {
-    if (offer.defect.empty() || offer.defect == kNoTensors) continue;
+std::optional<Finding> FindNothingToCompare(
+    const std::vector<RankSummary>& summaries) {
+  const std::string_view name = summaries[0].expression;
+  for (const RankSummary& summary : summaries) {
+    if (summary.defect.empty() || summary.defect == kNoTensors) continue;
     return Finding{
         Kind::kError,
-        absl::StrCat(name, " has nothing to compare for ", name, offer.defect,
+        absl::StrCat(name, " has nothing to compare for ", name, summary.defect,
                      ", which is cut into shards"),
         "Make the check within a SummonFullParams, or give it only what is "
         "replicated, such as named_buffers()."};
   }
-  if (std::ranges::any_of(offers, &std::string_view::empty, &Offer::defect))
+  if (std::ranges::any_of(summaries, &std::string_view::empty,
+                          &RankSummary::defect))
     return std::nullopt;
   return Finding{Kind::kError, absl::StrCat(name, " has nothing to compare"),
                  "No rank has a defined tensor in it. A gradient is undefined "
@@ -316,24 +328,26 @@ CheckResult CompareLeaves(Wanted wanted, std::string_view expression,
   const std::vector<std::string> texts = Exchange(
       CallOf(wanted), ranks,
       absl::StrCat(expression, "\n", DefectOf(leaves), "\n", Summary(leaves)));
-  std::vector<Offer> offers(texts.size());
+  std::vector<RankSummary> summaries(texts.size());
   for (size_t i = 0; i < texts.size(); ++i)
-    offers[i] = Parse(ranks[i], texts[i]);
-  if (const std::optional<Finding> error = FindNothingToCompare(offers))
+    summaries[i] = Parse(ranks[i], texts[i]);
+  if (const std::optional<Finding> error = FindNothingToCompare(summaries))
     return ToMessage(*error);
   std::optional<Finding> finding = wanted == Wanted::kReplicated
-                                       ? FindDrift(offers, leaves, ranks)
-                                       : FindTwins(offers);
+                                       ? FindDrift(summaries, leaves, ranks)
+                                       : FindTwins(summaries);
   if (!finding) return std::nullopt;
-  if (const auto calls = CampsBy(offers, std::mem_fn(&Offer::expression));
+  if (const auto calls =
+          GroupRanksBy(summaries, std::mem_fn(&RankSummary::expression));
       calls.size() > 1) {
-    absl::StrAppend(
-        &finding->details, finding->details.ends_with('\n') ? "" : "\n",
-        "The ranks are at different checks:\n", Table(calls, [&](size_t offer) {
-          return std::string(offers[offer].expression);
-        }));
+    absl::StrAppend(&finding->details,
+                    finding->details.ends_with('\n') ? "" : "\n",
+                    "The ranks are at different checks:\n",
+                    Table(calls, [&](size_t summary) {
+                      return std::string(summaries[summary].expression);
+                    }));
   }
   return ToMessage(*finding);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline expect

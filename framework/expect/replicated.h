@@ -25,9 +25,9 @@
 
 #include <string_view>
 
-#include "lockstep/expect/check_macro.h"
 #include "lockstep/expect/group.h"
-#include "lockstep/expect/leaves.h"
+#include "lockstep/expect/internal/check_macro.h"
+#include "lockstep/expect/internal/leaves.h"
 
 #define EXPECT_REPLICATED(...) \
   LOCKSTEP_ACROSS_RANKS_(EXPECT, kReplicated, __VA_ARGS__)
@@ -46,7 +46,7 @@
                               value __VA_OPT__(, ) __VA_ARGS__))
 // NOLINTEND(bugprone-macro-parentheses)
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline expect {
 
 enum class Wanted { kReplicated, kDistinct };
 
@@ -66,6 +66,6 @@ CheckResult CheckAcrossRanks(Wanted wanted, std::string_view expression,
   return CompareLeaves(wanted, expression, leaves, ranks);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline expect
 
 #endif  // LOCKSTEP_EXPECT_REPLICATED_H_

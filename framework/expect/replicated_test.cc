@@ -9,7 +9,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "lockstep/expect/failure_of.h"
+#include "lockstep/expect/internal/failure_of.h"
 #include "lockstep/parallel/sharded.h"
 #include "lockstep/torch.h"
 #include "torch/nn/modules/batchnorm.h"

@@ -9,7 +9,7 @@
 #include "ATen/ATen.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lockstep/expect/tensor_text.h"
+#include "lockstep/expect/internal/tensor_text.h"
 
 namespace lockstep {
 namespace {

@@ -41,9 +41,9 @@ testing::Matcher<const at::Tensor&> TensorNear(const at::Tensor& expected,
 // With no tolerance at all.
 testing::Matcher<const at::Tensor&> TensorEq(const at::Tensor& expected);
 
-namespace internal {
+namespace internal::inline expect {
 void PrintTensor(const at::Tensor& tensor, std::ostream& out);
-}  // namespace internal
+}  // namespace internal::inline expect
 
 }  // namespace lockstep
 

@@ -6,21 +6,21 @@
 
 namespace lockstep {
 
-using internal::Occasion;
+using internal::MomentKind;
 using internal::PlannedFault;
 
-Moment BeforeCall(int64_t n) { return {Occasion::kBeforeCall, n}; }
+Moment BeforeCall(int64_t n) { return {MomentKind::kBeforeCall, n}; }
 Moment BeforeCall(std::string op, int64_t n) {
-  return {Occasion::kBeforeCall, n, std::move(op)};
+  return {MomentKind::kBeforeCall, n, std::move(op)};
 }
 
-Moment AfterCall(int64_t n) { return {Occasion::kAfterCall, n}; }
+Moment AfterCall(int64_t n) { return {MomentKind::kAfterCall, n}; }
 Moment AfterCall(std::string op, int64_t n) {
-  return {Occasion::kAfterCall, n, std::move(op)};
+  return {MomentKind::kAfterCall, n, std::move(op)};
 }
 
 Moment AtPoint(std::string name, int64_t n) {
-  return {Occasion::kPoint, n, std::move(name)};
+  return {MomentKind::kPoint, n, std::move(name)};
 }
 
 // An infinite duration becomes kForEver.
@@ -49,25 +49,25 @@ Fault Fault::Corrupt(int rank, Moment moment) {
   return {PlannedFault::kCorrupt, rank, std::move(moment)};
 }
 
-namespace internal {
+namespace internal::inline faults {
 
 std::string MomentText(const Moment& moment) {
   const std::string call = absl::StrCat(
       moment.name.empty() ? "call" : moment.name, " ", moment.number);
   switch (moment.place) {
-    case Occasion::kBeforeCall:
+    case MomentKind::kBeforeCall:
       return "before " + call;
-    case Occasion::kAfterCall:
+    case MomentKind::kAfterCall:
       return "after " + call;
-    case Occasion::kAfterSync:
+    case MomentKind::kAfterSync:
       return absl::StrCat("after Sync() ", moment.number);
-    case Occasion::kPoint:
+    case MomentKind::kPoint:
       if (moment.name.empty()) return absl::StrCat("at point ", moment.number);
       return absl::StrCat("at point \"", moment.name, "\"",
                           moment.number == 1
                               ? ""
                               : absl::StrCat(" (pass ", moment.number, ")"));
-    case Occasion::kStart:
+    case MomentKind::kStart:
       break;
   }
   return "at the start";
@@ -93,7 +93,7 @@ std::string MistakeIn(const PlannedFault& fault, int64_t world_size) {
     return absl::StrCat("the ranks are 0 to ", world_size - 1);
   }
   if (moment.number < 1) return "calls and points count from 1";
-  if (moment.place == Occasion::kPoint && moment.name.empty())
+  if (moment.place == MomentKind::kPoint && moment.name.empty())
     return "a point needs a name";
   if (moment.name.size() > kMaxNameBytes) {
     return absl::StrCat("a name has at most ", kMaxNameBytes, " bytes");
@@ -106,6 +106,6 @@ std::string MistakeIn(const PlannedFault& fault, int64_t world_size) {
   return "";
 }
 
-}  // namespace internal
+}  // namespace internal::inline faults
 
 }  // namespace lockstep

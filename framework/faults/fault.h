@@ -16,9 +16,9 @@
 
 namespace lockstep {
 
-namespace internal {
+namespace internal::inline faults {
 
-enum class Occasion : uint8_t {
+enum class MomentKind : uint8_t {
   kStart,
   kBeforeCall,
   kAfterCall,
@@ -26,12 +26,12 @@ enum class Occasion : uint8_t {
   kPoint
 };
 
-}  // namespace internal
+}  // namespace internal::inline faults
 
 // A moment in the life of a rank. Make one with the functions below; the fields
 // are for Lockstep's own use.
 struct Moment {
-  internal::Occasion place = internal::Occasion::kStart;
+  internal::MomentKind place = internal::MomentKind::kStart;
   // From 1, among those with the name, or among all if there is none.
   int64_t number = 1;
   std::string name;
@@ -53,7 +53,7 @@ Moment AfterCall(std::string op, int64_t n = 1);
 // The n-th time that the rank passes a FaultPoint() of that name.
 Moment AtPoint(std::string name, int64_t n = 1);
 
-namespace internal {
+namespace internal::inline faults {
 
 struct PlannedFault {
   enum Action : uint8_t { kKill, kFreeze, kDelay, kFailCall, kCorrupt };
@@ -80,7 +80,7 @@ std::string FaultText(const PlannedFault& fault);
 // What is wrong with the fault in a world of that size, or an empty text.
 std::string MistakeIn(const PlannedFault& fault, int64_t world_size);
 
-}  // namespace internal
+}  // namespace internal::inline faults
 
 class [[nodiscard]] Fault {
  public:

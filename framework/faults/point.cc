@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "lockstep/check/journal.h"
-#include "lockstep/faults/injector.h"
+#include "lockstep/check/internal/common/journal.h"
+#include "lockstep/faults/internal/injector.h"
 
 namespace lockstep {
 
@@ -11,8 +11,8 @@ void FaultPoint(std::string_view name) {
   internal::Injector* const injector = internal::ActiveInjector();
   if (injector == nullptr) return;
   internal::AddToJournal(
-      {.type = internal::Entry::kPoint, .text = std::string(name)});
-  injector->Pass(internal::Occasion::kPoint, name);
+      {.type = internal::JournalEntry::kPoint, .text = std::string(name)});
+  injector->Pass(internal::MomentKind::kPoint, name);
 }
 
 }  // namespace lockstep

@@ -10,13 +10,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lockstep/check/deadlock.h"
+#include "lockstep/check/internal/common/call.h"
 #include "lockstep/groups/internal/checked_work.h"
 #include "lockstep/groups/internal/forwarding_backend.h"
 #include "lockstep/groups/internal/regrouping.h"
 
 namespace lockstep {
-namespace internal {
+namespace internal::inline groups {
 namespace {
 
 using std::chrono::milliseconds;
@@ -398,7 +398,7 @@ bool HasCallsInFlight(const c10d::Backend& backend) {
   return checked != nullptr && !CallState::OfGroup(checked->id()).empty();
 }
 
-}  // namespace internal
+}  // namespace internal::inline groups
 
 c10::intrusive_ptr<c10d::Backend> Checked(
     c10::intrusive_ptr<c10d::Backend> backend, const std::string& name,

@@ -17,25 +17,25 @@
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "lockstep/harness/agenda.h"
-#include "lockstep/harness/cases.h"
-#include "lockstep/harness/death_tests.h"
-#include "lockstep/harness/declaration.h"
-#include "lockstep/harness/derived_fixtures.h"
-#include "lockstep/harness/flags.h"
-#include "lockstep/harness/gtest_internals.h"
-#include "lockstep/harness/interruption.h"
-#include "lockstep/harness/launched_workers.h"
-#include "lockstep/harness/live_mocks.h"
-#include "lockstep/harness/plan.h"
-#include "lockstep/harness/rank_link.h"
-#include "lockstep/harness/rank_main.h"
-#include "lockstep/harness/spawn.h"
-#include "lockstep/process/proc_fs.h"
-#include "lockstep/process/text.h"
+#include "lockstep/harness/internal/common/flags.h"
+#include "lockstep/harness/internal/common/spawn.h"
+#include "lockstep/harness/internal/gtest/death_tests.h"
+#include "lockstep/harness/internal/gtest/gtest_internals.h"
+#include "lockstep/harness/internal/gtest/live_mocks.h"
+#include "lockstep/harness/internal/plan/cases.h"
+#include "lockstep/harness/internal/plan/declaration.h"
+#include "lockstep/harness/internal/plan/plan.h"
+#include "lockstep/harness/internal/rank/launched_workers.h"
+#include "lockstep/harness/internal/rank/rank_link.h"
+#include "lockstep/harness/internal/rank/rank_main.h"
+#include "lockstep/harness/internal/supervisor/derived_fixtures.h"
+#include "lockstep/harness/internal/supervisor/processes/interruption.h"
+#include "lockstep/harness/internal/supervisor/test_session.h"
+#include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/base/text.h"
 #include "lockstep/runif/machine.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline harness {
 namespace {
 
 [[noreturn]] void Refuse(std::string_view message) {
@@ -119,17 +119,17 @@ class Program {
     }
     void OnTestStart(const testing::TestInfo& test) override {
       NoteTestStart(&test);
-      Get().agenda_.OnTestStart(test);
+      Get().session_.OnTestStart(test);
     }
     void OnTestEnd(const testing::TestInfo& test) override {
-      Get().agenda_.OnTestEnd(test);
+      Get().session_.OnTestEnd(test);
     }
     void OnEnvironmentsTearDownStart(
         const testing::UnitTest& /*unit*/) override {
-      Get().agenda_.OnTestsEnd();
+      Get().session_.OnTestsEnd();
     }
     void OnTestProgramEnd(const testing::UnitTest& /*unit*/) override {
-      Get().agenda_.End();
+      Get().session_.End();
     }
   };
 
@@ -150,7 +150,7 @@ class Program {
       Refuse(status.message());
     }
     RefuseDerivedFixtures(plan_);
-    if (const absl::Status status = agenda_.Begin(); !status.ok()) {
+    if (const absl::Status status = session_.Begin(); !status.ok()) {
       Refuse(Printable(status.message()));
     }
     // Only there is the status known that main() returns.
@@ -158,7 +158,7 @@ class Program {
   }
 
   static void OnExit(int status, void* /*unused*/) {
-    if (getpid() == Get().pid_) Get().agenda_.DismissNodes(status);
+    if (getpid() == Get().pid_) Get().session_.DismissNodes(status);
   }
 
   pid_t pid_ = getpid();
@@ -166,7 +166,7 @@ class Program {
   bool initialised_ = false;
   Flags flags_;
   Invocation invocation_;
-  Agenda agenda_{plan_, flags_, invocation_};
+  TestSession session_{plan_, flags_, invocation_};
 };
 
 }  // namespace
@@ -176,7 +176,7 @@ bool Declare(const Declaration& declaration) {
   return true;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline harness
 
 void lockstep::Init(int* argc, char** argv) {
   internal::Program::Get().Init(argc, argv);

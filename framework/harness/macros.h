@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "lockstep/harness/declaration.h"
-#include "lockstep/harness/gtest_internals.h"
+#include "lockstep/harness/internal/gtest/gtest_internals.h"
+#include "lockstep/harness/internal/plan/declaration.h"
 
 // As TEST, TEST_F and TEST_P, run on every rank of a lockstep::World. The
 // fixture is built, set up and torn down inside each rank.

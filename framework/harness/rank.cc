@@ -3,8 +3,8 @@
 #include <stdexcept>
 
 #include "absl/strings/str_cat.h"
-#include "lockstep/harness/protocol.h"
-#include "lockstep/harness/rank_link.h"
+#include "lockstep/harness/internal/common/protocol.h"
+#include "lockstep/harness/internal/rank/rank_link.h"
 
 namespace lockstep {
 namespace {
@@ -27,7 +27,7 @@ int WorldSize() { return internal::AssignmentFor("WorldSize()").world_size; }
 
 void Sync() {
   internal::Barrier("Sync()");
-  internal::ActiveInjector()->Pass(internal::Occasion::kAfterSync);
+  internal::ActiveInjector()->Pass(internal::MomentKind::kAfterSync);
 }
 
 std::filesystem::path SharedDir() {

@@ -10,9 +10,9 @@
 #include <string>
 #include <thread>
 
-#include "lockstep/harness/rank_link.h"
+#include "lockstep/harness/internal/rank/rank_link.h"
+#include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/lockstep.h"
-#include "lockstep/process/proc_fs.h"
 
 namespace lockstep {
 namespace {

@@ -66,7 +66,7 @@ World World::FailsWithAnyOf(std::vector<FailureKind> kinds,
 
 World World::ExpectDeath(int rank) const {
   World world = *this;
-  world.options_.mortal_ranks.push_back(rank);
+  world.options_.expected_deaths.push_back(rank);
   return world;
 }
 

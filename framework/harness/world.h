@@ -34,7 +34,7 @@ enum class Backend {
   kGlooOneGpu,  // Gloo, with all ranks on GPU 0. Case name: "gloo_one_gpu".
 };
 
-namespace internal {
+namespace internal::inline harness {
 
 inline constexpr int kMaxSchedules = 1000000;
 
@@ -55,13 +55,13 @@ struct WorldOptions {
   bool spawn = false;
   std::optional<ExpectedFailure> failure;
   std::vector<PlannedFault> faults;
-  std::vector<int> mortal_ranks;
+  std::vector<int> expected_deaths;
   int schedules = 0;
   bool reuse = false;
   bool same_seed = false;
 };
 
-}  // namespace internal
+}  // namespace internal::inline harness
 
 // Each option returns a changed copy, so a world can be shared and varied.
 class [[nodiscard]] World {

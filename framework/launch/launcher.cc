@@ -9,13 +9,13 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
-#include "lockstep/groups/membership.h"
+#include "lockstep/groups/internal/connect/membership.h"
+#include "lockstep/internal/base/or_throw.h"
+#include "lockstep/internal/base/process_local.h"
+#include "lockstep/internal/process/test_bridge.h"
 #include "lockstep/launch/internal/job.h"
-#include "lockstep/launch/internal/parcel.h"
+#include "lockstep/launch/internal/segment_list.h"
 #include "lockstep/launch/internal/worker_main.h"
-#include "lockstep/process/launch_seam.h"
-#include "lockstep/process/or_throw.h"
-#include "lockstep/process/process_local.h"
 
 namespace lockstep {
 namespace {
@@ -71,19 +71,19 @@ int64_t CountLaunch(const Cluster& nodes) {
 }  // namespace
 
 void InitLauncher(int argc, char** argv) {
-  internal::launch::TakeControl(argc, argv, internal::RunWorker);
+  internal::TakeControl(argc, argv, internal::RunWorker);
 }
 
 Launcher::Launcher(LaunchOptions options) : options_(std::move(options)) {
   Check(options_);
 }
 
-namespace internal {
+namespace internal::inline launch {
 
 Workers::Workers(const LaunchOptions& options, const WorkerCall& call) {
   // First, as a launch that fails on one node counts on the others.
   const int64_t meeting = CountLaunch(options.nodes);
-  OrThrow(launch::CheckMayStart(options.start));
+  OrThrow(CheckMayStart(options.start));
   if (LaunchDepth() >= kMaxDepth) {
     throw std::logic_error(
         absl::StrCat("launches are nested more than ", kMaxDepth,
@@ -98,17 +98,17 @@ Workers::Workers(const LaunchOptions& options, const WorkerCall& call) {
               .call = call};
   if (options.start != StartMethod::kFork) order.snapshot = Snapshot::Capture();
   // Before a server is forked, which would keep the tensors' old memory.
-  launch::MoveToSharedMemory(call.arguments);
+  MoveToSharedMemory(call.arguments);
   // What we have printed comes before what the workers print.
   std::cout.flush();
   std::fflush(nullptr);
 
-  job_ = std::make_unique<launch::Job>(
-      launch::Job::Options{.method = options.start,
-                           .workers = options.ranks,
-                           .first_rank = options.nodes.rank * options.ranks,
-                           .whole_world = options.nodes.world_size == 1,
-                           .timeout = options.timeout},
+  job_ = std::make_unique<Job>(
+      Job::Options{.method = options.start,
+                   .workers = options.ranks,
+                   .first_rank = options.nodes.rank * options.ranks,
+                   .whole_world = options.nodes.world_size == 1,
+                   .timeout = options.timeout},
       RunWorker);
   order.dir = job_->dir();
   if (options.nodes.world_size == 1) {
@@ -116,7 +116,7 @@ Workers::Workers(const LaunchOptions& options, const WorkerCall& call) {
   } else if (options.nodes.rank == 0) {
     HostStore(options.nodes);
   }
-  job_->Start(launch::Pack(Encode(order)));
+  job_->Start(Pack(Encode(order)));
 }
 
 Workers::Workers(Workers&&) noexcept = default;
@@ -127,12 +127,12 @@ void Workers::Kill(int signal) const { job_->Kill(signal); }
 
 std::vector<Encoded> Workers::Wait() {
   std::vector<Encoded> results;
-  for (launch::Parcel& parcel : job_->Wait())
-    results.push_back(launch::Unpack(std::move(parcel)));
+  for (SegmentList& segment_list : job_->Wait())
+    results.push_back(Unpack(std::move(segment_list)));
   return results;
 }
 
 const std::filesystem::path& Workers::dir() const { return job_->dir(); }
 
-}  // namespace internal
+}  // namespace internal::inline launch
 }  // namespace lockstep

@@ -84,11 +84,9 @@ struct LaunchOptions {
   Cluster nodes;
 };
 
-namespace internal {
+namespace internal::inline launch {
 
-namespace launch {
 class Job;
-}  // namespace launch
 
 // A Launch, less the type of its results.
 class Workers {
@@ -103,10 +101,10 @@ class Workers {
   const std::filesystem::path& dir() const;
 
  private:
-  std::unique_ptr<launch::Job> job_;
+  std::unique_ptr<Job> job_;
 };
 
-}  // namespace internal
+}  // namespace internal::inline launch
 
 // Workers that have been started. Destroying it kills those that are left. If
 // one had crashed, thrown or exited by then, before any Kill(), and Wait() was

@@ -62,7 +62,7 @@ class Portable {
   T* part_ = nullptr;
 };
 
-namespace internal {
+namespace internal::inline launch {
 
 template <typename F>
 concept PlainFunction = requires(F function) {
@@ -122,7 +122,7 @@ struct Codec<Portable<T>> {
   }
 };
 
-}  // namespace internal
+}  // namespace internal::inline launch
 
 // Calls `factory`, which returns a module holder, a std::shared_ptr or a
 // std::unique_ptr. Its parameters must be types that travel: see launcher.h.

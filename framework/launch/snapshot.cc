@@ -10,11 +10,11 @@
 #include "absl/base/no_destructor.h"
 #include "c10/core/DefaultDtype.h"
 #include "c10/core/GradMode.h"
-#include "lockstep/process/process_local.h"
-#include "lockstep/runif/gpu_probe.h"
+#include "lockstep/internal/base/process_local.h"
+#include "lockstep/runif/internal/gpu_probe.h"
 
 namespace lockstep {
-namespace internal {
+namespace internal::inline launch {
 namespace {
 
 using Registry = std::map<std::string, RegisteredState>;
@@ -152,7 +152,7 @@ Snapshot Codec<Snapshot>::Read(Reader& reader) {
   return snapshot;
 }
 
-}  // namespace internal
+}  // namespace internal::inline launch
 
 Snapshot Snapshot::Capture() {
   internal::Registry registry;

@@ -42,7 +42,7 @@ class Snapshot {
   internal::Encoded state_;
 };
 
-namespace internal {
+namespace internal::inline launch {
 
 struct RegisteredState {
   AnyFunction capture;
@@ -79,7 +79,7 @@ struct Codec<Snapshot> {
   static Snapshot Read(Reader& reader);
 };
 
-}  // namespace internal
+}  // namespace internal::inline launch
 
 // Adds state of your own to later snapshots, in place of any under that name.
 // Both are plain functions or lambdas without captures, and the state is of a

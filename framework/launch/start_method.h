@@ -30,7 +30,7 @@ StartMethod ParseStartMethod(std::string_view name);
 // Those that ThisMachine()'s platform has.
 std::vector<StartMethod> AvailableStartMethods();
 
-namespace internal {
+namespace internal::inline launch {
 
 // Lower case, without spaces, hyphens and underscores.
 std::string Squeezed(std::string_view name);
@@ -38,7 +38,7 @@ std::string Squeezed(std::string_view name);
 // Throws std::invalid_argument if the platform lacks `method`.
 void RequireAvailable(StartMethod method);
 
-}  // namespace internal
+}  // namespace internal::inline launch
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_LAUNCH_START_METHOD_H_

@@ -1,6 +1,6 @@
 #include "lockstep/launch/worker.h"
 
-#include "lockstep/groups/membership.h"
+#include "lockstep/groups/internal/connect/membership.h"
 
 namespace lockstep {
 

@@ -11,9 +11,9 @@
 #include "torch/csrc/distributed/c10d/Store.hpp"
 
 namespace lockstep {
-namespace internal {
+namespace internal::inline groups {
 class Membership;
-}  // namespace internal
+}  // namespace internal::inline groups
 
 class Worker {
  public:

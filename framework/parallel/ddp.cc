@@ -13,7 +13,7 @@
 #include "torch/csrc/distributed/c10d/reducer.hpp"
 #include "torch/nn/modules/embedding.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 constexpr size_t kMaxNamesShown = 10;
@@ -249,4 +249,4 @@ void DdpCore::SyncBuffers() {
 
 bool DdpCore::SetSync(bool sync) { return std::exchange(state_->sync, sync); }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

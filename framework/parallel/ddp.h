@@ -40,7 +40,7 @@ struct DdpOptions {
   bool broadcast_buffers = true;
 };
 
-namespace internal {
+namespace internal::inline parallel {
 
 class DdpCore {
  public:
@@ -60,7 +60,7 @@ class DdpCore {
   std::shared_ptr<State> state_;
 };
 
-}  // namespace internal
+}  // namespace internal::inline parallel
 
 template <typename Module>
 class DistributedDataParallel {

@@ -79,7 +79,7 @@ class ShardedBase : public internal::UnitModule {
   std::shared_ptr<Wrapped> module_;
 };
 
-namespace internal {
+namespace internal::inline parallel {
 
 template <typename Wrapped, typename Signature = void>
 class ShardedImpl : public ShardedBase<Wrapped> {
@@ -151,7 +151,7 @@ using ImplOf =
     ShardedImpl<typename Contained<T>::Type,
                 typename SignatureOf<typename Contained<T>::Type>::Type>;
 
-}  // namespace internal
+}  // namespace internal::inline parallel
 
 // A unit, held and called as any module of LibTorch is. `T` is a module's class
 // or its holder, such as torch::nn::Linear.

@@ -22,9 +22,9 @@
 
 namespace lockstep {
 
-namespace internal {
+namespace internal::inline parallel {
 class SummonedUnit;
-}  // namespace internal
+}  // namespace internal::inline parallel
 
 struct SummonOptions {
   // Whether units within the outermost ones of `root` are gathered too.

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "lockstep/groups/error_text.h"
+#include "lockstep/groups/internal/error_text.h"
 #include "lockstep/parallel/internal/checkpoint_files.h"
 #include "lockstep/parallel/internal/collectives.h"
 #include "lockstep/parallel/internal/module_walk.h"
@@ -21,7 +21,7 @@
 #include "lockstep/parallel/internal/unit.h"
 
 namespace lockstep {
-namespace internal {
+namespace internal::inline parallel {
 namespace {
 
 namespace fs = std::filesystem;
@@ -271,7 +271,7 @@ Staged Stage(const torch::nn::Module& root, const fs::path& path,
 }
 
 }  // namespace
-}  // namespace internal
+}  // namespace internal::inline parallel
 
 void SaveFullCheckpoint(const torch::nn::Module& root,
                         const std::filesystem::path& file,

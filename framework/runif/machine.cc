@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "absl/base/no_destructor.h"
-#include "lockstep/runif/gpu_probe.h"
+#include "lockstep/runif/internal/gpu_probe.h"
 
 namespace lockstep {
 namespace {

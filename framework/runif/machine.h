@@ -73,7 +73,7 @@ class ScopedMachine {
   const Machine* const outer_;
 };
 
-namespace internal {
+namespace internal::inline runif {
 
 // Where higher layers enter what they know of the real machine: LibTorch's
 // version and features, and `standalone`.
@@ -82,7 +82,7 @@ Machine& KnownFacts();
 // As ThisMachine().platform, without counting GPUs.
 Platform ThisPlatform();
 
-}  // namespace internal
+}  // namespace internal::inline runif
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_RUNIF_MACHINE_H_

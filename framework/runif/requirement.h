@@ -20,7 +20,7 @@
 
 namespace lockstep {
 
-namespace internal {
+namespace internal::inline runif {
 
 // What a requirement is about, for flags and listings.
 struct Demand {
@@ -33,7 +33,7 @@ inline constexpr std::string_view kTopics[] = {
     "gpus",        "standalone", "platform", "sanitizer", "libtorch", "cuda",
     "distributed", "gloo",       "nccl",     "rpc",       "predicate"};
 
-}  // namespace internal
+}  // namespace internal::inline runif
 
 // Says what a machine lacks, as in "needs 2 GPUs, found 0", or nothing. Any
 // function that does so converts to one.
@@ -93,13 +93,13 @@ Requirement Predicate(std::string need, std::function<bool()> holds);
 Requirement Predicate(std::string need,
                       std::function<bool(const Machine&)> holds);
 
-namespace internal {
+namespace internal::inline runif {
 
 // What `machine` lacks of `requirements`, in their order, each reason once.
 std::vector<std::string> Unmet(const std::vector<Requirement>& requirements,
                                const Machine& machine);
 
-}  // namespace internal
+}  // namespace internal::inline runif
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_RUNIF_REQUIREMENT_H_

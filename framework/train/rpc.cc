@@ -14,7 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "lockstep/groups/error_text.h"
+#include "lockstep/groups/internal/error_text.h"
 #include "torch/csrc/distributed/rpc/tensorpipe_agent.h"
 
 namespace lockstep {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "lockstep/groups/membership.h"
-#include "lockstep/process/or_throw.h"
+#include "lockstep/groups/internal/connect/membership.h"
+#include "lockstep/internal/base/or_throw.h"
 #include "lockstep/runif/machine.h"
 #include "lockstep/train/internal/launched.h"
 #include "lockstep/train/internal/layout.h"

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <string>
 
-#include "lockstep/harness/rank_link.h"
+#include "lockstep/harness/internal/rank/rank_link.h"
 
 namespace lockstep::backend_suite {
 namespace {

@@ -1,6 +1,6 @@
 // What Gloo refuses, and its known defects.
 
-#include "lockstep/groups/torch_version.h"
+#include "lockstep/groups/internal/torch_version.h"
 #include "suites/backend/backend_suite.h"
 
 namespace lockstep::backend_suite {

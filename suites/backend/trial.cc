@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "ATen/CPUGeneratorImpl.h"
-#include "lockstep/groups/error_text.h"
-#include "lockstep/groups/torch_version.h"
+#include "lockstep/groups/internal/error_text.h"
+#include "lockstep/groups/internal/torch_version.h"
 #include "lockstep/torch.h"
 
 namespace lockstep::backend_suite {

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "lockstep/groups/torch_version.h"
+#include "lockstep/groups/internal/torch_version.h"
 #include "suites/checker/calls.h"
 #include "torch/csrc/distributed/c10d/PrefixStore.hpp"
 #include "torch/csrc/distributed/c10d/ProcessGroupGloo.hpp"

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "lockstep/expect/failure_of.h"
+#include "lockstep/expect/internal/failure_of.h"
 #include "suites/models/launches.h"
 
 namespace lockstep {

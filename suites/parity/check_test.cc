@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/expect/failure_of.h"
+#include "lockstep/expect/internal/failure_of.h"
 #include "lockstep/parallel/tie_weights.h"
 #include "suites/models/sharding_checks.h"
 #include "suites/parity/schemes.h"

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/expect/failure_of.h"
+#include "lockstep/expect/internal/failure_of.h"
 #include "lockstep/parallel/gather.h"
 #include "torch/nn/utils/clip_grad.h"
 

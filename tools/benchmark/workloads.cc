@@ -12,8 +12,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
+#include "lockstep/internal/base/kernel_hints.h"
 #include "lockstep/launch/launcher.h"
-#include "lockstep/process/kernel_hints.h"
 #include "lockstep/torch.h"
 #include "torch/nn/modules/linear.h"
 

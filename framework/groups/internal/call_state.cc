@@ -11,15 +11,15 @@
 #include <utility>
 
 #include "c10/util/ScopeExit.h"
-#include "lockstep/check/call_errors.h"
-#include "lockstep/groups/compute_threads.h"
-#include "lockstep/groups/error_text.h"
+#include "lockstep/check/internal/rank/call_errors.h"
+#include "lockstep/groups/internal/compute_threads.h"
+#include "lockstep/groups/internal/error_text.h"
 #include "lockstep/groups/internal/injected.h"
-#include "lockstep/process/own_ids.h"
-#include "lockstep/process/process_local.h"
-#include "lockstep/process/text.h"
+#include "lockstep/internal/base/own_ids.h"
+#include "lockstep/internal/base/process_local.h"
+#include "lockstep/internal/base/text.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 namespace {
 
 // The group, whether it is a send or a receive, and the serial.
@@ -91,14 +91,14 @@ void CallState::TakeOrders(Injector::Orders orders, const Request& request) {
     return;
   }
   if (!payload.written) *payload.tensor = payload.tensor->clone();
-  FlipABit(*payload.tensor, ActiveInjector()->script().seed);
+  FlipABit(*payload.tensor, ActiveInjector()->injection_plan().seed);
   ActiveInjector()->Fire(*std::exchange(orders_.corrupt, std::nullopt));
 }
 
 // The backend's own threads work on a buffer that has no shadow, so only the
 // thread that made the call can be blamed. On a GPU, a wait for the device or
 // for any later call may have put the call before the use.
-Flight::RaceTest CallState::MakeRaceTest() {
+InFlightCall::RaceTest CallState::MakeRaceTest() {
   return [weak = weak_from_this(), caller = OwnThreadId()] {
     const std::shared_ptr<CallState> call = weak.lock();
     if (!call || OwnThreadId() != caller || in_backend || !call->real_)
@@ -117,8 +117,8 @@ void CallState::Start(Recorder& recorder, const Request& request, bool watch,
   std::vector<Buffer> buffers;
   if (watch) buffers = shadows_.Replace(request.uses);
   if (!buffers.empty()) watch_.emplace();
-  flight_ =
-      Flight::Start(recorder, request.call, std::move(buffers), MakeRaceTest());
+  flight_ = InFlightCall::Start(recorder, request.call, std::move(buffers),
+                                MakeRaceTest());
 
   // Not a catch, which would hide where the exception came from.
   auto on_throw = c10::make_scope_exit([&] {
@@ -139,7 +139,7 @@ void CallState::StartIfTaken(Recorder& recorder, const Request& request,
   auto on_throw = c10::make_scope_exit(NoteCallRefused);
   real_ = PassToBackend(pass_on);
   on_throw.release();
-  flight_ = Flight::Start(recorder, request.call);
+  flight_ = InFlightCall::Start(recorder, request.call);
   List();
 }
 
@@ -222,7 +222,7 @@ void CallState::Succeed() {
     auto& last = ProcessLocal<Listed>().last_synchronized;
     last = std::max<int64_t>(last, call.serial);
   }
-  if (!flight_->Land()) return;
+  if (!flight_->Complete()) return;
   NoteEnded();
   shadows_.Release();
   if (call.side == Side::kReceive && call.peer == kAnyRank && real_)
@@ -233,7 +233,7 @@ void CallState::Succeed() {
   if (orders_.corrupt) {
     // Otherwise the call, which may still be running, would write over it.
     if (on_gpu_ && real_) real_->wait();
-    FlipABit(to_corrupt_, injector->script().seed);
+    FlipABit(to_corrupt_, injector->injection_plan().seed);
     injector->Fire(*orders_.corrupt);
   }
   injector->AfterCall(orders_.call);
@@ -329,9 +329,9 @@ Waiting::Waiting(const CallStates& calls, const c10::ivalue::Future& future) {
 }
 
 void Waiting::Begin(const CallStates& calls,
-                    absl::FunctionRef<Board::Id(const Call&)> post) {
+                    absl::FunctionRef<SharedCallTable::Id(const Call&)> post) {
   for (const auto& call : calls) {
-    const Flight& flight = call->flight();
+    const InFlightCall& flight = call->flight();
     if (flight.ended()) continue;
     recorder_ = &flight.recorder();
     NoteComputeThreads();
@@ -340,8 +340,8 @@ void Waiting::Begin(const CallStates& calls,
 }
 
 void Waiting::End() {
-  for (const Board::Id wait : std::exchange(waits_, {}))
+  for (const SharedCallTable::Id wait : std::exchange(waits_, {}))
     recorder_->Remove(wait);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

@@ -12,14 +12,14 @@
 #include <optional>
 #include <vector>
 
-#include "lockstep/check/flight.h"
-#include "lockstep/faults/injector.h"
+#include "lockstep/check/internal/rank/in_flight_call.h"
+#include "lockstep/faults/internal/injector.h"
 #include "lockstep/groups/internal/operator_watch.h"
 #include "lockstep/groups/internal/request.h"
 #include "lockstep/groups/internal/shadows.h"
 #include "torch/csrc/distributed/c10d/Work.hpp"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
@@ -45,7 +45,7 @@ class CallState : public std::enable_shared_from_this<CallState> {
   void StartIfTaken(Recorder& recorder, const Request& request,
                     absl::FunctionRef<WorkPtr()> pass_on);
 
-  Flight& flight() const { return *flight_; }
+  InFlightCall& flight() const { return *flight_; }
   const Shadows& shadows() const { return shadows_; }
   // Null if the backend gave none.
   const WorkPtr& real() const { return real_; }
@@ -86,11 +86,11 @@ class CallState : public std::enable_shared_from_this<CallState> {
   bool IsCollectiveOnGloosCpu() const;
   bool SettleByItself();
   void Forgive();
-  Flight::RaceTest MakeRaceTest();
+  InFlightCall::RaceTest MakeRaceTest();
 
   const Family family_;
   Shadows shadows_;
-  std::shared_ptr<Flight> flight_;
+  std::shared_ptr<InFlightCall> flight_;
   WorkPtr real_;
   bool on_gpu_ = false;
   Injector::Orders orders_;
@@ -116,12 +116,12 @@ class Waiting {
 
  private:
   void Begin(const CallStates& calls,
-             absl::FunctionRef<Board::Id(const Call&)> post);
+             absl::FunctionRef<SharedCallTable::Id(const Call&)> post);
 
   Recorder* recorder_ = nullptr;
-  std::vector<Board::Id> waits_;
+  std::vector<SharedCallTable::Id> waits_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_CALL_STATE_H_

@@ -18,14 +18,14 @@
 
 #include "absl/time/clock.h"
 #include "c10/util/ScopeExit.h"
-#include "lockstep/check/call_errors.h"
-#include "lockstep/check/finish.h"
+#include "lockstep/check/internal/rank/call_errors.h"
+#include "lockstep/check/internal/rank/finish.h"
+#include "lockstep/check/internal/rank/thread_roles.h"
 #include "lockstep/check/scopes.h"
-#include "lockstep/check/thread_roles.h"
-#include "lockstep/process/fd.h"
-#include "lockstep/process/process_local.h"
+#include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/base/process_local.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 using Future = c10::ivalue::Future;
 
@@ -177,8 +177,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
 
 void RenewHoldBudget() { ProcessLocal<HoldBudget>().Renew(); }
 
-void Follow(Future& real, const FuturePtr& own, const CallStates& calls,
-            bool may_hold) {
+void RunNodeAgent(Future& real, const FuturePtr& own, const CallStates& calls,
+                  bool may_hold) {
   const auto relay = std::make_shared<Relay>(own, calls);
   std::function<void()> complete_now;
   if (may_hold) {
@@ -192,4 +192,4 @@ void Follow(Future& real, const FuturePtr& own, const CallStates& calls,
   });
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

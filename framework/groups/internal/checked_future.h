@@ -14,19 +14,19 @@
 #include "ATen/core/ivalue.h"
 #include "lockstep/groups/internal/call_state.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
 // Completes `own` as `real` completes, with the caller's tensors in place of
 // the shadows. The `calls` end before that, so they are no longer in flight
 // when the callbacks of `own` run.
-void Follow(c10::ivalue::Future& real, const FuturePtr& own,
-            const CallStates& calls, bool may_hold);
+void RunNodeAgent(c10::ivalue::Future& real, const FuturePtr& own,
+                  const CallStates& calls, bool may_hold);
 
 // Gives the next test of a rank that is reused as many holds as the first had.
 void RenewHoldBudget();
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_

@@ -10,16 +10,17 @@
 #include "lockstep/groups/internal/checked_future.h"
 #include "lockstep/groups/internal/injected.h"
 #include "lockstep/groups/internal/layouts.h"
-#include "lockstep/groups/torch_version.h"
+#include "lockstep/groups/internal/torch_version.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
-class Claim {
+class WorkHandle {
  public:
-  explicit Claim(std::shared_ptr<CallState> call) : call_(std::move(call)) {}
-  Claim(const Claim&) = delete;
+  explicit WorkHandle(std::shared_ptr<CallState> call)
+      : call_(std::move(call)) {}
+  WorkHandle(const WorkHandle&) = delete;
 
-  ~Claim() {
+  ~WorkHandle() {
     // In a fork of the rank, the call is not ours.
     if (ActiveRecorder() == &call_->flight().recorder()) call_->NoteDropped();
   }
@@ -79,14 +80,14 @@ class CheckedWork final : public c10d::Work {
     }
     future_ = real->createInstance(real->elementType());
     lock.unlock();
-    Follow(*real, future_, calls_, /*may_hold=*/true);
+    RunNodeAgent(*real, future_, calls_, /*may_hold=*/true);
     return future_;
   }
 
   FuturePtr getFutureResult() override {
     const FuturePtr real = real_->getFutureResult();
     const FuturePtr own = real->createInstance(real->elementType());
-    Follow(*real, own, calls_, /*may_hold=*/false);
+    RunNodeAgent(*real, own, calls_, /*may_hold=*/false);
     return own;
   }
 
@@ -224,7 +225,7 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
                 may_block, pass_on_if_rooted);
   }
 
-  const auto claim = std::make_shared<Claim>(call);
+  const auto claim = std::make_shared<WorkHandle>(call);
   const WorkPtr& real = call->real();
   if (batch_) {
     batch_->push_back(claim);
@@ -248,4 +249,4 @@ WorkPtr CheckedCalls::EndBatch(WorkPtr real) {
   return nullptr;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

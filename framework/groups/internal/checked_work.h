@@ -8,19 +8,19 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "lockstep/check/recorder.h"
+#include "lockstep/check/internal/common/recorder.h"
 #include "lockstep/groups/internal/call_state.h"
 #include "lockstep/groups/internal/request.h"
 #include "torch/csrc/distributed/c10d/Backend.hpp"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 // False for a backend that is not checked.
 bool HasCallsInFlight(const c10d::Backend& backend);
 
 // The caller's hold on a call, which its works share.
-class Claim;
-using Claims = std::vector<std::shared_ptr<Claim>>;
+class WorkHandle;
+using Claims = std::vector<std::shared_ptr<WorkHandle>>;
 
 // Of one backend. Thread-safe, though a batch is one thread's, as in a backend.
 class CheckedCalls {
@@ -49,6 +49,6 @@ class CheckedCalls {
   std::optional<Claims> batch_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_CHECKED_WORK_H_

@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/groups/torch_version.h"
+#include "lockstep/groups/internal/torch_version.h"
 #include "torch/csrc/distributed/c10d/Backend.hpp"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
 
@@ -107,6 +107,6 @@ class ForwardingBackend : public c10d::Backend {
   const BackendPtr real_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_FORWARDING_BACKEND_H_

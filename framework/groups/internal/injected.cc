@@ -10,7 +10,7 @@
 #include "ATen/ops/from_blob.h"
 #include "absl/strings/str_cat.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 namespace {
 
 class Failed final : public c10d::Work {
@@ -64,4 +64,4 @@ void FlipABit(const at::Tensor& tensor, uint64_t seed) {
       .bitwise_xor_(tensor.scalar_type() == at::kBool ? 0x01 : 0x40);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

@@ -10,7 +10,7 @@
 #include "lockstep/groups/internal/request.h"
 #include "torch/csrc/distributed/c10d/Work.hpp"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 // The error of a call that a test makes fail.
 std::exception_ptr InjectedError(std::string_view op);
@@ -24,6 +24,6 @@ const Use* PayloadOf(const Request& request);
 // Flips a high bit of the element that `seed` picks.
 void FlipABit(const at::Tensor& tensor, uint64_t seed);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_INJECTED_H_

@@ -6,9 +6,9 @@
 #include "ATen/ExpandUtils.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lockstep/groups/type_text.h"
+#include "lockstep/groups/internal/type_text.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 namespace {
 
 std::string StridesText(at::IntArrayRef strides) {
@@ -64,4 +64,4 @@ std::string CheckLayouts(Request& request) {
   return "";
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

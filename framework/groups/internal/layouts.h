@@ -7,12 +7,12 @@
 
 #include "lockstep/groups/internal/request.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 // Describes the first such tensor, or returns nothing. Also notes in the call
 // the order of elements that its peers must share.
 std::string CheckLayouts(Request& request);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_LAYOUTS_H_

@@ -7,7 +7,7 @@
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 namespace {
 
 // These touch no element, although their schemas say or suggest so.
@@ -100,4 +100,4 @@ OperatorEffects EffectsOf(const c10::OperatorHandle& op) {
   return any ? effects : OperatorEffects();
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

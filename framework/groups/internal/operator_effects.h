@@ -7,7 +7,7 @@
 
 #include "ATen/core/dispatch/Dispatcher.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 enum class Effect { kNone, kRead, kWrite };
 
@@ -25,6 +25,6 @@ struct OperatorEffects {
 
 OperatorEffects EffectsOf(const c10::OperatorHandle& op);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_OPERATOR_EFFECTS_H_

@@ -19,20 +19,20 @@
 #include "ATen/record_function.h"
 #include "absl/strings/match.h"
 #include "c10/core/GradMode.h"
-#include "lockstep/check/flight.h"
+#include "lockstep/check/internal/rank/in_flight_call.h"
 #include "lockstep/groups/internal/operator_effects.h"
 #include "lockstep/groups/internal/shadows.h"
-#include "lockstep/groups/type_text.h"
-#include "lockstep/process/process_local.h"
+#include "lockstep/groups/internal/type_text.h"
+#include "lockstep/internal/base/process_local.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 namespace {
 
-using Conflicts = std::vector<Flight::Conflict>;
+using Conflicts = std::vector<InFlightCall::Conflict>;
 using Inputs = c10::ArrayRef<const c10::IValue>;
 
 struct Race {
-  std::shared_ptr<Flight> flight;
+  std::shared_ptr<InFlightCall> flight;
   std::string argument;  // "float32[4]"
   bool writes = false;
 };
@@ -71,7 +71,7 @@ bool PicksAny(const at::RecordFunction& call, Inputs inputs,
               const at::Tensor& tensor, const Region& region,
               const Conflicts& conflicts, bool writes) {
   std::string in_flight(region.extent(), 0);
-  for (const Flight::Conflict& each : conflicts)
+  for (const InFlightCall::Conflict& each : conflicts)
     each.buffer->region.MarkIn(region, in_flight.data());
   std::string with_the_rest = in_flight;
   region.MarkIn(region, with_the_rest.data());
@@ -117,7 +117,7 @@ std::vector<Race> FindRaces(const at::RecordFunction& call,
       const at::Tensor& tensor = value.toTensor();
       const std::optional<Region> region = RegionOf(tensor);
       if (!region) return;
-      const Conflicts conflicts = Flight::ConflictsWith(*region, writes);
+      const Conflicts conflicts = InFlightCall::ConflictsWith(*region, writes);
       if (conflicts.empty() ||
           (i == 0 && effects.picks_elements &&
            !PicksAny(call, inputs, tensor, *region, conflicts, writes))) {
@@ -195,4 +195,4 @@ OperatorWatch::~OperatorWatch() {
   if (--watches.count == 0) at::removeCallback(watches.callback);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

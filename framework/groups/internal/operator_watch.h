@@ -4,7 +4,7 @@
 #ifndef LOCKSTEP_GROUPS_INTERNAL_OPERATOR_WATCH_H_
 #define LOCKSTEP_GROUPS_INTERNAL_OPERATOR_WATCH_H_
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 // Operators are watched while any of these lives. That slows small ones down,
 // so a call has one only while its buffers are in flight.
@@ -15,6 +15,6 @@ class OperatorWatch {
   ~OperatorWatch();
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_OPERATOR_WATCH_H_

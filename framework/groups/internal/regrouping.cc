@@ -9,7 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 namespace {
 
 // For a backend whose merge() does not wait for the other members.
@@ -93,4 +93,4 @@ std::optional<std::vector<int>> TakeRanksFromHandles(
 }
 #endif
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/groups/torch_version.h"
+#include "lockstep/groups/internal/torch_version.h"
 #include "torch/csrc/distributed/c10d/Store.hpp"
 #include "torch/csrc/distributed/c10d/Types.hpp"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 // `excluded` are places in `ranks`.
 std::vector<int> RanksAfterShrink(const std::vector<int>& ranks,
@@ -37,6 +37,6 @@ std::optional<std::vector<int>> TakeRanksFromHandles(
     c10d::ReconfigureOptions& options);
 #endif
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_REGROUPING_H_

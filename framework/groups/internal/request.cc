@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lockstep/groups/type_text.h"
+#include "lockstep/groups/internal/type_text.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 namespace {
 
 using ConstTensors = absl::Span<const at::Tensor>;
@@ -390,4 +390,4 @@ Request Describer::Barrier(std::string op) const {
                    .needs_peers = group_.family == Family::kGloo}};
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

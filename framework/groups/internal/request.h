@@ -10,10 +10,10 @@
 
 #include "ATen/core/Tensor.h"
 #include "absl/types/span.h"
-#include "lockstep/check/call.h"
+#include "lockstep/check/internal/common/call.h"
 #include "torch/csrc/distributed/c10d/Types.hpp"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 using Tensors = std::vector<at::Tensor>;
 using TensorLists = std::vector<Tensors>;
@@ -119,6 +119,6 @@ class Describer {
   const GroupFacts& group_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_REQUEST_H_

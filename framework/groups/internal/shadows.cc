@@ -5,9 +5,9 @@
 #include "ATen/EmptyTensor.h"
 #include "ATen/native/SparseTensorUtils.h"
 #include "c10/core/InferenceMode.h"
-#include "lockstep/process/kernel_hints.h"
+#include "lockstep/internal/base/kernel_hints.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 namespace {
 
 // Whether its elements are just bytes on the CPU, within its storage.
@@ -127,4 +127,4 @@ c10::IValue Shadows::Restore(const c10::IValue& value) const {
   return list;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "ATen/core/ivalue.h"
-#include "lockstep/check/flight.h"
+#include "lockstep/check/internal/rank/in_flight_call.h"
 #include "lockstep/groups/internal/request.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline groups {
 
 // The addresses of a tensor's elements, on any device, or nothing if it has
 // none. A sparse tensor is known by the address of its TensorImpl, as a backend
@@ -46,6 +46,6 @@ class Shadows {
   std::map<const void*, Pair> pairs_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline groups
 
 #endif  // LOCKSTEP_GROUPS_INTERNAL_SHADOWS_H_

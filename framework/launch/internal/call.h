@@ -13,7 +13,7 @@
 #include "lockstep/launch/portable.h"
 #include "lockstep/launch/worker.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 
 struct WorkerCall {
   // Reads `arguments`, calls `ready`, calls the function and returns its
@@ -112,6 +112,6 @@ constexpr bool RequireWorkerFunction() {
   }
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_CALL_H_

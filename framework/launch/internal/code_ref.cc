@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 namespace {
 
 using Loaded = dl_phdr_info;
@@ -96,4 +96,4 @@ absl::StatusOr<AnyFunction> Resolve(const CodeRef& ref) {
   return reinterpret_cast<AnyFunction>(loaded->dlpi_addr + ref.offset);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 
 using AnyFunction = void (*)();
 
@@ -23,6 +23,6 @@ absl::StatusOr<CodeRef> RefTo(AnyFunction function);
 // Loads the file if need be. Fails if that is another build.
 absl::StatusOr<AnyFunction> Resolve(const CodeRef& ref);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_CODE_REF_H_

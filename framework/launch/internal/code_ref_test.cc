@@ -5,7 +5,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 namespace {
 
 using ::testing::HasSubstr;
@@ -34,4 +34,4 @@ TEST(CodeRef, RefusesAnotherBuildAMissingFileAndGeneratedCode) {
 }
 
 }  // namespace
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch

@@ -19,14 +19,14 @@
 
 #include "ATen/core/Tensor.h"
 #include "absl/time/time.h"
+#include "lockstep/internal/base/fields.h"
 #include "lockstep/launch/internal/wire.h"
-#include "lockstep/process/fields.h"
 
 namespace torch::nn {
 class Module;
 }  // namespace torch::nn
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 
 template <typename T, template <typename...> class Template>
 inline constexpr bool kIs = false;
@@ -286,6 +286,6 @@ struct Codec<std::variant<Alternatives...>> {
   }
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_CODEC_H_

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "lockstep/process/mutations.h"
+#include "lockstep/internal/base/mutations.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 namespace {
 
 struct Tree {
@@ -44,4 +44,4 @@ TEST(Codec, AnyValueArrivesAsItWasSent) {
 }
 
 }  // namespace
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch

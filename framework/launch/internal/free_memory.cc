@@ -6,7 +6,7 @@
 #include <sstream>
 #include <string>
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 namespace {
 
 namespace fs = std::filesystem;
@@ -67,4 +67,4 @@ std::optional<int64_t> FreeMemory(const fs::path& root) {
   }
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch

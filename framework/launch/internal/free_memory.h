@@ -7,12 +7,12 @@
 #include <filesystem>
 #include <optional>
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 
 // The least of what the machine and our control groups (version 2) have left,
 // with swap and with caches that can be dropped. Reads below `root`.
 std::optional<int64_t> FreeMemory(const std::filesystem::path& root = "/");
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_FREE_MEMORY_H_

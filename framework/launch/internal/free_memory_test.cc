@@ -4,9 +4,9 @@
 #include <string>
 
 #include "gtest/gtest.h"
-#include "lockstep/process/private_dir.h"
+#include "lockstep/internal/process/private_dir.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 namespace {
 
 TEST(FreeMemory, IsTheLeastThatTheMachineAndEachGroupLeave) {
@@ -34,4 +34,4 @@ TEST(FreeMemory, IsTheLeastThatTheMachineAndEachGroupLeave) {
 }
 
 }  // namespace
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch

@@ -13,12 +13,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "lockstep/check/bytes.h"
-#include "lockstep/process/ending.h"
-#include "lockstep/process/launch_seam.h"
-#include "lockstep/process/or_throw.h"
+#include "lockstep/internal/base/bytes.h"
+#include "lockstep/internal/base/or_throw.h"
+#include "lockstep/internal/process/test_bridge.h"
+#include "lockstep/internal/stacks/crash_handler.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 namespace {
 
 // After a failure, how long the others get to report what may be its cause.
@@ -72,13 +72,13 @@ int Job::ReservePort() {
   return port_.emplace(OrThrow(ReservedPort::Reserve())).number();
 }
 
-void Job::Start(const Parcel& order) {
+void Job::Start(const SegmentList& order) {
   if (options_.workers * std::ssize(order) > kManyDescriptors)
     RaiseOpenFileLimit();
   start_time_ = Uptime();
   results_.resize(options_.workers);
-  std::vector<int> board;
-  if (checker_) board.push_back(checker_->board_file().get());
+  std::vector<int> table;
+  if (checker_) table.push_back(checker_->table_file().get());
   for (int i = 0; i < options_.workers; ++i) {
     Channel channel =
         OrThrow(server_->forks->StartChild(i, {}, ForkServer::Output::kOwners))
@@ -86,8 +86,8 @@ void Job::Start(const Parcel& order) {
     channel.LimitSendTime(
         std::min(options_.timeout, Allowance(options_.workers)));
     const bool sent =
-        channel.Send(kLocalRank, i, {absl::StrCat(getpid())}, board) &&
-        SendParcel(channel, order);
+        channel.Send(kLocalRank, i, {absl::StrCat(getpid())}, table) &&
+        SendSegments(channel, order);
     // If the worker is gone, the server will say how.
     if (!sent && errno != EPIPE && errno != ECONNRESET) {
       OrThrow(absl::ErrnoToStatus(
@@ -115,7 +115,7 @@ void Job::Kill(int signal) {
   server_->forks->Signal(all, signal);
 }
 
-std::vector<Parcel> Job::Wait() {
+std::vector<SegmentList> Job::Wait() {
   if (waited_) throw std::logic_error("Wait() was called twice on one launch");
   const std::optional<LaunchError> error = Watch();
   if (!AllEnded()) {
@@ -177,7 +177,7 @@ std::optional<LaunchError> Job::Watch() {
       continue;
     }
     // They stay where they are from now on, so the verdict cannot change.
-    Records late = records_;
+    WorkerRecords late = records_;
     Kill(kStackRequestSignal);
     ReadEventsFor(kStackWait, [&] {
       return All([](const WorkerRecord& worker) {
@@ -240,7 +240,7 @@ void Job::ReadMessages(int index) {
     std::optional<Message>& message = *received;
     if (!message) return;
     worker.Apply(*message);
-    problem_.Update(TakeParcelPart(*message, results_[index]).status());
+    problem_.Update(TakeSegments(*message, results_[index]).status());
     if (message->type == kProblem && checker_) {
       if (auto found = FromBytes<Problem>(message->text(0)))
         checker_->Add(worker.rank, *std::move(found));
@@ -309,4 +309,4 @@ void Job::EndUnwaited() {
   std::cerr << "lockstep: " << problem.sentence << "\n" << text.second << "\n";
 }
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch

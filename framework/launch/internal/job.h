@@ -11,13 +11,13 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
+#include "lockstep/internal/ipc/port.h"
 #include "lockstep/launch/internal/launch_checker.h"
 #include "lockstep/launch/internal/outcome.h"
 #include "lockstep/launch/internal/protocol.h"
 #include "lockstep/launch/internal/servers.h"
-#include "lockstep/process/port.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 
 // Throws what it cannot do.
 class Job {
@@ -42,13 +42,13 @@ class Job {
   const std::filesystem::path& dir() const { return dir_.path(); }
   int ReservePort();
 
-  void Start(const Parcel& order);
+  void Start(const SegmentList& order);
 
   // Safe while another thread is in Wait().
   void Kill(int signal);
 
   // Returns the workers' results once all are gone, or throws LaunchError.
-  std::vector<Parcel> Wait();
+  std::vector<SegmentList> Wait();
 
  private:
   struct Limit {
@@ -74,8 +74,8 @@ class Job {
   std::optional<ReservedPort> port_;
   absl::Duration start_time_;
   std::vector<Channel> channels_;
-  Records records_;
-  std::vector<Parcel> results_;
+  WorkerRecords records_;
+  std::vector<SegmentList> results_;
   absl::Status problem_;  // One that is not a worker's.
   std::optional<LaunchChecker> checker_;
   // The Uptime() of the first Kill().
@@ -84,6 +84,6 @@ class Job {
   bool reusable_ = false;
 };
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_JOB_H_

@@ -5,16 +5,16 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "lockstep/check/mismatch.h"
-#include "lockstep/process/launch_seam.h"
-#include "lockstep/process/or_throw.h"
+#include "lockstep/check/internal/common/mismatch.h"
+#include "lockstep/internal/base/or_throw.h"
+#include "lockstep/internal/process/test_bridge.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 
 LaunchChecker::LaunchChecker(bool whole_world, absl::Duration timeout)
     : whole_world_(whole_world),
-      file_(OrThrow(Board::Create())),
-      board_(OrThrow(Board::Map(file_))),
+      file_(OrThrow(SharedCallTable::Create())),
+      table_(OrThrow(SharedCallTable::Map(file_))),
       next_look_(whole_world && timeout > kLongestOwnTimeout
                      ? Uptime()
                      : absl::InfiniteDuration()) {}
@@ -23,18 +23,18 @@ void LaunchChecker::Add(int rank, Problem problem) {
   problems_.emplace_back(rank, std::move(problem));
 }
 
-std::optional<internal::Records> LaunchChecker::Read(
-    const Records& workers) const {
-  const absl::StatusOr<std::vector<std::string>> bytes = board_.ReadAtRest();
+std::optional<CallTableSnapshot> LaunchChecker::Read(
+    const WorkerRecords& workers) const {
+  const absl::StatusOr<std::vector<std::string>> bytes = table_.ReadAtRest();
   if (!whole_world_ || !bytes.ok()) return std::nullopt;
-  return internal::Records::Parse(*bytes, static_cast<int>(workers.size()));
+  return CallTableSnapshot::Parse(*bytes, static_cast<int>(workers.size()));
 }
 
-std::optional<LaunchError> LaunchChecker::Look(const Records& workers) {
+std::optional<LaunchError> LaunchChecker::Look(const WorkerRecords& workers) {
   const absl::Duration start = Uptime();
   if (start < next_look_) return std::nullopt;
   std::vector<int> stuck;
-  const std::optional<internal::Records> calls = Read(workers);
+  const std::optional<CallTableSnapshot> calls = Read(workers);
   if (calls) {
     // One that has returned soon exits, which ends the waits for it.
     std::vector<WatchedRank> ranks(workers.size());
@@ -54,7 +54,7 @@ std::optional<LaunchError> LaunchChecker::Look(const Records& workers) {
                    "to wait longer for a launch: ", problem.sentence));
 }
 
-void LaunchChecker::Report(const Records& workers) {
+void LaunchChecker::Report(const WorkerRecords& workers) {
   const bool all_returned =
       std::ranges::all_of(workers, [](const WorkerRecord& worker) {
         return worker.returned && !worker.Failed() && !worker.failed_assertion;
@@ -64,11 +64,11 @@ void LaunchChecker::Report(const Records& workers) {
       problems_, [](const auto& each) { return each.second.refusal; });
   std::erase_if(problems_, [&](const auto& each) {
     const Problem& problem = each.second;
-    return problem.echo || ((refused || !all_returned) &&
-                            (problem.kind == Kind::kUnwaitedWork ||
-                             problem.kind == Kind::kException));
+    return problem.is_secondary || ((refused || !all_returned) &&
+                                    (problem.kind == Kind::kUnwaitedWork ||
+                                     problem.kind == Kind::kException));
   });
-  const std::optional<internal::Records> calls = Read(workers);
+  const std::optional<CallTableSnapshot> calls = Read(workers);
   if (calls && all_returned && problems_.empty()) {
     for (const auto find : {FindPartlyChecked, FindUnanswered}) {
       if (std::optional<Problem> problem = find(*calls)) {
@@ -90,4 +90,4 @@ void LaunchChecker::Report(const Records& workers) {
   }
 }
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch

@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "lockstep/check/board.h"
-#include "lockstep/check/problem.h"
-#include "lockstep/check/stuck_watch.h"
+#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/shared_call_table.h"
+#include "lockstep/check/internal/supervisor/stuck_watch.h"
 #include "lockstep/launch/internal/outcome.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 
 class LaunchChecker {
  public:
@@ -22,7 +22,7 @@ class LaunchChecker {
   // workers too, and no calls are compared.
   LaunchChecker(bool whole_world, absl::Duration timeout);
 
-  const Fd& board_file() const { return file_; }
+  const Fd& table_file() const { return file_; }
 
   // A worker has found a problem.
   void Add(int rank, Problem problem);
@@ -32,22 +32,22 @@ class LaunchChecker {
 
   // If it is time, looks for workers that wait in vain. They must then be
   // stopped with the error that it returns.
-  std::optional<LaunchError> Look(const Records& workers);
+  std::optional<LaunchError> Look(const WorkerRecords& workers);
 
   // When the workers are gone: fails the test for all that was found.
-  void Report(const Records& workers);
+  void Report(const WorkerRecords& workers);
 
  private:
-  std::optional<internal::Records> Read(const Records& workers) const;
+  std::optional<CallTableSnapshot> Read(const WorkerRecords& workers) const;
 
   const bool whole_world_;
   const Fd file_;
-  const Board board_;
+  const SharedCallTable table_;
   StuckWatch watch_;
   absl::Duration next_look_;
   std::vector<std::pair<int, Problem>> problems_;  // With the worker's rank.
 };
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_LAUNCH_CHECKER_H_

@@ -9,11 +9,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "lockstep/internal/base/text.h"
+#include "lockstep/internal/stacks/stack_text.h"
 #include "lockstep/launch/internal/protocol.h"
-#include "lockstep/process/stack_text.h"
-#include "lockstep/process/text.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 namespace {
 
 using Cause = LaunchError::Cause;
@@ -101,7 +101,7 @@ void WorkerRecord::Apply(const Message& message) {
     pid = static_cast<pid_t>(message.number);
   }
   if (message.type == kTestFailure) failed_assertion = true;
-  if (message.type == kParcel) returned = message.time;
+  if (message.type == kSegmentsEnd) returned = message.time;
   if (exception) return;
   if (message.type == kLastWords) last_words = message.text(0);
   if (message.type == kStack) raw_stack = message.text(0);
@@ -129,7 +129,8 @@ bool WorkerRecord::FailedBefore(absl::Duration time) const {
   return failure && Failed() && failure->time < time;
 }
 
-LaunchError FirstCause(const Records& records, const NamedStacks& stacks) {
+LaunchError FirstCause(const WorkerRecords& records,
+                       const NamedStacks& stacks) {
   std::vector<Failure> failures;
   for (const WorkerRecord& worker : records) {
     if (auto failure = FailureOf(worker))
@@ -163,7 +164,7 @@ LaunchError FirstCause(const Records& records, const NamedStacks& stacks) {
   return Error(rank, first.cause, text);
 }
 
-LaunchError TimedOut(const Records& records, const NamedStacks& stacks,
+LaunchError TimedOut(const WorkerRecords& records, const NamedStacks& stacks,
                      absl::Duration limit) {
   const bool all_returned = std::ranges::all_of(
       records,
@@ -198,4 +199,4 @@ LaunchError TimedOut(const Records& records, const NamedStacks& stacks,
   return Error(late.front(), Cause::kTimeout, text);
 }
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "lockstep/internal/ipc/channel.h"
+#include "lockstep/internal/process/fork_server.h"
+#include "lockstep/internal/stacks/symbolize.h"
 #include "lockstep/launch/launch_error.h"
-#include "lockstep/process/channel.h"
-#include "lockstep/process/fork_server.h"
-#include "lockstep/process/symbolize.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 
 struct WorkerRecord {
   // Takes note of a message from the worker.
@@ -47,15 +47,15 @@ struct WorkerRecord {
   std::optional<ChildEnd> end;
 };
 
-using Records = std::vector<WorkerRecord>;
+using WorkerRecords = std::vector<WorkerRecord>;
 
 // The error of the worker that failed first, not counting those that only lost
 // their connection to it. At least one must have Failed().
-LaunchError FirstCause(const Records& records, const NamedStacks& stacks);
+LaunchError FirstCause(const WorkerRecords& records, const NamedStacks& stacks);
 
 // The error for workers that are not done after `limit`. Blames one that is not
 // waiting for a peer, if there is one.
-LaunchError TimedOut(const Records& records, const NamedStacks& stacks,
+LaunchError TimedOut(const WorkerRecords& records, const NamedStacks& stacks,
                      absl::Duration limit);
 
 // What to do about a program that does not reach InitLauncher().
@@ -64,6 +64,6 @@ inline constexpr char kHandOverAdvice[] =
     "`lockstep::Init(&argc, argv);` in a test. Workers run the program again, "
     "and that call keeps them from running the rest of main()";
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_OUTCOME_H_

@@ -8,7 +8,7 @@
 #include "gtest/gtest.h"
 #include "lockstep/launch/internal/protocol.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 namespace {
 
 using ::testing::HasSubstr;
@@ -58,4 +58,4 @@ TEST(TimedOut, TellsAProgramThatNeverHandsOverFromOneThatNeverExits) {
 }
 
 }  // namespace
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch

@@ -5,29 +5,30 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 
-bool SendParcel(const Channel& channel, const Parcel& parcel) {
+bool SendSegments(const Channel& channel, const SegmentList& segment_list) {
   std::vector<int> batch;
-  for (const Fd& segment : parcel) {
+  for (const Fd& segment : segment_list) {
     batch.push_back(segment.get());
-    if (batch.size() < Channel::kMaxFds && &segment != &parcel.back()) continue;
+    if (batch.size() < Channel::kMaxFds && &segment != &segment_list.back())
+      continue;
     if (!channel.Send(kSegments, 0, {}, batch)) return false;
     batch.clear();
   }
-  return channel.Send(kParcel, std::ssize(parcel));
+  return channel.Send(kSegmentsEnd, std::ssize(segment_list));
 }
 
-absl::StatusOr<bool> TakeParcelPart(Message& message, Parcel& parcel) {
+absl::StatusOr<bool> TakeSegments(Message& message, SegmentList& segment_list) {
   if (message.type == kSegments) {
-    std::ranges::move(message.fds, std::back_inserter(parcel));
+    std::ranges::move(message.fds, std::back_inserter(segment_list));
   }
-  if (message.type != kParcel) return false;
-  if (message.number == std::ssize(parcel)) return true;
+  if (message.type != kSegmentsEnd) return false;
+  if (message.number == std::ssize(segment_list)) return true;
   return absl::ResourceExhaustedError(
-      absl::StrCat("only ", parcel.size(), " of ", message.number,
+      absl::StrCat("only ", segment_list.size(), " of ", message.number,
                    " pieces of shared memory arrived. Raise the limit on open "
                    "files (ulimit -n)"));
 }
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch

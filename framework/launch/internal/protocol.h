@@ -7,19 +7,19 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "lockstep/process/channel.h"
-#include "lockstep/process/fd.h"
+#include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/ipc/channel.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 
-// The segments that hold a value. See parcel.h.
-using Parcel = std::vector<Fd>;
+// The segments that hold a value. See segment_list.h.
+using SegmentList = std::vector<Fd>;
 
 // The comments give each message's number; texts; descriptors.
 enum MessageType {
   // From either side.
-  kSegments,  // ; ; the next of a parcel's
-  kParcel,    // how many there were
+  kSegments,     // ; ; the next of a parcel's
+  kSegmentsEnd,  // how many there were
 
   // From the launcher. A parcel with the order follows the first.
   kLocalRank,  // the worker's; the launcher's process id; the checker's board
@@ -45,12 +45,12 @@ inline constexpr size_t kMaxNameBytes = 4096;
 inline constexpr absl::Duration kLinger = absl::Seconds(1);
 
 // Returns false, and sets errno, if it was not sent whole.
-bool SendParcel(const Channel& channel, const Parcel& parcel);
+bool SendSegments(const Channel& channel, const SegmentList& segment_list);
 
 // Adds `message` to `parcel` if it is a part of one. Returns true for the last
 // part, and an error if descriptors were lost on the way.
-absl::StatusOr<bool> TakeParcelPart(Message& message, Parcel& parcel);
+absl::StatusOr<bool> TakeSegments(Message& message, SegmentList& segment_list);
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_PROTOCOL_H_

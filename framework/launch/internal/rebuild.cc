@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "torch/nn/module.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 namespace {
 
 struct ModuleState {
@@ -135,4 +135,4 @@ Rebuildable ReadRebuildable(Reader& reader) {
   return rebuilt;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch

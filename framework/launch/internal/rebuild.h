@@ -11,7 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "lockstep/launch/internal/codec.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 
 // Parameters, buffers and each submodule's training flag. Reading throws if the
 // two modules differ in their names or ties.
@@ -118,6 +118,6 @@ class Factory {
 void WriteRebuildable(Writer& writer, const Rebuildable& original);
 Rebuildable ReadRebuildable(Reader& reader);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_REBUILD_H_

@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "lockstep/launch/internal/free_memory.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 namespace {
 
 constexpr size_t kAlignment = 64;
@@ -96,4 +96,4 @@ Mapping::Mapping(char* data, size_t size, Fd shared_segment)
 
 Mapping::~Mapping() { munmap(data_, size_); }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "lockstep/process/fd.h"
+#include "lockstep/internal/base/fd.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 
 enum class Sharing {
   kShared,   // All see each other's writes.
@@ -63,6 +63,6 @@ class Mapping {
   const Fd shared_segment_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_SEGMENT_H_

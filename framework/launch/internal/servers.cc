@@ -11,13 +11,13 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "lockstep/internal/base/process_local.h"
+#include "lockstep/internal/process/self_exec.h"
+#include "lockstep/internal/process/test_bridge.h"
 #include "lockstep/launch/internal/outcome.h"
-#include "lockstep/process/launch_seam.h"
-#include "lockstep/process/process_local.h"
-#include "lockstep/process/self_exec.h"
-#include "lockstep/runif/gpu_probe.h"
+#include "lockstep/runif/internal/gpu_probe.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 namespace {
 
 using Arguments = std::vector<std::string>;
@@ -122,4 +122,4 @@ void ReleaseServer(StartMethod method, std::unique_ptr<Server> server) {
   idle.servers.push_back(std::move(server));
 }
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch

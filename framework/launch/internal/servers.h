@@ -10,12 +10,12 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "lockstep/internal/ipc/channel.h"
+#include "lockstep/internal/process/fork_server.h"
+#include "lockstep/internal/process/private_dir.h"
 #include "lockstep/launch/start_method.h"
-#include "lockstep/process/channel.h"
-#include "lockstep/process/fork_server.h"
-#include "lockstep/process/private_dir.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 
 // The life of a worker, which ends in exit().
 using WorkerMain = void (*)(Channel channel, bool forked);
@@ -37,6 +37,6 @@ absl::StatusOr<std::unique_ptr<Server>> AcquireServer(StartMethod method,
 // Takes back a server that works and has no child.
 void ReleaseServer(StartMethod method, std::unique_ptr<Server> server);
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_SERVERS_H_

@@ -5,10 +5,10 @@
 
 #include "absl/log/absl_check.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/internal/base/or_throw.h"
 #include "lockstep/launch/internal/codec.h"
-#include "lockstep/process/or_throw.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 namespace {
 
 void CheckCanTravel(const at::Tensor& tensor) {
@@ -94,4 +94,4 @@ Encoded DeepCopy(Encoded encoded) {
   return encoded;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch

@@ -15,7 +15,7 @@
 #include "absl/functional/function_ref.h"
 #include "lockstep/launch/internal/code_ref.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 
 struct CarriedTensor {
   at::Tensor tensor;
@@ -80,6 +80,6 @@ class Reader {
 // The same with tensors of its own, on the CPU.
 Encoded DeepCopy(Encoded encoded);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_WIRE_H_

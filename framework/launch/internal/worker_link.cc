@@ -12,14 +12,14 @@
 #include <stdexcept>
 
 #include "absl/strings/numbers.h"
-#include "lockstep/check/bytes.h"
-#include "lockstep/check/recorder.h"
-#include "lockstep/process/launch_seam.h"
-#include "lockstep/process/or_throw.h"
-#include "lockstep/process/raw_stack.h"
-#include "lockstep/process/text.h"
+#include "lockstep/check/internal/common/relaying_recorder.h"
+#include "lockstep/internal/base/bytes.h"
+#include "lockstep/internal/base/or_throw.h"
+#include "lockstep/internal/base/text.h"
+#include "lockstep/internal/process/test_bridge.h"
+#include "lockstep/internal/stacks/raw_stack.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 
 // Static members of testing::Test. Null in a program without GoogleTest.
 [[gnu::weak]] bool HasFatalFailure() asm("_ZN7testing4Test15HasFatalFailureEv");
@@ -58,7 +58,7 @@ WorkerLink::WorkerLink(Channel channel)
 WorkerLink& WorkerLink::Open(Channel channel, bool forked) {
   // Never destroyed, as other threads may use it until the process is gone.
   auto* const link = new WorkerLink(std::move(channel));
-  WatchEnding(*link, forked);
+  InstallCrashHandler(*link, forked);
   if (linked_test_bridge != nullptr) {
     linked_test_bridge->Forward([link](const TestFailure& failure) {
       link->Tell(kTestFailure, failure.line,
@@ -70,33 +70,36 @@ WorkerLink& WorkerLink::Open(Channel channel, bool forked) {
   return *link;
 }
 
-std::pair<int, Parcel> WorkerLink::AwaitOrder() {
-  std::pair<int, Parcel> order;
+std::pair<int, SegmentList> WorkerLink::AwaitOrder() {
+  std::pair<int, SegmentList> order;
   while (true) {
     absl::StatusOr<std::optional<Message>> received = channel_.Receive();
     if (!received.ok()) LoseLink();
     Message& message = **received;
     if (message.type == kLocalRank) {
       order.first = static_cast<int>(message.number);
-      if (!message.fds.empty()) board_ = std::move(message.fds[0]);
+      if (!message.fds.empty()) table_ = std::move(message.fds[0]);
       // Under Yama, the launcher could not otherwise see how our threads sleep.
       if (pid_t launcher;
-          board_.valid() && absl::SimpleAtoi(message.text(0), &launcher))
+          table_.valid() && absl::SimpleAtoi(message.text(0), &launcher))
         prctl(PR_SET_PTRACER, launcher);
     }
-    if (OrThrow(TakeParcelPart(message, order.second))) return order;
+    if (OrThrow(TakeSegments(message, order.second))) return order;
   }
 }
 
 void WorkerLink::StartChecker(int rank, int world_size, bool whole_world) {
-  if (!board_.valid()) return;
-  auto* const recorder =
-      new Recorder(OrThrow(Board::Map(std::exchange(board_, {}))), rank,
-                   world_size, [this](const Problem& problem) {
-                     Tell(kProblem, 0, {ToBytes(problem)});
-                   });
-  if (!whole_world) recorder->RelayTo([](const Act& /*to_nobody*/) {});
-  Activate(recorder);
+  if (!table_.valid()) return;
+  SharedCallTable table =
+      OrThrow(SharedCallTable::Map(std::exchange(table_, {})));
+  const auto sink = [this](const Problem& problem) {
+    Tell(kProblem, 0, {ToBytes(problem)});
+  };
+  if (whole_world)
+    return Activate(
+        new ComparingRecorder(std::move(table), rank, world_size, sink));
+  Activate(new RelayingRecorder(std::move(table), rank, world_size, sink,
+                                [](const RecorderEvent& /*to_nobody*/) {}));
 }
 
 void WorkerLink::TellOfThrow(const ExceptionText& exception) {
@@ -117,13 +120,13 @@ void WorkerLink::EndIfAFork(int status) const {
   _exit(status);
 }
 
-bool WorkerLink::Return(const Parcel& result) {
+bool WorkerLink::Return(const SegmentList& result) {
   if (HasUnreportedFailure() && !inherited_failure_)
     throw std::runtime_error(kUnreported);
   // A peer may yet fail, and we be killed.
   std::cout.flush();
   std::fflush(nullptr);
-  if (!SendParcel(channel_, result)) {
+  if (!SendSegments(channel_, result)) {
     OrThrow(absl::ErrnoToStatus(errno, "cannot send the result"));
   }
   finished_ = true;
@@ -141,4 +144,4 @@ void WorkerLink::Tell(MessageType type, int64_t number,
   if (!channel_.Send(type, number, texts)) LoseLink();
 }
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch

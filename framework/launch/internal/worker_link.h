@@ -9,20 +9,20 @@
 #include <string_view>
 #include <utility>
 
+#include "lockstep/internal/stacks/crash_handler.h"
+#include "lockstep/internal/stacks/exception_text.h"
 #include "lockstep/launch/internal/protocol.h"
-#include "lockstep/process/ending.h"
-#include "lockstep/process/exception_text.h"
 
-namespace lockstep::internal::launch {
+namespace lockstep::internal::inline launch {
 
 // Ends the process if the launcher cannot be reached.
-class WorkerLink final : EndingListener {
+class WorkerLink final : CrashListener {
  public:
   // From now on the launcher hears of crashes, exits and failed assertions.
   static WorkerLink& Open(Channel channel, bool forked);
 
   // The local rank and the order.
-  std::pair<int, Parcel> AwaitOrder();
+  std::pair<int, SegmentList> AwaitOrder();
 
   // Turns the checker on if the launcher has sent a board with the order.
   // Unless `whole_world`, it compares no calls.
@@ -35,7 +35,7 @@ class WorkerLink final : EndingListener {
   void EndIfAFork(int status) const;
 
   // Sends the result, and lingers. Returns whether all workers have returned.
-  bool Return(const Parcel& result);
+  bool Return(const SegmentList& result);
 
  private:
   explicit WorkerLink(Channel channel);
@@ -60,10 +60,10 @@ class WorkerLink final : EndingListener {
   const Channel channel_;
   const pid_t pid_;
   const bool inherited_failure_;
-  Fd board_;
+  Fd table_;
   std::atomic<bool> finished_ = false;
 };
 
-}  // namespace lockstep::internal::launch
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_WORKER_LINK_H_

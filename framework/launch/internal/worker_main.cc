@@ -11,16 +11,16 @@
 #include "ATen/Parallel.h"
 #include "absl/strings/str_cat.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
-#include "lockstep/check/finish.h"
-#include "lockstep/groups/error_text.h"
-#include "lockstep/groups/membership.h"
-#include "lockstep/launch/internal/parcel.h"
+#include "lockstep/check/internal/rank/finish.h"
+#include "lockstep/groups/internal/connect/membership.h"
+#include "lockstep/groups/internal/error_text.h"
+#include "lockstep/internal/process/test_bridge.h"
+#include "lockstep/internal/stacks/exception_text.h"
+#include "lockstep/launch/internal/segment_list.h"
 #include "lockstep/launch/internal/worker_link.h"
-#include "lockstep/process/exception_text.h"
-#include "lockstep/process/launch_seam.h"
-#include "lockstep/runif/gpu_probe.h"
+#include "lockstep/runif/internal/gpu_probe.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 namespace {
 
 int depth = 0;
@@ -64,9 +64,9 @@ void EnterEnvironment(const Order& order, const Cluster& place) {
     std::filesystem::current_path(order.working_dir);
 }
 
-void Work(launch::WorkerLink& link) {
-  auto [local_rank, parcel] = link.AwaitOrder();
-  const auto order = Decode<Order>(launch::Unpack(std::move(parcel)));
+void Work(WorkerLink& link) {
+  auto [local_rank, segment_list] = link.AwaitOrder();
+  const auto order = Decode<Order>(Unpack(std::move(segment_list)));
   const LaunchOptions& options = order.options;
   const Cluster place = PlaceOf(options, local_rank);
   depth = order.depth;
@@ -103,7 +103,7 @@ void Work(launch::WorkerLink& link) {
       device.is_cuda() && CudaIsInitialised()) {
     c10::impl::VirtualGuardImpl(c10::kCUDA).synchronizeDevice(device.index());
   }
-  membership->Leave(link.Return(launch::Pack(result)));
+  membership->Leave(link.Return(Pack(result)));
 }
 
 }  // namespace
@@ -116,8 +116,7 @@ void RunWorker(Channel channel, bool forked) {
   // Outside the terminal's foreground group, a write could stop us.
   std::signal(SIGTTOU, SIG_IGN);
   message_of = MessageWithoutStack;
-  launch::WorkerLink& link =
-      launch::WorkerLink::Open(std::move(channel), forked);
+  WorkerLink& link = WorkerLink::Open(std::move(channel), forked);
   bool threw = false;
   RunWatched([&] { Work(link); },
              [&](const ExceptionText& exception) {
@@ -127,4 +126,4 @@ void RunWorker(Channel channel, bool forked) {
   std::exit(threw ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch

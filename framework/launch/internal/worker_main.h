@@ -7,12 +7,12 @@
 #include <optional>
 
 #include "lockstep/cluster/cluster.h"
+#include "lockstep/internal/ipc/channel.h"
 #include "lockstep/launch/internal/call.h"
 #include "lockstep/launch/launcher.h"
 #include "lockstep/launch/snapshot.h"
-#include "lockstep/process/channel.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline launch {
 
 // The same for all workers of a launch.
 struct Order {
@@ -31,6 +31,6 @@ int LaunchDepth();
 
 [[noreturn]] void RunWorker(Channel channel, bool forked);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline launch
 
 #endif  // LOCKSTEP_LAUNCH_INTERNAL_WORKER_MAIN_H_

@@ -14,11 +14,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "lockstep/process/checked_file.h"
-#include "lockstep/process/or_throw.h"
+#include "lockstep/internal/base/checked_file.h"
+#include "lockstep/internal/base/or_throw.h"
 #include "torch/csrc/jit/serialization/pickle.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 namespace fs = std::filesystem;
@@ -259,4 +259,4 @@ TensorsByKey CheckpointReader::Read(
   return pieces;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

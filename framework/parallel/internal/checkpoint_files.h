@@ -11,11 +11,11 @@
 #include <vector>
 
 #include "ATen/core/Tensor.h"
+#include "lockstep/internal/base/fd.h"
 #include "lockstep/parallel/internal/optimizer_options.h"
 #include "lockstep/parallel/internal/shard_layout.h"
-#include "lockstep/process/fd.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 using TensorsByKey = std::map<std::string, at::Tensor>;
 
@@ -81,6 +81,6 @@ class CheckpointReader {
   TensorsByKey full_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_CHECKPOINT_FILES_H_

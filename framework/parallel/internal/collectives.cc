@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "ATen/ATen.h"
-#include "lockstep/process/text.h"
+#include "lockstep/internal/base/text.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 // LibTorch 2.14 renames these two.
@@ -81,4 +81,4 @@ void RequireSameStep(const std::string& step, c10::Device device,
               NameRanksByKey(ranks_by_step, "at"));
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

@@ -9,7 +9,7 @@
 
 #include "lockstep/parallel/internal/replicas.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 // `all` gets the ranks' `own`, one after another.
 void AllGatherFlat(const at::Tensor& all, const at::Tensor& own,
@@ -25,6 +25,6 @@ at::Tensor SumOwnRow(const at::Tensor& rows, const GroupPtr& group);
 void RequireSameStep(const std::string& step, c10::Device device,
                      const GroupPtr& group);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_COLLECTIVES_H_

@@ -10,7 +10,7 @@
 #include "lockstep/parallel/internal/unit.h"
 #include "lockstep/parallel/internal/unit_module.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 // Two tensors on one memory, as set_data() makes them, would each get their
@@ -104,4 +104,4 @@ void RefuseTie(const std::string& name, const std::string& other) {
               "in a unit that holds both layers");
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

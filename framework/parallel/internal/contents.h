@@ -8,7 +8,7 @@
 #include "lockstep/parallel/internal/replicas.h"
 #include "torch/nn/module.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 // Of the modules that lie in no unit within it. Each tensor is there once.
 struct Contents {
@@ -27,6 +27,6 @@ void RequireShardable(const torch::nn::Module& module,
 // `other` is in quotes already.
 [[noreturn]] void RefuseTie(const std::string& name, const std::string& other);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_CONTENTS_H_

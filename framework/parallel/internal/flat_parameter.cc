@@ -9,7 +9,7 @@
 #include "torch/csrc/autograd/function.h"
 #include "torch/csrc/autograd/variable.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 std::vector<int64_t> SizesOf(const NamedTensors& parameters) {
@@ -225,4 +225,4 @@ void RestoreMemory(const at::Tensor& whole) {
   storage.set_nbytes(whole.nbytes());
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

@@ -19,7 +19,7 @@
 #include "lockstep/parallel/internal/replicas.h"
 #include "lockstep/parallel/internal/shard_layout.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 // While it lives, new tensors can be a parameter's data, and have no history.
 struct Unrecorded {
@@ -91,6 +91,6 @@ std::function<void()> SetAccumulatorAside(const at::Tensor& parameter);
 void FreeMemory(const at::Tensor& whole);
 void RestoreMemory(const at::Tensor& whole);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_FLAT_PARAMETER_H_

@@ -21,20 +21,20 @@
 #include "torch/csrc/autograd/engine.h"
 #include "torch/csrc/autograd/graph_task.h"
 
-namespace lockstep::internal {
-namespace {
+namespace lockstep::internal::inline parallel {
 
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 // Leaves a state of the unit, at the latest when it is destroyed.
-class Stay {
+class UnitStateScope {
  public:
-  Stay(std::shared_ptr<Unit> unit, UnitState state, const char* action)
+  UnitStateScope(std::shared_ptr<Unit> unit, UnitState state,
+                 const char* action)
       : unit_(std::move(unit)), ticket_(unit_->Enter(state, action)) {}
-  Stay(const Stay&) = delete;
-  Stay& operator=(const Stay&) = delete;
-  ~Stay() { End(); }
+  UnitStateScope(const UnitStateScope&) = delete;
+  UnitStateScope& operator=(const UnitStateScope&) = delete;
+  ~UnitStateScope() { End(); }
 
   void End() const { unit_->Leave(ticket_); }
 
@@ -44,7 +44,7 @@ class Stay {
 };
 
 // What the two nodes of a forward share.
-struct Call : torch::CustomClassHolder {
+struct ForwardCall : torch::CustomClassHolder {
   bool FreesItsWhole() const {
     return unit->options().sharding == Sharding::kFull &&
            unit->flat().shard().numel() > 0;
@@ -53,9 +53,11 @@ struct Call : torch::CustomClassHolder {
   std::shared_ptr<Unit> unit;
   at::Tensor whole;  // Undefined once the graph has been used up.
   bool trains = false;
-  std::weak_ptr<const Stay> backward;
+  std::weak_ptr<const UnitStateScope> backward;
 };
-using CallPtr = c10::intrusive_ptr<Call>;
+using CallPtr = c10::intrusive_ptr<ForwardCall>;
+
+namespace {
 
 void SaveCall(AutogradContext* context, const CallPtr& call) {
   context->saved_data["call"] = c10::IValue::make_capsule(call);
@@ -63,7 +65,7 @@ void SaveCall(AutogradContext* context, const CallPtr& call) {
 }
 
 CallPtr SavedCall(AutogradContext* context) {
-  return c10::static_intrusive_pointer_cast<Call>(
+  return c10::static_intrusive_pointer_cast<ForwardCall>(
       context->saved_data["call"].toCapsule());
 }
 
@@ -86,10 +88,11 @@ struct FromPieces : torch::autograd::Function<FromPieces> {
   static variable_list backward(AutogradContext* context,
                                 variable_list gradients) {
     const CallPtr call = SavedCall(context);
-    const auto stay = call->backward.lock();
-    TORCH_CHECK(stay, "Sharded: a backward came into ", call->unit->Name(),
+    const auto state_scope = call->backward.lock();
+    TORCH_CHECK(state_scope, "Sharded: a backward came into ",
+                call->unit->Name(),
                 " other than through the results of its forward");
-    stay->End();
+    state_scope->End();
     gradients.pop_back();
     if (call->trains) {
       call->unit->Announce("the gradients");
@@ -128,14 +131,14 @@ struct ToResults : torch::autograd::Function<ToResults> {
     TORCH_CHECK(call->whole.defined(),
                 "Sharded: this is a second backward through one forward of ",
                 unit.Name(), ". Give the first retain_graph");
-    const auto stay = std::make_shared<const Stay>(
+    const auto state_scope = std::make_shared<const UnitStateScope>(
         call->unit, UnitState::kBackward, "backward()");
-    call->backward = stay;
+    call->backward = state_scope;
     // As when grad() asks only for the gradient of an input.
     if (!context->needs_input_grad(gradients.size())) unit.AllowTakeover();
     // For a backward that throws, or has no need of FromPieces.
     torch::autograd::Engine::get_default_engine().queue_callback(
-        [stay] { stay->End(); });
+        [state_scope] { state_scope->End(); });
     const at::Tensor& shard = unit.flat().shard();
     TORCH_CHECK(call->whole.dtype() == shard.dtype() &&
                     call->whole.device() == shard.device(),
@@ -175,10 +178,10 @@ Fingerprint FingerprintOf(const at::Tensor& member, bool gathered) {
 
 struct ForwardScope::State {
   explicit State(const std::shared_ptr<Unit>& unit)
-      : stay(unit, UnitState::kForward, "forward()") {}
+      : state_scope(unit, UnitState::kForward, "forward()") {}
 
-  Stay stay;
-  CallPtr call = c10::make_intrusive<Call>();
+  UnitStateScope state_scope;
+  CallPtr call = c10::make_intrusive<ForwardCall>();
   variable_list parts;
   at::Tensor token;  // Undefined unless a backward may come.
   std::vector<Fingerprint> fingerprints;  // Of the members.
@@ -189,7 +192,7 @@ ForwardScope::ForwardScope(std::shared_ptr<Unit> unit)
   const bool training = at::GradMode::is_enabled();
   unit->PrepareForward(training);
   FlatParameter& flat = unit->flat();
-  Call& call = *state_->call;
+  ForwardCall& call = *state_->call;
   call.whole = unit->GatherForForward();
   call.unit = std::move(unit);
   if (training && !flat.members().empty()) {
@@ -214,7 +217,7 @@ ForwardScope::ForwardScope(std::shared_ptr<Unit> unit)
 ForwardScope::~ForwardScope() = default;
 
 void ForwardScope::Finish(const std::vector<at::Tensor*>& results) {
-  Call& call = *state_->call;
+  ForwardCall& call = *state_->call;
   const FlatParameter& flat = call.unit->flat();
   for (size_t i = 0; i < flat.members().size(); ++i) {
     const at::Tensor& member = flat.members()[i].tensor;
@@ -255,4 +258,4 @@ void ForwardScope::Finish(const std::vector<at::Tensor*>& results) {
   if (call.FreesItsWhole()) call.unit->FreeOnLeaving(call.whole);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

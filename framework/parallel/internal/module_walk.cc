@@ -12,7 +12,7 @@
 #include "torch/nn/modules/embedding.h"
 #include "torch/nn/modules/linear.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 using Units = std::vector<std::shared_ptr<Unit>>;
@@ -200,4 +200,4 @@ at::Tensor CutToSlot(const Slot& slot, const at::Tensor& whole) {
   return whole.reshape({-1}).narrow(0, slot.held.start, slot.held.size);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

@@ -14,7 +14,7 @@
 #include "lockstep/parallel/internal/shard_layout.h"
 #include "torch/nn/module.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 class Unit;
 
@@ -86,6 +86,6 @@ at::Tensor GatherSlot(const Slot& slot, const at::Tensor& piece);
 // What this rank holds of `whole`, shaped as `slot.tensor`.
 at::Tensor CutToSlot(const Slot& slot, const at::Tensor& whole);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_MODULE_WALK_H_

@@ -9,7 +9,7 @@
 #include "torch/optim/rmsprop.h"
 #include "torch/optim/sgd.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 namespace optim = torch::optim;
@@ -81,4 +81,4 @@ void SetValues(const OptionValues& values, optim::OptimizerOptions& options) {
   }
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

@@ -9,7 +9,7 @@
 
 #include "torch/optim/optimizer.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 // The names are LibTorch's, except that `betas` is "beta1" and "beta2". A flag
 // is 0 or 1.
@@ -23,6 +23,6 @@ OptionValues ValuesOf(const torch::optim::OptimizerOptions& options);
 void SetValues(const OptionValues& values,
                torch::optim::OptimizerOptions& options);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_OPTIMIZER_OPTIONS_H_

@@ -10,7 +10,7 @@
 #include "torch/optim/rmsprop.h"
 #include "torch/optim/sgd.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 namespace optim = torch::optim;
@@ -134,4 +134,4 @@ std::unique_ptr<optim::OptimizerParamState> MakeState(
       });
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

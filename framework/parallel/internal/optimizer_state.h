@@ -10,7 +10,7 @@
 
 #include "torch/optim/optimizer.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 // One parameter's, such as "exp_avg". All have its shape but kStepField.
 using StateFields = std::map<std::string, at::Tensor>;
@@ -30,6 +30,6 @@ std::unique_ptr<torch::optim::OptimizerParamState> MakeState(
     const torch::optim::OptimizerOptions& options, const at::Tensor& parameter,
     const StateFields& fields);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_OPTIMIZER_STATE_H_

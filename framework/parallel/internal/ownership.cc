@@ -7,7 +7,7 @@
 
 #include "absl/base/no_destructor.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 // While it is held, no other tensor gets the address.
@@ -92,4 +92,4 @@ std::vector<Tie> AllTies() {
   return ties;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

@@ -16,7 +16,7 @@ namespace torch::nn {
 class Module;
 }  // namespace torch::nn
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 class Unit;
 
@@ -44,6 +44,6 @@ void NoteTie(Tie tie, std::weak_ptr<const torch::nn::Module> layer);
 // Without those whose source or layer is known to be gone.
 std::vector<Tie> AllTies();
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_OWNERSHIP_H_

@@ -12,7 +12,7 @@
 #include "lockstep/parallel/gather.h"
 #include "torch/csrc/distributed/c10d/comm.hpp"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 constexpr size_t kBroadcastBytes = size_t{250} << 20;
@@ -137,4 +137,4 @@ void TakeFromFirstRank(const std::vector<at::Tensor>& tensors,
   }
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

@@ -11,7 +11,7 @@
 #include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
 #include "torch/nn/module.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 
@@ -36,6 +36,6 @@ void RequireSameStructure(const NamedTensors& parameters,
 void TakeFromFirstRank(const std::vector<at::Tensor>& tensors,
                        const GroupPtr& group);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_REPLICAS_H_

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 Span Overlap(Span first, Span second) {
   const int64_t start = std::max(first.start, second.start);
@@ -30,4 +30,4 @@ Piece ShardLayout::PieceOf(size_t parameter, int shard) const {
           .size = both.size};
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

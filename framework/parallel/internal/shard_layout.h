@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 struct Span {
   int64_t start = 0;
@@ -44,6 +44,6 @@ class ShardLayout {
   int64_t shard_size_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_SHARD_LAYOUT_H_

@@ -6,7 +6,7 @@
 
 #include "gmock/gmock.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 using ::testing::FieldsAre;
@@ -47,4 +47,4 @@ TEST(ShardLayout, GivesEachElementOnePlace) {
 }
 
 }  // namespace
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

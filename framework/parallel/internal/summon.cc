@@ -11,7 +11,7 @@
 #include "lockstep/parallel/sharded_access.h"
 
 namespace lockstep {
-namespace internal {
+namespace internal::inline parallel {
 
 class SummonedUnit {
  public:
@@ -128,7 +128,7 @@ class SummonedUnit {
   std::vector<Aside> aside_;  // Empty unless the parameters are whole here.
 };
 
-}  // namespace internal
+}  // namespace internal::inline parallel
 
 namespace {
 

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "ATen/core/Tensor.h"
-#include "lockstep/process/fields.h"
+#include "lockstep/internal/base/fields.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 // Leaves undefined ones out.
 template <typename T, typename Visit>
@@ -49,6 +49,6 @@ std::vector<at::Tensor*> TensorsIn(T& value) {
   return tensors;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_TENSORS_IN_H_

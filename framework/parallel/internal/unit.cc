@@ -13,7 +13,7 @@
 #include "torch/csrc/autograd/function.h"
 #include "torch/csrc/autograd/graph_task.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 namespace {
 
 thread_local int forwards_on_this_thread = 0;
@@ -193,4 +193,4 @@ at::Tensor Unit::GatherForForward() {
   return whole;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

@@ -16,7 +16,7 @@
 #include "lockstep/parallel/sharding_options.h"
 #include "torch/nn/module.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 class Unit {
  public:
@@ -84,6 +84,6 @@ class Unit {
   at::Tensor to_free_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_UNIT_H_

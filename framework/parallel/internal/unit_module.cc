@@ -4,7 +4,7 @@
 
 #include "lockstep/parallel/internal/unit.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 UnitModule::UnitModule(std::shared_ptr<torch::nn::Module> module,
                        GroupPtr group, const ShardingOptions& options)
@@ -75,4 +75,4 @@ void UnitModule::pretty_print(std::ostream& out) const {
       << ", ranks=" << unit_->group()->getSize() << ")";
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

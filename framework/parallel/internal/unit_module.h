@@ -13,7 +13,7 @@
 #include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
 #include "torch/nn/module.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 class Unit;
 
@@ -67,6 +67,6 @@ class ForwardScope {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_UNIT_MODULE_H_

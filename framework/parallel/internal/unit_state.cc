@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 std::optional<std::string> WhyNot(std::string_view action,
                                   std::string_view unit, UnitState state,
@@ -26,4 +26,4 @@ std::optional<std::string> WhyNot(std::string_view action,
                       ". Wait until ", scope, " has ended");
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel

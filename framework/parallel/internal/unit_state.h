@@ -11,7 +11,7 @@
 #include <string>
 #include <string_view>
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline parallel {
 
 // In all but kIdle, its parameters are whole.
 enum class UnitState { kIdle, kForward, kBackward, kSummoned };
@@ -21,6 +21,6 @@ std::optional<std::string> WhyNot(std::string_view action,
                                   std::string_view unit, UnitState state,
                                   UnitState next);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline parallel
 
 #endif  // LOCKSTEP_PARALLEL_INTERNAL_UNIT_STATE_H_

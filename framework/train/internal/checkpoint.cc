@@ -2,12 +2,12 @@
 
 #include <sstream>
 
-#include "lockstep/process/checked_file.h"
-#include "lockstep/process/or_throw.h"
+#include "lockstep/internal/base/checked_file.h"
+#include "lockstep/internal/base/or_throw.h"
 #include "torch/csrc/jit/serialization/pickle.h"
 #include "torch/serialize/archive.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 namespace {
 
 using Dict = c10::impl::GenericDict;
@@ -120,4 +120,4 @@ void LoadOptimizer(const std::string& saved, c10::Device device,
   optimizer.load(archive);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

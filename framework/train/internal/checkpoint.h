@@ -12,7 +12,7 @@
 
 #include "lockstep/train/trainable_module.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 struct Progress {
   int64_t epochs = 0;
@@ -45,6 +45,6 @@ std::string SaveOptimizer(const torch::optim::Optimizer& optimizer);
 void LoadOptimizer(const std::string& saved, c10::Device device,
                    torch::optim::Optimizer& optimizer);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_CHECKPOINT_H_

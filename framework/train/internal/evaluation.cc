@@ -7,7 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 namespace {
 
 using Shapes = std::map<std::string, std::vector<int64_t>>;
@@ -151,4 +151,4 @@ Metrics Evaluate(const TrainerOptions& options, const Dataset& data,
   return metrics;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

@@ -9,7 +9,7 @@
 #include "absl/types/span.h"
 #include "lockstep/train/internal/task.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 // A rank without a group has all rows to itself.
 inline int DataRank(const TrainingRun& run) { return run.group ? run.rank : 0; }
@@ -32,6 +32,6 @@ void RequireSameWork(const Task& task, const TrainingRun& run);
 Metrics Evaluate(const TrainerOptions& options, const Dataset& data,
                  TrainingRun& run);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_EVALUATION_H_

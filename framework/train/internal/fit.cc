@@ -13,7 +13,7 @@
 #include "lockstep/train/internal/progress_line.h"
 #include "lockstep/train/internal/resume.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 namespace {
 
 class Loop {
@@ -196,4 +196,4 @@ void Fit(const Task& task, const std::vector<c10::Device>& devices,
   plugin.Disconnect(/*orderly=*/true);
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

@@ -7,12 +7,12 @@
 
 #include "lockstep/train/internal/task.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 // `run` has its group, and its model is on the first of `devices`.
 void Fit(const Task& task, const std::vector<c10::Device>& devices,
          TrainingRun& run, History& history);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_FIT_H_

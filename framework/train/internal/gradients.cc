@@ -4,7 +4,7 @@
 
 #include "lockstep/train/internal/evaluation.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 namespace {
 
 at::Tensor LossOf(TrainableModule& model, const Batch& batch) {
@@ -109,4 +109,4 @@ void Gradients::SyncBuffers() {
   if (ddp_ && task_.options.ddp.broadcast_buffers) ddp_->SyncBuffers();
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

@@ -9,7 +9,7 @@
 
 #include "lockstep/train/internal/task.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 class Gradients {
  public:
@@ -43,6 +43,6 @@ class Gradients {
   std::vector<Replica> replicas_;  // For the devices after the first.
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_GRADIENTS_H_

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "lockstep/process/private_dir.h"
+#include "lockstep/internal/process/private_dir.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 std::optional<WorkerOutput> WorkOnTask(const Worker& worker, const Task& task,
                                        const Progress& progress) {
@@ -45,4 +45,4 @@ void TakeOutput(const WorkerOutput& output, const Task& task) {
   }
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

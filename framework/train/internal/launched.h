@@ -10,7 +10,7 @@
 
 #include "lockstep/train/internal/task.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 struct WorkerOutput {
   Metrics returned;
@@ -28,6 +28,6 @@ std::optional<WorkerOutput> WorkOnTask(const Worker& worker, const Task& task,
 // removes the weights file with its folder.
 void TakeOutput(const WorkerOutput& output, const Task& task);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_LAUNCHED_H_

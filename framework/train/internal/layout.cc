@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 Layout LayOut(Strategy strategy, int devices, std::optional<int> gpus,
               const Cluster& cluster) {
@@ -57,4 +57,4 @@ Layout LayOut(Strategy strategy, int devices, std::optional<int> gpus,
   return layout;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

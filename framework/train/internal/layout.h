@@ -10,7 +10,7 @@
 #include "lockstep/launch/start_method.h"
 #include "lockstep/train/strategy.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 struct Layout {
   Cluster cluster;
@@ -26,6 +26,6 @@ struct Layout {
 Layout LayOut(Strategy strategy, int devices, std::optional<int> gpus,
               const Cluster& cluster);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_LAYOUT_H_

@@ -6,7 +6,7 @@
 #include "gtest/gtest.h"
 #include "lockstep/runif/machine.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 namespace {
 
 using enum Strategy;
@@ -87,4 +87,4 @@ TEST(Strategies, AreParsedAsPeopleTypeThem) {
 }
 
 }  // namespace
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

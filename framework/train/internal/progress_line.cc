@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "lockstep/process/fd.h"
+#include "lockstep/internal/base/fd.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 ProgressLine::ProgressLine(bool wanted)
     : enabled_(wanted && isatty(STDERR_FILENO) != 0) {}
@@ -45,4 +45,4 @@ void ProgressLine::Print(std::string line) {
   printed_at_ = Uptime();
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

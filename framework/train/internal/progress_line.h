@@ -7,7 +7,7 @@
 
 #include "absl/time/time.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 // Prints to stderr, and only if that is a terminal.
 class ProgressLine {
@@ -33,6 +33,6 @@ class ProgressLine {
   absl::Duration printed_at_ = -absl::InfiniteDuration();
 };
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_PROGRESS_LINE_H_

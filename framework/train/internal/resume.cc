@@ -14,7 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "lockstep/parallel/gather.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 namespace {
 
 template <typename T>
@@ -180,4 +180,4 @@ Progress ResumeFit(const Task& task, const TrainingRun& run) {
   return checkpoint.progress;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

@@ -5,7 +5,7 @@
 
 #include "lockstep/train/internal/task.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 // Throws if the first checkpoint would fail for its folder.
 void PrepareToSave(const Task& task, const TrainingRun& run);
@@ -17,6 +17,6 @@ void SaveFit(const Task& task, TrainingRun& run, Progress& progress);
 // had. A file that is damaged or for another model changes none of them.
 Progress ResumeFit(const Task& task, const TrainingRun& run);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_RESUME_H_

@@ -3,7 +3,7 @@
 #include "lockstep/train/internal/evaluation.h"
 #include "lockstep/train/internal/fit.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 void CallHook(const TrainerOptions& options, Hook hook, TrainingRun& run) {
   for (const Portable<Callback>& callback : options.callbacks) {
@@ -45,4 +45,4 @@ Metrics RunTask(const Task& task, const Seat& seat, History& history) {
   return metrics;
 }
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train

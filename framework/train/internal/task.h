@@ -12,7 +12,7 @@
 #include "lockstep/train/internal/checkpoint.h"
 #include "lockstep/train/trainer.h"
 
-namespace lockstep::internal {
+namespace lockstep::internal::inline train {
 
 // Travels.
 struct Task {
@@ -47,6 +47,6 @@ void CallHook(const TrainerOptions& options, Hook hook, TrainingRun& run);
 // Does this rank's part. Returns what the trainer's call does.
 Metrics RunTask(const Task& task, const Seat& seat, History& history);
 
-}  // namespace lockstep::internal
+}  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_TASK_H_

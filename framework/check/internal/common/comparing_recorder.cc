@@ -1,0 +1,238 @@
+#include "lockstep/check/internal/common/comparing_recorder.h"
+
+#include <utility>
+
+#include "lockstep/check/internal/common/journal.h"
+#include "lockstep/check/internal/common/mismatch.h"
+#include "lockstep/check/scopes.h"
+
+namespace lockstep::internal::inline check {
+namespace {
+
+// The open sends of one rank to another with one tag, or the receives for them.
+uint64_t QueueKey(Side side, uint64_t group, int from, int to, int tag) {
+  const auto both = [](uint32_t high, uint32_t low) {
+    return uint64_t{high} << 32 | low;
+  };
+  return KeyOf(TableEntryType::kOpenCall, group, both(from, to),
+               both(static_cast<uint32_t>(side), tag));
+}
+
+// Where a send or a receive stays until it is paired, or its peer's does.
+uint64_t QueueKey(Side side, const Call& call) {
+  const bool sends = call.side == Side::kSend;
+  return QueueKey(side, call.group, sends ? call.rank : call.peer,
+                  sends ? call.peer : call.rank, call.tag);
+}
+
+uint64_t DeferredKey(uint64_t group, int receiver, int tag) {
+  return QueueKey(Side::kReceive, group, kAnyRank, receiver, tag);
+}
+
+// Whether all calls that fit this one fit each other.
+bool SpeaksForAll(const Call& call) {
+  return call.allowed == 0 &&
+         (!call.signature.tensors.empty() || call.signature.gives.empty());
+}
+
+}  // namespace
+
+void ComparingRecorder::AddSite(int site, const std::string& raw_stack) {
+  Access table = Lock();
+  Add(table, KeyOf(TableEntryType::kSite, rank()),
+      ToTableEntry(TableEntryType::kSite, Site{rank(), site, raw_stack}));
+}
+
+std::optional<Problem> ComparingRecorder::Check(const Call& call,
+                                                std::string_view record) {
+  const std::optional<Call> other = FromTableEntry<Call>(record);
+  if (!other) {
+    return Problem{.sentence = "found the checker's records overwritten"};
+  }
+  const std::optional<Disagreement> disagreement = Compare(*other, call);
+  if (!disagreement) return std::nullopt;
+  return DescribeMismatch(
+      *other, call, *disagreement,
+      CallTableSnapshot::Parse(shared_table().ReadAll(), world_size()));
+}
+
+std::optional<Problem> ComparingRecorder::PostCollective(
+    Access& table, const Call& call, const std::string& record) {
+  const uint64_t key =
+      KeyOf(TableEntryType::kOpenCall, call.group, call.number);
+  const std::vector<SharedCallTable::Id> earlier = table.All(key);
+  // What it gives to itself must fit too.
+  std::optional<Problem> problem;
+  if (!SpeaksForAll(call)) problem = Check(call, record);
+  for (const SharedCallTable::Id id : earlier) {
+    if (!problem) problem = Check(call, table.Bytes(id));
+    if (problem) break;
+    const std::optional<Call> other =
+        earlier.size() > 1 ? FromTableEntry<Call>(table.Bytes(id))
+                           : std::nullopt;
+    if (other && SpeaksForAll(*other) && SpeaksForAll(call)) break;
+  }
+  if (problem || earlier.size() + 1 < MembersOf(call.group).size() ||
+      table.First(KeyOf(TableEntryType::kBroken, call.group)) != 0) {
+    Add(table, key, record);
+  } else {
+    for (const SharedCallTable::Id id : earlier) table.Remove(id);
+    KeepLast(table, TableEntryType::kAgreedCall, call.group, record);
+  }
+  return problem;
+}
+
+std::optional<Problem> ComparingRecorder::Pair(Access& table,
+                                               const Call& call) {
+  const SharedCallTable::Id other = table.First(
+      QueueKey(call.side == Side::kSend ? Side::kReceive : Side::kSend, call));
+  std::optional<Problem> problem;
+  if (other != 0) problem = Check(call, table.Bytes(other));
+  if (const auto peer = FromTableEntry<Call>(table.Bytes(other))) {
+    AddToJournal({.type = JournalEntry::kMet,
+                  .id = call.serial,
+                  .number = peer->serial,
+                  .peer = peer->rank});
+  }
+  if (other == 0 || problem) {
+    Add(table, QueueKey(call.side, call),
+        ToTableEntry(TableEntryType::kOpenCall, call));
+  } else {
+    table.Remove(other);
+  }
+  return problem;
+}
+
+// The backend chooses which open send meets which of these receives. If no pair
+// fits, it cannot choose well.
+std::optional<Problem> ComparingRecorder::CheckAnySource(Access& table,
+                                                         uint64_t group,
+                                                         int receiver,
+                                                         int tag) {
+  // In a replay, a send may seem open that was made only later.
+  if (source_ == Source::kReplay) return std::nullopt;
+  std::optional<std::pair<Call, SharedCallTable::Id>> mismatch;
+  for (const SharedCallTable::Id id :
+       table.All(DeferredKey(group, receiver, tag))) {
+    const std::optional<Call> receive = FromTableEntry<Call>(table.Bytes(id));
+    for (const int sender : MembersOf(group)) {
+      if (!receive || (receive->peer != kAnyRank && receive->peer != sender)) {
+        continue;
+      }
+      const SharedCallTable::Id open =
+          table.First(QueueKey(Side::kSend, group, sender, receiver, tag));
+      const std::optional<Call> send = FromTableEntry<Call>(table.Bytes(open));
+      if (!send) continue;
+      if (!Compare(*send, *receive)) return std::nullopt;
+      if (!mismatch) mismatch = {*receive, open};
+    }
+  }
+  if (!mismatch) return std::nullopt;
+  return Check(mismatch->first, table.Bytes(mismatch->second));
+}
+
+std::optional<Problem> ComparingRecorder::PostTransfer(Access& table,
+                                                       const Call& call) {
+  if (call.side == Side::kSend) {
+    std::optional<Problem> problem = Pair(table, call);
+    return problem ? problem
+                   : CheckAnySource(table, call.group, call.peer, call.tag);
+  }
+  auto& deferred = deferred_[call.group];
+  if (call.peer != kAnyRank && !deferred.contains(call.tag)) {
+    return Pair(table, call);
+  }
+  std::deque<Deferred>& queue = deferred[call.tag];
+  queue.push_back({call, Add(table, DeferredKey(call.group, rank(), call.tag),
+                             ToTableEntry(TableEntryType::kOpenCall, call))});
+  // On Gloo it may overtake those before it, so nobody knows who met whom.
+  if (call.peer != kAnyRank) {
+    for (Deferred& each : queue) each.call.allowed = ~KindSet{0};
+  }
+  if (queue.size() > 1 || source_ == Source::kReplay)
+    return CheckAnySource(table, call.group, rank(), call.tag);
+  // No open send is spoken for, so the backend may take any of them.
+  std::optional<Problem> problem;
+  for (const int sender : MembersOf(call.group)) {
+    const SharedCallTable::Id send = table.First(
+        QueueKey(Side::kSend, call.group, sender, rank(), call.tag));
+    if (send != 0 && !problem) problem = Check(call, table.Bytes(send));
+  }
+  return problem;
+}
+
+std::optional<Problem> ComparingRecorder::PairDeferred(Access& table,
+                                                       uint64_t group,
+                                                       int tag) {
+  auto& deferred = deferred_[group];
+  std::deque<Deferred>& queue = deferred[tag];
+  std::optional<Problem> problem;
+  while (!problem && !queue.empty() && queue.front().call.peer != kAnyRank) {
+    table.Remove(queue.front().id);
+    problem = Pair(table, queue.front().call);
+    queue.pop_front();
+  }
+  if (queue.empty()) deferred.erase(tag);
+  return problem;
+}
+
+void ComparingRecorder::NoteSource(const Call& call, int member) {
+  std::optional<Problem> problem;
+  {
+    Access table = Lock();
+    for (Deferred& each : deferred_[call.group][call.tag]) {
+      if (each.call.serial == call.serial) {
+        each.call.peer = MembersOf(call.group).at(member);
+      }
+    }
+    problem = PairDeferred(table, call.group, call.tag);
+  }
+  if (problem) Refuse(call, *std::move(problem));
+}
+
+// Sends and receives keep one such record for each peer and tag.
+void ComparingRecorder::AddGivenUp(Access& table, const Call& call) {
+  AddOnce(table, TableEntryType::kHadFailedCall, call.group);
+  const bool collective = call.side == Side::kCollective;
+  const uint64_t open =
+      collective ? KeyOf(TableEntryType::kOpenCall, call.group, call.number)
+                 : QueueKey(call.side, call);
+  if (collective && table.First(open) == 0) return;
+  const uint64_t key = KeyOf(TableEntryType::kGivenUpCall, open, rank());
+  table.Remove(table.First(key));
+  Add(table, key, ToTableEntry(TableEntryType::kGivenUpCall, call));
+}
+
+void ComparingRecorder::Excuse(const Call& call) {
+  Access table = Lock();
+  AddGivenUp(table, call);
+}
+
+void ComparingRecorder::Withdraw(const Call& call) {
+  std::optional<Problem> problem;
+  {
+    Access table = Lock();
+    AddGivenUp(table, call);
+    if (call.side == Side::kCollective) return;
+    for (const uint64_t key : {QueueKey(call.side, call),
+                               DeferredKey(call.group, rank(), call.tag)}) {
+      for (const SharedCallTable::Id id : table.All(key)) {
+        const std::optional<Call> open = FromTableEntry<Call>(table.Bytes(id));
+        if (open && open->serial == call.serial) table.Remove(id);
+      }
+    }
+    std::erase_if(deferred_[call.group][call.tag], [&](const Deferred& each) {
+      return each.call.serial == call.serial;
+    });
+    problem = PairDeferred(table, call.group, call.tag);
+  }
+  if (problem) Report(*problem);
+}
+
+std::optional<Problem> ComparingRecorder::Match(Access& table, const Call& call,
+                                                const std::string& record) {
+  return call.side == Side::kCollective ? PostCollective(table, call, record)
+                                        : PostTransfer(table, call);
+}
+
+}  // namespace lockstep::internal::inline check

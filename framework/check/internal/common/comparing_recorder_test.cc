@@ -1,0 +1,177 @@
+// Several ranks' recorders on one board, in one process.
+
+#include "lockstep/check/internal/common/comparing_recorder.h"
+
+#include <deque>
+
+#include "gmock/gmock.h"
+#include "lockstep/check/internal/common/mismatch.h"
+#include "lockstep/check/internal/rank/in_flight_call.h"
+#include "lockstep/check/internal/supervisor/deadlock.h"
+
+namespace lockstep::internal::inline check {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+constexpr int kRanks = 3;
+
+Call Collective(const std::string& tensors = "float32[4]") {
+  return {.signature = {.op = "allreduce", .tensors = tensors},
+          .needs_peers = true};
+}
+
+Call Transfer(Side side, int peer, const std::string& tensors = "float32[4]",
+              int tag = 0) {
+  return {.signature = {.tensors = tensors},
+          .side = side,
+          .peer = peer,
+          .tag = tag,
+          .needs_peers = true};
+}
+
+class Ranks : public testing::Test {
+ protected:
+  Ranks() {
+    for (int rank = 0; rank < kRanks; ++rank) {
+      group_ = ranks_
+                   .emplace_back(*SharedCallTable::Map(file_), rank, kRanks,
+                                 [this](const Problem& problem) {
+                                   problems_.push_back(problem);
+                                 })
+                   .Join("world", {0, 1, 2});
+    }
+  }
+
+  Call Post(int rank, Call call) {
+    ranks_[rank].Stamp(group_, call);
+    ranks_[rank].Post(call);
+    return call;
+  }
+
+  void Await(int rank, const Call& call, bool timed = false) {
+    ranks_[rank].BeginWait(Post(rank, call), /*thread=*/1, timed);
+    states_[rank].may_act = false;
+  }
+
+  CallTableSnapshot Now() const {
+    return CallTableSnapshot::Parse(table_.ReadAll(), kRanks);
+  }
+  std::vector<int> Stuck() const { return StuckRanks(Now(), states_); }
+
+  const Fd file_ = *SharedCallTable::Create(size_t{1} << 20);
+  const SharedCallTable table_ = *SharedCallTable::Map(file_);
+  std::deque<ComparingRecorder> ranks_;
+  uint64_t group_ = 0;
+  std::vector<Problem> problems_;
+  std::vector<RankState> states_{kRanks};
+};
+
+TEST_F(Ranks, NeedNoMoreMemoryForAMillionCalls) {
+  char buffer[16] = {};
+  char shadow[16];
+  size_t early = 0;
+  Call stamped[kRanks];
+  for (int rank = 0; rank < kRanks; ++rank) {
+    ranks_[rank].Stamp(group_, stamped[rank] = Collective());
+  }
+  for (int round = 0; table_.calls() < 1'000'000; ++round) {
+    for (int rank = 0; rank < kRanks; ++rank) {
+      Call call = stamped[rank];
+      // Each round has a tag of its own.
+      if (round % 2 == 1 && rank < 2) {
+        call.side = rank == 0 ? Side::kSend : Side::kReceive;
+        call.peer = 1 - rank;
+        call.tag = round;
+      } else if (round % 2 == 1) {
+        continue;
+      }
+      const auto flight =
+          InFlightCall::Start(ranks_[rank], call,
+                              {{.region = Region(buffer, 16, {}, {}),
+                                .written = true,
+                                .shadow = shadow,
+                                .moved = [] { return false; }}});
+      ranks_[rank].Remove(ranks_[rank].BeginWait(flight->call(), 1, false));
+      flight->Complete();
+    }
+    if (round == 100) early = table_.bytes_in_use();
+  }
+  EXPECT_EQ(table_.bytes_in_use(), early);
+  EXPECT_THAT(problems_, IsEmpty());
+}
+
+TEST_F(Ranks, AreRefusedOnceTheTableIsFull) {
+  EXPECT_THROW(while (true) Post(0, Collective()), RefusedCall);
+  EXPECT_THAT(problems_.at(0).sentence, HasSubstr("than the checker can hold"));
+}
+
+TEST_F(Ranks, ThatComeAfterAMismatchAreRefusedAndShown) {
+  Post(0, Collective());
+  EXPECT_THROW(Post(1, Collective("int32[4]")), RefusedCall);
+  EXPECT_THROW(Post(2, Collective()), RefusedCall);
+  ASSERT_EQ(problems_.size(), 2);
+  EXPECT_TRUE(problems_[1].is_secondary);
+  AddLatecomers(Now(), problems_[0]);
+  EXPECT_EQ(problems_[0].rows.at(2).arguments, "float32[4]");
+}
+
+TEST_F(Ranks, AreComparedWithAllWhereOneWasAllowedToDiffer) {
+  Call excused = Collective();
+  ranks_[0].Stamp(group_, excused);
+  excused.allowed = ~0U;
+  ranks_[0].Post(excused);
+  Post(1, Collective("int32[4]"));
+  EXPECT_THROW(Post(2, Collective("int32[5]")), RefusedCall);
+}
+
+TEST_F(Ranks, LearnWhomAReceiveFromAnyRankMet) {
+  const Call any = Post(0, Transfer(Side::kReceive, kAnyRank));
+  Post(1, Transfer(Side::kSend, 0));
+  Post(2, Transfer(Side::kSend, 0, "float32[2]"));
+  EXPECT_THROW(ranks_[0].NoteSource(any, 2), RefusedCall);
+}
+
+TEST_F(Ranks, DoNotPairWithAReceiveThatWasGivenUp) {
+  ranks_[0].Withdraw(Post(0, Transfer(Side::kReceive, 1, "float32[2]")));
+  Post(1, Transfer(Side::kSend, 0));
+  Post(0, Transfer(Side::kReceive, 1));
+  EXPECT_THAT(Now().open, IsEmpty());
+}
+
+TEST_F(Ranks, AreStuckOnlyOnceNobodyCanHelp) {
+  Await(0, Transfer(Side::kReceive, kAnyRank));
+  Await(1, Transfer(Side::kReceive, 0));
+  EXPECT_THAT(Stuck(), IsEmpty());
+  states_[2] = {.may_act = false, .barrier = "Sync()"};
+  EXPECT_THAT(Stuck(), ElementsAre(0, 1, 2));
+}
+
+TEST_F(Ranks, AreNotStuckBehindAWaitThatTimesOut) {
+  Await(0, Transfer(Side::kReceive, 1));
+  Await(1, Transfer(Side::kReceive, 2));
+  Await(2, Transfer(Side::kReceive, 0), /*timed=*/true);
+  EXPECT_THAT(Stuck(), IsEmpty());
+}
+
+TEST_F(Ranks, AreNotStuckInCallsThatHaveMet) {
+  for (int rank = 0; rank < kRanks; ++rank) Await(rank, Collective());
+  EXPECT_THAT(Stuck(), IsEmpty());
+}
+
+TEST_F(Ranks, AreStuckInACallThatMayCompleteOnlyWhenAllIsQuiet) {
+  Call broadcast = Collective();
+  broadcast.needs_peers = false;
+  Await(0, broadcast);
+  Await(1, broadcast);
+  states_[2] = {.may_act = false, .finished = true};
+  states_[0].quiet = true;
+  EXPECT_THAT(Stuck(), IsEmpty());
+  states_[1].quiet = true;
+  EXPECT_THAT(Stuck(), ElementsAre(0, 1));
+}
+
+}  // namespace
+}  // namespace lockstep::internal::inline check

@@ -1,0 +1,210 @@
+#include "lockstep/check/internal/common/mismatch.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+#include <tuple>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "lockstep/check/scopes.h"
+#include "lockstep/internal/base/text.h"
+
+namespace lockstep::internal::inline check {
+namespace {
+
+constexpr size_t kMaxNameBytes = 100;
+
+std::string GroupText(const GroupState& group) {
+  return absl::StrCat(
+      "group \"", CutMiddle(group.name, kMaxNameBytes), "\"",
+      group.name == "world" ? "" : " of " + NameRanks(group.ranks));
+}
+
+// `otherwise` is the row of a member that has not made the call.
+std::vector<Row> RowsOfCollective(const CallTableSnapshot& records,
+                                  uint64_t group, int64_t number,
+                                  const std::string& otherwise) {
+  std::vector<Row> rows;
+  std::set<int> missing = records.groups.at(group).joined;
+  for (const Call& call : records.open) {
+    if (call.group != group || call.number != number) continue;
+    rows.push_back(RowOf(call, records));
+    missing.erase(call.rank);
+  }
+  for (const int rank : missing) {
+    rows.push_back({.rank = rank, .action = otherwise});
+  }
+  return rows;
+}
+
+// The calls that may stay unanswered as a rank gave up on them. A send that
+// finds its receive given up is among them, and the reverse.
+class GivenUp {
+ public:
+  explicit GivenUp(const CallTableSnapshot& records) {
+    for (const Call& call : records.given_up) keys_.insert(KeyOf(call));
+  }
+
+  bool Covers(const Call& call) const {
+    Key any_sender = KeyOf(call);
+    std::get<kSender>(any_sender) = kAnyRank;
+    return keys_.contains(KeyOf(call)) || keys_.contains(any_sender);
+  }
+
+ private:
+  // The group, the number, the tag, the sender and the receiver.
+  using Key = std::tuple<uint64_t, int64_t, int, int, int>;
+  static constexpr size_t kSender = 3;
+
+  static Key KeyOf(const Call& call) {
+    const bool receives = call.side == Side::kReceive;
+    return {call.group, call.number, call.tag, receives ? call.peer : call.rank,
+            receives ? call.rank : call.peer};
+  }
+
+  std::set<Key> keys_;
+};
+
+bool ShouldHaveBeenAnswered(const Call& call, const GroupState& group) {
+  return !group.aborted && group.joined.size() == group.ranks.size() &&
+         !Has(call.allowed, Kind::kCollectiveMismatch) &&
+         !Has(call.allowed, Kind::kUnwaitedWork);
+}
+
+}  // namespace
+
+std::string PlaceOf(const Call& call, const GroupState& group) {
+  return absl::StrCat(
+      call.number > 0 ? absl::StrCat("call ", call.number, " ") : "", "in ",
+      GroupText(group));
+}
+
+std::string PlacedArguments(const Call& call, const GroupState& group) {
+  const std::string arguments = ArgumentsText(call);
+  return absl::StrCat(arguments, arguments.empty() ? "(" : " (",
+                      PlaceOf(call, group), ")");
+}
+
+Row RowOf(const Call& call, const CallTableSnapshot& records) {
+  return {.rank = call.rank,
+          .action = call.signature.op,
+          .arguments = ArgumentsText(call),
+          .raw_stack = records.StackOf(call),
+          .serial = call.serial};
+}
+
+std::vector<std::string> AgreedNotes(const GroupState& group) {
+  std::vector<std::string> notes;
+  for (const Call& call : std::views::reverse(group.agreed)) {
+    notes.push_back(
+        absl::StrCat(notes.empty() ? "last agreed: " : "     before: ", "call ",
+                     call.number, ", ", CallText(call)));
+  }
+  return notes;
+}
+
+Problem DescribeMismatch(const Call& a, const Call& b,
+                         const Disagreement& disagreement,
+                         const CallTableSnapshot& records) {
+  const GroupState lost{.name = "?"};
+  const auto found = records.groups.find(a.group);
+  const GroupState& group =
+      found == records.groups.end() ? lost : found->second;
+  Problem problem{.kind = disagreement.kind,
+                  .whole_sentence = true,
+                  .rows = {RowOf(a, records), RowOf(b, records)},
+                  .notes = AgreedNotes(group),
+                  .refusal = true};
+  problem.notes.insert(problem.notes.begin(),
+                       "they differ in " + disagreement.what);
+  if (a.side == Side::kCollective) {
+    problem.sentence = "ranks disagree about " + PlaceOf(a, group);
+    problem.group = a.group;
+    problem.number = a.number;
+  } else {
+    const bool sends = a.side == Side::kSend;
+    problem.sentence =
+        absl::StrCat("a send of rank ", (sends ? a : b).rank,
+                     " does not fit its receive on rank ", (sends ? b : a).rank,
+                     " ", PlaceOf(a, group));
+  }
+  return problem;
+}
+
+void AddLatecomers(const CallTableSnapshot& records, Problem& problem) {
+  if (!records.groups.contains(problem.group)) return;
+  std::vector<Row> rows = RowsOfCollective(records, problem.group,
+                                           problem.number, "had not got there");
+  if (rows.size() >= problem.rows.size()) problem.rows = std::move(rows);
+}
+
+std::optional<Problem> FindUnanswered(const CallTableSnapshot& records) {
+  const Call* first = nullptr;
+  const GivenUp given_up(records);
+  for (const Call& call : records.open) {
+    if (!ShouldHaveBeenAnswered(call, records.groups.at(call.group)) ||
+        given_up.Covers(call)) {
+      continue;
+    }
+    if (first == nullptr ||
+        (call.group == first->group && call.number < first->number)) {
+      first = &call;
+    }
+  }
+  if (first == nullptr) return std::nullopt;
+
+  const GroupState& group = records.groups.at(first->group);
+  Problem problem{.kind = Kind::kCollectiveMismatch,
+                  .whole_sentence = true,
+                  .notes = AgreedNotes(group)};
+  if (first->side == Side::kCollective) {
+    problem.sentence = "not all ranks made " + PlaceOf(*first, group);
+    problem.rows = RowsOfCollective(records, first->group, first->number,
+                                    "finished without it");
+  } else {
+    problem.sentence = absl::StrCat(
+        first->side == Side::kSend ? "nobody received what rank "
+                                   : "nobody sent what rank ",
+        first->rank, first->side == Side::kSend ? " sent " : " asked for ",
+        PlaceOf(*first, group));
+    problem.rows = {RowOf(*first, records)};
+  }
+  return problem;
+}
+
+std::optional<Problem> FindPartlyChecked(const CallTableSnapshot& records) {
+  Problem problem{.whole_sentence = true};
+  for (const auto& [id, group] : records.groups) {
+    if (group.joined.size() == group.ranks.size() || group.lost_a_member)
+      continue;
+    for (const int rank : group.joined) {
+      problem.rows.push_back(
+          {.rank = rank,
+           .action = absl::StrCat("Checked(backend, \"",
+                                  CutMiddle(group.name, kMaxNameBytes), "\", {",
+                                  absl::StrJoin(group.ranks, ", "), "})")});
+    }
+  }
+  if (problem.rows.empty()) return std::nullopt;
+  std::ranges::stable_sort(problem.rows, {}, &Row::rank);
+  problem.sentence =
+      "not all members of a group have checked it alike, so its calls could "
+      "not be compared";
+  problem.notes = {
+      "each member must call lockstep::Checked() with the same name and the "
+      "same ranks"};
+  return problem;
+}
+
+std::vector<Row> LastCalls(const CallTableSnapshot& records) {
+  std::vector<Row> rows;
+  rows.reserve(records.last.size());
+  for (const Call& call : records.last) {
+    rows.emplace_back(RowOf(call, records)).arguments =
+        PlacedArguments(call, records.groups.at(call.group));
+  }
+  return rows;
+}
+
+}  // namespace lockstep::internal::inline check

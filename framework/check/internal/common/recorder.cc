@@ -1,0 +1,237 @@
+#include "lockstep/check/internal/common/recorder.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "lockstep/check/internal/common/journal.h"
+#include "lockstep/check/internal/common/mismatch.h"
+#include "lockstep/check/scopes.h"
+#include "lockstep/internal/base/own_ids.h"
+#include "lockstep/internal/stacks/raw_stack.h"
+
+namespace lockstep::internal::inline check {
+namespace {
+
+constexpr size_t kLastCalls = 3;
+constexpr size_t kMaxSites = 4096;
+
+Recorder* active = nullptr;
+pid_t active_pid = 0;
+
+}  // namespace
+
+Recorder::Recorder(SharedCallTable table, int rank, int world_size, Sink sink)
+    : table_(std::move(table)),
+      rank_(rank),
+      world_size_(world_size),
+      sink_(std::move(sink)) {}
+
+uint64_t Recorder::Join(const std::string& name,
+                        const std::vector<int>& ranks) {
+  Access table(table_);
+  OnJoin(name, ranks);
+  uint64_t id = std::hash<std::string>()(
+      absl::StrCat(absl::StrJoin(ranks, ","), " ", name));
+  while (groups_.contains(id)) id = KeyOf(TableEntryType::kGroup, id);
+  groups_[id] = {.name = name,
+                 .ranks = ranks,
+                 .member = static_cast<int>(std::ranges::find(ranks, rank_) -
+                                            ranks.begin())};
+  if (table.First(id) == 0) {
+    Add(table, id,
+        ToTableEntry(TableEntryType::kGroup, GroupRecord{id, name, ranks}));
+  }
+  Add(table, KeyOf(TableEntryType::kMember, id),
+      ToTableEntry(TableEntryType::kMember, Note{id, rank_}));
+  return id;
+}
+
+int Recorder::SiteOfCaller() {
+  std::vector<uintptr_t> addresses = paths_.Capture();
+  const std::scoped_lock lock(sites_mutex_);
+  if (const auto known = sites_.find(addresses); known != sites_.end()) {
+    return known->second;
+  }
+  if (sites_.size() >= kMaxSites) return 0;
+  const auto stack = std::make_unique_for_overwrite<RawStack>();
+  stack->Assign(addresses);
+  const int site = static_cast<int>(stacks_.size());
+  stacks_.emplace_back(stack->text());
+  sites_.emplace(std::move(addresses), site);
+  AddSite(site, stacks_.back());
+  return site;
+}
+
+void Recorder::Stamp(uint64_t group, Call& call) {
+  if (before_call_ != nullptr) before_call_();
+  call.group = group;
+  call.rank = rank_;
+  call.site = SiteOfCaller();
+  call.allowed = AllowedNow();
+  call.signature.label = LabelNow();
+}
+
+SharedCallTable::Id Recorder::Add(Access& table, uint64_t key,
+                                  std::string_view record) {
+  const SharedCallTable::Id id = table.Add(key, record);
+  if (id == 0 && !std::exchange(full_, true)) {
+    sink_({.sentence = "has more calls that its peers have not answered than "
+                       "the checker can hold: about a million for all ranks",
+           .notes = {"wait for some of them, or run with --lockstep_check=off"},
+           .refusal = true});
+  }
+  return id;
+}
+
+void Recorder::AddOnce(Access& table, TableEntryType type, uint64_t group) {
+  const uint64_t key = KeyOf(type, group);
+  if (table.First(key) == 0) {
+    Add(table, key, ToTableEntry(type, Note{group, rank_}));
+  }
+}
+
+void Recorder::KeepLast(Access& table, TableEntryType type, uint64_t owner,
+                        std::string record) {
+  const uint64_t key = KeyOf(type, owner);
+  if (const auto kept = table.All(key); kept.size() >= kLastCalls) {
+    table.Remove(kept.front());
+  }
+  record[0] = static_cast<char>(type);
+  Add(table, key, record);
+}
+
+void Recorder::Post(Call& call) {
+  std::optional<Problem> problem;
+  std::string text = CallText(call);
+  {
+    Access table(table_);
+    Group& group = groups_[call.group];
+    call.member = group.member;
+    call.serial = ++serial_;
+    if (call.side == Side::kCollective) call.number = ++group.collectives;
+    const std::string record = ToTableEntry(TableEntryType::kOpenCall, call);
+    table.CountCall();
+    AddToJournal({.type = JournalEntry::kCall,
+                  .id = call.serial,
+                  .group = call.group,
+                  .number = call.number,
+                  .ordinal = call.ordinal,
+                  .text = std::move(text)});
+    KeepLast(table, TableEntryType::kLastCall, rank_, record);
+    problem = Match(table, call, record);
+    if (full_ || table.First(KeyOf(TableEntryType::kBroken, call.group)) != 0) {
+      problem = {.sentence = absl::StrCat("could not call ", call.signature.op,
+                                          " in a group that had failed"),
+                 .is_secondary = true};
+    }
+    // Under the lock, so that no later call is taken for a mismatch of its own.
+    if (problem) AddOnce(table, TableEntryType::kBroken, call.group);
+  }
+  if (problem) Refuse(call, *std::move(problem));
+}
+
+void Recorder::AddNote(TableEntryType type, uint64_t group) {
+  Access table(table_);
+  OnNote(type, group);
+  AddOnce(table, type, group);
+}
+
+void Recorder::NoteClosed(uint64_t group) {
+  AddNote(TableEntryType::kClosed, group);
+}
+
+void Recorder::NoteAborted(uint64_t group) {
+  AddNote(TableEntryType::kAborted, group);
+}
+
+bool Recorder::WasAborted(uint64_t group) {
+  return Access(table_).First(KeyOf(TableEntryType::kAborted, group)) != 0;
+}
+
+Wait Recorder::WaitFor(const Call& call) const {
+  return {
+      .rank = rank_,
+      .serial = call.serial,
+      .timed = call.timed || Has(call.allowed | AllowedNow(), Kind::kDeadlock),
+      .group = call.group,
+      .peer = call.peer};
+}
+
+SharedCallTable::Id Recorder::BeginWait(const Call& call, int thread,
+                                        bool timed) {
+  Wait wait = WaitFor(call);
+  wait.thread = thread;
+  wait.timed = wait.timed || timed;
+  return AddWait(wait);
+}
+
+SharedCallTable::Id Recorder::BeginWait(const Call& call, AddressRange future) {
+  Wait wait = WaitFor(call);
+  wait.future = future;
+  return AddWait(wait);
+}
+
+SharedCallTable::Id Recorder::AddWait(const Wait& wait) {
+  Access table(table_);
+  const SharedCallTable::Id id =
+      Add(table, KeyOf(TableEntryType::kWait, rank_, wait.serial),
+          ToTableEntry(TableEntryType::kWait, wait));
+  OnWait(id, wait);
+  return id;
+}
+
+SharedCallTable::Id Recorder::AddThread(int thread, ThreadRole role) {
+  const ThreadNote note{rank_, thread, role};
+  Access table(table_);
+  const SharedCallTable::Id id =
+      Add(table, KeyOf(TableEntryType::kThread, thread, rank_),
+          ToTableEntry(TableEntryType::kThread, note));
+  OnThread(id, note);
+  return id;
+}
+
+void Recorder::Remove(SharedCallTable::Id id) {
+  Access table(table_);
+  OnRemove(id);
+  table.Remove(id);
+}
+
+bool Recorder::HasRole(int thread) {
+  return Access(table_).First(KeyOf(TableEntryType::kThread, thread, rank_)) !=
+         0;
+}
+
+Row Recorder::RowOf(const Call& call) {
+  const std::scoped_lock lock(sites_mutex_);
+  const Access guard(table_);
+  const Group& group = groups_[call.group];
+  return {.rank = rank_,
+          .action = call.signature.op,
+          .arguments =
+              PlacedArguments(call, {.name = group.name, .ranks = group.ranks}),
+          .raw_stack = stacks_[call.site],
+          .serial = call.serial};
+}
+
+void Recorder::Refuse(const Call& call, Problem problem) {
+  problem.refusal = true;
+  sink_(problem);
+  AddNote(TableEntryType::kBroken, call.group);
+  throw RefusedCall(absl::StrCat(
+      kRefusalWords, CallText(call), ": ",
+      problem.whole_sentence ? "" : absl::StrCat("rank ", rank_, " "),
+      problem.sentence));
+}
+
+Recorder* ActiveRecorder() {
+  return active != nullptr && active_pid == OwnPid() ? active : nullptr;
+}
+
+void Activate(Recorder* recorder) {
+  active = recorder;
+  active_pid = OwnPid();
+}
+
+}  // namespace lockstep::internal::inline check

@@ -1,0 +1,119 @@
+// The recorder of a rank whose peers may be on other machines, and the replay
+// of its events on the machine that compares them.
+
+#ifndef LOCKSTEP_CHECK_INTERNAL_COMMON_RELAYING_RECORDER_H_
+#define LOCKSTEP_CHECK_INTERNAL_COMMON_RELAYING_RECORDER_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "lockstep/check/internal/common/comparing_recorder.h"
+#include "lockstep/check/internal/common/recorder.h"
+
+namespace lockstep::internal::inline check {
+
+// One operation of a RelayingRecorder. Each struct has the arguments of the
+// Recorder method of the same name.
+namespace recorder_event {
+struct Join {
+  std::string name;
+  std::vector<int> ranks;
+};
+struct AddSite {
+  int site = 0;
+  std::string raw_stack;
+};
+struct Post {
+  Call call;
+};
+struct NoteSource {
+  Call call;
+  int member = 0;
+};
+struct Excuse {
+  Call call;
+};
+struct Withdraw {
+  Call call;
+};
+struct AddNote {
+  TableEntryType type = {};
+  uint64_t group = 0;
+};
+struct AddWait {
+  SharedCallTable::Id id = 0;
+  Wait wait;
+};
+struct AddThread {
+  SharedCallTable::Id id = 0;
+  ThreadNote note;
+};
+struct Remove {
+  SharedCallTable::Id id = 0;
+};
+}  // namespace recorder_event
+
+using RecorderEvent =
+    std::variant<recorder_event::Join, recorder_event::AddSite,
+                 recorder_event::Post, recorder_event::NoteSource,
+                 recorder_event::Excuse, recorder_event::Withdraw,
+                 recorder_event::AddNote, recorder_event::AddWait,
+                 recorder_event::AddThread, recorder_event::Remove>;
+
+// Compares no calls. It passes every operation to `relay`, under the table's
+// lock, so that the events of all threads have one order.
+class RelayingRecorder final : public Recorder {
+ public:
+  using Relay = std::function<void(const RecorderEvent&)>;
+
+  RelayingRecorder(SharedCallTable table, int rank, int world_size, Sink sink,
+                   Relay relay)
+      : Recorder(std::move(table), rank, world_size, std::move(sink)),
+        relay_(std::move(relay)) {}
+
+  void AddSite(int site, const std::string& raw_stack) override;
+  void NoteSource(const Call& call, int member) override;
+  void Excuse(const Call& call) override;
+  void Withdraw(const Call& call) override;
+
+ private:
+  std::optional<Problem> Match(Access& table, const Call& call,
+                               const std::string& record) override;
+  void OnJoin(const std::string& name, const std::vector<int>& ranks) override;
+  void OnNote(TableEntryType type, uint64_t group) override;
+  void OnWait(SharedCallTable::Id id, const Wait& wait) override;
+  void OnThread(SharedCallTable::Id id, const ThreadNote& note) override;
+  void OnRemove(SharedCallTable::Id id) override;
+
+  void LockAndRelay(const RecorderEvent& event);
+
+  const Relay relay_;
+};
+
+// Repeats the events of one rank's RelayingRecorder on another table.
+class RecorderReplay {
+ public:
+  RecorderReplay(SharedCallTable table, int rank, int world_size,
+                 Recorder::Sink sink)
+      : recorder_(std::move(table), rank, world_size, std::move(sink),
+                  ComparingRecorder::Source::kReplay) {}
+
+  // Throws RefusedCall after it has reported a mismatch, and std::out_of_range
+  // for an event that names no member of its group.
+  void Apply(RecorderEvent event);
+
+ private:
+  ComparingRecorder recorder_;
+  // Maps the ids of the rank's own table to those of this one.
+  std::map<SharedCallTable::Id, SharedCallTable::Id> ids_;
+};
+
+}  // namespace lockstep::internal::inline check
+
+#endif  // LOCKSTEP_CHECK_INTERNAL_COMMON_RELAYING_RECORDER_H_

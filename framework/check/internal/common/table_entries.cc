@@ -1,0 +1,129 @@
+#include "lockstep/check/internal/common/table_entries.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace lockstep::internal::inline check {
+namespace {
+
+class Reader {
+ public:
+  explicit Reader(int world_size) : world_size_(world_size) {}
+
+  void TakeGroup(std::string_view bytes) {
+    const auto group = FromTableEntry<GroupRecord>(bytes);
+    if (group && std::ranges::all_of(group->ranks,
+                                     [&](int rank) { return IsRank(rank); })) {
+      records_.groups[group->id] = {.name = group->name, .ranks = group->ranks};
+    }
+  }
+
+  void Take(TableEntryType type, std::string_view bytes) {
+    switch (type) {
+      case TableEntryType::kMember:
+      case TableEntryType::kHadFailedCall:
+      case TableEntryType::kAborted:
+      case TableEntryType::kClosed:
+      case TableEntryType::kBroken:
+        return TakeNote(type, bytes);
+      case TableEntryType::kOpenCall:
+      case TableEntryType::kAgreedCall:
+      case TableEntryType::kLastCall:
+      case TableEntryType::kGivenUpCall:
+        return TakeCall(type, bytes);
+      case TableEntryType::kWait:
+        if (const auto wait = OfARank<Wait>(bytes)) {
+          records_.waits.push_back(*wait);
+        }
+        return;
+      case TableEntryType::kSite:
+        if (const auto site = OfARank<Site>(bytes)) {
+          records_.stacks[{site->rank, site->id}] = site->raw_stack;
+        }
+        return;
+      case TableEntryType::kThread:
+        if (const auto note = OfARank<ThreadNote>(bytes)) {
+          ThreadRole& role = records_.roles[note->rank][note->thread];
+          role = std::max(role, note->role);
+        }
+        return;
+      case TableEntryType::kGroup:
+        return;
+    }
+  }
+
+  CallTableSnapshot Finish() && {
+    const auto order = [](const Call& call) {
+      return std::pair(call.rank, call.serial);
+    };
+    std::ranges::sort(records_.open, {}, order);
+    std::ranges::sort(records_.last, {}, order);
+    return std::move(records_);
+  }
+
+ private:
+  bool IsRank(int rank) const { return rank >= 0 && rank < world_size_; }
+
+  template <typename T>
+  std::optional<T> OfARank(std::string_view bytes) const {
+    std::optional<T> value = FromTableEntry<T>(bytes);
+    return value && IsRank(value->rank) ? value : std::nullopt;
+  }
+
+  void TakeNote(TableEntryType type, std::string_view bytes) {
+    const auto note = OfARank<Note>(bytes);
+    if (!note || !records_.groups.contains(note->group)) return;
+    GroupState& group = records_.groups[note->group];
+    if (type == TableEntryType::kMember) group.joined.insert(note->rank);
+    if (type == TableEntryType::kHadFailedCall) group.had_failed_call = true;
+    if (type == TableEntryType::kAborted)
+      group.aborted = group.had_failed_call = true;
+    if (type == TableEntryType::kClosed) group.closed = true;
+    if (type == TableEntryType::kBroken) group.broken = true;
+  }
+
+  void TakeCall(TableEntryType type, std::string_view bytes) {
+    auto call = OfARank<Call>(bytes);
+    if (!call || !records_.groups.contains(call->group) ||
+        (call->peer != kAnyRank && !IsRank(call->peer))) {
+      return;
+    }
+    (type == TableEntryType::kOpenCall   ? records_.open
+     : type == TableEntryType::kLastCall ? records_.last
+     : type == TableEntryType::kGivenUpCall
+         ? records_.given_up
+         : records_.groups[call->group].agreed)
+        .push_back(*std::move(call));
+  }
+
+  const int world_size_;
+  CallTableSnapshot records_;
+};
+
+}  // namespace
+
+uint64_t KeyOf(TableEntryType type, uint64_t a, uint64_t b, uint64_t c) {
+  // Abseil's hash differs from process to process.
+  const uint64_t words[] = {static_cast<uint64_t>(type), a, b, c};
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(words), sizeof(words)});
+}
+
+CallTableSnapshot CallTableSnapshot::Parse(const std::vector<std::string>& all,
+                                           int world_size) {
+  Reader reader(world_size);
+  for (const std::string& bytes : all) {
+    if (TableEntryType{bytes[0]} == TableEntryType::kGroup)
+      reader.TakeGroup(bytes);
+  }
+  for (const std::string& bytes : all)
+    reader.Take(TableEntryType{bytes[0]}, bytes);
+  return std::move(reader).Finish();
+}
+
+std::string CallTableSnapshot::StackOf(const Call& call) const {
+  const auto found = stacks.find({call.rank, call.site});
+  return found == stacks.end() ? "" : found->second;
+}
+
+}  // namespace lockstep::internal::inline check

@@ -1,0 +1,354 @@
+#include "lockstep/check/internal/rank/in_flight_call.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "lockstep/check/internal/common/journal.h"
+#include "lockstep/check/internal/rank/buffer_index.h"
+#include "lockstep/check/scopes.h"
+#include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/base/process_local.h"
+#include "lockstep/internal/stacks/raw_stack.h"
+
+namespace lockstep::internal::inline check {
+namespace {
+
+struct Owner {
+  InFlightCall* flight;
+  const Buffer* buffer;
+};
+
+// The calls in flight of this process.
+struct InFlightBuffers {
+  std::mutex mutex;
+  BufferIndex<Owner> read;
+  BufferIndex<Owner> written;
+  // By serial.
+  std::map<int64_t, InFlightCall*> unobserved;
+  std::map<int64_t, InFlightCall*> with_future;
+  // Kind and site. A mistake in a loop is reported once.
+  std::set<std::pair<Kind, int>> reported;
+
+  BufferIndex<Owner>& IndexFor(const Buffer& buffer) {
+    return buffer.written ? written : read;
+  }
+};
+
+InFlightBuffers& All() { return ProcessLocal<InFlightBuffers>(); }
+
+// The buffers that share a byte with `region`, where it or they are written.
+// With `cpu_only`, the search ends at the first that has a shadow.
+std::vector<InFlightCall::Conflict> Overlapping(const Region& region,
+                                                bool writes, bool cpu_only) {
+  std::vector<InFlightCall::Conflict> found;
+  const auto add = [&](const Owner& owner) {
+    if (cpu_only && !owner.buffer->on_cpu) return false;
+    auto flight = owner.flight->weak_from_this().lock();
+    if (!flight) return false;
+    found.push_back({std::move(flight), owner.buffer});
+    return cpu_only && owner.buffer->shadow != nullptr;
+  };
+  InFlightBuffers& all = All();
+  const std::scoped_lock lock(all.mutex);
+  if (!all.written.Find(region, add) && writes) all.read.Find(region, add);
+  return found;
+}
+
+std::vector<std::shared_ptr<InFlightCall>> Listed(
+    std::map<int64_t, InFlightCall*> InFlightBuffers::* which) {
+  std::vector<std::shared_ptr<InFlightCall>> flights;
+  InFlightBuffers& all = All();
+  const std::scoped_lock lock(all.mutex);
+  for (const auto& [serial, flight] : all.*which) {
+    if (auto alive = flight->weak_from_this().lock())
+      flights.push_back(std::move(alive));
+  }
+  return flights;
+}
+
+bool IsInPlace(const Buffer& input, const Region& output) {
+  const auto fits = [&](const Region& part, const Region& whole) {
+    return part.extent() > whole.extent() || part.begin() == input.own_part;
+  };
+  return fits(input.region, output) && fits(output, input.region);
+}
+
+constexpr char kWrote[] = "wrote to a buffer of a call in flight";
+constexpr char kWaitOrCopy[] = "wait() for the call first, or give it a copy";
+
+}  // namespace
+
+std::shared_ptr<InFlightCall> InFlightCall::Start(Recorder& recorder, Call call,
+                                                  std::vector<Buffer> buffers,
+                                                  RaceTest races) {
+  auto flight = std::make_shared<InFlightCall>(
+      recorder, std::move(call), std::move(buffers), std::move(races));
+  flight->RequireApart();
+  recorder.Post(flight->call_);
+  for (const Buffer& buffer : flight->buffers_) {
+    flight->checksums_.push_back(
+        buffer.shadow != nullptr ? buffer.region.CopyTo(buffer.shadow) : 0);
+  }
+
+  InFlightBuffers& all = All();
+  const std::scoped_lock lock(all.mutex);
+  for (const Buffer& buffer : flight->buffers_) {
+    all.IndexFor(buffer).Add(buffer.region, {flight.get(), &buffer});
+  }
+  all.unobserved.emplace(flight->call_.serial, flight.get());
+  return flight;
+}
+
+InFlightCall::InFlightCall(Recorder& recorder, Call call,
+                           std::vector<Buffer> buffers, RaceTest races)
+    : recorder_(recorder),
+      call_(std::move(call)),
+      buffers_(std::move(buffers)),
+      races_(std::move(races)),
+      start_time_(Uptime()) {}
+
+InFlightCall::~InFlightCall() {
+  if (!ended_) Abandon();
+}
+
+void InFlightCall::RequireApart() {
+  std::optional<Problem> problem = FindOwnOverlap();
+  for (const Buffer& buffer : buffers_) {
+    // On a GPU, a stream puts two calls in order.
+    while (!problem && buffer.on_cpu) {
+      const std::vector<Conflict> others =
+          Overlapping(buffer.region, buffer.written, /*cpu_only=*/true);
+      const auto first = std::ranges::find_if(others, [](const Conflict& each) {
+        return each.flight->RacesWithUseOf(*each.buffer);
+      });
+      if (first == others.end()) break;
+      InFlightCall& other = *first->flight;
+      if (other.dropped_) {
+        other.ReportUnwaited({recorder_.RowOf(call_)});
+        continue;
+      }
+      problem = {
+          .kind = Kind::kBufferRace,
+          .sentence =
+              "gave a call a buffer that overlaps one in flight, and "
+              "one of the two calls writes it",
+          .rows = {other.RowInFlight()},
+          .notes = {"wait() for the first call before making the second"}};
+    }
+  }
+  if (!problem) return;
+  problem->rows.push_back(recorder_.RowOf(call_));
+  recorder_.Refuse(call_, *std::move(problem));
+}
+
+std::optional<Problem> InFlightCall::FindOwnOverlap() const {
+  if (buffers_.size() < 2) return std::nullopt;
+  BufferIndex<const Region*> outputs;
+  for (const Buffer& buffer : buffers_) {
+    if (!buffer.written || buffer.shadow == nullptr) continue;
+    if (outputs.Find(buffer.region, [](const Region*) { return true; })) {
+      return Problem{.kind = Kind::kBufferRace,
+                     .sentence = "gave a call outputs that overlap each other",
+                     .notes = {"copies of an at::Tensor share its memory"}};
+    }
+    outputs.Add(buffer.region, &buffer.region);
+  }
+  for (const Buffer& buffer : buffers_) {
+    const auto is_wrong = [&](const Region* output) {
+      return !IsInPlace(buffer, *output);
+    };
+    if (!buffer.written && outputs.Find(buffer.region, is_wrong)) {
+      return Problem{
+          .kind = Kind::kBufferRace,
+          .sentence = "gave a call an input that overlaps its output",
+          .notes = {"only a gather or a scatter works in place, on the rank's "
+                    "own part"}};
+    }
+  }
+  return std::nullopt;
+}
+
+bool InFlightCall::RacesWithUseOf(const Buffer& buffer) const {
+  return buffer.shadow != nullptr || races_();
+}
+
+bool InFlightCall::Allowed(Kind kind) const {
+  return Has(call_.allowed | AllowedNow(), kind);
+}
+
+void InFlightCall::Observe() {
+  InFlightBuffers& all = All();
+  const std::scoped_lock lock(all.mutex);
+  all.unobserved.erase(call_.serial);
+}
+
+void InFlightCall::ObserveByFuture() {
+  InFlightBuffers& all = All();
+  const std::scoped_lock lock(all.mutex);
+  all.unobserved.erase(call_.serial);
+  if (watched_) all.with_future.emplace(call_.serial, this);
+}
+
+bool InFlightCall::observed() const {
+  InFlightBuffers& all = All();
+  const std::scoped_lock lock(all.mutex);
+  return !all.unobserved.contains(call_.serial);
+}
+
+void InFlightCall::Abandon() {
+  InFlightBuffers& all = All();
+  const std::scoped_lock lock(all.mutex);
+  all.unobserved.erase(call_.serial);
+  all.with_future.erase(call_.serial);
+  if (!watched_.exchange(false)) return;
+  for (const Buffer& buffer : buffers_)
+    all.IndexFor(buffer).Remove(buffer.region);
+}
+
+void InFlightCall::AbandonFutures(
+    absl::FunctionRef<bool(const Call&)> affected) {
+  for (const std::shared_ptr<InFlightCall>& flight :
+       Listed(&InFlightBuffers::with_future)) {
+    if (!affected(flight->call_)) continue;
+    flight->Abandon();
+    flight->recorder_.Excuse(flight->call_);
+  }
+}
+
+bool InFlightCall::HasChanged(size_t buffer) const {
+  const Buffer& own = buffers_[buffer];
+  return own.shadow != nullptr &&
+         (own.moved() || own.region.Checksum() != checksums_[buffer]);
+}
+
+bool InFlightCall::HandOverOutputs() {
+  // An input may lie in an output, so the inputs are checked first.
+  bool changed = false;
+  for (size_t i = 0; i < buffers_.size(); ++i)
+    changed = changed || (!buffers_[i].written && HasChanged(i));
+
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const Buffer& buffer = buffers_[i];
+    if (!buffer.written || buffer.shadow == nullptr) continue;
+    // The result must not undo what a program wrote after it had given up.
+    if (buffer.moved() || (!watched_ && HasChanged(i)) ||
+        buffer.region.CopyFrom(buffer.shadow) != checksums_[i]) {
+      changed = true;
+    }
+  }
+  return changed;
+}
+
+bool InFlightCall::End(bool succeeded) {
+  const std::scoped_lock lock(mutex_);
+  if (ended_) return false;
+  AddToJournal({.type = succeeded ? JournalEntry::kEnd : JournalEntry::kGivenUp,
+                .id = call_.serial});
+  if (succeeded && HandOverOutputs() && watched_) ReportWrite();
+  Abandon();
+  ended_ = true;
+  return true;
+}
+
+bool InFlightCall::Complete() { return End(/*succeeded=*/true); }
+
+bool InFlightCall::Fail() {
+  if (!End(/*succeeded=*/false)) return false;
+  recorder_.Withdraw(call_);
+  return true;
+}
+
+void InFlightCall::Drop(bool may_complete_it) {
+  dropped_ = true;
+  {
+    // A write may have caused the exception that now drops the work.
+    const std::scoped_lock lock(mutex_);
+    for (size_t i = 0; i < buffers_.size() && watched_; ++i) {
+      if (HasChanged(i)) {
+        ReportWrite();
+        Abandon();
+      }
+    }
+  }
+  if (!may_complete_it && !observed()) ReportUnwaited({});
+}
+
+std::vector<InFlightCall::Conflict> InFlightCall::ConflictsWith(
+    const Region& region, bool writes) {
+  std::vector<Conflict> found = Overlapping(region, writes, /*cpu_only=*/false);
+  std::erase_if(found, [&](const Conflict& each) {
+    InFlightCall& flight = *each.flight;
+    if (!flight.Allowed(Kind::kBufferRace))
+      return !flight.RacesWithUseOf(*each.buffer);
+    if (writes) flight.had_allowed_write_ = true;
+    return true;
+  });
+  return found;
+}
+
+Row InFlightCall::RowInFlight() const {
+  Row row = recorder_.RowOf(call_);
+  row.action += ", in flight";
+  return row;
+}
+
+void InFlightCall::ReportOnce(const Problem& problem) {
+  if (Allowed(problem.kind)) return;
+  {
+    InFlightBuffers& all = All();
+    const std::scoped_lock lock(all.mutex);
+    if (!all.reported.emplace(problem.kind, call_.site).second) return;
+  }
+  recorder_.Report(problem);
+}
+
+void InFlightCall::ReportUse(std::string_view name, std::string_view argument,
+                             bool writes) {
+  const auto stack = std::make_unique_for_overwrite<RawStack>();
+  stack->Capture();
+  Row row{.rank = call_.rank,
+          .action = std::string(name),
+          .arguments = std::string(argument),
+          .raw_stack = std::string(stack->text())};
+  if (dropped_) return ReportUnwaited({std::move(row)});
+  ReportOnce(
+      {.kind = Kind::kBufferRace,
+       .sentence = writes ? kWrote : "read an output of a call in flight",
+       .rows = {RowInFlight(), std::move(row)},
+       .notes = {writes ? kWaitOrCopy
+                        : "wait() for the call, or for its future, "
+                          "before its result is used"}});
+}
+
+void InFlightCall::ReportWrite() {
+  if (had_allowed_write_) return;
+  ReportOnce({.kind = Kind::kBufferRace,
+              .sentence = kWrote,
+              .rows = {recorder_.RowOf(call_)},
+              .notes = {kWaitOrCopy},
+              .age_ns = absl::ToInt64Nanoseconds(Uptime() - start_time_)});
+}
+
+void InFlightCall::ReportUnwaited(std::vector<Row> use) {
+  Abandon();
+  use.insert(use.begin(), recorder_.RowOf(call_));
+  ReportOnce(
+      {.kind = Kind::kUnwaitedWork,
+       .sentence =
+           dropped_ ? "dropped the work of a call without having observed its "
+                      "completion"
+                    : "finished without having observed a call's completion",
+       .rows = std::move(use),
+       .notes = {"keep the work, and wait() for it before the buffers are "
+                 "used again"}});
+}
+
+void InFlightCall::ReportUnobserved() {
+  for (const std::shared_ptr<InFlightCall>& flight :
+       Listed(&InFlightBuffers::unobserved))
+    flight->ReportUnwaited({});
+}
+
+}  // namespace lockstep::internal::inline check

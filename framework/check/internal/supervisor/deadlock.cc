@@ -1,0 +1,285 @@
+#include "lockstep/check/internal/supervisor/deadlock.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "lockstep/check/internal/common/mismatch.h"
+#include "lockstep/internal/base/text.h"
+
+namespace lockstep::internal::inline check {
+namespace {
+
+// One wait of a rank.
+struct Need {
+  int rank = 0;
+  const Call* call = nullptr;  // If it is still on record.
+  bool at_barrier = false;
+  bool of_future = false;
+  std::vector<int> missing;
+  bool one_will_do = false;
+  bool may_end_anyway = false;
+  bool hopeless = false;
+};
+
+class Needs {
+ public:
+  Needs(const CallTableSnapshot& records, const std::vector<RankState>& ranks)
+      : records_(records), ranks_(ranks) {
+    for (const Call& call : records.open) {
+      by_serial_[{call.rank, call.serial}] = &call;
+      if (call.side == Side::kCollective) {
+        present_[{call.group, call.number}].insert(call.rank);
+      } else {
+        posted_.insert({call.group, call.tag, call.side, call.rank, call.peer});
+      }
+    }
+  }
+
+  std::vector<Need> All() const {
+    std::vector<Need> needs;
+    needs.reserve(records_.waits.size());
+    for (const Wait& wait : records_.waits)
+      needs.emplace_back(OfWait(wait)).of_future = wait.thread == 0;
+    for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+      if (!ranks_[rank].barrier.empty()) needs.push_back(OfBarrier(rank));
+    }
+    return needs;
+  }
+
+ private:
+  Need OfWait(const Wait& wait) const {
+    const auto found = by_serial_.find({wait.rank, wait.serial});
+    if (found == by_serial_.end()) return OfMatchedCall(wait);
+    const Call& call = *found->second;
+    const GroupState& group = records_.groups.at(call.group);
+    Need need{.rank = wait.rank,
+              .call = &call,
+              .one_will_do = call.side == Side::kReceive,
+              .hopeless = group.broken};
+    std::vector<int> working = {call.rank};
+    bool answered = false;
+    for (const int rank : group.ranks) {
+      if (call.side == Side::kCollective) {
+        (present_.at({call.group, call.number}).contains(rank) ? working
+                                                               : need.missing)
+            .push_back(rank);
+      } else if (call.peer == kAnyRank || call.peer == rank) {
+        answered = answered || Answers(rank, call);
+        if (call.peer == rank || rank != call.rank)
+          need.missing.push_back(rank);
+      }
+    }
+    if (answered) need.missing.clear();
+    // A broadcast may complete before all have come, and a failure may be on
+    // its way. Then only rest shows that the backend has done what it can.
+    const bool sure =
+        (call.needs_peers && !group.had_failed_call && !group.closed) ||
+        std::ranges::all_of(working,
+                            [&](int rank) { return ranks_[rank].quiet; });
+    const bool unseen = std::ranges::any_of(
+        need.missing, [&](int rank) { return !group.joined.contains(rank); });
+    need.may_end_anyway = wait.timed || answered || !sure || unseen;
+    return need;
+  }
+
+  // All its peers have made their calls, but one may have left in the middle.
+  Need OfMatchedCall(const Wait& wait) const {
+    Need need{.rank = wait.rank, .may_end_anyway = true};
+    const auto group = records_.groups.find(wait.group);
+    if (group == records_.groups.end()) return need;
+    bool all_quiet = true;
+    for (const int rank : group->second.ranks) {
+      all_quiet = all_quiet && ranks_[rank].quiet;
+      if (ranks_[rank].absent && (wait.peer == kAnyRank || wait.peer == rank))
+        need.missing.push_back(rank);
+    }
+    for (const Call& call : records_.last) {
+      if (call.rank == wait.rank && call.serial == wait.serial)
+        need.call = &call;
+    }
+    need.may_end_anyway = wait.timed || need.missing.empty() || !all_quiet;
+    return need;
+  }
+
+  // While a receive from any rank is open, calls that meet both stay open.
+  bool Answers(int rank, const Call& call) const {
+    const auto posted = [&](Side side, int peer) {
+      return posted_.contains({call.group, call.tag, side, rank, peer});
+    };
+    if (call.side == Side::kReceive) return posted(Side::kSend, call.rank);
+    return posted(Side::kReceive, call.rank) ||
+           posted(Side::kReceive, kAnyRank);
+  }
+
+  Need OfBarrier(int rank) const {
+    const std::vector<int>& among = ranks_[rank].barrier_ranks;
+    Need need{.rank = rank, .at_barrier = true};
+    for (int peer = 0; peer < std::ssize(ranks_); ++peer) {
+      const bool awaited =
+          !ranks_[peer].absent &&
+          (among.empty() || std::ranges::binary_search(among, peer));
+      if (awaited && (ranks_[peer].barrier.empty() ||
+                      ranks_[peer].barrier_ranks != among)) {
+        need.missing.push_back(peer);
+      }
+    }
+    return need;
+  }
+
+  const CallTableSnapshot& records_;
+  const std::vector<RankState>& ranks_;
+  std::map<std::pair<int, int64_t>, const Call*> by_serial_;
+  // By group and number.
+  std::map<std::pair<uint64_t, int64_t>, std::set<int>> present_;
+  // Group, tag, side, rank and peer.
+  std::set<std::tuple<uint64_t, int, Side, int, int>> posted_;
+};
+
+bool CanBeMet(const Need& need, const std::vector<bool>& free) {
+  if (need.hopeless) return false;
+  const auto is_free = [&](int rank) { return free[rank]; };
+  return need.may_end_anyway ||
+         (need.one_will_do ? std::ranges::any_of(need.missing, is_free)
+                           : std::ranges::all_of(need.missing, is_free));
+}
+
+Row RowOfNeed(const Need& need, const CallTableSnapshot& records,
+              const RankState& state) {
+  Row row{.rank = need.rank, .arguments = "at an earlier call"};
+  if (need.at_barrier) {
+    row.arguments = "at " + state.barrier;
+    row.raw_stack = state.barrier_stack;
+  } else if (need.call != nullptr) {
+    row.arguments = absl::StrCat(
+        "at ", CallText(*need.call), " (",
+        PlaceOf(*need.call, records.groups.at(need.call->group)), ")");
+    row.raw_stack = records.StackOf(*need.call);
+    row.serial = need.call->serial;
+  }
+  row.action =
+      absl::StrCat("waiting for ",
+                   need.one_will_do && need.missing.size() > 1 ? "one of " : "",
+                   need.missing.empty() ? "a peer" : NameRanks(need.missing));
+  return row;
+}
+
+// A send and a receive that would meet, but for their tags or groups.
+std::string NearMiss(const CallTableSnapshot& records) {
+  constexpr size_t kMaxCompared = 1000;
+  if (records.open.size() > kMaxCompared) return "";
+  for (const Call& send : records.open) {
+    for (const Call& receive : records.open) {
+      if (send.side != Side::kSend || receive.side != Side::kReceive ||
+          send.peer != receive.rank ||
+          (receive.peer != send.rank && receive.peer != kAnyRank)) {
+        continue;
+      }
+      if (send.group != receive.group) {
+        return absl::StrCat("rank ", send.rank,
+                            " sends in one group, and rank ", receive.rank,
+                            " receives in another");
+      }
+      if (send.tag != receive.tag) {
+        return absl::StrCat("rank ", send.rank, " sends with tag ", send.tag,
+                            ", and rank ", receive.rank, " receives with tag ",
+                            receive.tag);
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::vector<int> StuckRanks(const CallTableSnapshot& records,
+                            const std::vector<RankState>& ranks) {
+  const std::vector<Need> needs = Needs(records, ranks).All();
+  std::vector<bool> free;
+  free.reserve(ranks.size());
+  for (const RankState& rank : ranks) free.push_back(rank.may_act);
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (const Need& need : needs) {
+      if (!free[need.rank] && CanBeMet(need, free)) {
+        free[need.rank] = changed = true;
+      }
+    }
+  }
+  std::set<int> stuck;
+  for (const Need& need : needs) {
+    if (!free[need.rank] && !ranks[need.rank].finished) stuck.insert(need.rank);
+  }
+  return {stuck.begin(), stuck.end()};
+}
+
+std::set<int> RanksWithCallbacksToRun(const CallTableSnapshot& records,
+                                      const std::vector<RankState>& ranks) {
+  std::set<int> found;
+  for (const Need& need : Needs(records, ranks).All()) {
+    if (need.of_future && need.missing.empty() && !need.hopeless)
+      found.insert(need.rank);
+  }
+  for (const auto& [rank, roles] : records.roles) {
+    for (const auto& [thread, role] : roles) {
+      if (role == ThreadRole::kCallback) found.insert(rank);
+    }
+  }
+  std::erase_if(found, [&](int rank) { return ranks[rank].absent; });
+  return found;
+}
+
+std::vector<Row> WaitRows(const CallTableSnapshot& records,
+                          const std::vector<RankState>& ranks) {
+  std::vector<Row> rows;
+  std::set<int> awaited;
+  for (const Need& need : Needs(records, ranks).All()) {
+    if (need.missing.empty() && (need.may_end_anyway || need.at_barrier)) {
+      continue;
+    }
+    rows.push_back(RowOfNeed(need, records, ranks[need.rank]));
+    awaited.insert(need.missing.begin(), need.missing.end());
+  }
+  for (const int rank : awaited) {
+    if (ranks[rank].finished) {
+      rows.push_back({.rank = rank, .action = ranks[rank].fate});
+    }
+  }
+  std::ranges::stable_sort(rows, {}, &Row::rank);
+  return rows;
+}
+
+Problem DescribeDeadlock(const CallTableSnapshot& records,
+                         const std::vector<RankState>& ranks,
+                         const std::vector<int>& stuck) {
+  Problem problem{.kind = Kind::kDeadlock,
+                  .sentence = absl::StrCat(
+                      NameRanks(stuck), stuck.size() == 1 ? " waits" : " wait",
+                      " for what can no longer happen"),
+                  .whole_sentence = true,
+                  .rows = WaitRows(records, ranks)};
+  if (std::string hint = NearMiss(records); !hint.empty()) {
+    problem.notes.push_back(std::move(hint));
+  }
+  if (std::ranges::any_of(ranks, &RankState::absent)) {
+    problem.notes.emplace_back(
+        "Gloo tells only some ranks of a death, and none of a freeze. If the "
+        "survivors are to go on, give the calls a timeout, as with "
+        "Group()->setTimeout()");
+  }
+  std::set<uint64_t> groups;
+  for (const Call& call : records.open) groups.insert(call.group);
+  for (const uint64_t id : groups) {
+    const GroupState& group = records.groups.at(id);
+    if (group.agreed.empty()) continue;
+    const Call& call = group.agreed.back();
+    problem.notes.push_back(absl::StrCat("last agreed: ", PlaceOf(call, group),
+                                         ", ", CallText(call)));
+  }
+  return problem;
+}
+
+}  // namespace lockstep::internal::inline check

@@ -1,0 +1,80 @@
+#include "lockstep/check/internal/supervisor/stuck_watch.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+
+namespace lockstep::internal::inline check {
+namespace {
+
+// By rank, the most of Gloo's workers that can be in checked collectives that
+// cannot end yet. A group has two unless it asks for more, and then a deadlock
+// that keeps more of them busy is left to the deadline.
+std::map<int, int> CountStuckWorkers(const CallTableSnapshot& calls,
+                                     const std::vector<WatchedRank>& ranks) {
+  constexpr int kWorkers = 2;
+  std::map<std::pair<int, uint64_t>, int> by_group;
+  for (const Call& call : calls.open) {
+    if (call.side != Side::kCollective) continue;
+    // Gloo makes a collective for each tensor in a reduce-scatter's lists.
+    const std::string& op = call.signature.op;
+    const bool several =
+        op == "reduce_scatter" || op == "reduce_scatter_single_coalesced";
+    by_group[{call.rank, call.group}] += several ? kWorkers : 1;
+  }
+  // A call that all have made cannot end either, if one of them is gone.
+  for (const auto& [id, group] : calls.groups) {
+    if (std::ranges::any_of(group.ranks,
+                            [&](int i) { return ranks[i].state.absent; })) {
+      for (const int rank : group.ranks) by_group[{rank, id}] = kWorkers;
+    }
+  }
+  std::map<int, int> by_rank;
+  for (const auto& [key, count] : by_group)
+    by_rank[key.first] += std::min(count, kWorkers);
+  return by_rank;
+}
+
+}  // namespace
+
+absl::Duration StuckWatch::RestAfter(absl::Duration last_look) {
+  // With many ranks, looks take at most a tenth of a core.
+  return std::max(absl::Milliseconds(20), 10 * last_look);
+}
+
+std::vector<int> StuckWatch::Look(
+    const CallTableSnapshot& calls, std::vector<WatchedRank> ranks,
+    absl::FunctionRef<std::vector<ThreadInfo>(int rank)> threads_of) {
+  std::vector<KnownThreads> known(ranks.size());
+  for (const auto& [rank, roles] : calls.roles) known[rank].roles = roles;
+  for (const auto& [rank, workers] : CountStuckWorkers(calls, ranks))
+    known[rank].stuck_workers = workers;
+  for (const Call& call : calls.last)
+    ranks[call.rank].progress.push_back(call.serial);
+  for (const Wait& wait : calls.waits) {
+    WatchedRank& rank = ranks[wait.rank];
+    rank.progress.insert(rank.progress.end(), {wait.serial, wait.thread});
+    rank.waiting.insert(wait.thread);
+    if (wait.thread == 0) known[wait.rank].futures.push_back(wait.future);
+  }
+
+  ranks_.resize(ranks.size());
+  std::vector<RankState> states;
+  for (int i = 0; i < std::ssize(ranks); ++i) {
+    Rank& seen = ranks_[i];
+    const bool stood_still = ranks[i].progress == seen.progress;
+    if (!stood_still) seen = {.progress = std::move(ranks[i].progress)};
+    // What its threads did counts only if the rank stood still around the look,
+    // so this look's threads count from the next on.
+    RankState& state = states.emplace_back(std::move(ranks[i].state));
+    state.may_act = state.may_act || (seen.threads.may_act() && !state.absent);
+    state.quiet = seen.threads.quiet() || state.absent;
+    known[i].waiting = std::move(ranks[i].waiting);
+    if (stood_still && !known[i].waiting.empty())
+      seen.threads.Look(threads_of(i), known[i]);
+  }
+  return StuckRanks(calls, states);
+}
+
+}  // namespace lockstep::internal::inline check

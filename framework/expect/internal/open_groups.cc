@@ -1,0 +1,95 @@
+#include "lockstep/expect/internal/open_groups.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "lockstep/groups/checked.h"
+#include "lockstep/groups/internal/checked_work.h"
+
+namespace lockstep::internal::inline expect {
+namespace {
+
+// A program may keep the backend, checked or not, and drop the group.
+size_t ReferencesToBackendOf(const GroupPtr& group) {
+  const auto backend = group->getDefaultBackend();
+  const auto real = Unwrap(backend);
+  return backend.use_count() + real.use_count();
+}
+
+bool IsNccl(const GroupPtr& group) {
+  return group->getBackendType() == c10d::ProcessGroup::BackendType::NCCL;
+}
+
+}  // namespace
+
+bool OpenGroups::Entry::IsDropped() const {
+  return !kept && group.use_count() == 1 &&
+         ReferencesToBackendOf(group) == own_references &&
+         !HasCallsInFlight(*group->getDefaultBackend());
+}
+
+void OpenGroups::Add(const GroupPtr& group, std::vector<int> ranks,
+                     c10::intrusive_ptr<c10d::Store> store) {
+  const std::scoped_lock lock(mutex_);
+  entries_.push_back({group, std::move(ranks), std::move(store),
+                      ReferencesToBackendOf(group)});
+}
+
+void OpenGroups::KeepAll() {
+  const std::scoped_lock lock(mutex_);
+  for (Entry& entry : entries_) entry.kept = true;
+}
+
+void OpenGroups::CloseDropped(int meeting, absl::FunctionRef<void()> meet) {
+  const std::string key = absl::StrCat("dropped/", meeting);
+  std::set<const c10d::ProcessGroup*> dropped;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const Entry& entry : entries_) {
+      if (!entry.IsDropped()) continue;
+      entry.store->add(key, 1);
+      dropped.insert(entry.group.get());
+    }
+  }
+  meet();
+  CloseIf([&](const Entry& entry) {
+    return dropped.contains(entry.group.get()) &&
+           entry.store->add(key, 0) == std::ssize(entry.ranks);
+  });
+}
+
+void OpenGroups::CloseAll() {
+  CloseIf([](const Entry& entry) { return !entry.kept; });
+}
+
+void OpenGroups::CloseIf(absl::FunctionRef<bool(const Entry&)> closes) {
+  const std::scoped_lock lock(mutex_);
+  for (Entry& entry : std::views::reverse(entries_)) {
+    if (!closes(entry)) continue;
+    if (IsNccl(entry.group)) entry.group->shutdown();
+    entry.group.reset();
+  }
+  std::erase_if(entries_, [](const Entry& entry) { return !entry.group; });
+}
+
+// Gloo holds only threads and sockets. Its destructor would wait for work that
+// may never end.
+void OpenGroups::Leave(bool orderly) {
+  const std::scoped_lock lock(mutex_);
+  for (const Entry& entry : std::views::reverse(entries_)) {
+    if (IsNccl(entry.group))
+      orderly ? entry.group->shutdown() : entry.group->abort();
+  }
+}
+
+std::vector<int> OpenGroups::MembersOf(const GroupPtr& group) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(entries_, group, &Entry::group);
+  return found == entries_.end() ? std::vector<int>() : found->ranks;
+}
+
+}  // namespace lockstep::internal::inline expect

@@ -1,0 +1,137 @@
+#include "lockstep/expect/internal/parity/compared_buffers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ATen/ATen.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "lockstep/expect/internal/leaves.h"
+#include "lockstep/expect/internal/parity/rounding.h"
+
+namespace lockstep::internal::inline expect {
+namespace {
+
+bool IsNamed(const Slot& buffer, const std::string& name) {
+  return buffer.name == name || buffer.name.ends_with("." + name);
+}
+
+at::Tensor RowOf(const Slot& slot) { return Widen(PlainElements(slot.tensor)); }
+
+at::Tensor AreIdentical(const at::Tensor& a, const at::Tensor& b) {
+  return a.eq(b) | (a.isnan() & b.isnan());
+}
+
+bool Fits(const Held& held, const at::Tensor& whole) {
+  if (!held.positions.defined()) return held.values.numel() == whole.numel();
+  return held.positions.numel() == held.values.numel() &&
+         held.positions.lt(whole.numel()).all().item<bool>();
+}
+
+// Says what is wrong with `held`, or else puts zeros where `whole` is not
+// finite.
+std::optional<std::string> AlignOne(Held& held, const at::Tensor& whole) {
+  if (!Fits(held, whole)) {
+    return absl::StrCat("has ", held.values.numel(),
+                        " elements, and that of one process has ",
+                        whole.numel());
+  }
+  const at::Tensor expected = held.Select(whole);
+  const at::Tensor finite = expected.isfinite();
+  if (!(finite | AreIdentical(held.values, expected)).all().item<bool>())
+    return "differs where that of one process is infinite or NaN";
+  held.values = held.values.where(finite, 0);
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Finding> FindUnknownBuffer(
+    const std::vector<Slot>& buffers, const std::vector<std::string>& ignored) {
+  for (const std::string& name : ignored) {
+    if (std::ranges::any_of(
+            buffers, [&](const Slot& each) { return IsNamed(each, name); }))
+      continue;
+    return Finding{
+        Kind::kError,
+        absl::StrCat("ParityOptions::ignored_buffers names ", Quoted(name),
+                     ", which is no buffer of the model"),
+        buffers.empty()
+            ? "It has none."
+            : "It has " + absl::StrJoin(buffers, ", ",
+                                        [](std::string* out, const Slot& each) {
+                                          out->append(Quoted(each.name));
+                                        })};
+  }
+  return std::nullopt;
+}
+
+ComparedBuffers::ComparedBuffers(std::vector<Slot> buffers,
+                                 const std::vector<std::string>& ignored)
+    : slots_(std::move(buffers)) {
+  for (const std::string& name : ignored)
+    std::erase_if(slots_,
+                  [&](const Slot& each) { return IsNamed(each, name); });
+}
+
+void ComparedBuffers::NoteStart() {
+  at_start_.resize(slots_.size());
+  std::ranges::transform(slots_, at_start_.begin(), RowOf);
+}
+
+std::vector<at::Tensor> ComparedBuffers::Rows() const {
+  std::vector<at::Tensor> rows(slots_.size());
+  std::ranges::transform(slots_, rows.begin(), [](const Slot& slot) {
+    const at::Tensor row = RowOf(slot);
+    return row.where(row.isfinite(), 0);
+  });
+  return rows;
+}
+
+Divergences ComparedBuffers::Align(Holdings& theirs) {
+  Divergences divergences;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Slot& slot = slots_[i];
+    slot.shape = slot.tensor.sizes().vec();
+    const at::Tensor whole = RowOf(slot);
+    const std::string what = absl::StrCat(kTheBuffer, Quoted(slot.name));
+    std::vector<Held>& helds = theirs[slot.name];
+    // A scheme need not keep a constant as a buffer.
+    if (helds.empty() &&
+        (whole.numel() != at_start_[i].numel() ||
+         !AreIdentical(whole, at_start_[i]).all().item<bool>())) {
+      divergences.push_back(
+          {what, {.predicate = "changes in one process, and no rank has it"}});
+    }
+
+    Divergence divergence;
+    std::vector<Held> aligned;
+    for (Held& held : helds) {
+      if (std::optional<std::string> predicate = AlignOne(held, whole)) {
+        divergence.ranks.push_back(held.rank);
+        divergence.predicate = *std::move(predicate);
+      } else {
+        aligned.push_back(held);
+      }
+    }
+    helds = std::move(aligned);
+    if (!divergence.ranks.empty()) divergences.emplace_back(what, divergence);
+  }
+  return divergences;
+}
+
+void ComparedBuffers::RunNodeAgent(const Holdings& theirs) const {
+  for (const Slot& slot : slots_) {
+    if (EpsilonOf(slot.tensor.scalar_type()) == 0 ||
+        slot.tensor.layout() != at::kStrided)
+      continue;
+    const at::Tensor own = RowOf(slot);
+    const at::Tensor followed =
+        Assemble(theirs.at(slot.name), own).where(own.isfinite(), own);
+    // A constant may be an expanded tensor, which cannot be written.
+    if (!AreIdentical(followed, own).all().item<bool>())
+      slot.tensor.detach().copy_(followed.view(slot.shape));
+  }
+}
+
+}  // namespace lockstep::internal::inline expect

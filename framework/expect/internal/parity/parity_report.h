@@ -1,0 +1,59 @@
+// The words of a failed parity check. Pure functions.
+
+#ifndef LOCKSTEP_EXPECT_INTERNAL_PARITY_PARITY_REPORT_H_
+#define LOCKSTEP_EXPECT_INTERNAL_PARITY_PARITY_REPORT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/expect/internal/parity/divergence.h"
+#include "lockstep/harness/internal/common/finding.h"
+
+namespace lockstep::internal::inline expect {
+
+// Each with what it is of, such as `the gradient of "weight"`.
+using Divergences = std::vector<std::pair<std::string, Divergence>>;
+
+// Nothing if there is no divergence. `closing` ends the details.
+std::optional<Finding> ReportDivergences(const std::string& when,
+                                         const Divergences& all,
+                                         const std::string& closing);
+
+// What is known of a step whose loss, gradients or buffers diverge. The report
+// gives a hint only for what is here.
+struct Circumstances {
+  bool loss_differs = false;
+  size_t gradients = 0;
+  size_t gradients_that_differ = 0;
+  size_t buffers_that_differ = 0;
+  bool ranks_have_gradients = true;
+  at::ScalarType precision = at::kFloat;
+
+  std::vector<int> ranks_with_loss_not_finite;
+  int64_t rows = 0;  // Of the batch's first tensor.
+  int world = 1;
+  // Whether the ranks' mean loss is what one process gets if it takes each
+  // rank's rows by themselves.
+  bool loss_is_mean_over_shares = false;
+  bool has_batch_norm = false;  // In training mode.
+  bool draws_random_numbers = false;
+  bool repeatable = true;
+
+  bool off_in_few_elements = false;
+  bool agrees_in_16_bits = false;
+  // Whether the ranks' gradients have as few digits as if they had been in 16
+  // bits.
+  bool has_digits_of_16_bits = false;
+  bool on_gpu = false;
+};
+
+// What agrees, and the likely causes, one on each line.
+std::string AdviceFor(const Circumstances& step);
+
+}  // namespace lockstep::internal::inline expect
+
+#endif  // LOCKSTEP_EXPECT_INTERNAL_PARITY_PARITY_REPORT_H_

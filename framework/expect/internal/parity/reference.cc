@@ -1,0 +1,543 @@
+#include "lockstep/expect/internal/parity/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <exception>
+#include <iterator>
+#include <string_view>
+#include <utility>
+
+#include "ATen/ATen.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "lockstep/expect/internal/leaves.h"
+#include "lockstep/expect/internal/parity/rounding.h"
+#include "lockstep/expect/internal/parity/shares.h"
+#include "lockstep/parallel/sharded_access.h"
+#include "torch/optim/sgd.h"
+
+namespace lockstep::internal::inline expect {
+namespace {
+
+// How often the reference runs again, on nudged values, before it reports. In
+// 16 bits so many values lie at a kink that one round would miss some.
+constexpr int kNudgesInARound = 16;
+constexpr int kRoundsIn16Bits = 4;
+
+at::Tensor Row(const at::Tensor& tensor) {
+  return Widen(Elements(tensor)).clone();
+}
+
+std::vector<at::Tensor> CopiesOf(const std::vector<Slot>& slots) {
+  std::vector<at::Tensor> copies(slots.size());
+  std::ranges::transform(slots, copies.begin(), [](const Slot& slot) {
+    return slot.tensor.detach().clone();
+  });
+  return copies;
+}
+
+void Assign(const std::vector<Slot>& slots,
+            const std::vector<at::Tensor>& values) {
+  for (size_t i = 0; i < slots.size(); ++i) {
+    // A step may have changed the shape of a buffer.
+    if (slots[i].tensor.sizes() == values[i].sizes()) {
+      slots[i].tensor.detach().copy_(values[i]);
+    } else {
+      slots[i].tensor.set_data(values[i].clone());
+    }
+  }
+}
+
+constexpr std::string_view kGradientOf = "the gradient of ";
+
+Held MeanOf(const std::vector<Held>& losses) {
+  Held mean = {.values = at::zeros({1}, at::kDouble)};
+  for (const Held& loss : losses)
+    mean.values = mean.values + loss.values / std::ssize(losses);
+  return mean;
+}
+
+bool HasBatchNormInTraining(const torch::nn::Module& root) {
+  return std::ranges::any_of(Walk(root), [](const Place& place) {
+    return place.module->is_training() &&
+           absl::StrContains(place.module->name(), "BatchNorm");
+  });
+}
+
+// `what` comes before the parameter's name.
+std::optional<Finding> FindGap(const Slot& slot, const Holdings& holdings,
+                               const char* what) {
+  const std::string start = "before step 1, no rank has ";
+  if (!holdings.contains(slot.name)) {
+    return Finding{Kind::kParity, start + "the parameter " + Quoted(slot.name),
+                   "Names must be those of the plain model."};
+  }
+  std::vector<Held> ones = holdings.at(slot.name);
+  for (Held& held : ones) held.values = at::ones_like(held.values);
+  const at::Tensor missing =
+      Assemble(ones, at::zeros_like(Row(slot.tensor))).eq(0).nonzero();
+  if (missing.numel() == 0) return std::nullopt;
+  return Finding{
+      Kind::kParity,
+      absl::StrCat(start, missing.numel(), " elements of ", what,
+                   Quoted(slot.name), ", from ",
+                   IndexText(missing[0].item<int64_t>(), slot.shape), " on"),
+      "The ranks' parts must cover the whole."};
+}
+
+}  // namespace
+
+RandomState::RandomState() {
+  std::vector<c10::Device> devices = {c10::kCPU};
+  if (!Device().is_cpu()) devices.push_back(Device());
+  for (const c10::Device device : devices) {
+    const at::Generator& generator =
+        at::globalContext().defaultGenerator(device);
+    saved_.emplace_back(generator, generator.get_state());
+  }
+}
+
+void RandomState::Restore() const {
+  for (const auto& [generator, state] : saved_)
+    at::Generator(generator).set_state(state);
+}
+
+bool RandomState::IsCurrent() const {
+  return std::ranges::all_of(saved_, [](const auto& each) {
+    return each.first.get_state().equal(each.second);
+  });
+}
+
+std::shared_ptr<torch::optim::Optimizer> OptimizerFor(
+    const std::vector<Slot>& slots, const ParityOptions& options) {
+  std::vector<at::Tensor> parameters;
+  for (const Slot& slot : slots) {
+    if (!slot.is_buffer) parameters.push_back(slot.tensor);
+  }
+  if (!options.optimizer) {
+    return std::make_shared<torch::optim::SGD>(
+        parameters, torch::optim::SGDOptions(0.01).momentum(0.9));
+  }
+  std::shared_ptr<torch::optim::Optimizer> optimizer =
+      options.optimizer(parameters);
+  TORCH_CHECK(optimizer, "EXPECT_PARITY: the options gave a null optimizer");
+  return optimizer;
+}
+
+Batch CopyOfBatch(Batch batch) {
+  for (at::Tensor& tensor : batch) {
+    if (tensor.defined())
+      tensor =
+          tensor.detach().clone().set_requires_grad(tensor.requires_grad());
+  }
+  return batch;
+}
+
+Reference::Reference(BoundModel model, const ParityOptions& options, int world)
+    : model_(std::move(model)), options_(options), world_(world) {
+  for (Slot& slot : SlotsOf(*model_.module))
+    (slot.is_buffer ? buffers_ : parameters_).push_back(std::move(slot));
+  compared_ = ComparedBuffers(buffers_, options.ignored_buffers);
+  precision_ = options.precision.value_or(at::kDouble);
+  for (const Slot& slot : parameters_) {
+    precision_ =
+        std::ranges::max(precision_, slot.tensor.scalar_type(), {}, EpsilonOf);
+  }
+}
+
+std::optional<Finding> Reference::TakeValuesOf(const torch::nn::Module& twin) {
+  for (const Slot& theirs : SlotsOf(twin)) {
+    for (const Slot& ours : parameters_) {
+      if (theirs.is_buffer || !ours.tensor.is_alias_of(theirs.tensor)) continue;
+      return Finding{
+          Kind::kError,
+          absl::StrCat("two models from the factory share ", Quoted(ours.name)),
+          "It must make a new model each time, or the scheme is compared with "
+          "itself."};
+    }
+  }
+  SetState(*model_.module, GatherState(twin));
+  return FindUnknownBuffer(buffers_, options_.ignored_buffers);
+}
+
+std::optional<Finding> Reference::Begin(const RanksStep& ranks,
+                                        bool own_update) {
+  stepped_ = parameters_;
+  for (Slot& slot : stepped_) {
+    if (auto gap = FindGap(slot, ranks.parameters, "")) return gap;
+    if (auto gap = FindGap(slot, ranks.gradients, "the gradient of "))
+      return gap;
+    // Such an update may have master weights, and Adam cannot work in float16.
+    if (own_update && IsNarrow(slot.tensor.scalar_type())) {
+      slot.tensor = slot.tensor.detach().to(at::kFloat).requires_grad_();
+    }
+  }
+  optimizer_ = OptimizerFor(stepped_, options_);
+
+  Divergences divergences;
+  for (const Slot& slot : parameters_) {
+    FollowRanks(slot, {}, Row(slot.tensor), ranks.parameters, divergences);
+  }
+  return ReportDivergences(
+      "before step 1", divergences,
+      "The set-up was given a model with the right value.");
+}
+
+std::optional<Finding> Reference::Step(int step, Batch batch,
+                                       const RandomState& random,
+                                       RanksStep ranks) {
+  batch_ = std::move(batch);
+  compared_.NoteStart();
+  const std::vector<at::Tensor> buffers = CopiesOf(buffers_);
+  const Results results = Compute(CopyOfBatch(batch_), random);
+  const bool drew = !random.IsCurrent();
+  if (std::optional<Finding> useless = WhyUseless(step, results))
+    return useless;
+  if (ranks.losses.empty())
+    return Finding{Kind::kError, "the step returned a loss on no rank"};
+  std::vector<bool> reached;
+  reached.reserve(parameters_.size());
+  for (const Slot& slot : parameters_)
+    reached.push_back(slot.tensor.grad().defined());
+
+  const Divergences incomparable = compared_.Align(ranks.buffers);
+  const std::vector<at::Tensor> later_buffers = CopiesOf(buffers_);
+  const Rerun rerun = [&](const Batch& other) {
+    Assign(buffers_, buffers);
+    return Compute(other, random);
+  };
+  Divergences divergences = CompareResults(
+      Expect(results, ranks, precision_, /*with_floor=*/false), ranks);
+  // Changes that come without a nudge are no rounding, and allow nothing.
+  const bool repeatable = divergences.empty() || Repeats(results, rerun, ranks);
+  if (!divergences.empty() && repeatable)
+    divergences = CompareWithNoise(results, rerun, ranks);
+  std::ranges::copy(incomparable, std::back_inserter(divergences));
+
+  const std::string when =
+      absl::StrCat("in step ", step, " of ", options_.steps);
+  if (divergences.empty()) {
+    Assign(buffers_, later_buffers);
+    compared_.RunNodeAgent(ranks.buffers);
+    return Update(when, reached, ranks);
+  }
+  Circumstances circumstances =
+      CircumstancesOf(divergences, results, rerun, ranks);
+  circumstances.draws_random_numbers = drew;
+  circumstances.repeatable = repeatable;
+  return ReportDivergences(when, divergences, AdviceFor(circumstances));
+}
+
+Reference::Results Reference::Compute(const Batch& batch,
+                                      const RandomState& random) {
+  random.Restore();
+  for (Slot& slot : parameters_) slot.tensor.mutable_grad().reset();
+  const at::Tensor loss = model_.loss(batch);
+  TORCH_CHECK(loss.defined() && loss.numel() == 1 && loss.requires_grad(),
+              "EXPECT_PARITY: the loss must be one number that depends on the "
+              "model's parameters");
+  precision_ = std::ranges::max(precision_, loss.scalar_type(), {}, EpsilonOf);
+  loss.backward();
+  if (options_.after_backward) options_.after_backward(*model_.module);
+  Results results = {Row(loss)};
+  for (const Slot& slot : parameters_) {
+    results.push_back(Row(slot.tensor.grad().defined()
+                              ? slot.tensor.grad()
+                              : at::zeros_like(slot.tensor)));
+  }
+  std::ranges::move(compared_.Rows(), std::back_inserter(results));
+  return results;
+}
+
+double Reference::LargestGradient(const Results& results) const {
+  double largest = 0;
+  for (size_t i = 1; i < FirstBuffer(); ++i)
+    largest = std::max(largest, Largest(results[i]));
+  return largest;
+}
+
+std::vector<double> Reference::Floors(const Results& results,
+                                      const RanksStep& ranks,
+                                      at::ScalarType precision) const {
+  const double largest_gradient = LargestGradient(results);
+  double largest_buffer = 0;
+  for (size_t i = FirstBuffer(); i < results.size(); ++i) {
+    if (EpsilonOf(ReductionOf(i, ranks, precision).dtype) > 0)
+      largest_buffer = std::max(largest_buffer, Largest(results[i]));
+  }
+  std::vector<double> floors = {0};
+  for (size_t i = 1; i < results.size(); ++i) {
+    floors.push_back(
+        FloorOfModel(i < FirstBuffer() ? largest_gradient : largest_buffer,
+                     ReductionOf(i, ranks, precision)));
+  }
+  return floors;
+}
+
+std::optional<Finding> Reference::WhyUseless(int step,
+                                             const Results& results) const {
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].isfinite().all().item<bool>()) continue;
+    return Finding{Kind::kError,
+                   absl::StrCat("in step ", step, ", ",
+                                i == 0 ? "the loss"
+                                       : "the gradient of " +
+                                             Quoted(parameters_[i - 1].name),
+                                " is not finite in one process, so there is "
+                                "nothing to compare with")};
+  }
+  if (step > 1 || LargestGradient(results) > 0) return std::nullopt;
+  const bool reached = std::ranges::any_of(parameters_, [](const Slot& slot) {
+    return slot.tensor.grad().defined();
+  });
+  return Finding{
+      Kind::kError,
+      "all gradients are zero in one process, so any scheme would pass",
+      reached ? "" : "The loss does not use the model that it is given."};
+}
+
+Reduction Reference::ReductionOf(size_t result, const RanksStep& ranks,
+                                 at::ScalarType precision) const {
+  Reduction reduction = {precision, /*terms=*/1, world_};
+  for (const at::Tensor& tensor : batch_)
+    reduction.terms =
+        std::max(reduction.terms, tensor.defined() ? tensor.numel() : 0);
+  if (result >= FirstBuffer()) {
+    // Whole numbers are exact.
+    const at::ScalarType own =
+        compared_.slots()[result - FirstBuffer()].tensor.scalar_type();
+    reduction.dtype = EpsilonOf(own) > 0
+                          ? std::ranges::max(precision, own, {}, EpsilonOf)
+                          : own;
+  }
+  if (result > 0) return reduction;
+  // A step may add its loss up in a narrower dtype than the model's.
+  for (const Held& loss : ranks.losses)
+    reduction.dtype =
+        std::ranges::max(reduction.dtype, loss.dtype, {}, EpsilonOf);
+  return reduction;
+}
+
+std::vector<Expectation> Reference::Expect(const Results& results,
+                                           const RanksStep& ranks,
+                                           at::ScalarType precision,
+                                           bool with_floor) const {
+  const std::vector<double> floors = Floors(results, ranks, precision);
+  std::vector<Expectation> expectations;
+  expectations.reserve(results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    expectations.push_back(ExpectSums(results[i],
+                                      ReductionOf(i, ranks, precision),
+                                      with_floor ? floors[i] : 0));
+  }
+  return expectations;
+}
+
+bool Reference::Repeats(const Results& results, const Rerun& rerun,
+                        const RanksStep& ranks) const {
+  const Results again = rerun(CopyOfBatch(batch_));
+  // A GPU may add up in another order each time.
+  std::vector<Expectation> expectations =
+      Expect(results, ranks, precision_, /*with_floor=*/true);
+  for (size_t i = 0; i < again.size(); ++i) {
+    expectations[i].shape = {again[i].numel()};
+    if (FindDivergence(expectations[i], {{.values = again[i]}}, world_))
+      return false;
+  }
+  return true;
+}
+
+Divergences Reference::CompareWithNoise(const Results& results,
+                                        const Rerun& rerun,
+                                        const RanksStep& ranks) {
+  const std::vector<double> floors = Floors(results, ranks, precision_);
+  std::vector<Noise> noises;
+  noises.reserve(results.size());
+  for (size_t i = 0; i < results.size(); ++i)
+    noises.emplace_back(results[i], ReductionOf(i, ranks, precision_),
+                        floors[i]);
+  for (int probe = 0; probe < kPartProbes; ++probe) {
+    Results part;
+    try {
+      part =
+          rerun(PartRepeated(CopyOfBatch(batch_), std::max(world_, 2), probe));
+    } catch (const std::exception&) {
+      break;  // Its tensors are not rows that can be picked at will.
+    }
+    for (size_t i = 0; i < part.size(); ++i) noises[i].ObservePart(part[i]);
+  }
+
+  const std::vector<at::Tensor> values = CopiesOf(parameters_);
+  const int rounds = IsNarrow(precision_) ? kRoundsIn16Bits : 1;
+  Divergences divergences;
+  for (int probe = 0; probe < rounds * kNudgesInARound; ++probe) {
+    Assign(parameters_, Nudged(values, precision_, probe, /*of_batch=*/false));
+    const Results nudged = rerun(
+        Nudged(CopyOfBatch(batch_), precision_, probe, /*of_batch=*/true));
+    for (size_t i = 0; i < nudged.size(); ++i)
+      noises[i].ObserveNudge(nudged[i]);
+    if ((probe + 1) % kNudgesInARound != 0) continue;
+    std::vector<Expectation> expectations(noises.size());
+    std::ranges::transform(noises, expectations.begin(), &Noise::Widened);
+    divergences = CompareResults(std::move(expectations), ranks);
+    if (divergences.empty()) break;
+  }
+  Assign(parameters_, values);
+  return divergences;
+}
+
+bool Reference::IsMeanOverShares(const Rerun& rerun,
+                                 const RanksStep& ranks) const {
+  at::Tensor mean = at::zeros({1}, at::kDouble);
+  try {
+    for (int rank = 0; rank < world_; ++rank)
+      mean += rerun(CopyOfBatch(ShareOf(batch_, world_, rank)))[0] / world_;
+  } catch (const std::exception&) {
+    return false;  // The loss does not take a part of the batch.
+  }
+  return !FindDivergence(ExpectSums(mean, ReductionOf(0, ranks, precision_)),
+                         {MeanOf(ranks.losses)}, world_);
+}
+
+Circumstances Reference::CircumstancesOf(const Divergences& divergences,
+                                         const Results& results,
+                                         const Rerun& rerun,
+                                         const RanksStep& ranks) const {
+  const bool has_rows =
+      !batch_.empty() && batch_[0].defined() && batch_[0].dim() > 0;
+  Circumstances step = {
+      .gradients = parameters_.size(),
+      .ranks_have_gradients = false,
+      .precision = precision_,
+      .rows = has_rows ? batch_[0].size(0) : world_,
+      .world = world_,
+      .has_batch_norm = HasBatchNormInTraining(*model_.module),
+      .off_in_few_elements = true,
+      .agrees_in_16_bits =
+          CompareResults(
+              Expect(results, ranks, at::kBFloat16, /*with_floor=*/true), ranks)
+              .empty(),
+      .on_gpu = Device().is_cuda()};
+  for (const auto& [what, divergence] : divergences) {
+    if (what.starts_with(kGradientOf)) {
+      ++step.gradients_that_differ;
+      step.off_in_few_elements &= divergence.in_few_elements;
+    } else if (what.starts_with(kTheBuffer)) {
+      ++step.buffers_that_differ;
+    } else {
+      step.loss_differs = true;
+    }
+  }
+  for (const Held& loss : ranks.losses) {
+    if (!loss.values.isfinite().item<bool>())
+      step.ranks_with_loss_not_finite.push_back(loss.rank);
+  }
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const at::Tensor theirs =
+        Assemble(ranks.gradients.at(parameters_[i].name), results[i + 1]);
+    constexpr int64_t kEnoughToTell = 8;
+    step.has_digits_of_16_bits |= theirs.numel() >= kEnoughToTell &&
+                                  HasDigitsOf16Bits(theirs, world_) &&
+                                  !HasDigitsOf16Bits(results[i + 1], world_);
+    for (const Held& held : ranks.gradients.at(parameters_[i].name))
+      step.ranks_have_gradients |= held.values.ne(0).any().item<bool>();
+  }
+  step.loss_is_mean_over_shares =
+      step.loss_differs && IsMeanOverShares(rerun, ranks);
+  return step;
+}
+
+Divergences Reference::CompareResults(std::vector<Expectation> expectations,
+                                      const RanksStep& ranks) const {
+  Divergences divergences;
+  const auto compare = [&](size_t result, std::string what,
+                           const std::vector<Held>& helds) {
+    expectations[result].reduced = result < FirstBuffer();
+    if (auto divergence = FindDivergence(expectations[result], helds, world_))
+      divergences.emplace_back(std::move(what), *std::move(divergence));
+  };
+  compare(0, "the ranks' mean loss", {MeanOf(ranks.losses)});
+  if (!divergences.empty()) divergences[0].second.ranks.clear();
+  size_t result = 1;
+  for (const Slot& slot : parameters_) {
+    expectations[result].shape = slot.shape;
+    compare(result++, absl::StrCat(kGradientOf, Quoted(slot.name)),
+            ranks.gradients.at(slot.name));
+  }
+  for (const Slot& slot : compared_.slots()) {
+    expectations[result].shape = slot.shape;
+    compare(result++, absl::StrCat(kTheBuffer, Quoted(slot.name)),
+            ranks.buffers.at(slot.name));
+  }
+  return divergences;
+}
+
+// With the ranks' own gradients: Adam would make a whole step of their last
+// bits.
+std::optional<Finding> Reference::Update(const std::string& when,
+                                         const std::vector<bool>& reached,
+                                         const RanksStep& ranks) {
+  std::vector<at::Tensor> before;
+  for (size_t i = 0; i < stepped_.size(); ++i) {
+    at::Tensor& stepped = stepped_[i].tensor;
+    stepped.detach().copy_(parameters_[i].tensor.detach());
+    before.push_back(Row(stepped));
+    const at::Tensor gradient =
+        Assemble(ranks.gradients.at(stepped_[i].name), before.back());
+    stepped.mutable_grad() =
+        reached[i]
+            ? at::empty_like(stepped).copy_(gradient.view(stepped.sizes()))
+            : at::Tensor();
+  }
+  optimizer_->step();
+  Divergences divergences;
+  for (size_t i = 0; i < stepped_.size(); ++i) {
+    const at::Tensor after = Row(stepped_[i].tensor);
+    if (!after.isfinite().all().item<bool>()) {
+      return Finding{
+          Kind::kError,
+          absl::StrCat(when, ", the update of ", Quoted(stepped_[i].name),
+                       " is not finite in one process"),
+          stepped_[i].tensor.scalar_type() == at::kHalf
+              ? "In float16, a small epsilon such as Adam's default is zero."
+              : ""};
+    }
+    FollowRanks(parameters_[i], before[i], after, ranks.parameters,
+                divergences);
+  }
+  return ReportDivergences(
+      when, divergences,
+      absl::StrCat(
+          "The loss and the gradients agree.",
+          ranks.changed_before_update
+              ? " The step itself changes the parameters. Leave the optimizer "
+                "to the check, or give yours as Scheme::update."
+              : ""));
+}
+
+// Compares the change from `before` to `after`, or just `after` if there is no
+// `before`. Then takes the ranks' values.
+void Reference::FollowRanks(const Slot& slot, const at::Tensor& before,
+                            const at::Tensor& after, const Holdings& parameters,
+                            Divergences& divergences) {
+  std::vector<Held> helds = parameters.at(slot.name);
+  slot.tensor.detach().copy_(Assemble(helds, after).view(slot.shape));
+  at::ScalarType dtype = slot.tensor.scalar_type();
+  for (Held& held : helds) {
+    if (held.dtype == options_.precision)
+      dtype = std::ranges::max(dtype, held.dtype, {}, EpsilonOf);
+    if (before.defined()) held.values = held.values - held.Select(before);
+  }
+  Expectation expectation =
+      ExpectUpdate(before.defined() ? before : after, after, dtype);
+  expectation.shape = slot.shape;
+  if (!before.defined()) expectation.values = after;
+  if (auto divergence = FindDivergence(expectation, helds, world_)) {
+    divergences.emplace_back(
+        (before.defined() ? "the update of " : "the value of ") +
+            Quoted(slot.name),
+        *std::move(divergence));
+  }
+}
+
+}  // namespace lockstep::internal::inline expect

@@ -1,0 +1,141 @@
+#include "lockstep/faults/internal/schedule.h"
+
+#include <algorithm>
+#include <random>
+#include <set>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace lockstep::internal::inline faults {
+namespace {
+
+// By MomentKind.
+constexpr std::string_view kWords[] = {"start", "before", "after", "sync",
+                                       "point"};
+
+// Of a straggler's moments of one kind, so many are held. They include this
+// many at each end, where set-up and checkpoints are.
+constexpr int64_t kHeldOfAKind = 32;
+constexpr int64_t kHeldAtEachEnd = 8;
+
+std::optional<Hold> ParseHold(std::string_view text) {
+  const std::string lower =
+      absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  auto [rank, rest] = std::pair<std::string_view, std::string_view>(
+      absl::StrSplit(lower, absl::MaxSplits('.', 1)));
+  Hold hold;
+  if (!absl::ConsumePrefix(&rank, "r") || !absl::SimpleAtoi(rank, &hold.rank) ||
+      hold.rank < 0) {
+    return std::nullopt;
+  }
+  if (rest == kWords[0]) return hold;
+  for (size_t i = 1; i < std::size(kWords); ++i) {
+    if (!absl::ConsumePrefix(&rest, kWords[i])) continue;
+    hold.place = static_cast<MomentKind>(i);
+    if (!absl::SimpleAtoi(rest, &hold.number) || hold.number < 1) break;
+    return hold;
+  }
+  return std::nullopt;
+}
+
+// The standard's distributions differ between libraries.
+int64_t Below(int64_t limit, std::mt19937_64& random) {
+  return static_cast<int64_t>(random() % limit);
+}
+
+std::set<int64_t> SomeUpTo(int64_t count, std::mt19937_64& random) {
+  std::set<int64_t> numbers;
+  for (int64_t i = 0; i < std::min(count, kHeldAtEachEnd); ++i) {
+    numbers.insert({1 + i, count - i});
+  }
+  while (std::ssize(numbers) < std::min(count, kHeldOfAKind)) {
+    numbers.insert(1 + Below(count, random));
+  }
+  return numbers;
+}
+
+Schedule Straggler(int rank, const EventCounts& event_counts,
+                   std::mt19937_64& random) {
+  Schedule schedule;
+  for (const auto& [place, count] :
+       {std::pair(MomentKind::kAfterCall, event_counts.calls),
+        {MomentKind::kAfterSync, event_counts.syncs},
+        {MomentKind::kPoint, event_counts.points},
+        {MomentKind::kBeforeCall, event_counts.calls},
+        {MomentKind::kStart, 1}}) {
+    for (const int64_t number : SomeUpTo(count, random)) {
+      schedule.push_back({rank, place, number});
+    }
+  }
+  return schedule;
+}
+
+}  // namespace
+
+std::string ScheduleText(const Schedule& schedule) {
+  return absl::StrJoin(schedule, ",", [](std::string* out, const Hold& hold) {
+    absl::StrAppend(out, "r", hold.rank, ".",
+                    kWords[static_cast<int>(hold.place)]);
+    if (hold.place != MomentKind::kStart) absl::StrAppend(out, hold.number);
+  });
+}
+
+std::optional<Schedule> ParseSchedule(std::string_view text) {
+  Schedule schedule;
+  for (const std::string_view part :
+       absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+    const std::optional<Hold> hold = ParseHold(part);
+    if (!hold || schedule.size() == kMaxHolds) return std::nullopt;
+    schedule.push_back(*hold);
+  }
+  if (schedule.empty()) return std::nullopt;
+  return schedule;
+}
+
+Schedule MakeSchedule(int index, const std::vector<EventCounts>& ranks,
+                      uint64_t seed) {
+  std::seed_seq seeds = {seed, seed >> 32, static_cast<uint64_t>(index)};
+  std::mt19937_64 random(seeds);
+  if (index < std::ssize(ranks)) return Straggler(index, ranks[index], random);
+
+  Schedule schedule;
+  // From 2 to 64 holds, as some races need one rank late and another early.
+  for (int64_t draws = int64_t{2} << Below(6, random); draws > 0; --draws) {
+    const auto rank = static_cast<int>(Below(std::ssize(ranks), random));
+    const Schedule choices = Straggler(rank, ranks[rank], random);
+    const Hold& hold = choices[Below(std::ssize(choices), random)];
+    if (std::ranges::count(schedule, hold) == 0) schedule.push_back(hold);
+  }
+  return schedule;
+}
+
+Schedule Shrink(Schedule schedule,
+                absl::FunctionRef<std::optional<bool>(const Schedule&)> fails) {
+  for (ptrdiff_t chunk = std::ssize(schedule); chunk > 0;) {
+    bool shrunk = false;
+    // From the back, which keeps the holds that Straggler() puts first.
+    for (ptrdiff_t end = std::ssize(schedule); end > 0; end -= chunk) {
+      Schedule fewer = schedule;
+      fewer.erase(fewer.begin() + std::max<ptrdiff_t>(end - chunk, 0),
+                  fewer.begin() + end);
+      const std::optional<bool> failed = fails(fewer);
+      if (!failed) return schedule;
+      if (*failed) schedule = std::move(fewer);
+      shrunk = shrunk || *failed;
+    }
+    if (chunk > 1) {
+      chunk = (std::min(chunk, std::ssize(schedule)) + 1) / 2;
+    } else if (!shrunk) {
+      break;
+    }
+  }
+  return schedule;
+}
+
+}  // namespace lockstep::internal::inline faults

@@ -1,0 +1,21 @@
+// The store through which ranks on one machine meet.
+
+#ifndef LOCKSTEP_GROUPS_INTERNAL_CONNECT_RENDEZVOUS_STORE_H_
+#define LOCKSTEP_GROUPS_INTERNAL_CONNECT_RENDEZVOUS_STORE_H_
+
+#include <chrono>
+#include <filesystem>
+
+#include "torch/csrc/distributed/c10d/Store.hpp"
+
+namespace lockstep::internal::inline groups {
+
+// Opens a c10d::FileStore whose waiters wake as soon as a key is set, where the
+// stock one looks every 10 ms. It never removes its files: the owner of the
+// directory does, when all ranks are gone.
+c10::intrusive_ptr<c10d::Store> OpenRendezvousStore(
+    const std::filesystem::path& path, std::chrono::milliseconds timeout);
+
+}  // namespace lockstep::internal::inline groups
+
+#endif  // LOCKSTEP_GROUPS_INTERNAL_CONNECT_RENDEZVOUS_STORE_H_

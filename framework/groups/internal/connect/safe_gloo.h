@@ -1,0 +1,47 @@
+// Gloo's backend without a heap race that LibTorch has.
+//
+// Each worker thread of ProcessGroupGloo assigns the name of the call that it
+// has completed to one shared string, without a lock. That corrupts the heap if
+// the name is too long to be stored in the string itself, as those of the
+// coalesced all-gathers and of the sparse allreduce are.
+
+#ifndef LOCKSTEP_GROUPS_INTERNAL_CONNECT_SAFE_GLOO_H_
+#define LOCKSTEP_GROUPS_INTERNAL_CONNECT_SAFE_GLOO_H_
+
+#include <mutex>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "torch/csrc/distributed/c10d/ProcessGroupGloo.hpp"
+
+namespace lockstep::internal::inline groups {
+
+// A worker may take a call the moment that it is queued. So the calls with long
+// names are made on a second backend that has our connections and no workers.
+// Their works get the type of a call with a short name, and move to our queue.
+// They are Gloo's own in all else.
+class SafeGloo : public c10d::ProcessGroupGloo {
+ public:
+  using ProcessGroupGloo::ProcessGroupGloo;
+
+  c10::intrusive_ptr<c10d::Work> allreduce(
+      std::vector<at::Tensor>& tensors,
+      const c10d::AllreduceOptions& options) override;
+
+  // The flat coalesced all-gather calls this too.
+  c10::intrusive_ptr<c10d::Work> allgather_coalesced(
+      std::vector<std::vector<at::Tensor>>& outputs,
+      std::vector<at::Tensor>& inputs,
+      const c10d::AllgatherOptions& options) override;
+
+ private:
+  c10::intrusive_ptr<c10d::Work> QueueAs(
+      c10d::OpType type, absl::FunctionRef<void(SafeGloo& idle)> make_call);
+
+  std::mutex idle_mutex_;
+  c10::intrusive_ptr<SafeGloo> idle_;  // Made when it is first needed.
+};
+
+}  // namespace lockstep::internal::inline groups
+
+#endif  // LOCKSTEP_GROUPS_INTERNAL_CONNECT_SAFE_GLOO_H_

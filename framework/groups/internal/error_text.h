@@ -1,0 +1,16 @@
+// LibTorch's errors, without their stacks.
+
+#ifndef LOCKSTEP_GROUPS_INTERNAL_ERROR_TEXT_H_
+#define LOCKSTEP_GROUPS_INTERNAL_ERROR_TEXT_H_
+
+#include <exception>
+#include <string>
+
+namespace lockstep::internal::inline groups {
+
+// As what(), less any stack that LibTorch put there.
+std::string MessageWithoutStack(const std::exception& exception);
+
+}  // namespace lockstep::internal::inline groups
+
+#endif  // LOCKSTEP_GROUPS_INTERNAL_ERROR_TEXT_H_

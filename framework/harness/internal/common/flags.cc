@@ -1,0 +1,349 @@
+#include "lockstep/harness/internal/common/flags.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "lockstep/harness/world.h"
+
+namespace lockstep::internal::inline harness {
+namespace {
+
+// Lower case, with underscores for dashes.
+std::string Normalize(std::string_view text) {
+  return absl::StrReplaceAll(absl::AsciiStrToLower(text), {{"-", "_"}});
+}
+
+bool ParseSwitch(std::string_view text, bool& value) {
+  const std::string word = Normalize(text);
+  if (word != "on" && word != "off") return absl::SimpleAtob(word, &value);
+  value = word == "on";
+  return true;
+}
+
+bool ParseUpTo(int most, std::string_view text, std::optional<int>& value) {
+  int& number = value.emplace();
+  return absl::SimpleAtoi(text, &number) && number >= 0 && number <= most;
+}
+
+bool ParseSeed(std::string_view text, Flags& flags) {
+  flags.schedule.clear();
+  if (const size_t colon = text.find(':'); colon != std::string_view::npos) {
+    flags.schedule = ParseSchedule(text.substr(colon + 1)).value_or(Schedule());
+    if (flags.schedule.empty()) return false;
+    text = text.substr(0, colon);
+  }
+  return Normalize(text).starts_with("0x")
+             ? absl::SimpleHexAtoi(text, &flags.seed)
+             : absl::SimpleAtoi(text, &flags.seed);
+}
+
+bool ParseStart(std::string_view text, Flags& flags) {
+  const std::string word =
+      absl::StrReplaceAll(Normalize(text), {{"_", ""}, {" ", ""}});
+  flags.start = word == "spawn" ? RankStart::kSpawn : RankStart::kFork;
+  return word == "spawn" || word == "fork" || word == "forkserver";
+}
+
+bool ParseTime(std::string_view text, absl::Duration& time) {
+  // Where several match, the longest is replaced.
+  std::string word =
+      absl::StrReplaceAll(absl::AsciiStrToLower(text), {{" ", ""},
+                                                        {"hours", "h"},
+                                                        {"hour", "h"},
+                                                        {"minutes", "m"},
+                                                        {"minute", "m"},
+                                                        {"mins", "m"},
+                                                        {"min", "m"},
+                                                        {"seconds", "s"},
+                                                        {"second", "s"},
+                                                        {"secs", "s"},
+                                                        {"sec", "s"}});
+  if (!word.empty() && absl::ascii_isdigit(word.back())) word += 's';
+  return absl::ParseDuration(word, &time) && time > absl::ZeroDuration();
+}
+
+bool ParseSelection(std::string_view text, Selection& selection) {
+  const std::optional<Selection> parsed = Selection::Parse(text);
+  if (parsed) selection = *parsed;
+  return parsed.has_value();
+}
+
+bool ParseGpuLock(std::string_view text, Flags& flags) {
+  flags.gpu_lock = text;
+  if (bool on; ParseSwitch(text, on))
+    flags.gpu_lock = on ? std::optional<std::string>("") : std::nullopt;
+  return !text.empty();
+}
+
+struct Flag {
+  std::string_view name;
+  std::string_view placeholder;  // Empty for a switch.
+  std::string_view expected;
+  std::string_view help;
+  bool (*parse)(std::string_view text, Flags& flags);
+};
+
+constexpr std::string_view kSwitchValues = "true or false";
+
+constexpr std::string_view kDurations =
+    "a positive duration such as 30s or 5m, or inf";
+constexpr std::string_view kSelections =
+    "none, or a list with commas of all, gpus, gpus:MOST, standalone, "
+    "platform, "
+    "sanitizer, libtorch, cuda, distributed, gloo, nccl, rpc, predicate and "
+    "predicate:WORDS, each of which may have a minus before it";
+
+constexpr Flag kFlags[] = {
+    {"seed", "SEED",
+     "a whole number from 0 to 2^64 - 1, or a seed from a report, such as "
+     "1234:r0.after2",
+     "Seeds every rank; the default is 1234. One from a report may also replay "
+     "a schedule.",
+     ParseSeed},
+    {"explore", "COUNT", "a number of schedules from 0 to 1000000",
+     "Also runs each test under so many schedules that hold ranks back.",
+     [](std::string_view text, Flags& flags) {
+       return ParseUpTo(kMaxSchedules, text, flags.explore);
+     }},
+    {"start", "fork|spawn", "fork or spawn",
+     "Forks ranks from the fork server (the default), or executes them afresh.",
+     ParseStart},
+    {"timeout", "DURATION", kDurations,
+     "Replaces every test's timeout: 30s, 5m, or inf for none.",
+     [](std::string_view text, Flags& flags) {
+       return ParseTime(text, flags.timeout.emplace());
+     }},
+    {"standalone", "", kSwitchValues,
+     "Also runs the tests that require Standalone().",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.standalone);
+     }},
+    {"check", "", "on or off",
+     "Checks collective calls and looks for deadlocks, unless it is =off.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.check);
+     }},
+    {"live_output", "", kSwitchValues,
+     "Prints the ranks' output as it comes, each line with its rank.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.live_output);
+     }},
+    {"output_dir", "PATH", "a directory",
+     "Keeps each rank's output there, not in Bazel's undeclared outputs.",
+     [](std::string_view text, Flags& flags) {
+       flags.output_dir = text;
+       return !text.empty();
+     }},
+    {"timeline", "", kSwitchValues,
+     "Writes a timeline of each test, not only of those that fail.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.timeline);
+     }},
+    {"debug", "RANK", "a rank from 0 to 1023",
+     "Pauses that rank until a debugger attaches, and suspends all deadlines.",
+     [](std::string_view text, Flags& flags) {
+       return ParseUpTo(kMaxWorldSize - 1, text, flags.debug_rank);
+     }},
+    {"run_under", "COMMAND", "a command such as 'gdb --args' or valgrind",
+     "Runs rank 0, or that of --lockstep_debug, under the command instead.",
+     [](std::string_view text, Flags& flags) {
+       flags.run_under = text;
+       return !text.empty();
+     }},
+    {"require", "LIST", kSelections,
+     "Fails the tests that would skip for these requirements, such as gpus. "
+     "With all, any skip fails.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSelection(text, flags.require);
+     }},
+    {"select", "LIST", kSelections,
+     "Runs only the tests with these requirements, such as gpus,-standalone.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSelection(text, flags.select);
+     }},
+    {"list", "", kSwitchValues,
+     "Runs no test, and prints them as JSON with sizes and requirements.",
+     [](std::string_view text, Flags& flags) {
+       flags.list = Normalize(text) == "json";
+       return flags.list || ParseSwitch(text, flags.list);
+     }},
+    {"batch", "", "on or off",
+     "With =off, ranks keep the usual scheduling policy, and Gloo is slower.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.batch);
+     }},
+    {"reuse", "", "on or off",
+     "With =off, worlds with ReuseRanks() get fresh ranks for each case too.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.reuse);
+     }},
+    {"gpu_lock", "PATH|off", "a file, or off",
+     "The file through which tests that run side by side lease GPUs.",
+     ParseGpuLock},
+    {"cluster", "", kSwitchValues,
+     "Runs the tests across the nodes on which a launcher started this "
+     "program.",
+     [](std::string_view text, Flags& flags) {
+       return ParseSwitch(text, flags.cluster);
+     }},
+    {"cluster_dir", "PATH", "a directory",
+     "A directory that all nodes share, for their meeting and for SharedDir().",
+     [](std::string_view text, Flags& flags) {
+       flags.cluster_dir = text;
+       return !text.empty();
+     }},
+    {"cluster_wait", "DURATION", kDurations,
+     "How long nodes wait for each other at the start; the default is 5m.",
+     [](std::string_view text, Flags& flags) {
+       return ParseTime(text, flags.cluster_wait);
+     }},
+    {"cluster_silence", "DURATION", "a duration from 1s to 1h",
+     "After how long a silent node counts as lost; the default is 15s.",
+     [](std::string_view text, Flags& flags) {
+       absl::Duration& time = flags.cluster_silence;
+       return ParseTime(text, time) && time >= absl::Seconds(1) &&
+              time <= absl::Hours(1);
+     }},
+};
+
+const Flag* FindFlag(std::string_view name) {
+  const Flag* flag = std::ranges::find(kFlags, name, &Flag::name);
+  return flag == std::end(kFlags) ? nullptr : flag;
+}
+
+absl::Status Set(const Flag& flag, std::string_view source,
+                 std::string_view value, Flags& flags) {
+  if (flag.parse(absl::StripAsciiWhitespace(value), flags)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(source, " is \"", value, "\", and must be ", flag.expected));
+}
+
+absl::Status UnknownFlag(std::string_view typed) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unknown flag ", typed, ". Lockstep's flags are ",
+      absl::StrJoin(kFlags, ", ", [](std::string* out, const Flag& flag) {
+        absl::StrAppend(out, "--lockstep_", flag.name);
+      })));
+}
+
+// Returns how many of `rest` make up one flag of ours: 0, 1 or 2.
+absl::StatusOr<size_t> ParseOne(absl::Span<char* const> rest, Flags& flags) {
+  const std::string_view argument = absl::StripAsciiWhitespace(rest[0]);
+  const size_t equals = argument.find('=');
+  const std::string_view typed =
+      absl::StripAsciiWhitespace(argument.substr(0, equals));
+  const std::string normal = Normalize(typed);
+  std::string_view name = normal;
+  if (!typed.starts_with('-')) return 0;
+  name = absl::StripPrefix(absl::StripPrefix(name, "_"), "_");
+  const bool negated = absl::ConsumePrefix(&name, "no");
+  if (!absl::ConsumePrefix(&name, "lockstep_")) return 0;
+
+  const Flag* flag = FindFlag(name);
+  const bool has_value = equals != std::string_view::npos;
+  if (flag == nullptr ||
+      (negated && (has_value || !flag->placeholder.empty()))) {
+    return UnknownFlag(typed);
+  }
+  size_t used = 1;
+  std::string_view value;
+  if (has_value) {
+    value = argument.substr(equals + 1);
+  } else if (flag->placeholder.empty()) {
+    bool ignored;
+    value = negated ? "false" : "true";
+    if (!negated && rest.size() > 1 && ParseSwitch(rest[1], ignored)) {
+      value = rest[used++];
+    }
+  } else if (rest.size() > 1 && rest[1][0] != '-') {
+    value = rest[used++];
+  }
+  if (absl::Status status = Set(*flag, typed, value, flags); !status.ok()) {
+    return status;
+  }
+  return used;
+}
+
+}  // namespace
+
+absl::StatusOr<Flags> ParseFlags(
+    std::vector<char*>& arguments,
+    absl::FunctionRef<const char*(const char*)> get_variable) {
+  Flags flags;
+  for (const Flag& flag : kFlags) {
+    const std::string name = "LOCKSTEP_" + absl::AsciiStrToUpper(flag.name);
+    const char* value = get_variable(name.c_str());
+    if (value == nullptr || absl::StripAsciiWhitespace(value).empty()) continue;
+    if (absl::Status status = Set(flag, name, value, flags); !status.ok()) {
+      return status;
+    }
+  }
+
+  std::vector<char*> others;
+  absl::Span<char* const> rest = arguments;
+  while (!rest.empty() && std::string_view(rest[0]) != "--") {
+    const absl::StatusOr<size_t> used = ParseOne(rest, flags);
+    if (!used.ok()) return used.status();
+    if (*used == 0) others.push_back(rest[0]);
+    rest.remove_prefix(std::max<size_t>(*used, 1));
+  }
+  others.insert(others.end(), rest.begin(), rest.end());
+  arguments = std::move(others);
+  if (!flags.run_under.empty() && !flags.debug_rank) flags.debug_rank = 0;
+  if (flags.debug_rank && flags.cluster) {
+    return absl::InvalidArgumentError(
+        "--lockstep_debug and --lockstep_run_under work on one machine, and "
+        "not "
+        "with --lockstep_cluster");
+  }
+  if (flags.debug_rank) flags.timeout = absl::InfiniteDuration();
+  return flags;
+}
+
+std::vector<std::string> FlagsToRerun(const Flags& flags) {
+  std::vector<std::string> texts = {absl::StrCat(
+      "--lockstep_seed=", flags.seed, flags.schedule.empty() ? "" : ":",
+      ScheduleText(flags.schedule))};
+  if (flags.start) {
+    texts.emplace_back(flags.start == RankStart::kSpawn
+                           ? "--lockstep_start=spawn"
+                           : "--lockstep_start=fork");
+  }
+  if (flags.timeout && !flags.debug_rank) {
+    texts.push_back("--lockstep_timeout=" +
+                    absl::FormatDuration(*flags.timeout));
+  }
+  // The command may be what failed.
+  if (!flags.run_under.empty()) {
+    texts.push_back(
+        absl::StrCat("--lockstep_debug=", flags.debug_rank.value_or(0)));
+    texts.push_back("--lockstep_run_under=" + flags.run_under);
+  }
+  if (flags.standalone) texts.emplace_back("--lockstep_standalone");
+  if (!flags.check) texts.emplace_back("--lockstep_check=off");
+  if (!flags.batch) texts.emplace_back("--lockstep_batch=off");
+  return texts;
+}
+
+std::string FlagHelp() {
+  std::string help =
+      "Lockstep (each flag is also a variable, such as LOCKSTEP_SEED):\n";
+  for (const Flag& flag : kFlags) {
+    absl::StrAppend(&help, "  --lockstep_", flag.name,
+                    flag.placeholder.empty() ? "" : "=", flag.placeholder,
+                    "\n      ", flag.help, "\n");
+  }
+  return help;
+}
+
+}  // namespace lockstep::internal::inline harness

@@ -1,0 +1,62 @@
+// The --lockstep_* flags and their LOCKSTEP_* variables.
+
+#ifndef LOCKSTEP_HARNESS_INTERNAL_COMMON_FLAGS_H_
+#define LOCKSTEP_HARNESS_INTERNAL_COMMON_FLAGS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "lockstep/faults/internal/schedule.h"
+#include "lockstep/harness/internal/common/selection.h"
+
+namespace lockstep::internal::inline harness {
+
+enum class RankStart { kFork, kSpawn };
+
+struct Flags {
+  uint64_t seed = 1234;
+  Schedule schedule;  // To replay. It comes with the seed.
+  std::optional<int> explore;
+  std::optional<RankStart> start;
+  bool standalone = false;
+  bool check = true;
+  bool batch = true;
+  std::optional<absl::Duration> timeout;
+  bool live_output = false;
+  std::string output_dir;
+  bool timeline = false;
+  std::optional<int> debug_rank;  // Set if `run_under` is.
+  std::string run_under;
+
+  Selection require;
+  Selection select;
+  bool list = false;
+  bool reuse = true;
+  // The file of the leases: empty for the default, and nothing for no leases.
+  std::optional<std::string> gpu_lock = "";
+
+  bool cluster = false;
+  std::string cluster_dir;
+  absl::Duration cluster_wait = absl::Minutes(5);
+  absl::Duration cluster_silence = absl::Seconds(15);
+};
+
+// Reads the variables through `get_variable`, then the flags, which win. Our
+// flags are removed from `arguments`. Those after a "--" are left alone.
+absl::StatusOr<Flags> ParseFlags(
+    std::vector<char*>& arguments,
+    absl::FunctionRef<const char*(const char*)> get_variable);
+
+// The flags with which a test runs in the same way again.
+std::vector<std::string> FlagsToRerun(const Flags& flags);
+
+std::string FlagHelp();
+
+}  // namespace lockstep::internal::inline harness
+
+#endif  // LOCKSTEP_HARNESS_INTERNAL_COMMON_FLAGS_H_

@@ -1,0 +1,148 @@
+// All that Lockstep needs of GoogleTest beyond its public interface.
+//
+// Private members are reached by name, so a release that changes one fails to
+// compile. Three layouts that no header shows are mirrored, and
+// gtest_internals_test notices when they move.
+
+#ifndef LOCKSTEP_HARNESS_INTERNAL_GTEST_GTEST_INTERNALS_H_
+#define LOCKSTEP_HARNESS_INTERNAL_GTEST_GTEST_INTERNALS_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "gtest/gtest.h"
+
+namespace lockstep::internal::inline gtest {
+
+// Builds a test's fixture, as GoogleTest does before it runs the test.
+using FixtureMaker = std::function<testing::Test*()>;
+
+struct SuiteHooks {
+  void (*set_up)() = nullptr;
+  void (*tear_down)() = nullptr;
+};
+
+std::vector<testing::TestSuite*> AllSuites();
+std::vector<testing::TestInfo*> TestsOf(const testing::TestSuite& suite);
+void SetTests(testing::TestSuite& suite,
+              const std::vector<testing::TestInfo*>& tests);
+
+// Appends to `suite` a test that differs from `test` only in its name.
+testing::TestInfo* AddCopy(testing::TestSuite& suite,
+                           const testing::TestInfo& test,
+                           const std::string& name);
+
+// The result stays valid after SetMaker().
+FixtureMaker MakerOf(const testing::TestInfo& test);
+void SetMaker(testing::TestInfo& test, FixtureMaker maker);
+
+// A fixture that does nothing, for a maker that does the test's work itself.
+testing::Test* NewIdleFixture();
+
+// Runs `action` in place of the test's fixture and body.
+void SetAction(testing::TestInfo& test, std::function<void()> action);
+
+SuiteHooks HooksOf(const testing::TestSuite& suite);
+void SetHooks(testing::TestSuite& suite, SuiteHooks hooks);
+
+// The list that testing::AddGlobalTestEnvironment() appends to.
+std::vector<testing::Environment*>& Environments();
+
+// Ends the effect of EXPECT_NONFATAL_FAILURE and its like on the calling
+// thread.
+void UseDefaultReporters();
+
+void CallSetUp(testing::Test& fixture);
+void CallTestBody(testing::Test& fixture);
+void CallTearDown(testing::Test& fixture);
+
+// Makes `test` the current test while `action` runs, whatever the filter says.
+// Leaves `suite` unfit for anything else.
+void RunAsTest(testing::TestSuite& suite, testing::TestInfo& test,
+               const std::function<void()>& action);
+
+// Within RunAsTest(), goes on as another test.
+void SetCurrentTest(testing::TestInfo& test);
+
+// Leaves `test` out of the run. Reports have it as not run.
+void Deselect(testing::TestSuite& suite, testing::TestInfo& test);
+
+// Those of `suite` that the filter lets run, in this shard or in another.
+std::vector<testing::TestInfo*> TestsOfAllShards(
+    const testing::TestSuite& suite);
+
+// Moves one of those into this shard, or out of it.
+void SetInThisShard(testing::TestSuite& suite, testing::TestInfo& test,
+                    bool here);
+
+// Takes back the skips that `test` has recorded.
+void DropSkips(const testing::TestInfo& test);
+
+// Marks as not run all that come after `last` in this iteration, or all for
+// null.
+void CancelTestsAfter(const testing::TestInfo* last);
+
+// Gives a test that is cut short the time that it has taken so far.
+void StopClockOf(const testing::TestInfo& test);
+
+// The list that TestEventListeners::Append() appends to.
+std::vector<testing::TestEventListener*>& Listeners();
+
+// Empties that list and destroys nothing.
+void DropListeners();
+
+// Those in the list that are neither GoogleTest's own nor Lockstep's.
+std::vector<testing::TestEventListener*> UsersListeners();
+
+// As ADD_FAILURE_AT(), for any type of result and with no words of its own.
+void AddResult(testing::TestPartResult::Type type, const char* file, int line,
+               const std::string& message);
+
+// Whether this process was forked by EXPECT_DEATH or its like.
+bool InDeathTest();
+
+// Equal for tests whose fixtures are one class, under whatever names.
+testing::internal::TypeId FixtureIdOf(const testing::TestInfo& test);
+
+// Whether TEST_P defined `test`.
+bool IsValueParameterized(const testing::TestInfo& test);
+
+const testing::internal::TestFactoryBase& FactoryOf(
+    const testing::TestInfo& test);
+
+template <typename Parameter>
+struct ParameterOfType;
+
+}  // namespace lockstep::internal::inline gtest
+
+// Has the layout of every factory for this type of parameter and, being one of
+// them, may call SetParam().
+template <typename Parameter>
+class testing::internal::ParameterizedTestFactory<
+    lockstep::internal::ParameterOfType<Parameter>>
+    : public testing::internal::TestFactoryBase {
+ public:
+  [[gnu::no_sanitize("vptr")]] void Select() const {
+    WithParamInterface<Parameter>::SetParam(&parameter_);
+  }
+
+ private:
+  Parameter parameter_;
+};
+
+namespace lockstep::internal::inline gtest {
+
+// Makes GetParam() return the value of `test`, without building its fixture.
+// UndefinedBehaviorSanitizer would see that the factory is no mirror.
+template <typename Parameter>
+[[gnu::no_sanitize("vptr")]] void SelectParameter(
+    const testing::TestInfo& test) {
+  using Mirror =
+      testing::internal::ParameterizedTestFactory<ParameterOfType<Parameter>>;
+  reinterpret_cast<const Mirror&>(FactoryOf(test)).Select();
+}
+
+}  // namespace lockstep::internal::inline gtest
+
+#endif  // LOCKSTEP_HARNESS_INTERNAL_GTEST_GTEST_INTERNALS_H_

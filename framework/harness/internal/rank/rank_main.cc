@@ -1,0 +1,234 @@
+#include "lockstep/harness/internal/rank/rank_main.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <ranges>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "gtest/gtest.h"
+#include "lockstep/check/internal/rank/finish.h"
+#include "lockstep/harness/internal/common/adapter.h"
+#include "lockstep/harness/internal/gtest/death_tests.h"
+#include "lockstep/harness/internal/gtest/gtest_internals.h"
+#include "lockstep/harness/internal/rank/debugger.h"
+#include "lockstep/harness/internal/rank/rank_crash_handler.h"
+#include "lockstep/harness/internal/rank/rank_link.h"
+#include "lockstep/harness/internal/rank/rank_shared_memory.h"
+#include "lockstep/harness/internal/rank/rank_step.h"
+#include "lockstep/harness/internal/rank/runtime_hooks.h"
+#include "lockstep/internal/process/test_bridge.h"
+#include "lockstep/internal/stacks/sanitizer_hooks.h"
+
+namespace lockstep::internal::inline rank {
+namespace {
+
+using testing::Test;
+using Listener = testing::TestEventListener;
+
+bool MayGoOn() { return !Test::HasFatalFailure() && !Test::IsSkipped(); }
+
+// To users' listeners a rank is a run of the program with one test.
+template <typename... Parameters, typename... Arguments>
+void Notify(Phase phase, std::string_view event,
+            void (Listener::*method)(Parameters...),
+            const Arguments&... arguments) {
+  std::vector<Listener*> listeners = UsersListeners();
+  if (phase == Phase::kTeardown) std::ranges::reverse(listeners);
+  for (Listener* listener : listeners) {
+    if (std::ranges::count(Listeners(), listener) == 0) continue;
+    RunStep(phase, absl::StrCat("a listener's ", event, "()"),
+            [&] { (listener->*method)(arguments...); });
+  }
+}
+
+#define LOCKSTEP_NOTIFY_(phase, event, ...) \
+  Notify(Phase::phase, #event, &Listener::event, __VA_ARGS__)
+
+const Assignment& Own() { return AssignmentFor("RunRank()"); }
+
+const Case& AssignedCase(const Plan& plan) {
+  if (const Case* test_case = plan.Find(Own().test)) return *test_case;
+  std::cerr << "lockstep: there is no test " << Own().test
+            << " in this rank. With spawn, every run of the program must "
+               "define the same tests.\n";
+  std::exit(EXIT_FAILURE);
+}
+
+void BeginCase(std::string_view step,
+               void (Adapter::*prepare)(const Assignment&)) {
+  RunStep(Phase::kStartUp, step, [&] {
+    std::srand(static_cast<unsigned>(Own().seed));
+    if (linked_adapter != nullptr) (linked_adapter->*prepare)(Own());
+    Barrier(kStartBarrier);
+    ActiveInjector()->Pass(MomentKind::kStart);
+  });
+}
+
+void SettleCalls() {
+  FinishCalls([] {
+    RunStep(Phase::kTeardown, "waiting for the futures of its calls",
+            AwaitFutures);
+  });
+  if (linked_adapter != nullptr && Own().backend != Backend::kGloo &&
+      !Test::HasFailure()) {
+    RunStep(Phase::kTeardown, "waiting for the GPU",
+            [] { linked_adapter->AwaitDevice(); });
+  }
+}
+
+// Exits, unless the rank has more to do. Returns whether that is another case.
+bool Finish(const Plan& plan, bool would_stay) {
+  NextAction action = NextAction::kExit;
+  RunStep(Phase::kTeardown, "waiting for the other ranks", [&] {
+    action = FinishAndWait(Test::HasFailure(), would_stay);
+    // Within the step, whose end tells of the current test's properties.
+    if (action == NextAction::kNextCase)
+      SetCurrentTest(*AssignedCase(plan).test);
+  });
+  if (action == NextAction::kNextCase || action == NextAction::kTearDown)
+    return action == NextAction::kNextCase;
+  RunStep(Phase::kTeardown, "exiting", [&] {
+    if (linked_adapter != nullptr)
+      linked_adapter->Leave(action == NextAction::kOrderlyExit);
+    std::exit(EXIT_SUCCESS);
+  });
+  std::exit(EXIT_FAILURE);
+}
+
+// The next four functions keep GoogleTest's rules for what is still run after
+// a failure or a skip.
+
+void RunFixture(const FixtureMaker& maker) {
+  Test* fixture = nullptr;
+  RunStep(Phase::kStartUp, "the fixture's constructor",
+          [&] { fixture = maker(); });
+  if (MayGoOn()) {
+    RunStep(Phase::kStartUp, "SetUp()", [&] { CallSetUp(*fixture); });
+    if (MayGoOn()) RunStep(Phase::kBody, "", [&] { CallTestBody(*fixture); });
+    RunStep(Phase::kTeardown, "TearDown()", [&] { CallTearDown(*fixture); });
+  }
+  RunStep(Phase::kTeardown, "the fixture's destructor",
+          [&] { delete fixture; });
+}
+
+// The assigned case, and all for which the rank stays.
+void RunCases(const Plan& plan) {
+  NoteEndOfSetUp();
+  if (linked_adapter != nullptr) linked_adapter->KeepGroups();
+  do {
+    const Case& test_case = AssignedCase(plan);
+    LOCKSTEP_NOTIFY_(kStartUp, OnTestStart, *test_case.test);
+    RunFixture(test_case.make_fixture);
+    LOCKSTEP_NOTIFY_(kTeardown, OnTestEnd, *test_case.test);
+    if (!Own().may_stay) return;
+    SettleCalls();
+    if (!Finish(plan, /*would_stay=*/true)) return;
+    BeginCase("taking up the next case", &Adapter::Renew);
+  } while (MayGoOn());
+}
+
+void RunSuite(const Plan& plan, const Case& test_case) {
+  const SuiteHooks& hooks = test_case.hooks;
+  LOCKSTEP_NOTIFY_(kStartUp, OnTestSuiteStart, *test_case.suite);
+  // NOLINTNEXTLINE(google-upgrade-googletest-case): older listeners have it.
+  LOCKSTEP_NOTIFY_(kStartUp, OnTestCaseStart, *test_case.suite);
+  const bool failed_before = Test::HasFailure();
+  if (hooks.set_up != nullptr) {
+    RunStep(Phase::kStartUp, "SetUpTestSuite()", hooks.set_up);
+  }
+  if (MayGoOn() && Test::HasFailure() == failed_before) RunCases(plan);
+  if (hooks.tear_down != nullptr) {
+    RunStep(Phase::kTeardown, "TearDownTestSuite()", hooks.tear_down);
+  }
+  LOCKSTEP_NOTIFY_(kTeardown, OnTestSuiteEnd, *test_case.suite);
+  // NOLINTNEXTLINE(google-upgrade-googletest-case): older listeners have it.
+  LOCKSTEP_NOTIFY_(kTeardown, OnTestCaseEnd, *test_case.suite);
+}
+
+void RunInEnvironments(const Plan& plan, const Case& test_case) {
+  const testing::UnitTest& unit = *testing::UnitTest::GetInstance();
+  LOCKSTEP_NOTIFY_(kStartUp, OnTestProgramStart, unit);
+  LOCKSTEP_NOTIFY_(kStartUp, OnTestIterationStart, unit, 0);
+  LOCKSTEP_NOTIFY_(kStartUp, OnEnvironmentsSetUpStart, unit);
+  const std::vector<testing::Environment*> environments = Environments();
+  for (testing::Environment* environment : environments) {
+    RunStep(Phase::kStartUp, "an environment's SetUp()",
+            [&] { environment->SetUp(); });
+  }
+  LOCKSTEP_NOTIFY_(kStartUp, OnEnvironmentsSetUpEnd, unit);
+  if (MayGoOn()) RunSuite(plan, test_case);
+  LOCKSTEP_NOTIFY_(kTeardown, OnEnvironmentsTearDownStart, unit);
+  for (testing::Environment* environment : std::views::reverse(environments)) {
+    RunStep(Phase::kTeardown, "an environment's TearDown()",
+            [&] { environment->TearDown(); });
+  }
+  LOCKSTEP_NOTIFY_(kTeardown, OnEnvironmentsTearDownEnd, unit);
+  LOCKSTEP_NOTIFY_(kTeardown, OnTestIterationEnd, unit, 0);
+  LOCKSTEP_NOTIFY_(kTeardown, OnTestProgramEnd, unit);
+}
+
+// Gloo's write to a dead peer would end a survivor, at random. Unlike SIG_IGN,
+// a handler does not reach the programs that the rank starts.
+void SurviveBrokenPipes(const InjectionPlan& injection_plan) {
+  if (injection_plan.expected_deaths.empty() &&
+      std::ranges::none_of(injection_plan.faults, &PlannedFault::IsFinal)) {
+    return;
+  }
+  struct sigaction action;
+  if (sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL)
+    std::signal(SIGPIPE, [](int /*signal*/) {});
+}
+
+[[noreturn]] void Live(const Plan& plan, const Case& test_case) {
+  SurviveBrokenPipes(Own().injection_plan);
+  BeginCase("connecting the ranks", &Adapter::Enter);
+  if (MayGoOn()) RunInEnvironments(plan, test_case);
+  SettleCalls();
+  if (!Test::HasFailure() && CanCheckForMemoryLeaks()) {
+    RunStep(Phase::kTeardown, "looking for leaked memory", CheckForMemoryLeaks);
+  }
+  Finish(plan, /*would_stay=*/false);
+  std::exit(EXIT_FAILURE);
+}
+
+}  // namespace
+
+void BecomeRank(Channel channel, bool forked) {
+  // What a rank printed before it died must not die with it.
+  std::setvbuf(stdout, nullptr, _IONBF, 0);
+  std::cout << std::unitbuf;
+  LinkRuntimeHooks();
+  OpenRankLink(std::move(channel));
+  InstallRankCrashHandler(forked);
+  BeforeDeathBySanitizer(TellSanitizerReport);
+  MarkChildrenOfThisRank();
+  GuardedDir() = AssignmentFor("BecomeRank()").dir;
+  NoteSharedMemoryIn(GuardedDir().parent_path());
+  if (const Assignment& own = AssignmentFor("BecomeRank()"); own.await_debugger)
+    AwaitDebugger(own.rank);
+}
+
+void RunRank(const Plan& plan) noexcept {
+  const Case& test_case = AssignedCase(plan);
+
+  // These are for the supervisor to act on.
+  GTEST_FLAG_SET(break_on_failure, false);
+  GTEST_FLAG_SET(throw_on_failure, false);
+
+  const std::vector<Listener*> listeners = UsersListeners();
+  DropListeners();
+  RunAsTest(*test_case.suite, *test_case.test, [&] {
+    Listeners() = listeners;
+    ForwardResults();
+    Live(plan, test_case);
+  });
+  std::abort();
+}
+
+}  // namespace lockstep::internal::inline rank

@@ -1,0 +1,16 @@
+// Stands between a rank and shm_open(), to learn what shared memory it creates.
+
+#ifndef LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_SHARED_MEMORY_H_
+#define LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_SHARED_MEMORY_H_
+
+#include <filesystem>
+
+namespace lockstep::internal::inline rank {
+
+// From now on, segments that this process and its forks create are entered in
+// the ledger in `dir`. See shm_ledger.h.
+void NoteSharedMemoryIn(const std::filesystem::path& dir);
+
+}  // namespace lockstep::internal::inline rank
+
+#endif  // LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_SHARED_MEMORY_H_

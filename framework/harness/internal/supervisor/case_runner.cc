@@ -1,0 +1,360 @@
+#include "lockstep/harness/internal/supervisor/case_runner.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <iterator>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+#include "lockstep/harness/internal/common/adapter.h"
+#include "lockstep/harness/internal/gtest/gtest_internals.h"
+#include "lockstep/harness/internal/supervisor/multinode/cluster_rank_processes.h"
+#include "lockstep/harness/internal/supervisor/processes/interruption.h"
+#include "lockstep/harness/internal/supervisor/processes/local_rank_processes.h"
+#include "lockstep/harness/internal/supervisor/report/rank_output.h"
+#include "lockstep/harness/internal/supervisor/report/report.h"
+#include "lockstep/harness/internal/supervisor/report/timeline.h"
+#include "lockstep/harness/internal/supervisor/report_error.h"
+#include "lockstep/harness/internal/supervisor/verdict/expected_failure.h"
+#include "lockstep/harness/internal/supervisor/verdict/policy.h"
+#include "lockstep/harness/internal/supervisor/verdict/verdict.h"
+#include "lockstep/internal/base/text.h"
+#include "lockstep/internal/stacks/symbolize.h"
+#include "lockstep/runif/machine.h"
+
+namespace lockstep::internal::inline supervisor {
+namespace {
+
+using testing::TestPartResult;
+
+constexpr absl::Duration kSourceLinesLimit = absl::Seconds(1);
+
+std::string Variable(const char* name) {
+  return std::string(absl::NullSafeStringView(std::getenv(name)));
+}
+
+std::filesystem::path OutputDir(const Flags& flags,
+                                const Invocation& invocation) {
+  const std::string dir = flags.output_dir.empty()
+                              ? Variable("TEST_UNDECLARED_OUTPUTS_DIR")
+                              : flags.output_dir;
+  if (dir.empty())
+    return flags.timeline ? invocation.directory / "lockstep-outputs" : "";
+  return invocation.directory / dir;
+}
+
+void AddAt(const testing::TestInfo& test, TestPartResult::Type type,
+           const ReportPart& part) {
+  const bool own = part.file.empty();
+  AddResult(type, own ? test.file() : part.file.c_str(),
+            own ? test.line() : part.line, part.text);
+}
+
+// So that a checker that is off, or that the code goes around, shows.
+void RecordCallCounts(const TestRecord& record) {
+  if (linked_adapter == nullptr && record.checked_calls == 0) return;
+  testing::Test::RecordProperty("lockstep_checked_calls", record.checked_calls);
+}
+
+void RecordProperties(const Outcome& outcome) {
+  RecordCallCounts(outcome.run.record);
+  if (outcome.schedules > 0)
+    testing::Test::RecordProperty("lockstep_schedules", outcome.schedules);
+  for (const auto& [key, value] : MergeProperties(outcome.run.record)) {
+    testing::Test::RecordProperty(Printable(key), Printable(value));
+  }
+}
+
+template <typename... Words>
+void Say(const Words&... words) {
+  std::puts(Printable(absl::StrCat(words...)).c_str());
+}
+
+int SchedulesFor(const WorldOptions& world, const Flags& flags) {
+  // A test that is to fail as it stands has no need of a schedule.
+  if (!flags.schedule.empty() || flags.debug_rank ||
+      (world.failure && world.schedules == 0))
+    return 0;
+  return flags.explore.value_or(world.schedules);
+}
+
+// Empty unless the flags take away what the test is about.
+std::string WhyToSkip(const WorldOptions& world, const Flags& flags) {
+  if (!flags.check && world.failure && NeedsTheChecker(*world.failure)) {
+    return "It is to fail by the checker, which is off.";
+  }
+  if (!flags.check &&
+      std::ranges::any_of(world.faults, [](const PlannedFault& fault) {
+        return fault.ActsOnACall() || fault.moment.place != MomentKind::kPoint;
+      })) {
+    return "Its faults reach calls through the checker, which is off.";
+  }
+  if (world.failure && world.schedules > 0 && flags.explore == 0 &&
+      flags.schedule.empty()) {
+    return "It is to fail under some schedule, and exploration is off.";
+  }
+  return "";
+}
+
+}  // namespace
+
+CaseRunner::CaseRunner(const Plan& plan, const Flags& flags,
+                       const Invocation& invocation, RankLauncher& launcher,
+                       GpuLeaser& gpus, Nodes* nodes)
+    : plan_(plan),
+      flags_(flags),
+      invocation_(invocation),
+      launcher_(launcher),
+      gpus_(gpus),
+      nodes_(nodes),
+      output_dir_(OutputDir(flags, invocation)),
+      bazel_target_(Variable("TEST_TARGET")) {}
+
+bool CaseRunner::MayShareRanks(const ScheduledCase& first,
+                               const ScheduledCase& second) const {
+  const auto is_fit = [&](const Case& test_case) {
+    const WorldOptions& world = test_case.world->options;
+    // An expected failure would hide those of the earlier cases' teardown.
+    return world.reuse && !world.failure && world.faults.empty() &&
+           world.expected_deaths.empty() && SchedulesFor(world, flags_) == 0 &&
+           WhyToSkip(world, flags_).empty();
+  };
+  const auto kind = [&](const ScheduledCase& job) {
+    const Case& test_case = *plan_.Find(job.name);
+    const WorldOptions& world = test_case.world->options;
+    return std::tie(job.world_size, job.gpus, test_case.suite,
+                    test_case.shape.backend, world.group, world.threads,
+                    world.spawn, world.same_seed, world.variables);
+  };
+  return flags_.reuse && flags_.schedule.empty() && !flags_.debug_rank &&
+         is_fit(*plan_.Find(first.name)) && is_fit(*plan_.Find(second.name)) &&
+         kind(first) == kind(second);
+}
+
+void CaseRunner::EndReusedRanks() {
+  reused_ = {};
+  stays_for_ = nullptr;
+  gpus_.GiveBack();
+}
+
+void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
+  const std::string& name = job.name;
+  const Case& test_case = *plan_.Find(name);
+  // A listener too may have failed the case before, after we had judged it.
+  if (stays_for_ != &job ||
+      plan_.Find(reused_cases_.back()->name)->test->result()->Failed()) {
+    EndReusedRanks();
+    reused_cases_.clear();
+  }
+  reused_cases_.push_back(&job);
+  if (std::string reason = WhyToSkip(test_case.world->options, flags_);
+      !reason.empty()) {
+    return AddAt(*test_case.test, TestPartResult::kSkip,
+                 {.text = std::move(reason)});
+  }
+  // Logs are added to, for --gtest_repeat. Those of an earlier run must go.
+  if (!output_dir_.empty() && cases_run_.insert(name).second) {
+    std::error_code ignored;
+    std::filesystem::remove(TimelinePath(output_dir_, name), ignored);
+    for (int rank = 0; rank < job.world_size; ++rank) {
+      std::filesystem::remove(LogPath(output_dir_, name, rank), ignored);
+    }
+  }
+  absl::StatusOr<Outcome> outcome =
+      RunAsAsked(job, next != nullptr && MayShareRanks(job, *next));
+  stays_for_ = next;
+  if (!outcome.ok() || !outcome->run.stays) EndReusedRanks();
+  if (outcome.ok()) {
+    Report(name, *std::move(outcome));
+  } else {
+    ReportError(test_case.test, outcome.status().message());
+  }
+  if (test_case.test->result()->Failed()) EndReusedRanks();
+}
+
+absl::StatusOr<Outcome> CaseRunner::RunAsAsked(const ScheduledCase& job,
+                                               bool may_stay) {
+  const std::string& name = job.name;
+  const int world_size = job.world_size;
+  if (flags_.debug_rank && *flags_.debug_rank >= world_size) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--lockstep_debug names rank ", *flags_.debug_rank,
+                     ", and this test's ranks are 0 to ", world_size - 1));
+  }
+  const Case& test_case = *plan_.Find(name);
+  const WorldOptions& world = test_case.world->options;
+  if (reused_.processes == nullptr) {
+    if (absl::Status leased = gpus_.LeaseAny(job.gpus); !leased.ok())
+      return leased;
+  }
+  auto variables = gpus_.Variables();
+  variables.insert(variables.end(), world.variables.begin(),
+                   world.variables.end());
+  const LogBookmark logs(output_dir_, name, world_size);
+  const auto run = [&](const Schedule& schedule) {
+    logs.Rewind();
+    return RunOnce(
+        {.assignment = {.test = name,
+                        .world_size = world_size,
+                        .backend = test_case.shape.backend,
+                        .group = world.group,
+                        .threads = world.threads,
+                        .seed = flags_.seed,
+                        .same_seed = world.same_seed,
+                        .injection_plan = {world.faults, schedule, flags_.seed,
+                                           world.expected_deaths},
+                        .may_stay = may_stay},
+         .variables = variables,
+         .spawn = world.spawn || flags_.start == RankStart::kSpawn,
+         .timeout = flags_.timeout.value_or(world.timeout),
+         .latest_deadline = LatestDeadline(Uptime(), invocation_.kill_time),
+         .output_dir = output_dir_,
+         .live_output = flags_.live_output,
+         .debug_rank = flags_.debug_rank,
+         .run_under = flags_.run_under});
+  };
+  const int schedules = SchedulesFor(world, flags_);
+  return schedules > 0 ? Explore(schedules, flags_.seed, run)
+                       : Replay(flags_.schedule, run);
+}
+
+absl::StatusOr<RunResult> CaseRunner::RunOnce(const RunOptions& options) {
+  if (Interrupted()) return absl::CancelledError(InterruptionText());
+  if (options.latest_deadline <= Uptime()) {
+    return absl::DeadlineExceededError(
+        "the test was not started, as Bazel's timeout is used up. Raise the "
+        "target's size or timeout, or give it a shard_count");
+  }
+  if (reused_.processes == nullptr) {
+    const int size = options.assignment.world_size;
+    absl::StatusOr<std::unique_ptr<RankProcesses>> processes;
+    if (nodes_ != nullptr) {
+      processes =
+          MakeClusterRankProcesses(launcher_, *nodes_, size, flags_.check);
+    } else {
+      processes = LocalRankProcesses::Make(launcher_, size, flags_.check);
+    }
+    if (!processes.ok()) return processes.status();
+    reused_.processes = *std::move(processes);
+    placement_text_ = reused_.processes->PlacementText();
+  }
+  RunResult result = RunRanks(reused_, options);
+  if (!result.stays) reused_ = {};
+  return result;
+}
+
+std::vector<std::string> CaseRunner::NotesOnRanks() const {
+  std::vector<std::string> notes;
+  if (!flags_.run_under.empty()) {
+    notes.push_back(absl::StrCat(
+        "rank ", flags_.debug_rank.value_or(0),
+        " ran under a command, whose exit status counts as the rank's: ",
+        flags_.run_under));
+  }
+  if (!placement_text_.empty())
+    notes.push_back("it ran with " + placement_text_ +
+                    "; the command below uses one machine");
+  if (const size_t earlier = reused_cases_.size() - 1; earlier > 0) {
+    notes.push_back(absl::StrCat(
+        "these ranks had run ", earlier, earlier == 1 ? " case" : " cases",
+        " before, from ", reused_cases_[0]->name,
+        " on, and calls are numbered from there. If it passes alone, one of "
+        "those left something behind"));
+  }
+  return notes;
+}
+
+std::optional<std::string> CaseRunner::WriteTimeline(
+    const std::string& name, const Outcome& outcome) const {
+  const RunResult& run = outcome.run;
+  if (output_dir_.empty()) return std::nullopt;
+  const std::filesystem::path path = TimelinePath(output_dir_, name);
+  const absl::Status written = WriteOutputFile(
+      path, Timeline(name, run.record, run.pages(), outcome.verdict));
+  if (!written.ok())
+    return absl::StrCat("no timeline: ", path.native(), ": ",
+                        written.message());
+  // The sandbox's path is of no use afterwards.
+  if (flags_.output_dir.empty() &&
+      !Variable("TEST_UNDECLARED_OUTPUTS_DIR").empty()) {
+    return absl::StrCat("timeline: ", TimelinePath("", name).native(),
+                        " in the test's outputs");
+  }
+  return "timeline: " + path.native();
+}
+
+std::string CaseRunner::Rerun(const testing::TestInfo& test,
+                              const Schedule& schedule) const {
+  Flags again = flags_;
+  again.schedule = schedule;
+  std::vector<std::string> flags = FlagsToRerun(again);
+  if (GTEST_FLAG_GET(also_run_disabled_tests)) {
+    flags.emplace_back("--gtest_also_run_disabled_tests");
+  }
+  return RerunCommand({.program = invocation_.arguments.at(0),
+                       .bazel_target = bazel_target_,
+                       .cuda = KnownFacts().features.contains(Feature::kCuda),
+                       .own_arguments = invocation_.own_arguments},
+                      FullName(test), flags);
+}
+
+void CaseRunner::Report(const std::string& name, Outcome outcome) const {
+  const Case& test_case = *plan_.Find(name);
+  const testing::TestInfo& test = *test_case.test;
+  const TestRecord& record = outcome.run.record;
+  Verdict& verdict = outcome.verdict;
+  RecordProperties(outcome);
+  if (std::ranges::any_of(record.ranks, &RankRecord::set_up_holds_state)) {
+    Say("Note: the next case gets fresh ranks, as an environment or "
+        "SetUpTestSuite() has used SharedDir() or Store(), which each case "
+        "gets anew.");
+  }
+  if (verdict.skip) {
+    return AddAt(test, TestPartResult::kSkip,
+                 {.file = verdict.skip->file,
+                  .line = verdict.skip->line,
+                  .text = Printable(verdict.skip->message)});
+  }
+
+  ReportContext context{.notes = outcome.notes};
+  bool fails = !verdict.causes.empty();
+  if (fails) context.stacks = Symbolize(StacksOf(verdict), kSourceLinesLimit);
+  if (const std::optional<ExpectedFailure>& expected =
+          test_case.world->options.failure;
+      expected && !(record.stop && record.stop->interrupted) &&
+      !outcome.run.out_of_time) {
+    std::string words;
+    for (const ReportPart& part : WriteReport(verdict, context)) {
+      absl::StrAppend(&words, part.text, "\n");
+    }
+    std::string shortfall = Shortfall(*expected, verdict, words);
+    fails = !shortfall.empty();
+    if (fails) {
+      verdict.causes.push_back({.sentence = std::move(shortfall)});
+    } else {
+      Say("Failed as expected, with ", KindName(verdict.causes[0].kind), ": ",
+          verdict.causes[0].sentence);
+    }
+  }
+  if (fails)
+    std::ranges::move(NotesOnRanks(), std::back_inserter(context.notes));
+  if (fails || flags_.timeline) {
+    if (auto line = WriteTimeline(name, outcome))
+      context.notes.push_back(*std::move(line));
+  }
+  if (!fails) {
+    for (const std::string& note : context.notes) Say("  ", note);
+    return;
+  }
+  context.outputs = outcome.run.outputs;
+  context.rerun = Rerun(test, record.injection_plan.holds);
+  for (const ReportPart& part : WriteReport(verdict, context)) {
+    AddAt(test, TestPartResult::kNonFatalFailure, part);
+  }
+}
+
+}  // namespace lockstep::internal::inline supervisor

@@ -1,0 +1,115 @@
+#include "lockstep/harness/internal/supervisor/deadlock_watch.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "lockstep/check/internal/supervisor/deadlock.h"
+#include "lockstep/harness/internal/supervisor/verdict/policy.h"
+
+namespace lockstep::internal::inline supervisor {
+namespace {
+
+// While data is on its way between nodes, all ranks may be at rest.
+constexpr absl::Duration kNetworkDelay = absl::Seconds(2);
+
+constexpr size_t kMaxWaitsKept = 10'000;
+
+CallTableSnapshot Parse(const std::vector<std::string>& bytes,
+                        const TestRecord& record) {
+  CallTableSnapshot calls =
+      CallTableSnapshot::Parse(bytes, static_cast<int>(record.ranks.size()));
+  ExcuseAbsent(record, calls);
+  return calls;
+}
+
+}  // namespace
+
+DeadlockWatch::DeadlockWatch(RankProcesses& processes)
+    : processes_(processes),
+      last_hope_(Uptime()),
+      next_look_(Uptime() + StuckWatch::RestAfter(absl::ZeroDuration())) {}
+
+absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
+  const absl::Duration start = Uptime();
+  std::vector<int> stuck;
+  if (std::ranges::all_of(record.ranks, &RankRecord::HasBegun) &&
+      !AllFinished(record)) {
+    const absl::StatusOr<std::vector<std::string>> bytes =
+        processes_.table()->ReadAtRest();
+    if (absl::IsDataLoss(bytes.status())) return bytes.status();
+    if (bytes.ok()) {
+      const CallTableSnapshot calls = Parse(*bytes, record);
+      stuck = FindStuck(record, calls);
+      FailedWaits(calls);
+      if (!AnyFailed(record) && calls.waits.size() <= kMaxWaitsKept)
+        last_waits_ = WaitRows(calls, StatesOf(record));
+    }
+  }
+  const absl::Duration now = Uptime();
+  if (stuck.empty()) last_hope_ = now;
+  if (record.spans_nodes && now < last_hope_ + kNetworkDelay) stuck.clear();
+  next_look_ = now + StuckWatch::RestAfter(now - start);
+  return stuck;
+}
+
+const std::vector<Row>& DeadlockWatch::FailedWaits(
+    const CallTableSnapshot& calls) {
+  // Ranks that waited together fail one after another. The picture is that from
+  // before the first.
+  std::set<std::pair<int, int64_t>> newly_failed;
+  for (const Call& call : calls.given_up)
+    newly_failed.emplace(call.rank, call.serial);
+  for (const Row& row : failed_waits_)
+    newly_failed.erase({row.rank, row.serial});
+  if (std::ranges::any_of(last_waits_, [&](const Row& row) {
+        return newly_failed.contains({row.rank, row.serial});
+      })) {
+    failed_waits_ = last_waits_;
+  }
+  return failed_waits_;
+}
+
+std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
+                                          const CallTableSnapshot& calls) {
+  // A death wakes ranks that have long been at rest.
+  const int64_t ends = std::ranges::count_if(
+      record.ranks,
+      [](const RankRecord& rank) { return rank.end.has_value(); });
+  const std::vector<RankState> states = StatesOf(record);
+  std::vector<WatchedRank> ranks(states.size());
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    const RankRecord& rank = record.ranks[i];
+    ranks[i] = {.state = states[i],
+                .progress = {rank.barriers, rank.barrier.has_value(),
+                             rank.finished.has_value(), ends}};
+    ranks[i].state.may_act = IsLeaving(rank, record);
+    if (rank.barrier) ranks[i].waiting.insert(rank.barrier_thread);
+    if (rank.finished || rank.awaits_futures)
+      ranks[i].waiting.insert(rank.main_thread);
+  }
+  for (const Wait& wait : calls.waits) {
+    // The rank is done with its test, but one of its callbacks is not.
+    if (wait.thread != 0 && record.ranks[wait.rank].awaits_futures)
+      ranks[wait.rank].state.finished = false;
+  }
+  for (const FiredInjection& injection : record.injections) {
+    WatchedRank& rank = ranks[injection.rank];
+    rank.progress.push_back(injection.end ? 1 : 0);
+    if (!injection.end && !rank.state.absent) rank.state.may_act = true;
+  }
+  std::vector<int> stuck = watch_.Look(calls, std::move(ranks), [&](int rank) {
+    return processes_.Threads(rank);
+  });
+  if (!StopsForDeadlock(record, stuck)) stuck.clear();
+  return stuck;
+}
+
+absl::StatusOr<CallTableSnapshot> ReadCallTable(const SharedCallTable& table,
+                                                const TestRecord& record) {
+  const absl::StatusOr<std::vector<std::string>> bytes = table.ReadAtRest();
+  if (absl::IsDataLoss(bytes.status())) return bytes.status();
+  return Parse(bytes.ok() ? *bytes : table.ReadAll(), record);
+}
+
+}  // namespace lockstep::internal::inline supervisor

@@ -1,0 +1,54 @@
+#include "lockstep/harness/internal/supervisor/explore.h"
+
+#include <string>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "lockstep/harness/internal/supervisor/verdict/test_record_builder.h"
+
+namespace lockstep::internal::inline supervisor {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+// Each letter tells of one run, and the last of all later ones: it passes,
+// fails, or is interrupted.
+std::vector<std::string> NotesOn(std::string runs) {
+  const auto run = [&](const Schedule& schedule) -> absl::StatusOr<RunResult> {
+    const char letter = runs.front();
+    if (runs.size() > 1) runs.erase(0, 1);
+    TestRecordBuilder builder(2);
+    if (letter == 'f') builder.Fails(0, "wrong");
+    TestRecord record = builder.Leaves(0).Leaves(1).record();
+    if (letter == 'i') record.error = {.message = "it was interrupted"};
+    for (RankRecord& rank : record.ranks) rank.event_counts.calls = 4;
+    record.injection_plan.holds = schedule;
+    for (int i = 0; i < std::ssize(schedule); ++i)
+      record.injections.push_back({.request = {.is_hold = true, .index = i}});
+    return RunResult{.record = record};
+  };
+  return Explore(5, 1, run).value().notes;
+}
+
+TEST(Explore, BlamesNoDelayForAFailureThatDoesNotComeAgain) {
+  EXPECT_THAT(NotesOn("ppfp"),
+              AllOf(Contains(AllOf(HasSubstr("0 of 3"), HasSubstr("chance"))),
+                    Not(Contains(HasSubstr("fails when")))));
+}
+
+TEST(Explore, FindsNothingInAnInterruptedRun) {
+  EXPECT_THAT(NotesOn("ppi"), ElementsAre("that was at schedule 2 of 5"));
+}
+
+TEST(Explore, SaysWhatCutShrinkingShort) {
+  EXPECT_THAT(NotesOn("pfi"), Contains(AllOf(HasSubstr("may not matter"),
+                                             HasSubstr("it was interrupted"))));
+}
+
+}  // namespace
+}  // namespace lockstep::internal::inline supervisor

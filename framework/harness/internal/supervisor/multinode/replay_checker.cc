@@ -1,0 +1,55 @@
+#include "lockstep/harness/internal/supervisor/multinode/replay_checker.h"
+
+#include <stdexcept>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+
+namespace lockstep::internal::inline multinode {
+
+ReplayChecker::ReplayChecker(int world_size, Fd file, SharedCallTable table)
+    : world_size_(world_size),
+      file_(std::move(file)),
+      table_(std::move(table)) {}
+
+absl::StatusOr<std::unique_ptr<ReplayChecker>> ReplayChecker::Make(
+    int world_size) {
+  absl::StatusOr<Fd> file = SharedCallTable::Create();
+  if (!file.ok()) return file.status();
+  absl::StatusOr<SharedCallTable> table = SharedCallTable::Map(*file);
+  if (!table.ok()) return table.status();
+  return absl::WrapUnique(
+      new ReplayChecker(world_size, *std::move(file), *std::move(table)));
+}
+
+absl::StatusOr<std::vector<Problem>> ReplayChecker::Take(
+    int rank, std::string_view bytes) {
+  if (!recorders_.contains(rank)) {
+    absl::StatusOr<SharedCallTable> table = SharedCallTable::Map(file_);
+    if (!table.ok()) return table.status();
+    recorders_.try_emplace(rank, *std::move(table), rank, world_size_,
+                           [this](const Problem& problem) {
+                             // Here it is too late to keep a call from a failed
+                             // group.
+                             if (!problem.is_secondary)
+                               problems_.push_back(problem);
+                           });
+  }
+  const auto damaged = [&] {
+    return absl::DataLossError(
+        absl::StrCat("rank ", rank, " sent a damaged record of a call"));
+  };
+  std::optional<RecorderEvent> event = FromBytes<RecorderEvent>(bytes);
+  if (!event) return damaged();
+  try {
+    recorders_.at(rank).Apply(*std::move(event));
+  } catch (const RefusedCall& /*reported*/) {
+    return std::exchange(problems_, {});
+  } catch (const std::out_of_range&) {
+    return damaged();
+  }
+  return std::exchange(problems_, {});
+}
+
+}  // namespace lockstep::internal::inline multinode

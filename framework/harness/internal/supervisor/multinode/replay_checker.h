@@ -1,0 +1,38 @@
+// Compares the calls of ranks on several nodes after the fact, on a board of
+// the supervisor's own.
+
+#ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_REPLAY_CHECKER_H_
+#define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_REPLAY_CHECKER_H_
+
+#include <map>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lockstep/check/internal/common/relaying_recorder.h"
+
+namespace lockstep::internal::inline multinode {
+
+class ReplayChecker {
+ public:
+  static absl::StatusOr<std::unique_ptr<ReplayChecker>> Make(int world_size);
+
+  // Returns what is wrong with the RecorderEvent in `bytes`.
+  absl::StatusOr<std::vector<Problem>> Take(int rank, std::string_view bytes);
+
+  const SharedCallTable& table() const { return table_; }
+
+ private:
+  ReplayChecker(int world_size, Fd file, SharedCallTable table);
+
+  const int world_size_;
+  const Fd file_;
+  const SharedCallTable table_;
+  std::map<int, RecorderReplay> recorders_;
+  std::vector<Problem> problems_;
+};
+
+}  // namespace lockstep::internal::inline multinode
+
+#endif  // LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_REPLAY_CHECKER_H_

@@ -1,0 +1,66 @@
+#include "lockstep/harness/internal/supervisor/processes/leaks.h"
+
+#include <optional>
+#include <string>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/base/text.h"
+#include "lockstep/internal/process/reaper.h"
+
+namespace lockstep::internal::inline processes {
+namespace {
+
+constexpr absl::Duration kPatience = absl::Milliseconds(500);
+constexpr size_t kMaxCommandBytes = 300;
+
+// These are meant to outlive the process that started them, and clean up after
+// it.
+bool IsCleanupProcess(const ProcessInfo& process) {
+  return process.name == kReaperName || process.name == "torch_shm_manag";
+}
+
+std::optional<int> RankThatStarted(const ProcessInfo& process,
+                                   const std::map<int, pid_t>& ranks) {
+  for (const auto& [rank, pid] : ranks) {
+    if (process.group == pid) return rank;
+  }
+  // It has left its rank's process group, but may have been executed with its
+  // variables.
+  for (const auto& [rank, pid] : ranks) {
+    if (absl::StrContains('\0' + process.variables,
+                          '\0' + absl::StrCat("RANK=", rank) + '\0'))
+      return rank;
+  }
+  if (ranks.size() == 1) return ranks.begin()->first;
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Leak>> FindLeaks(ForkServer& server,
+                                            const std::map<int, pid_t>& ranks) {
+  const absl::Duration deadline = Uptime() + kPatience;
+  while (true) {
+    const absl::StatusOr<std::vector<pid_t>> pids = server.Remaining();
+    if (!pids.ok()) return pids.status();
+    std::vector<Leak> leaks;
+    bool hands_over = false;
+    for (const pid_t pid : *pids) {
+      const std::optional<ProcessInfo> process = InfoOf(pid);
+      // One that has just ended may have left children of its own.
+      hands_over = hands_over || !process;
+      if (!process || IsCleanupProcess(*process)) continue;
+      leaks.push_back(
+          {RankThatStarted(*process, ranks),
+           absl::StrCat("process ", pid, ": ",
+                        CutMiddle(process->command, kMaxCommandBytes))});
+    }
+    if ((leaks.empty() && !hands_over) || Uptime() >= deadline) return leaks;
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+}
+
+}  // namespace lockstep::internal::inline processes

@@ -1,0 +1,100 @@
+#include "lockstep/harness/internal/supervisor/processes/rank_launcher.h"
+
+#include <cstdio>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "lockstep/harness/internal/common/rank_environment.h"
+#include "lockstep/harness/internal/rank/rank_main.h"
+#include "lockstep/internal/base/kernel_hints.h"
+#include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/process/terminal.h"
+
+namespace lockstep::internal::inline processes {
+namespace {
+
+// The fork server's children get one of these words, their variables, and the
+// command to run under, if any.
+constexpr std::string_view kByFork = "fork";
+constexpr std::string_view kBySpawn = "spawn";
+constexpr std::string_view kOnTheTerminal = "terminal";  // And by spawn.
+
+// With fewer, packing the heap would not pay.
+constexpr int kForksToPack = 16;
+
+}  // namespace
+
+RankLauncher::RankLauncher(const Plan& plan, const Flags& flags,
+                           const Invocation& invocation,
+                           bool beside_plain_tests)
+    : plan_(plan),
+      invocation_(invocation),
+      kinship_(beside_plain_tests ? ForkServer::Kinship::kOrphan
+                                  : ForkServer::Kinship::kChild),
+      batch_(flags.batch) {
+  RaiseOpenFileLimit();
+  if (!flags.start && ThreadCount() > 1) {
+    may_fork_ = false;
+    std::puts(
+        "Note: Lockstep spawns its ranks, which is slow, because threads were "
+        "started before RUN_ALL_TESTS() and a fork would lack them. Start them "
+        "in an Environment, or insist with --lockstep_start=fork.");
+  }
+  // If this fails, each test tries again and reports why.
+  StartServer().IgnoreError();
+}
+
+absl::Status RankLauncher::StartServer() {
+  absl::StatusOr<PrivateDir> dir = PrivateDir::MakeAndSweep();
+  if (!dir.ok()) return dir.status();
+  dir_.emplace(*std::move(dir));
+  const auto rank_main = [this](const std::vector<std::string>& arguments,
+                                Channel channel) {
+    if (batch_) PreferBatchScheduling();
+    EnterRankEnvironment(arguments.at(1));
+    if (arguments[0] == kOnTheTerminal) TakeTerminal();
+    if (arguments[0] != kByFork) {
+      ExecuteAsRank(invocation_, std::move(channel), arguments.at(2));
+    } else {
+      BecomeRank(std::move(channel), /*forked=*/true);
+      RunRank(plan_);
+    }
+  };
+  absl::StatusOr<std::unique_ptr<ForkServer>> server = ForkServer::Start(
+      rank_main, dir_->path(), kinship_, ForkServer::Keeper::kOne);
+  if (!server.ok()) return server.status();
+  server_ = *std::move(server);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::filesystem::path> RankLauncher::Prepare() {
+  if (server_ != nullptr && !server_->TakeEnds().ok()) server_.reset();
+  if (server_ == nullptr) {
+    // By now tests have run in this process, so its copies would not be fresh.
+    may_fork_ = false;
+    if (absl::Status status = StartServer(); !status.ok()) return status;
+  }
+  return dir_->path() / absl::StrCat(++runs_);
+}
+
+absl::StatusOr<Child> RankLauncher::StartRank(const RankStartRequest& order) {
+  std::string_view how = kByFork;
+  if (order.spawn || !may_fork_ || !order.under.empty()) how = kBySpawn;
+  if (order.on_the_terminal) how = kOnTheTerminal;
+  if (how == kByFork && ++forks_ == kForksToPack) server_->PackHeap();
+  return server_->StartChild(
+      order.assignment.rank,
+      {how,
+       RankVariables(order.assignment, order.master_port) + order.variables,
+       order.under});
+}
+
+absl::Status RankLauncher::KillAll() {
+  absl::Status status = server_->KillAll();
+  if (!status.ok()) server_.reset();
+  return status;
+}
+
+}  // namespace lockstep::internal::inline processes

@@ -1,0 +1,406 @@
+#include "lockstep/harness/internal/supervisor/test_run.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "lockstep/harness/internal/common/memfd_payload.h"
+#include "lockstep/harness/internal/common/rank_environment.h"
+#include "lockstep/harness/internal/supervisor/deadlock_watch.h"
+#include "lockstep/harness/internal/supervisor/fault_controller.h"
+#include "lockstep/harness/internal/supervisor/future_watch.h"
+#include "lockstep/harness/internal/supervisor/processes/interruption.h"
+#include "lockstep/harness/internal/supervisor/report/rank_output.h"
+#include "lockstep/harness/internal/supervisor/verdict/policy.h"
+#include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/process/terminal.h"
+#include "lockstep/internal/stacks/crash_handler.h"
+
+namespace lockstep::internal::inline supervisor {
+namespace {
+
+// How long stopped ranks get to send their stacks, and to act on SIGTERM.
+constexpr absl::Duration kStackWait = absl::Milliseconds(500);
+constexpr absl::Duration kTerminateWait = absl::Milliseconds(200);
+
+constexpr int kMasterPortIndex = -1;
+
+// Returns whether somebody may be looking at the rank in a debugger. A debugger
+// that started the rank outlives it, so a rank that is gone counts too.
+bool IsInADebugger(const RankRecord& rank) {
+  return !rank.end && (!InfoOf(rank.main_thread) || IsTraced(rank.main_thread));
+}
+
+class TestRun final : RankProcesses::Events {
+ public:
+  TestRun(ReusedRanks& reused, const RunOptions& options)
+      : reused_(reused),
+        processes_(*reused.processes),
+        options_(options),
+        allowance_(ProcessAllowance(options.assignment.world_size,
+                                    options.assignment.backend,
+                                    options.spawn)) {
+    record_.spans_nodes = !processes_.PlacementText().empty();
+    record_.injection_plan = options.assignment.injection_plan;
+    record_.ranks.resize(options.assignment.world_size);
+    for (const int rank : record_.injection_plan.expected_deaths)
+      record_.ranks[rank].expects_death = true;
+    if (!options.run_under.empty()) terminal_.emplace();
+    if (processes_.table() != nullptr) deadlocks_.emplace(processes_);
+  }
+
+  RunResult Run() && {
+    SetDeadline(std::max(options_.timeout, allowance_));
+    NoteRanksAlive(true);
+    StartRanks();
+    Watch();
+    if (stays_) {
+      processes_.Rest();
+    } else {
+      ReadCalls();
+      AwaitTheDebugger();
+      if (!AllEnded()) StopRanks();
+      processes_.End(/*find_leaks=*/!record_.stop, *this);
+    }
+    NoteRanksAlive(false);
+    reused_.has_run = true;
+    reused_.checked_calls += record_.checked_calls;
+    RunResult result{.pages = processes_.pages(),
+                     .stays = stays_,
+                     .out_of_time = record_.DeadlinePassed() &&
+                                    Deadline() == options_.latest_deadline};
+    for (Rank& rank : ranks_) {
+      rank.output.Finish();
+      result.outputs.push_back(rank.output.Excerpt());
+    }
+    result.record = std::move(record_);
+    return result;
+  }
+
+ private:
+  struct Rank {
+    RankOutput output;
+    Fd payload;  // What it brought to its barrier.
+  };
+
+  // Does nothing if it is OK.
+  void Fail(const absl::Status& status) {
+    if (status.ok() || record_.error) return;
+    record_.error = {.message = std::string(status.message()),
+                     .time = Uptime()};
+  }
+
+  template <typename T>
+  void Take(absl::StatusOr<T> result, T& value) {
+    if (!result.ok()) return Fail(result.status());
+    value = *std::move(result);
+  }
+
+  void SetDeadline(absl::Duration from_now) {
+    deadline_ = Uptime() + from_now - faults_.time_held();
+    deadline_length_ = from_now;
+  }
+
+  absl::Duration Deadline() const {
+    return std::min(deadline_ + faults_.time_held(), options_.latest_deadline);
+  }
+
+  std::string DeadlineName() const {
+    if (Deadline() < options_.latest_deadline)
+      return "the deadline of " + absl::FormatDuration(deadline_length_);
+    return "the time left of Bazel's timeout (raise the target's size or "
+           "timeout if the test is only slow)";
+  }
+
+  absl::StatusOr<int> PortAt(int64_t index) {
+    if (!reused_.ports.contains(index)) {
+      absl::StatusOr<ReservedPort> port = ReservedPort::Reserve();
+      if (!port.ok()) return port.status();
+      reused_.ports.emplace(index, *std::move(port));
+    }
+    return reused_.ports.at(index).number();
+  }
+
+  void ReadCalls() {
+    if (processes_.table() == nullptr) return;
+    Take(ReadCallTable(*processes_.table(), record_), record_.calls);
+    record_.failed_waits = deadlocks_->FailedWaits(record_.calls);
+    record_.checked_calls = processes_.table()->calls() - reused_.checked_calls;
+  }
+
+  absl::Status StartRank(int rank) {
+    const Assignment& common = options_.assignment;
+    if (reused_.has_run)
+      return processes_.Send(rank, kNextCase, common.may_stay ? 1 : 0,
+                             common.test, Fd());
+    const absl::StatusOr<int> master_port = PortAt(kMasterPortIndex);
+    if (!master_port.ok()) return master_port.status();
+    const bool debugged = rank == options_.debug_rank;
+    RankStartRequest order{
+        .assignment = common,
+        .master_port = *master_port,
+        .variables = VariableBlock(options_.variables),
+        .spawn = options_.spawn,
+        .under = debugged ? options_.run_under : "",
+        .on_the_terminal = debugged && terminal_ && terminal_->granted()};
+    Assignment& own = order.assignment;
+    own.rank = rank;
+    own.longest_life = 3 * std::max(options_.timeout, allowance_);
+    own.await_debugger = debugged && order.under.empty();
+    own.placement = {.local_rank = rank, .local_size = own.world_size};
+    return processes_.Start(std::move(order));
+  }
+
+  void StartRanks() {
+    const Assignment& common = options_.assignment;
+    for (int rank = 0; rank < common.world_size; ++rank) {
+      RankOutput::Options output{
+          .rank = rank, .live = options_.live_output || options_.debug_rank};
+      if (!options_.output_dir.empty()) {
+        output.log = LogPath(options_.output_dir, common.test, rank);
+      }
+      ranks_.push_back({RankOutput(std::move(output))});
+    }
+    if (reused_.has_run) Fail(processes_.Renew());
+    while (started_ < common.world_size && !record_.error) {
+      Fail(StartRank(started_));
+      if (!record_.error) ++started_;
+    }
+  }
+
+  bool AllEnded() const {
+    return lost_ ||
+           std::all_of(record_.ranks.begin(), record_.ranks.begin() + started_,
+                       [](const RankRecord& rank) {
+                         return rank.end.has_value() || rank.error.has_value();
+                       });
+  }
+
+  // Returns whether the ranks stay. Those that would and may not go on to tear
+  // down, and finish again.
+  bool DecideOnStaying() {
+    if (AllWouldStay(record_) && !tearing_down_) {
+      ReadCalls();
+      stays_ = FitForAnotherCase(record_);
+      for (RankRecord& rank : record_.ranks) rank.stays = stays_;
+    }
+    if (stays_) return true;
+    tearing_down_ =
+        tearing_down_ || AllFinished(record_) ||
+        std::ranges::any_of(record_.ranks, [&](const RankRecord& rank) {
+          return EarlyExitTime(rank, record_) <= Uptime();
+        });
+    for (int i = 0; i < started_ && tearing_down_; ++i) {
+      RankRecord& rank = record_.ranks[i];
+      if (!std::exchange(rank.would_stay, false)) continue;
+      rank.finished.reset();
+      Fail(processes_.Send(i, kTearDown, 0, "", Fd()));
+    }
+    return false;
+  }
+
+  // Returns when all ranks have ended or stay, or it is time to stop them.
+  void Watch() {
+    while (!record_.error && !record_.stop && !AllEnded()) {
+      if (DecideOnStaying()) return;
+      absl::Duration next = std::min(LetRanksGoOn(), GiveUpLostLinks());
+      next = std::min({next, faults_.Advance(), futures_.Advance()});
+      const absl::Duration now = Uptime();
+      const absl::Duration give_up = GiveUpTime(record_);
+      if (Interrupted()) {
+        Fail(absl::CancelledError(InterruptionText()));
+        record_.stop = {.time = now, .interrupted = true};
+      } else if (record_.error || AllEnded()) {
+        break;
+      } else if (now >= std::min(give_up, Deadline())) {
+        record_.stop = {.time = now,
+                        .deadline = now >= give_up ? "" : DeadlineName()};
+      } else if (deadlocks_ && now >= deadlocks_->next_look()) {
+        std::vector<int> stuck;
+        Take(deadlocks_->Look(record_), stuck);
+        if (!stuck.empty())
+          record_.stop = {.time = Uptime(), .stuck = std::move(stuck)};
+      } else {
+        if (deadlocks_) next = std::min(next, deadlocks_->next_look());
+        processes_.Await(std::min({give_up, Deadline(), next}), *this);
+      }
+    }
+    if (record_.error && !record_.stop)
+      record_.stop = {.time = record_.error->time};
+  }
+
+  // Returns when the next one is due.
+  absl::Duration GiveUpLostLinks() {
+    absl::Duration next = absl::InfiniteDuration();
+    for (RankRecord& rank : record_.ranks) {
+      if (LostLinkTime(rank) <= Uptime()) {
+        rank.error = {.message =
+                          "closed a file descriptor of Lockstep's, or executed "
+                          "another program",
+                      .time = rank.hung_up.value_or(Uptime())};
+      }
+      next = std::min(next, LostLinkTime(rank));
+    }
+    return next;
+  }
+
+  void AwaitTheDebugger() {
+    if (!options_.debug_rank || record_.error || !record_.stop) return;
+    const RankRecord& rank = record_.ranks[*options_.debug_rank];
+    if (!IsInADebugger(rank)) return;
+    absl::PrintF(
+        "The test has %s. Its report follows when the debugger is done with "
+        "rank %d.\n",
+        record_.Deadlocked() ? "deadlocked" : "failed", *options_.debug_rank);
+    std::fflush(stdout);
+    while (IsInADebugger(rank) && !lost_ && !Interrupted())
+      processes_.Await(Uptime() + absl::Milliseconds(100), *this);
+  }
+
+  void LetPass(const Release& release) {
+    if (record_.ranks[release.ranks[0]].barrier == kStartBarrier) {
+      SetDeadline(options_.timeout);
+    }
+    std::vector<Fd> payloads;
+    payloads.reserve(release.ranks.size());
+    for (const int rank : release.ranks) {
+      record_.ranks[rank].barrier.reset();
+      payloads.push_back(std::move(ranks_[rank].payload));
+    }
+    absl::StatusOr<Fd> bundle = Fd();
+    if (release.mistake.empty() && std::ranges::any_of(payloads, &Fd::valid)) {
+      bundle = Bundle(payloads);
+    }
+    if (!bundle.ok()) return Fail(bundle.status());
+    for (const int rank : release.ranks)
+      Fail(processes_.Send(rank, kBarrierPassed, 0, release.mistake, *bundle));
+  }
+
+  // Returns when the next rank may exit early.
+  absl::Duration LetRanksGoOn() {
+    while (const std::optional<Release> release = PassBarrier(record_)) {
+      LetPass(*release);
+    }
+
+    const bool all_finished = AllFinished(record_);
+    const bool orderly = all_finished && !left_early_ && !AnyFailed(record_) &&
+                         !record_.AnyAbsent();
+    if (all_finished) faults_.EndFrozen();
+    absl::Duration next_exit = absl::InfiniteDuration();
+    for (int i = 0; i < started_; ++i) {
+      RankRecord& rank = record_.ranks[i];
+      if (rank.IsAbsent()) continue;
+      if (!rank.may_exit && !rank.would_stay &&
+          (all_finished || EarlyExitTime(rank, record_) <= Uptime())) {
+        rank.may_exit = true;
+        left_early_ = left_early_ || !all_finished;
+        Fail(processes_.Send(i, kMayExit, orderly ? 1 : 0, "", Fd()));
+        if (all_finished && Deadline() < Uptime() + allowance_) {
+          SetDeadline(allowance_);
+        }
+      }
+      next_exit = std::min(next_exit, EarlyExitTime(rank, record_));
+    }
+    return next_exit;
+  }
+
+  // Crew::End() follows with SIGKILL.
+  void StopRanks() {
+    std::vector<int> all(started_);
+    std::iota(all.begin(), all.end(), 0);
+    if (record_.CutShort() || record_.Deadlocked()) {
+      processes_.Signal(all, kStackRequestSignal);
+      ReadEventsFor(kStackWait, [&] {
+        return std::ranges::all_of(record_.ranks, [](const RankRecord& rank) {
+          return rank.requested_stack || rank.end || rank.IsAbsent();
+        });
+      });
+    }
+    faults_.EndFrozen();
+    processes_.Signal(all, SIGTERM);
+    ReadEventsFor(kTerminateWait, [] { return false; });
+  }
+
+  void ReadEventsFor(absl::Duration limit, absl::FunctionRef<bool()> enough) {
+    const absl::Duration until = Uptime() + limit;
+    while (!AllEnded() && !enough() && Uptime() < until)
+      processes_.Await(until, *this);
+  }
+
+  void OnMessage(int rank, Message message, ReplyFunction answer) override {
+    if (message.type == kPortRequest && answer) {
+      const absl::StatusOr<int> port = PortAt(message.number);
+      answer(kPortReply, port.value_or(0), port.status().message());
+    }
+    if (message.type == kBarrier && !message.fds.empty()) {
+      ranks_[rank].payload = std::move(message.fds[0]);
+    }
+    Apply(message, rank, record_);
+    if (message.type != kInjectionRequest && message.type != kAwaitFutures)
+      return;
+    if (!answer) {
+      return Fail(absl::ResourceExhaustedError(
+          "no file descriptor is free to answer a rank that waits"));
+    }
+    message.type == kInjectionRequest ? faults_.Begin(std::move(answer))
+                                      : futures_.Begin(rank, std::move(answer));
+  }
+
+  void OnOutput(int rank, std::string_view bytes) override {
+    ranks_[rank].output.Append(bytes);
+  }
+
+  void OnHangUp(int rank) override { record_.ranks[rank].hung_up = Uptime(); }
+
+  void OnEnd(const ChildEnd& end) override {
+    if (end.status.ok()) {
+      return ApplyEnd({.status = *end.status, .time = end.time}, end.id,
+                      record_);
+    }
+    record_.ranks[end.id].error = {
+        .message =
+            absl::StrCat("did not start: ", end.status.status().message()),
+        .time = end.time};
+  }
+
+  void OnLeak(Leak leak) override { record_.leaks.push_back(std::move(leak)); }
+
+  void OnError(const absl::Status& status) override { Fail(status); }
+
+  void OnLoss(const absl::Status& status) override {
+    lost_ = true;
+    Fail(status);
+  }
+
+  ReusedRanks& reused_;
+  RankProcesses& processes_;
+  const RunOptions& options_;
+  const absl::Duration allowance_;
+  TestRecord record_;
+  FaultController faults_{processes_, record_, options_.debug_rank};
+  FutureWatch futures_{processes_, record_};
+  std::optional<TerminalLoan> terminal_;
+  std::vector<Rank> ranks_;
+  int started_ = 0;
+  std::optional<DeadlockWatch> deadlocks_;
+  absl::Duration deadline_;
+  absl::Duration deadline_length_;
+  bool left_early_ = false;
+  bool lost_ = false;
+  bool stays_ = false;
+  bool tearing_down_ = false;
+};
+
+}  // namespace
+
+RunResult RunRanks(ReusedRanks& reused, const RunOptions& options) {
+  return TestRun(reused, options).Run();
+}
+
+}  // namespace lockstep::internal::inline supervisor

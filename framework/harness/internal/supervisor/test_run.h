@@ -1,0 +1,59 @@
+// Starts the ranks of one test, serves and watches them, and sees them gone.
+// What to do when is decided in policy.h.
+
+#ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_TEST_RUN_H_
+#define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_TEST_RUN_H_
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "lockstep/harness/internal/common/protocol.h"
+#include "lockstep/harness/internal/supervisor/processes/rank_processes.h"
+#include "lockstep/harness/internal/supervisor/report/report.h"
+#include "lockstep/harness/internal/supervisor/verdict/test_record.h"
+#include "lockstep/internal/ipc/port.h"
+
+namespace lockstep::internal::inline supervisor {
+
+// What lasts as long as its ranks do, which may be for several cases.
+struct ReusedRanks {
+  std::unique_ptr<RankProcesses> processes;
+  std::map<int64_t, ReservedPort> ports;
+  bool has_run = false;
+  int64_t checked_calls = 0;
+};
+
+struct RunOptions {
+  Assignment assignment;  // For rank 0.
+  std::vector<std::pair<std::string, std::string>> variables;
+  bool spawn = false;
+  absl::Duration timeout;
+  // An Uptime() that no deadline may pass.
+  absl::Duration latest_deadline = absl::InfiniteDuration();
+  std::filesystem::path output_dir;  // Empty for no logs.
+  bool live_output = false;
+  std::optional<int> debug_rank;
+  std::string run_under;  // For that rank, which otherwise awaits a debugger.
+};
+
+struct RunResult {
+  TestRecord record;
+  std::vector<OutputExcerpt> outputs;
+  PageReader pages;
+  bool stays = false;        // Whether the ranks wait for another case.
+  bool out_of_time = false;  // Whether it ran into `latest_deadline`.
+};
+
+// Starts the ranks of a new team, or gives this case to those that have stayed.
+RunResult RunRanks(ReusedRanks& reused, const RunOptions& options);
+
+}  // namespace lockstep::internal::inline supervisor
+
+#endif  // LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_TEST_RUN_H_

@@ -1,0 +1,232 @@
+#include "lockstep/harness/internal/supervisor/test_session.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "lockstep/harness/internal/common/rank_environment.h"
+#include "lockstep/harness/internal/supervisor/listing.h"
+#include "lockstep/harness/internal/supervisor/multinode/node_agent.h"
+#include "lockstep/harness/internal/supervisor/processes/interruption.h"
+#include "lockstep/harness/internal/supervisor/report_error.h"
+#include "lockstep/harness/internal/supervisor/shards.h"
+
+namespace lockstep::internal::inline supervisor {
+namespace {
+
+using testing::TestPartResult;
+
+const testing::UnitTest& Unit() { return *testing::UnitTest::GetInstance(); }
+
+bool Runs(const std::pair<const std::string, Case>& entry) {
+  return entry.second.test->should_run();
+}
+
+}  // namespace
+
+absl::Status TestSession::Begin() {
+  EvenOutShards(plan_);
+  ApplySelection();
+  // To count GPUs takes a while.
+  const bool any_cases = std::ranges::any_of(plan_.cases(), Runs);
+  Machine machine = any_cases ? ThisMachine() : KnownFacts();
+  if (flags_.list) {
+    std::fputs(Listing(plan_, machine).c_str(), stdout);
+    // `bazel run` sets both.
+    if (std::getenv("TEST_TARGET") == nullptr ||
+        std::getenv("BUILD_WORKSPACE_DIRECTORY") != nullptr)
+      std::exit(EXIT_SUCCESS);
+    return absl::FailedPreconditionError(
+        "--lockstep_list runs no test, so under `bazel test` it is no pass. "
+        "Run the program itself");
+  }
+  if (flags_.cluster) {
+    if (absl::Status met = MeetNodes(machine); !met.ok()) return met;
+  }
+
+  std::set<const testing::TestInfo*> replaced;
+  for (const auto& entry : plan_.cases()) {
+    if (Runs(entry) && !Decide(entry.first, entry.second, machine))
+      replaced.insert(entry.second.test);
+  }
+  gpus_.emplace(flags_, machine, invocation_.kill_time);
+  // First, as forked ranks need the environments that PlainSetUp hides.
+  if (!jobs_.empty()) {
+    const bool any_plain =
+        std::cmp_less(replaced.size(), Unit().test_to_run_count());
+    if (!launcher_) launcher_.emplace(plan_, flags_, invocation_, any_plain);
+    runner_.emplace(plan_, flags_, invocation_, *launcher_, *gpus_,
+                    nodes_ ? &*nodes_ : nullptr);
+    // Leaves one for GoogleTest, which aborts if it cannot open its XML file.
+    const Fd spare(open("/dev/null", O_RDONLY | O_CLOEXEC));
+    WatchForInterruption();
+  }
+  plain_set_up_.emplace(replaced);
+  return absl::OkStatus();
+}
+
+void TestSession::ApplySelection() const {
+  if (flags_.select.empty()) return;
+  const Case plain;
+  for (testing::TestSuite* suite : AllSuites()) {
+    for (testing::TestInfo* test : TestsOf(*suite)) {
+      const Case* known = plan_.Find(*test);
+      const Case& test_case = known != nullptr ? *known : plain;
+      // Nobody knows what such a one would need, so it fails in every
+      // selection.
+      if (MakesNoSense(test_case) || flags_.select.Covers(DemandsOf(test_case)))
+        continue;
+      Deselect(*suite, *test);
+    }
+  }
+}
+
+absl::Status TestSession::MeetNodes(Machine& machine) {
+  const absl::StatusOr<Cluster> place = FindPlace();
+  if (!place.ok()) return place.status();
+  const bool needs_gpus =
+      std::ranges::any_of(plan_.cases(), [](const auto& entry) {
+        return Runs(entry) && entry.second.world != nullptr &&
+               GpusFor(DemandsOf(entry.second)) > 0;
+      });
+  const NodeFacts own = OwnFacts(*place, flags_, machine, needs_gpus);
+  // Before the meeting, whose threads and sockets no rank should inherit.
+  launcher_.emplace(plan_, flags_, invocation_,
+                    /*beside_plain_tests=*/place->rank == 0);
+  if (place->rank == 0) {
+    absl::StatusOr<Nodes> nodes = GatherNodes(*place, flags_, own);
+    if (!nodes.ok()) {
+      Close();
+      return nodes.status();
+    }
+    machine = WeakestMachine(machine, nodes_.emplace(*std::move(nodes)).facts);
+    // A plain test would wait for peers that never run it.
+    ForgetLauncher();
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<NodeLink> link = JoinFirstNode(*place, flags_, own);
+  absl::StatusOr<int> status =
+      link.ok() ? RunNodeAgent(*link, *launcher_) : link.status();
+  Close();
+  if (!link.ok()) return link.status();
+  if (!status.ok()) {
+    return absl::UnavailableError(absl::StrCat(
+        NodeName(own), " has lost node 0, which writes the report: ",
+        status.status().message()));
+  }
+  absl::PrintF(
+      "Node %d of %d is done. The run %s, and node 0 has the report.\n",
+      place->rank, place->world_size, *status == 0 ? "passed" : "failed");
+  std::fflush(stdout);
+  AwaitFirstNodesExit(*link);
+  // GoogleTest would remove it at the end of a run that this node never has.
+  if (const char* file = std::getenv("TEST_PREMATURE_EXIT_FILE")) unlink(file);
+  std::exit(*status);
+}
+
+bool TestSession::Decide(const std::string& name, const Case& test_case,
+                         const Machine& machine) {
+  testing::TestInfo& test = *test_case.test;
+  const int nodes = nodes_ ? nodes_->place.world_size : 1;
+  const absl::StatusOr<std::vector<Judgement>> judgements =
+      JudgeRequirements(machine, test_case, nodes);
+  if (!judgements.ok()) {
+    SetAction(test, [&test, status = judgements.status()] {
+      ReportError(&test, status.message());
+    });
+    return false;
+  }
+  if (const std::string reason = skips_.Foresee(test, *judgements);
+      skips_.IsForeseen(test)) {
+    SetAction(test, [&test, reason] {
+      AddResult(TestPartResult::kSkip, test.file(), test.line(), reason);
+    });
+    return false;
+  }
+  ScheduledCase job{name, test_case.shape.size,
+                    GpusFor(DemandsOf(test_case, nodes))};
+  if (test_case.world == nullptr) {
+    if (job.gpus > 0) plain_gpus_[&test] = job.gpus;
+    return true;
+  }
+  if (test_case.world->options.all_gpus) {
+    job.gpus = machine.gpus;
+    job.world_size = std::min(machine.gpus * nodes, kMaxWorldSize);
+  }
+  jobs_[&test] = std::move(job);
+  SetAction(test, [this, &test] { Supervise(test); });
+  return false;
+}
+
+const ScheduledCase* TestSession::CaseAfter(
+    const testing::TestInfo& test) const {
+  const Case& test_case = *plan_.Find(test);
+  if (!test_case.world->options.reuse) return nullptr;
+  bool after = false;
+  for (int i = 0; i < test_case.suite->total_test_count(); ++i) {
+    const testing::TestInfo* other = test_case.suite->GetTestInfo(i);
+    if (after && other->should_run() && !skips_.IsForeseen(*other))
+      return jobs_.contains(other) ? &jobs_.at(other) : nullptr;
+    after = after || other == &test;
+  }
+  return nullptr;
+}
+
+void TestSession::Supervise(const testing::TestInfo& test) {
+  if (const DeferInterruption defer; runner_)
+    runner_->Run(jobs_.at(&test), CaseAfter(test));
+  if (!Interrupted()) return;
+  Close();
+  DismissNodes(128 + InterruptingSignal());
+  EndInterruptedRun();
+}
+
+void TestSession::OnTestStart(const testing::TestInfo& test) {
+  if (!gpus_ || !plain_gpus_.contains(&test)) return;
+  const absl::Status leased = gpus_->LeaseFirst(plain_gpus_[&test]);
+  if (!leased.ok())
+    ReportError(&test, leased.message(), TestPartResult::kFatalFailure);
+}
+
+void TestSession::OnTestEnd(const testing::TestInfo& test) {
+  if (gpus_ && plain_gpus_.contains(&test)) gpus_->GiveBack();
+  skips_.Review(test, flags_.require);
+}
+
+void TestSession::OnTestsEnd() {
+  if (!nodes_ || (!nodes_->Health().ok() && Unit().Failed())) return;
+  // That node exits with an error, so we must too.
+  if (const absl::Status health = nodes_->PingAll(); !health.ok()) {
+    ReportError(nullptr, health.message());
+  }
+}
+
+void TestSession::End() {
+  std::fputs(skips_.Summary().c_str(), stdout);
+  plain_set_up_.reset();
+  Close();
+}
+
+void TestSession::Close() {
+  runner_.reset();
+  launcher_.reset();
+  gpus_.reset();
+}
+
+void TestSession::DismissNodes(int status) {
+  if (!nodes_) return;
+  std::fflush(nullptr);
+  nodes_->shared_dir.reset();
+  nodes_->Dismiss(status);
+  nodes_.reset();
+}
+
+}  // namespace lockstep::internal::inline supervisor

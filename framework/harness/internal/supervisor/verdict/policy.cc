@@ -1,0 +1,278 @@
+#include "lockstep/harness/internal/supervisor/verdict/policy.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "lockstep/internal/base/text.h"
+
+namespace lockstep::internal::inline verdict {
+namespace {
+
+constexpr absl::Duration kNever = absl::InfiniteDuration();
+
+bool IsRunning(const RankRecord& rank) {
+  // A callback of a rank that awaits its futures may yet come to a barrier.
+  return !rank.finished && (!rank.awaits_futures || rank.barrier) &&
+         !rank.end && !rank.error && !rank.IsAbsent();
+}
+
+bool IsWaiting(const RankRecord& rank) {
+  return rank.barrier && IsRunning(rank);
+}
+
+// When the rank ended in a way that fails the test.
+absl::Duration DeathTime(const RankRecord& rank) {
+  if (rank.error) return rank.error->time;
+  if (!rank.end || rank.EndedInOrder() || rank.IsAbsent()) return kNever;
+  return rank.end->time;
+}
+
+bool HasLeftTheBody(const RankRecord& rank) {
+  return rank.first_fatal || rank.skip;
+}
+
+bool CannotPass(const TestRecord& record) {
+  return AnyFailed(record) ||
+         std::ranges::any_of(record.ranks, [](const RankRecord& rank) {
+           return rank.skip.has_value();
+         });
+}
+
+// Whether all ranks that still run wait at a barrier that cannot be passed.
+bool StuckAtBarrier(const TestRecord& record) {
+  bool any = false;
+  for (const RankRecord& rank : record.ranks) {
+    if (IsRunning(rank) && !rank.barrier) return false;
+    any = any || IsRunning(rank);
+  }
+  return any && !PassBarrier(record);
+}
+
+// `first`, those for whom it waits, those for whom they wait, and so on.
+// Nothing if one of them is not at a barrier, and may yet come.
+std::optional<std::set<int>> AllAwaited(const TestRecord& record, int first) {
+  std::set<int> found = {first};
+  std::vector<int> open = {first};
+  const auto add = [&](int rank) {
+    if (!record.ranks[rank].IsAbsent() && found.insert(rank).second)
+      open.push_back(rank);
+  };
+  while (!open.empty()) {
+    const RankRecord& rank = record.ranks[open.back()];
+    open.pop_back();
+    if (!IsWaiting(rank)) return std::nullopt;
+    std::ranges::for_each(rank.barrier_ranks, add);
+    if (rank.barrier_ranks.empty() && found.size() < record.ranks.size()) {
+      for (int i = 0; i < std::ssize(record.ranks); ++i) add(i);
+    }
+  }
+  return found;
+}
+
+// Those whose parcels the rank waits for in vain.
+std::vector<int> AbsentFromExchange(const TestRecord& record,
+                                    const RankRecord& rank) {
+  std::vector<int> absent;
+  for (int i = 0; rank.barrier_has_payload && i < std::ssize(record.ranks);
+       ++i) {
+    if (record.ranks[i].IsAbsent() &&
+        (rank.barrier_ranks.empty() ||
+         std::ranges::binary_search(rank.barrier_ranks, i))) {
+      absent.push_back(i);
+    }
+  }
+  return absent;
+}
+
+// `ranks` wait for none but each other.
+std::optional<Release> Settle(const TestRecord& record,
+                              const std::set<int>& ranks) {
+  std::map<std::string, std::vector<int>> ranks_by_call;
+  std::set<Phase> phases;
+  bool broke_off = false;
+  for (const int i : ranks) {
+    const RankRecord& rank = record.ranks[i];
+    const std::vector<int>& among = rank.barrier_ranks;
+    ranks_by_call[*rank.barrier +
+                  (among.empty() ? "" : " among " + NameRanks(among))]
+        .push_back(i);
+    phases.insert(rank.phase);
+    broke_off = broke_off || HasLeftTheBody(rank);
+  }
+  // The teardown of a rank that broke off must not pair with a peer's body.
+  if (broke_off && (phases.size() > 1 || ranks_by_call.size() > 1)) {
+    return std::nullopt;
+  }
+  Release release{.ranks = {ranks.begin(), ranks.end()}};
+  const RankRecord& first = record.ranks[release.ranks[0]];
+  if (ranks_by_call.size() > 1) {
+    release.mistake = "all ranks must make the same call here, but " +
+                      NameRanksByKey(ranks_by_call, "called");
+  } else if (const std::vector<int> absent = AbsentFromExchange(record, first);
+             !absent.empty()) {
+    release.mistake =
+        *first.barrier + " cannot do without " + NameRanks(absent) +
+        ", dead or frozen by now. Name the survivors, as in {0, 2}";
+  }
+  return release;
+}
+
+bool MayLeaveEarly(const RankRecord& rank, const TestRecord& record) {
+  return rank.finished && (rank.skip || record.AnyAbsent());
+}
+
+}  // namespace
+
+std::optional<Release> PassBarrier(const TestRecord& record) {
+  // The fewest go first: those who wait for them may have nothing wrong.
+  std::set<std::vector<int>> tried;
+  std::optional<Release> release;
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    const RankRecord& rank = record.ranks[i];
+    if (!IsWaiting(rank) || !tried.insert(rank.barrier_ranks).second) continue;
+    const std::optional<std::set<int>> awaited = AllAwaited(record, i);
+    if (!awaited || (release && release->ranks.size() <= awaited->size())) {
+      continue;
+    }
+    if (auto settled = Settle(record, *awaited)) release = std::move(settled);
+  }
+  return release;
+}
+
+bool AllFinished(const TestRecord& record) {
+  return std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
+    return rank.finished || rank.IsAbsent();
+  });
+}
+
+std::vector<int> DoneWithFutures(const TestRecord& record,
+                                 const CallTableSnapshot& calls,
+                                 absl::Duration now) {
+  const std::set<int> busy = RanksWithCallbacksToRun(calls, StatesOf(record));
+  const bool calls_may_come =
+      !busy.empty() || std::ranges::any_of(record.ranks, IsRunning);
+  std::set<int> unanswered;  // Those that wait for a peer that is there.
+  std::set<int> bereft;      // And for one that is dead or frozen.
+  for (const Wait& wait : calls.waits) {
+    const auto group = calls.groups.find(wait.group);
+    if (wait.thread != 0 || group == calls.groups.end()) continue;
+    const bool lost_a_member = std::ranges::any_of(
+        group->second.ranks, [&](int i) { return record.ranks[i].IsAbsent(); });
+    (lost_a_member ? bereft : unanswered).insert(wait.rank);
+  }
+
+  std::vector<int> done;
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    const RankRecord& rank = record.ranks[i];
+    if (!rank.awaits_futures) continue;
+    // The backend may be about to tell of a death, or may never do so.
+    const bool waits =
+        busy.contains(i) || (unanswered.contains(i) && calls_may_come) ||
+        (bereft.contains(i) && now < *rank.awaits_futures + kGrace);
+    if (!waits || !rank.failures.empty() || rank.skip) done.push_back(i);
+  }
+  return done;
+}
+
+bool AnyFailed(const TestRecord& record) {
+  return std::ranges::any_of(record.ranks, [](const RankRecord& rank) {
+    return !rank.failures.empty() || DeathTime(rank) != kNever;
+  });
+}
+
+bool AllWouldStay(const TestRecord& record) {
+  return std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
+    return rank.finished && rank.would_stay && !rank.may_exit && !rank.end &&
+           !rank.fault;
+  });
+}
+
+bool FitForAnotherCase(const TestRecord& record) {
+  const bool skipped_alike =
+      std::ranges::all_of(record.ranks, [&](const RankRecord& rank) {
+        return rank.skip.has_value() == record.ranks[0].skip.has_value();
+      });
+  const bool groups_in_order =
+      std::ranges::none_of(record.calls.groups, [](const auto& entry) {
+        const GroupState& group = entry.second;
+        return group.had_failed_call || group.broken ||
+               (group.closed && group.name == "world");
+      });
+  return std::ranges::none_of(record.ranks, &RankRecord::set_up_holds_state) &&
+         !record.error && !AnyFailed(record) && skipped_alike &&
+         groups_in_order && record.calls.open.empty() &&
+         record.calls.waits.empty();
+}
+
+absl::Duration GiveUpTime(const TestRecord& record) {
+  if (CannotPass(record) && StuckAtBarrier(record)) {
+    return absl::ZeroDuration();
+  }
+
+  const bool any_running = std::ranges::any_of(record.ranks, IsRunning);
+  // Ranks that have all failed may tear down until the first is done.
+  const bool any_unaware =
+      std::ranges::any_of(record.ranks, [](const RankRecord& rank) {
+        return IsRunning(rank) && !rank.first_fatal;
+      });
+  absl::Duration first_loss = kNever;
+  absl::Duration last_news = -kNever;
+  for (const RankRecord& rank : record.ranks) {
+    const absl::Duration fatal = rank.first_fatal.value_or(kNever);
+    const absl::Duration finished = rank.finished.value_or(kNever);
+    first_loss =
+        std::min({first_loss, DeathTime(rank), any_unaware ? fatal : kNever,
+                  any_running && !rank.failures.empty() ? finished : kNever});
+    for (const absl::Duration time : {DeathTime(rank), fatal, finished}) {
+      if (time != kNever) last_news = std::max(last_news, time);
+    }
+  }
+  if (first_loss == kNever) return kNever;
+  return std::min(last_news + kGrace, first_loss + kLongestGrace);
+}
+
+bool IsLeaving(const RankRecord& rank, const TestRecord& record) {
+  if (rank.IsAbsent()) return rank.absence == Absence::kKilled && !rank.end;
+  return rank.end || rank.error || rank.fault || rank.may_exit ||
+         MayLeaveEarly(rank, record);
+}
+
+bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck) {
+  if (stuck.empty()) return false;
+  const bool all_stuck = std::ranges::count_if(record.ranks, IsRunning) ==
+                         std::ranges::count_if(stuck, [&](int rank) {
+                           return IsRunning(record.ranks[rank]);
+                         });
+  if (!record.AnyAbsent()) return all_stuck || !CannotPass(record);
+  return all_stuck &&
+         std::ranges::none_of(record.ranks, [&](const RankRecord& rank) {
+           return !rank.end && IsLeaving(rank, record);
+         });
+}
+
+absl::Duration EarlyExitTime(const RankRecord& rank, const TestRecord& record) {
+  if (rank.may_exit || !MayLeaveEarly(rank, record)) return kNever;
+  return rank.finished.value_or(kNever) + kGrace;
+}
+
+absl::Duration LostLinkTime(const RankRecord& rank) {
+  // A dying process closes its descriptors shortly before it can be reaped.
+  if (!IsRunning(rank)) return kNever;
+  return rank.hung_up.value_or(kNever) + absl::Seconds(3);
+}
+
+absl::Duration ProcessAllowance(int world_size, Backend backend, bool spawn) {
+  // A CUDA context and an NCCL communicator take seconds each.
+  return absl::Seconds(backend == Backend::kGloo ? 3 : 60) +
+         world_size * (spawn ? absl::Seconds(1) : absl::Milliseconds(50));
+}
+
+absl::Duration LatestDeadline(absl::Duration now, absl::Duration kill_time) {
+  return kill_time - std::clamp((kill_time - now) / 3, absl::Milliseconds(500),
+                                absl::Seconds(5));
+}
+
+}  // namespace lockstep::internal::inline verdict

@@ -1,0 +1,195 @@
+// What the supervisor knows of one run of a test, as plain data. All times are
+// values of Uptime().
+
+#ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_TEST_RECORD_H_
+#define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_TEST_RECORD_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/table_entries.h"
+#include "lockstep/check/internal/supervisor/deadlock.h"
+#include "lockstep/harness/internal/common/protocol.h"
+#include "lockstep/internal/ipc/channel.h"
+#include "lockstep/internal/process/exit_status.h"
+
+namespace lockstep::internal::inline verdict {
+
+// A failure, an exception or a skip that a rank reported.
+struct Result {
+  MessageType type = kNonFatalFailure;
+  std::string file;
+  int line = 0;
+  std::string message;
+  std::string exception_type;
+  std::string raw_stack;
+  std::string where;  // RankRecord::Where() at the time.
+  absl::Duration time;
+  std::optional<Problem> problem;  // If the checker found it.
+};
+
+struct RankEnd {
+  ExitStatus status;
+  absl::Duration time;
+};
+
+// A fault, as the rank's handler announced it.
+struct FatalSignal {
+  int signal = 0;
+  std::string where;
+  absl::Duration time;
+};
+
+// Trouble of the harness's own, such as a rank that could not be started.
+struct HarnessError {
+  std::string message;
+  absl::Duration time;
+};
+
+// A fault or a hold of the script that a rank came to.
+struct FiredInjection {
+  int rank = 0;
+  InjectionRequest request;
+  absl::Duration time;
+  std::optional<absl::Duration> end;  // When the rank was let go on.
+};
+
+// A process that outlived the ranks.
+struct Leak {
+  std::optional<int> rank;  // That started it, if that is known.
+  std::string command;
+};
+
+// Why the test goes on without a rank.
+enum class Absence { kNone, kKilled, kFrozen, kDied };
+
+struct RankRecord {
+  // Further failures are only counted.
+  static constexpr size_t kMaxFailures = 1000;
+  static constexpr size_t kMaxFailureBytes = size_t{1} << 20;
+  // One more is a failure.
+  static constexpr size_t kMaxProperties = 1000;
+
+  // "the test body", "teardown (TearDown())".
+  std::string Where() const;
+
+  // Whether it delivered a verdict, of any kind, and then exited with 0 or
+  // stays. One thread can get that far while another crashes.
+  bool EndedInOrder() const {
+    return finished && (would_stay ? stays : end && end->status.ok()) && !fault;
+  }
+
+  // Whether all ranks were connected, and it has been let go from there.
+  bool HasBegun() const { return barriers > 0 && barrier != kStartBarrier; }
+  bool IsAbsent() const { return absence != Absence::kNone; }
+
+  bool expects_death = false;  // Whether the test expects it to die.
+  Absence absence = Absence::kNone;
+  EventCounts event_counts;
+
+  int main_thread = 0;
+  Phase phase = Phase::kStartUp;
+  std::string step = "starting the process";
+  std::optional<std::string> barrier;  // Where it waits now.
+  std::vector<int> barrier_ranks;      // For whom, ascending. Empty for all.
+  bool barrier_has_payload = false;
+  int barrier_thread = 0;
+  int64_t barriers = 0;  // How many it has come to.
+
+  std::vector<Result> failures;
+  size_t failure_bytes = 0;
+  int64_t dropped_failures = 0;
+  std::optional<absl::Duration> first_fatal;  // Exceptions are fatal too.
+  std::optional<Result> skip;
+  std::map<std::string, std::string> properties;
+
+  bool drew_unseeded = false;
+  // How many checks among some ranks it took part in, and how many that it made
+  // left it out, by those ranks. The list is empty where a null group stood for
+  // them.
+  std::map<std::vector<int>, int64_t> checks_made;
+  std::map<std::vector<int>, int64_t> checks_left_to_others;
+
+  // Since when its verdict waits for the futures of its calls.
+  std::optional<absl::Duration> awaits_futures;
+  std::optional<absl::Duration> finished;  // When it delivered its verdict.
+  bool may_exit = false;
+  bool would_stay = false;          // It has yet to tear down its suite.
+  bool set_up_holds_state = false;  // That the next case would take from it.
+  bool stays = false;               // For the next case.
+
+  std::string last_words;
+  std::optional<FatalSignal> fault;
+  std::optional<std::string> final_stack;
+  std::optional<std::string> requested_stack;
+  std::optional<absl::Duration> hung_up;  // When its channel was closed.
+  std::optional<RankEnd> end;
+
+  std::optional<HarnessError> error;
+};
+
+struct Stop {
+  absl::Duration time;
+  // What passed, as in "the deadline of 2s". Empty if a failure, a skip or a
+  // deadlock made it pointless to wait.
+  std::string deadline;
+  std::vector<int> stuck;    // The ranks that were found to wait in vain.
+  bool interrupted = false;  // By a signal to the supervisor.
+};
+
+struct TestRecord {
+  // Whether the rank was still there when we stopped the test.
+  bool WasStopped(const RankRecord& rank) const;
+
+  bool DeadlinePassed() const { return stop && !stop->deadline.empty(); }
+  bool Deadlocked() const { return stop && !stop->stuck.empty(); }
+
+  // Whether the stop took the ranks by surprise, so that it matters where they
+  // were.
+  bool CutShort() const {
+    return DeadlinePassed() || (stop && stop->interrupted);
+  }
+  bool AnyAbsent() const;
+
+  bool spans_nodes = false;  // Then calls are compared after they were made.
+  InjectionPlan injection_plan;
+  std::vector<FiredInjection> injections;
+  std::vector<Leak> leaks;
+
+  std::vector<RankRecord> ranks;
+  std::optional<Stop> stop;
+  std::optional<HarnessError> error;
+
+  // The checker's, at the stop or else at the end.
+  CallTableSnapshot calls;
+  int64_t checked_calls = 0;
+  // Who waited for whom just before a wait last failed, as by a timeout.
+  std::vector<Row> failed_waits;
+};
+
+// As if any rank might still act.
+std::vector<RankState> StatesOf(const TestRecord& record);
+
+// Enters a message from a rank. What a rank does after the stop is our doing,
+// and is left out.
+void Apply(const Message& message, int rank, TestRecord& record);
+
+void ApplyEnd(const RankEnd& end, int rank, TestRecord& record);
+
+// Takes it into account that absent ranks neither wait nor answer.
+void ExcuseAbsent(const TestRecord& record, CallTableSnapshot& calls);
+
+// The ranks' properties as one list. Where values differ, each gets the key
+// "<key>.rank<N>", and the plain key has that of the lowest rank.
+std::map<std::string, std::string> MergeProperties(const TestRecord& record);
+
+}  // namespace lockstep::internal::inline verdict
+
+#endif  // LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_TEST_RECORD_H_

@@ -1,0 +1,81 @@
+// Writes a TestRecord event by event, for the tests of the decisions.
+
+#ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_TEST_RECORD_BUILDER_H_
+#define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_TEST_RECORD_BUILDER_H_
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "lockstep/harness/internal/supervisor/verdict/test_record.h"
+
+namespace lockstep::internal::inline verdict {
+
+// Starts with all ranks in the body, and the clock at one second. Each event
+// comes a millisecond after the last.
+class TestRecordBuilder {
+ public:
+  explicit TestRecordBuilder(int world_size) {
+    record_.ranks.resize(world_size);
+    for (RankRecord& rank : record_.ranks) rank.phase = Phase::kBody;
+  }
+
+  TestRecordBuilder& Tells(int rank, MessageType type,
+                           std::vector<std::string> texts = {},
+                           int64_t number = 0) {
+    Apply({.type = type,
+           .number = number,
+           .time = Tick(),
+           .texts = std::move(texts)},
+          rank, record_);
+    return *this;
+  }
+
+  TestRecordBuilder& Fails(int rank, const std::string& message, int line = 1) {
+    return Tells(rank, kNonFatalFailure, {"a.cc", message}, line);
+  }
+  TestRecordBuilder& Throws(int rank, const std::string& message) {
+    return Tells(rank, kException, {"", message, "Error"});
+  }
+  TestRecordBuilder& Skips(int rank, const std::string& reason = "") {
+    return Tells(rank, kSkip, {"a.cc", reason}, 1);
+  }
+  TestRecordBuilder& Waits(int rank, const std::string& call = "Sync()",
+                           const std::string& among = "") {
+    return Tells(rank, kBarrier, {call, among});
+  }
+  TestRecordBuilder& TearsDown(int rank) {
+    return Tells(rank, kStep, {"TearDown()"},
+                 static_cast<int>(Phase::kTeardown));
+  }
+  TestRecordBuilder& Finishes(int rank) { return Tells(rank, kFinished); }
+  TestRecordBuilder& Ends(int rank, ExitStatus status = ExitStatus::Exited(0)) {
+    ApplyEnd({.status = status, .time = Tick()}, rank, record_);
+    return *this;
+  }
+  TestRecordBuilder& Leaves(int rank) { return Finishes(rank).Ends(rank); }
+
+  TestRecordBuilder& IsStopped(const std::string& deadline = "") {
+    record_.stop = {.time = Tick(), .deadline = deadline};
+    return *this;
+  }
+  TestRecordBuilder& Pauses(absl::Duration time) {
+    now_ += time;
+    return *this;
+  }
+
+  // The time of the last event.
+  absl::Duration now() const { return now_; }
+  const TestRecord& record() const { return record_; }
+
+ private:
+  absl::Duration Tick() { return now_ += absl::Milliseconds(1); }
+
+  TestRecord record_;
+  absl::Duration now_ = absl::Seconds(1);
+};
+
+}  // namespace lockstep::internal::inline verdict
+
+#endif  // LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_TEST_RECORD_BUILDER_H_

@@ -1,0 +1,34 @@
+// Files that are either whole or known not to be.
+//
+// The first line is "<kind> <version> <size> <CRC32C>\n", in decimal, where the
+// last two are those of the contents that follow.
+
+#ifndef LOCKSTEP_INTERNAL_BASE_CHECKED_FILE_H_
+#define LOCKSTEP_INTERNAL_BASE_CHECKED_FILE_H_
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace lockstep::internal::inline base {
+
+struct FileFormat {
+  std::string_view kind;  // One word.
+  int version;            // The one to write, and the newest to read.
+};
+
+// Makes the folders above `path`. If it fails, or the process or the machine
+// dies, `path` has what it had before or all of `contents`.
+absl::Status WriteCheckedFile(const std::filesystem::path& path,
+                              const FileFormat& format,
+                              std::string_view contents);
+
+absl::StatusOr<std::string> ReadCheckedFile(const std::filesystem::path& path,
+                                            const FileFormat& format);
+
+}  // namespace lockstep::internal::inline base
+
+#endif  // LOCKSTEP_INTERNAL_BASE_CHECKED_FILE_H_

@@ -1,0 +1,35 @@
+#include "lockstep/internal/base/own_ids.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+
+namespace lockstep::internal::inline base {
+namespace {
+
+// 0 while not known.
+std::atomic<pid_t> known_pid = 0;
+thread_local pid_t known_thread = 0;
+
+// Until this is set, nothing is remembered.
+const bool kForksForget = pthread_atfork(nullptr, nullptr, [] {
+                            known_pid = 0;
+                            known_thread = 0;
+                          }) == 0;
+
+}  // namespace
+
+pid_t OwnPid() {
+  if (!kForksForget) return getpid();
+  if (known_pid == 0) known_pid = getpid();
+  return known_pid;
+}
+
+pid_t OwnThreadId() {
+  if (!kForksForget) return gettid();
+  if (known_thread == 0) known_thread = gettid();
+  return known_thread;
+}
+
+}  // namespace lockstep::internal::inline base

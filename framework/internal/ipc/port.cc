@@ -1,0 +1,65 @@
+#include "lockstep/internal/ipc/port.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace lockstep::internal::inline ipc {
+namespace {
+
+template <typename Address>
+absl::StatusOr<Fd> Bind(int family, const Address& address,
+                        std::string_view what) {
+  Fd fd(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (fd.valid() && bind(fd.get(), reinterpret_cast<const sockaddr*>(&address),
+                         sizeof(address)) == 0) {
+    return fd;
+  }
+  if (errno == EADDRINUSE)
+    return absl::AlreadyExistsError(absl::StrCat("the ", what, " is taken"));
+  return absl::ErrnoToStatus(errno, absl::StrCat("cannot reserve the ", what));
+}
+
+}  // namespace
+
+absl::StatusOr<Fd> ClaimName(std::string_view what, uint32_t number) {
+  // An abstract socket's name has just these properties.
+  sockaddr_un name{.sun_family = AF_UNIX};
+  absl::SNPrintF(name.sun_path + 1, sizeof(name.sun_path) - 1, "lockstep-%s-%d",
+                 what, number);
+  return Bind(AF_UNIX, name, what);
+}
+
+absl::StatusOr<ReservedPort> ReservedPort::Reserve() {
+  constexpr int kCount = kLast - kFirst + 1;
+  // Any scattered start will do. It must not come from the test's seed.
+  const int64_t start = absl::ToInt64Nanoseconds(Uptime()) + getpid();
+  for (int i = 0; i < kCount; ++i) {
+    absl::StatusOr<ReservedPort> port =
+        Reserve(kFirst + static_cast<int>((start + i) % kCount));
+    if (!absl::IsAlreadyExists(port.status())) return port;
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("no port from ", kFirst, " to ", kLast, " is free"));
+}
+
+absl::StatusOr<ReservedPort> ReservedPort::Reserve(int port) {
+  absl::StatusOr<Fd> claim = ClaimName("port", port);
+  if (!claim.ok()) return claim.status();
+
+  // Nothing listens here. The wildcard address finds a user of any address.
+  const absl::StatusOr<Fd> trial =
+      Bind(AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = htons(port)},
+           "port");
+  if (!trial.ok()) return trial.status();
+  return ReservedPort(port, *std::move(claim));
+}
+
+}  // namespace lockstep::internal::inline ipc

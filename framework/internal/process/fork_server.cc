@@ -1,0 +1,287 @@
+#include "lockstep/internal/process/fork_server.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/process/fork_server_loop.h"
+#include "lockstep/internal/process/self_exec.h"
+#include "lockstep/internal/process/shm_ledger.h"
+
+namespace lockstep::internal::inline process {
+namespace {
+
+// The server has little to do, so only a stopped one is this slow, or one
+// whose child is stuck in the kernel.
+constexpr absl::Duration kPatience = absl::Seconds(10);
+
+constexpr std::string_view kRole = "FORK_SERVER";
+
+// Otherwise every child would write the buffered text again.
+void FlushOutput() {
+  std::cout.flush();
+  std::fflush(nullptr);
+}
+
+absl::Status ServerGone() {
+  return absl::UnavailableError("the fork server died");
+}
+
+// Becomes readable when the process ends.
+Fd OpenPidFd(pid_t pid) {
+  constexpr int kPidFdOpen = 434;  // Older headers lack SYS_pidfd_open.
+  return Fd(static_cast<int>(syscall(kPidFdOpen, pid, 0)));
+}
+
+// Through `pidfd` if that is valid, as only a child's id cannot be another's.
+void SendSignal(pid_t pid, const Fd& pidfd, int signal) {
+  constexpr int kPidFdSendSignal = 424;
+  if (pidfd.valid()) {
+    syscall(kPidFdSendSignal, pidfd.get(), signal, nullptr, 0);
+  } else {
+    kill(pid, signal);
+  }
+}
+
+bool AdoptsOrphans() {
+  int subreaper = 0;
+  prctl(PR_GET_CHILD_SUBREAPER, &subreaper);
+  return getpid() == 1 || subreaper != 0;
+}
+
+// The life of the process between an owner and its hidden grandchild.
+[[noreturn]] void OutliveChild(pid_t child) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  // It must keep no connection open, and no pipe that somebody reads to its
+  // end.
+  for (const int fd : OpenDescriptors()) close(fd);
+  waitpid(child, nullptr, 0);
+  _exit(0);
+}
+
+// As fork(), for a child that our wait() does not wait for. A process in
+// between forks it, and exits at once, so that it becomes an orphan.
+//
+// If we adopt orphans, as a container's first process does, it would come back
+// to us. Then the process in between stays, and `between` is its id. It is made
+// to send no SIGCHLD, which hides it from a wait() without __WALL.
+pid_t ForkOrphan(pid_t& between) {
+  absl::StatusOr<Pipe> pipe = MakePipe();
+  if (!pipe.ok()) return -1;
+  const bool stays = AdoptsOrphans();
+  between =
+      stays ? static_cast<pid_t>(syscall(SYS_clone, 0, 0, 0, 0, 0)) : fork();
+  if (between < 0) return -1;
+  pid_t result = -EAGAIN;  // The orphan's id, or minus an errno.
+  if (between == 0) {
+    result = fork();
+    if (result == 0) return 0;
+    if (result < 0) result = -errno;
+    const bool told = write(pipe->write_end.get(), &result, sizeof(result)) > 0;
+    if (stays && result > 0) OutliveChild(result);
+    _exit(told ? 0 : 1);
+  }
+  pipe->write_end.Reset();
+  // Unlike fork(), clone() may copy a lock of malloc's that another thread
+  // holds.
+  pollfd answer{.fd = pipe->read_end.get(), .events = POLLIN};
+  const absl::Duration deadline = Uptime() + kPatience;
+  while (answer.revents == 0 && Uptime() < deadline)
+    PollUntil({&answer, 1}, deadline);
+  if (answer.revents != 0)
+    TEMP_FAILURE_RETRY(read(answer.fd, &result, sizeof(result)));
+  if (result < 0) kill(between, SIGKILL);
+  if (result < 0 || !stays) {
+    TEMP_FAILURE_RETRY(waitpid(between, nullptr, __WALL));
+    between = 0;
+  }
+  if (result > 0) return result;
+  errno = -result;
+  return -1;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
+    const ChildMain& child_main, const std::filesystem::path& scratch_dir,
+    Kinship kinship, Keeper keeper) {
+  absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
+  if (!ends.ok()) return ends.status();
+
+  FlushOutput();
+
+  Owner owner{.pid = getpid()};
+  if (kinship == Kinship::kOrphan) owner.pidfd = OpenPidFd(owner.pid);
+  const bool orphan = owner.pidfd.valid();
+  pid_t between = 0;
+  const pid_t pid = orphan ? ForkOrphan(between) : fork();
+  if (pid < 0) {
+    return absl::ErrnoToStatus(errno, "cannot start the fork server");
+  }
+  if (pid == 0) {
+    ends->first.Close();
+    if (keeper == Keeper::kOne) {
+      owner = ForkUnderKeeper(std::move(owner), ends->second, scratch_dir);
+    }
+    ServeForks(std::move(owner), std::move(ends->second), child_main,
+               scratch_dir);
+  }
+  owner.pidfd.Reset();
+  return std::unique_ptr<ForkServer>(
+      new ForkServer(pid, orphan ? OpenPidFd(pid) : Fd(),
+                     std::move(ends->first), keeper, between));
+}
+
+absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::StartByExec(
+    const std::vector<std::string>& arguments,
+    const std::filesystem::path& scratch_dir) {
+  absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
+  if (!ends.ok()) return ends.status();
+  const pid_t pid =
+      ends->first.Send(kServe, getpid(), {scratch_dir.native()}) ? fork() : -1;
+  if (pid < 0) {
+    return absl::ErrnoToStatus(errno, "cannot start the fork server");
+  }
+  if (pid == 0) {
+    setpgid(0, 0);
+    ShedInheritance();
+    ExecuteSelf(kRole, arguments, std::move(ends->second));
+  }
+  return std::unique_ptr<ForkServer>(
+      new ForkServer(pid, Fd(), std::move(ends->first)));
+}
+
+void ForkServer::ServeIfExecuted(const ChildMain& child_main) {
+  std::optional<Channel> channel = TakeChannelOf(kRole);
+  if (!channel) return;
+  const absl::StatusOr<std::optional<Message>> order = channel->Receive();
+  if (!order.ok() || (*order)->type != kServe) _exit(EXIT_FAILURE);
+  FlushOutput();
+  ServeForks({.pid = static_cast<pid_t>((*order)->number)}, *std::move(channel),
+             child_main, (*order)->text(0));
+}
+
+ForkServer::ForkServer(pid_t pid, Fd orphan, Channel channel, Keeper keeper,
+                       pid_t between)
+    : pid_(pid),
+      between_(between),
+      keeper_(keeper),
+      orphan_(std::move(orphan)),
+      channel_(std::move(channel)) {
+  channel_.LimitSendTime(kPatience);
+}
+
+ForkServer::~ForkServer() {
+  // If it is dead, somebody may have reaped it and its id may be another's.
+  if (!absl::IsUnavailable(KillAll())) {
+    // A keeper must live to reap the server.
+    if (keeper_ == Keeper::kOne) SendSignal(pid_, orphan_, SIGCONT);
+    SendSignal(pid_, orphan_, keeper_ == Keeper::kOne ? SIGTERM : SIGKILL);
+  }
+  if (orphan_.valid()) {
+    pollfd end{.fd = orphan_.get(), .events = POLLIN};
+    PollUntil({&end, 1}, Uptime() + kPatience);
+    if (between_ != 0 && end.revents != 0)
+      TEMP_FAILURE_RETRY(waitpid(between_, nullptr, __WALL));
+  }
+  // An orphan comes back to an owner that has begun to adopt orphans since.
+  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, orphan_.valid() ? WNOHANG : 0));
+  RemoveOpenMpRegistration(pid_);
+}
+
+absl::StatusOr<Child> ForkServer::StartChild(
+    int id, absl::Span<const std::string_view> arguments, Output output) {
+  absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
+  if (!ends.ok()) return ends.status();
+  absl::StatusOr<Pipe> pipe = output == Output::kPiped ? MakePipe() : Pipe();
+  if (!pipe.ok()) return pipe.status();
+  int out = STDOUT_FILENO;
+  int err = STDERR_FILENO;
+  if (output == Output::kPiped) {
+    fcntl(pipe->read_end.get(), F_SETFL, O_NONBLOCK);
+    out = err = pipe->write_end.get();
+  }
+
+  if (!channel_.Send(kStartChild, id, arguments,
+                     {ends->second.fd(), out, err})) {
+    return absl::ErrnoToStatus(errno, "cannot reach the fork server");
+  }
+  return Child{.channel = std::move(ends->first),
+               .output = std::move(pipe->read_end)};
+}
+
+void ForkServer::Signal(absl::Span<const int> ids, int signal) {
+  // If the server is gone, so are the children, and TakeEnds() will say so.
+  channel_.Send(kSignalChildren, signal, {absl::StrJoin(ids, " ")});
+}
+
+void ForkServer::PackHeap() { channel_.Send(kPackHeap); }
+
+absl::StatusOr<std::vector<ChildEnd>> ForkServer::TakeEnds() {
+  std::vector<ChildEnd> ends;
+  while (true) {
+    const absl::StatusOr<std::optional<Message>> received =
+        channel_.Receive(absl::ZeroDuration());
+    if (!received.ok() && ends.empty()) return ServerGone();
+    if (!received.ok()) return ends;
+    const std::optional<Message>& message = *received;
+    if (!message) return ends;
+
+    int value = 0;
+    if (!absl::SimpleAtoi(message->text(0), &value)) continue;
+    absl::StatusOr<ExitStatus> status = ExitStatus::FromWaitStatus(value);
+    if (message->type == kChildNotStarted) {
+      status = absl::ErrnoToStatus(value, "cannot start a process");
+    }
+    ends.push_back({.id = static_cast<int>(message->number),
+                    .status = status,
+                    .time = message->time});
+  }
+}
+
+absl::StatusOr<std::vector<pid_t>> ForkServer::Remaining() {
+  const absl::StatusOr<Message> reply = Ask(kListRemaining, kRemaining);
+  if (!reply.ok()) return reply.status();
+  std::vector<pid_t> pids;
+  for (const std::string_view word : absl::StrSplit(reply->text(0), ' ')) {
+    if (pid_t pid; absl::SimpleAtoi(word, &pid)) pids.push_back(pid);
+  }
+  return pids;
+}
+
+absl::Status ForkServer::KillAll() { return Ask(kKillAll, kAllGone).status(); }
+
+absl::StatusOr<Message> ForkServer::Ask(int request, int reply) {
+  const absl::Duration deadline = Uptime() + kPatience;
+  if (answers_ && !channel_.Send(request) && errno != EAGAIN) {
+    return ServerGone();
+  }
+  while (answers_) {
+    absl::StatusOr<std::optional<Message>> received =
+        channel_.Receive(deadline);
+    if (!received.ok()) return ServerGone();
+    std::optional<Message>& message = *received;
+    if (message && message->type == reply) return *std::move(message);
+    answers_ = message.has_value();
+  }
+  return absl::DeadlineExceededError(
+      "a process outlived SIGKILL, or the fork server is stopped");
+}
+
+}  // namespace lockstep::internal::inline process

@@ -1,0 +1,134 @@
+// Starts, signals and reaps processes on behalf of its owner.
+//
+// The server is a copy of the caller as it was at Start(), or a new run of the
+// program, and each child is a copy of the server. So nothing that the caller
+// does later, such as starting threads or CUDA, reaches a child.
+//
+// Nothing outlives the owner. When it dies, even by SIGKILL, the server kills
+// all its descendants, and removes `scratch_dir` and the shared memory in that
+// directory's ledger. When the server dies, so do its children, and with a
+// keeper all that they started.
+
+#ifndef LOCKSTEP_INTERNAL_PROCESS_FORK_SERVER_H_
+#define LOCKSTEP_INTERNAL_PROCESS_FORK_SERVER_H_
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/ipc/channel.h"
+#include "lockstep/internal/process/exit_status.h"
+
+namespace lockstep::internal::inline process {
+
+// The life of a child, which must end in exit or exec. The child leads its own
+// process group and reads from /dev/null.
+using ChildMain = std::function<void(const std::vector<std::string>& arguments,
+                                     Channel channel)>;
+
+// The owner's ends of a child's connections.
+struct Child {
+  Channel channel;
+  Fd output;  // Its stdout and stderr, if piped. Reading does not block.
+};
+
+struct ChildEnd {
+  int id;
+  absl::StatusOr<ExitStatus> status;  // An error if it never started.
+  absl::Duration time;                // The Uptime() at which it was reaped.
+};
+
+class ForkServer {
+ public:
+  enum class Kinship {
+    kChild,
+    // For an owner that may wait() until it has no child left. That holds
+    // also if the owner adopts orphans. Before Linux 5.3 it is a child all the
+    // same.
+    kOrphan,
+  };
+
+  // A keeper is a process between the owner and the server, which cleans up
+  // in the server's place when either of them dies.
+  enum class Keeper { kNone, kOne };
+
+  enum class Output {
+    kPiped,
+    kOwners,  // The owner's stdout and stderr, as they are at StartChild().
+  };
+
+  static absl::StatusOr<std::unique_ptr<ForkServer>> Start(
+      const ChildMain& child_main, const std::filesystem::path& scratch_dir,
+      Kinship kinship = Kinship::kChild, Keeper keeper = Keeper::kNone);
+
+  // Executes the program again with `arguments`, its name included. Its main()
+  // must call ServeIfExecuted(). Does not wait for that.
+  static absl::StatusOr<std::unique_ptr<ForkServer>> StartByExec(
+      const std::vector<std::string>& arguments,
+      const std::filesystem::path& scratch_dir);
+
+  // Returns only in a process that StartByExec() did not start.
+  static void ServeIfExecuted(const ChildMain& child_main);
+
+  ForkServer(const ForkServer&) = delete;
+  ForkServer& operator=(const ForkServer&) = delete;
+  // Kills what is left, and waits for the end of the server.
+  ~ForkServer();
+
+  // Asks for a child, and does not wait for it. `id` is the caller's name for
+  // it until its end has been taken.
+  absl::StatusOr<Child> StartChild(int id,
+                                   absl::Span<const std::string_view> arguments,
+                                   Output output = Output::kPiped);
+
+  // Signals those of the children `ids` that have not ended, in that order.
+  // Safe beside other calls on another thread.
+  void Signal(absl::Span<const int> ids, int signal);
+
+  // Has the server call PackHeapForForks() before it starts another child.
+  void PackHeap();
+
+  // Becomes readable when TakeEnds() has news.
+  int fd() const { return channel_.fd(); }
+
+  // Returns the ends since the last call, or an error if the server is gone.
+  // Does not block.
+  absl::StatusOr<std::vector<ChildEnd>> TakeEnds();
+
+  // The processes that the server has still to reap. Once all ends are taken,
+  // those are what the children left behind. Drops ends not yet taken.
+  absl::StatusOr<std::vector<pid_t>> Remaining();
+
+  // Kills all children and all that they started, and waits until they are
+  // gone. Drops ends not yet taken. After an error the server is of no use.
+  absl::Status KillAll();
+
+ private:
+  ForkServer(pid_t pid, Fd orphan, Channel channel,
+             Keeper keeper = Keeper::kNone, pid_t between = 0);
+
+  // Sends `request`, and waits for a message of type `reply`.
+  absl::StatusOr<Message> Ask(int request, int reply);
+
+  pid_t pid_;  // The keeper's, if there is one.
+  // Its parent, if we adopt orphans and it had to be kept from us. Otherwise 0.
+  pid_t between_;
+  Keeper keeper_;
+  Fd orphan_;  // A pidfd, if the server is not our child.
+  Channel channel_;
+  bool answers_ = true;
+};
+
+}  // namespace lockstep::internal::inline process
+
+#endif  // LOCKSTEP_INTERNAL_PROCESS_FORK_SERVER_H_

@@ -1,0 +1,46 @@
+// The server's side of ForkServer.
+
+#ifndef LOCKSTEP_INTERNAL_PROCESS_FORK_SERVER_LOOP_H_
+#define LOCKSTEP_INTERNAL_PROCESS_FORK_SERVER_LOOP_H_
+
+#include <sys/types.h>
+
+#include <filesystem>
+
+#include "lockstep/internal/ipc/channel.h"
+#include "lockstep/internal/process/fork_server.h"
+#include "lockstep/internal/process/reaper.h"
+
+namespace lockstep::internal::inline process {
+
+// The comments give each message's number; texts; descriptors.
+enum ForkServerMessage {
+  // From the owner.
+  kServe,       // the owner's pid; scratch directory. The first, after an exec.
+  kStartChild,  // id; arguments; channel, stdout, stderr
+  kSignalChildren,  // signal; ids with spaces between
+  kKillAll,
+  kListRemaining,
+  kPackHeap,
+
+  // From the server.
+  kChildEnded,       // id; wait status
+  kChildNotStarted,  // id; errno
+  kAllGone,
+  kRemaining,  // ; pids with spaces between
+};
+
+// Forks, and returns in the child, with the calling process as its owner. That
+// process stays as its keeper: once the child or `owner` is gone, or SIGTERM
+// comes, it kills all its descendants, cleans up and exits.
+Owner ForkUnderKeeper(Owner owner, Channel& channel,
+                      const std::filesystem::path& scratch_dir) noexcept;
+
+// Serves until `owner` is gone, then exits.
+[[noreturn]] void ServeForks(Owner owner, Channel channel,
+                             const ChildMain& child_main,
+                             const std::filesystem::path& scratch_dir) noexcept;
+
+}  // namespace lockstep::internal::inline process
+
+#endif  // LOCKSTEP_INTERNAL_PROCESS_FORK_SERVER_LOOP_H_

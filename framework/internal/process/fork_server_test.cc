@@ -1,0 +1,196 @@
+#include "lockstep/internal/process/fork_server.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <map>
+#include <string>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/process/private_dir.h"
+
+namespace lockstep::internal::inline process {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::Pair;
+
+int global = 0;
+
+[[noreturn]] void SendPidAndHang(const Channel& channel) {
+  channel.Send(0, getpid());
+  while (true) pause();
+}
+
+void Obey(const std::vector<std::string>& order, const Channel& channel) {
+  if (order[0] == "exit") _exit(std::stoi(order[1]));
+  if (order[0] == "global") _exit(global++);
+  if (order[0] == "threads") _exit(ThreadCount());
+  if (order[0] == "hang") SendPidAndHang(channel);
+  if (order[0] == "daemon") {
+    if (fork() == 0 && setsid() > 0 && fork() == 0) SendPidAndHang(channel);
+    _exit(0);
+  }
+  std::fputs("out ", stdout);
+  std::fflush(stdout);
+  std::fputs(std::getchar() == EOF ? "no input" : "input", stderr);
+  _exit(0);
+}
+
+pid_t PidOf(const Child& child) {
+  return static_cast<pid_t>(child.channel.Receive().value().value().number);
+}
+
+bool Exists(pid_t pid) { return kill(pid, 0) == 0 || errno != ESRCH; }
+
+class ForkServerTest : public testing::Test {
+ protected:
+  ForkServerTest() {
+    // So that we can see the end of what a killed process leaves.
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    global = 7;
+    Restart();
+  }
+
+  ~ForkServerTest() override {
+    server.reset();
+    EXPECT_THAT(ChildrenOf(getpid()), IsEmpty());
+  }
+
+  void Restart() { server = ForkServer::Start(Obey, "").value(); }
+
+  std::map<int, ExitStatus> AwaitEnds(size_t count) const {
+    std::map<int, ExitStatus> ends;
+    pollfd news{.fd = server->fd(), .events = POLLIN};
+    while (ends.size() < count) {
+      PollUntil({&news, 1}, absl::InfiniteDuration());
+      const std::vector<ChildEnd> taken = server->TakeEnds().value();
+      for (const ChildEnd& end : taken) ends.emplace(end.id, *end.status);
+    }
+    return ends;
+  }
+
+  ExitStatus RunChild(absl::Span<const std::string_view> order) const {
+    const Child child = server->StartChild(0, order).value();
+    return AwaitEnds(1).at(0);
+  }
+
+  std::unique_ptr<ForkServer> server;
+};
+
+TEST_F(ForkServerTest, EachChildSeesTheOwnerAsItWasAtTheStart) {
+  global = 8;
+  EXPECT_EQ(RunChild({"global"}), ExitStatus::Exited(7));
+  EXPECT_EQ(RunChild({"global"}), ExitStatus::Exited(7));
+#ifndef __SANITIZE_THREAD__  // It starts a thread of its own in every fork.
+  std::jthread(
+      [&] { EXPECT_EQ(RunChild({"threads"}), ExitStatus::Exited(1)); });
+#endif
+}
+
+TEST_F(ForkServerTest, AChildWritesToItsPipeAndReadsNothing) {
+  const Child child = server->StartChild(0, {"talk"}).value();
+  AwaitEnds(1);
+  char text[64] = {};
+  EXPECT_GT(read(child.output.get(), text, sizeof(text) - 1), 0);
+  EXPECT_STREQ(text, "out no input");
+}
+
+TEST_F(ForkServerTest, MoreEndsThanTheChannelHoldsAllArrive) {
+  constexpr int kCount = 1000;
+  for (int id = 0; id < kCount; ++id) {
+    ASSERT_TRUE(server->StartChild(id, {"exit", std::to_string(id % 9)}).ok());
+  }
+  for (const auto& [id, status] : AwaitEnds(kCount)) {
+    EXPECT_EQ(status, ExitStatus::Exited(id % 9));
+  }
+}
+
+TEST_F(ForkServerTest, SignalsOnlyTheChildrenNamed) {
+  const Child first = server->StartChild(1, {"hang"}).value();
+  const Child second = server->StartChild(2, {"hang"}).value();
+  server->Signal({2, 99}, SIGTERM);
+  EXPECT_THAT(AwaitEnds(1), ElementsAre(Pair(2, ExitStatus::Killed(SIGTERM))));
+  EXPECT_TRUE(Exists(PidOf(first)));
+}
+
+TEST_F(ForkServerTest, KillAllEndsStoppedChildrenAndDaemons) {
+  const pid_t stopped = PidOf(server->StartChild(0, {"hang"}).value());
+  const pid_t daemon = PidOf(server->StartChild(1, {"daemon"}).value());
+  server->Signal({0}, SIGSTOP);
+  EXPECT_TRUE(server->KillAll().ok());
+  EXPECT_FALSE(Exists(stopped));
+  EXPECT_FALSE(Exists(daemon));
+  EXPECT_EQ(RunChild({"exit", "3"}), ExitStatus::Exited(3));
+}
+
+TEST_F(ForkServerTest, StatusesSurviveAnOwnerThatIgnoresSigchld) {
+  std::signal(SIGCHLD, SIG_IGN);
+  const absl::Cleanup restore = [] { std::signal(SIGCHLD, SIG_DFL); };
+  Restart();
+  EXPECT_EQ(RunChild({"exit", "5"}), ExitStatus::Exited(5));
+}
+
+TEST_F(ForkServerTest, ChildrenDieWithTheServer) {
+  const pid_t child = PidOf(server->StartChild(0, {"hang"}).value());
+  kill(ChildrenOf(getpid()).at(0), SIGKILL);
+  EXPECT_TRUE(absl::IsUnavailable(server->KillAll()));
+  EXPECT_FALSE(server->TakeEnds().ok());
+  server.reset();
+
+  int status = 0;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(ExitStatus::FromWaitStatus(status), ExitStatus::Killed(SIGKILL));
+}
+
+// This process adopts orphans, as a container's first process does.
+TEST_F(ForkServerTest, AnOrphanIsHiddenFromAWaitOfTheOwnerThatWouldAdoptIt) {
+  server.reset();
+  server = ForkServer::Start(Obey, "", ForkServer::Kinship::kOrphan,
+                             ForkServer::Keeper::kOne)
+               .value();
+  EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1);
+  EXPECT_EQ(errno, ECHILD);
+  EXPECT_GT(PidOf(server->StartChild(0, {"daemon"}).value()), 0);
+}
+
+TEST_F(ForkServerTest, NothingOutlivesAKilledOwner) {
+  server.reset();
+  for (const auto kinship :
+       {ForkServer::Kinship::kChild, ForkServer::Kinship::kOrphan}) {
+    const PrivateDir scratch = PrivateDir::Make().value();
+    Pipe release = MakePipe().value();
+    if (fork() == 0) {
+      release.write_end.Reset();
+      server = ForkServer::Start(Obey, scratch.path(), kinship).value();
+      PidOf(server->StartChild(0, {"daemon"}).value());
+      if (fork() != 0) raise(SIGKILL);
+      // This fork of the owner keeps the server's channel open.
+      char byte;
+      _exit(static_cast<int>(read(release.read_end.get(), &byte, 1)));
+    }
+    wait(nullptr);  // The owner.
+    wait(nullptr);  // Its server, which has reaped the rest.
+    release.write_end.Reset();
+    wait(nullptr);
+    EXPECT_THAT(ChildrenOf(getpid()), IsEmpty());
+    EXPECT_FALSE(std::filesystem::exists(scratch.path()));
+  }
+}
+
+TEST_F(ForkServerTest, OutlivesTheThreadThatStartedIt) {
+  std::thread([&] { Restart(); }).join();
+  EXPECT_EQ(RunChild({"exit", "4"}), ExitStatus::Exited(4));
+}
+
+}  // namespace
+}  // namespace lockstep::internal::inline process

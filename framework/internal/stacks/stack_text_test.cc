@@ -1,0 +1,43 @@
+#include "lockstep/internal/stacks/stack_text.h"
+
+#include <string>
+
+#include "gtest/gtest.h"
+
+namespace lockstep::internal::inline stacks {
+namespace {
+
+// The location that a report gives a call which `frame` made for Train().
+std::string LocationOfCallBy(const Frame& frame) {
+  return CallerIn({{"c10d::ProcessGroup::allreduce", "ProcessGroup.hpp:1"},
+                   frame,
+                   {"Train", "train.cc:3"}})
+      .location;
+}
+
+TEST(CallerIn, PassesOverOurCodeHoweverItWasBuilt) {
+  for (const char* location : {
+           "bazel-out/bin/framework/_virtual_includes/x/lockstep/ddp.h:2",
+           "/usr/include/lockstep/parallel/ddp.h:2",
+           "/project/build/_deps/lockstep-src/framework/parallel/ddp.h:2",
+           "external/lockstep/framework/parallel/ddp.cc:2",
+           "train_test+0x2f",
+       }) {
+    EXPECT_EQ(LocationOfCallBy({"lockstep::Ddp::Run", location}), "train.cc:3")
+        << location;
+  }
+}
+
+TEST(CallerIn, StopsAtCodeThatOnlyLooksLikeOurs) {
+  for (const Frame& frame : {
+           Frame{"app::Step", "/project/framework/step.h:2"},
+           Frame{"app::Step", "/home/lockstep/step.h:2"},
+           Frame{"lockstep::Step", "suites/parity/schemes.h:2"},
+           Frame{"lockstep::Step", "/src/lockstep/suites/step_test.cc:2"},
+       }) {
+    EXPECT_EQ(LocationOfCallBy(frame), frame.location + " from train.cc:3");
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::internal::inline stacks

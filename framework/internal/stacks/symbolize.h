@@ -1,0 +1,34 @@
+// Gives names and source lines to raw stacks.
+
+#ifndef LOCKSTEP_INTERNAL_STACKS_SYMBOLIZE_H_
+#define LOCKSTEP_INTERNAL_STACKS_SYMBOLIZE_H_
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace lockstep::internal::inline stacks {
+
+struct Frame {
+  std::string function;  // Without parameters. Empty if unknown.
+  std::string location;  // "file.cc:12", or failing that "libx.so+0x1f".
+
+  bool operator==(const Frame&) const = default;
+};
+
+struct NamedStacks {
+  std::map<std::string, std::vector<Frame>> frames;  // By raw text.
+  std::string problem;  // Why source lines are missing, if they are.
+};
+
+// Names the texts of RawStack objects. Source lines are looked up in a child
+// process, and left out if that takes longer than `limit`.
+NamedStacks Symbolize(const std::set<std::string>& raw_stacks,
+                      absl::Duration limit);
+
+}  // namespace lockstep::internal::inline stacks
+
+#endif  // LOCKSTEP_INTERNAL_STACKS_SYMBOLIZE_H_

@@ -1,0 +1,104 @@
+#include "lockstep/runif/internal/gpu_probe.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <sstream>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/time.h"
+#include "lockstep/internal/process/run_in_child.h"
+
+namespace lockstep::internal::inline runif {
+namespace {
+
+// From cuda.h, which a build without CUDA does not have.
+constexpr int kSuccess = 0;
+constexpr int kErrorNoDevice = 100;
+constexpr int kComputeCapabilityMajor = 75;
+
+constexpr int kFirstCapabilityWithBf16 = 8;
+constexpr absl::Duration kLimit = absl::Seconds(30);
+
+template <typename... Arguments>
+int Call(void* driver, const char* name, Arguments... arguments) {
+  const auto function =
+      reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name));
+  return function == nullptr ? -1 : function(arguments...);
+}
+
+Gpus AskDriver(void* driver) {
+  Gpus gpus;
+  int result = Call(driver, "cuInit", 0U);
+  if (result == kSuccess) {
+    result = Call(driver, "cuDeviceGetCount", &gpus.count);
+  }
+  if (result != kSuccess && result != kErrorNoDevice) {
+    return {.note = absl::StrCat("the CUDA driver gave error ", result)};
+  }
+  if (gpus.count == 0) {
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    if (visible == nullptr) return {.note = "this machine has no GPU"};
+    return {
+        .note = absl::StrCat(
+            "this machine has no GPU within CUDA_VISIBLE_DEVICES=", visible)};
+  }
+
+  gpus.bf16 = true;
+  for (int i = 0; i < gpus.count; ++i) {
+    int device = 0;
+    int major = 0;
+    Call(driver, "cuDeviceGet", &device, i);
+    Call(driver, "cuDeviceGetAttribute", &major, kComputeCapabilityMajor,
+         device);
+    gpus.bf16 = gpus.bf16 && major >= kFirstCapabilityWithBf16;
+    // Unlike the first version, this one tells the parts of a MIG device apart.
+    char uuid[16] = {};
+    if (Call(driver, "cuDeviceGetUuid_v2", &uuid[0], device) == kSuccess)
+      gpus.uuids.push_back(absl::BytesToHexString({uuid, sizeof(uuid)}));
+  }
+  if (std::ssize(gpus.uuids) < gpus.count) gpus.uuids.clear();
+  return gpus;
+}
+
+}  // namespace
+
+bool CudaIsInitialised(const std::string& driver) {
+  void* handle = dlopen(driver.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle == nullptr) return false;
+  int count = 0;
+  const bool answers = Call(handle, "cuDeviceGetCount", &count) == kSuccess;
+  dlclose(handle);
+  return answers;
+}
+
+Gpus ProbeGpus(const std::string& driver) {
+  // Loading is safe before a fork. The handle is kept: a driver that the
+  // program may use later is not made to be unloaded.
+  void* handle = dlopen(driver.c_str(), RTLD_LAZY);
+  if (handle == nullptr)
+    return {.note = "this machine has no GPU, or no NVIDIA driver"};
+
+  // If this process has initialised CUDA already, a child could not ask.
+  if (CudaIsInitialised(driver)) return AskDriver(handle);
+
+  const absl::StatusOr<std::string> answer = RunInChild(
+      [handle] {
+        const Gpus gpus = AskDriver(handle);
+        return absl::StrCat(gpus.count, " ", gpus.bf16 ? 1 : 0, " ", gpus.note,
+                            "\n", absl::StrJoin(gpus.uuids, " "));
+      },
+      kLimit);
+  if (!answer.ok()) {
+    return {.note = absl::StrCat("counting them ", answer.status().message())};
+  }
+  Gpus gpus;
+  std::istringstream fields(*answer);
+  std::getline((fields >> gpus.count >> gpus.bf16).ignore(), gpus.note);
+  for (std::string uuid; fields >> uuid;) gpus.uuids.push_back(uuid);
+  return gpus;
+}
+
+}  // namespace lockstep::internal::inline runif
