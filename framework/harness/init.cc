@@ -21,7 +21,6 @@
 #include "lockstep/harness/internal/common/spawn.h"
 #include "lockstep/harness/internal/gtest/death_tests.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
-#include "lockstep/harness/internal/gtest/live_mocks.h"
 #include "lockstep/harness/internal/plan/cases.h"
 #include "lockstep/harness/internal/plan/declaration.h"
 #include "lockstep/harness/internal/plan/plan.h"
@@ -72,7 +71,6 @@ class Program {
 
   void Init(int* argc, char** argv) {
     if (std::exchange(initialised_, true)) return;
-    FindMockRegistry();
     ServeLauncher(*argc, argv);
     if (std::optional<Channel> channel = TakeSpawnChannel()) {
       BecomeRank(*std::move(channel), /*forked=*/false);

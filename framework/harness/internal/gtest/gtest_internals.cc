@@ -1,6 +1,8 @@
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
 
 #include <chrono>
+#include <cstdlib>
+#include <exception>
 #include <memory>
 #include <string_view>
 #include <typeinfo>
@@ -43,6 +45,7 @@ LOCKSTEP_EXPOSE_(TestShouldRun, TestInfo::should_run_);
 LOCKSTEP_EXPOSE_(Disabled, TestInfo::is_disabled_);
 LOCKSTEP_EXPOSE_(MatchesFilter, TestInfo::matches_filter_);
 LOCKSTEP_EXPOSE_(InAnotherShard, TestInfo::is_in_another_shard_);
+LOCKSTEP_EXPOSE_(RunTest, TestInfo::Run);
 LOCKSTEP_EXPOSE_(ElapsedTime, testing::TestResult::elapsed_time_);
 LOCKSTEP_EXPOSE_(Parts, testing::TestResult::test_part_results_);
 LOCKSTEP_EXPOSE_(Tests, TestSuite::test_info_list_);
@@ -93,6 +96,16 @@ class MakerFactory : public TestFactoryBase {
 
 class IdleFixture : public Test {
   void TestBody() override {}
+};
+
+// Leaves TestInfo::Run() by an exception before the test starts, and before
+// any later listener hears of it. See SetCurrentTest(). It stays in the list of
+// listeners, because other threads may be reading that list to report failures.
+class TestStartInterrupter : public testing::EmptyTestEventListener {
+ public:
+  struct Interruption : std::exception {};
+
+  void OnTestStart(const TestInfo& /*test*/) override { throw Interruption(); }
 };
 
 // Holds what GoogleTest no longer owns but others still point to.
@@ -190,26 +203,36 @@ void CallTearDown(Test& fixture) { (fixture.*kMember<TearDown>)(); }
 
 void RunAsTest(TestSuite& suite, TestInfo& test,
                const std::function<void()>& action) {
-  SetAction(test, action);
+  std::vector<testing::TestEventListener*> listeners = UsersListeners();
+  listeners.insert(listeners.begin(), new TestStartInterrupter);
+  DropListeners();
+  SetAction(test, [&] {
+    Listeners() = listeners;
+    action();
+    std::abort();
+  });
   test.*kMember<TestShouldRun> = true;
   suite.*kMember<SuiteShouldRun> = true;
   SetTests(suite, {&test});
   SetHooks(suite, {});
   (suite.*kMember<RunSuite>)();
+  std::abort();
 }
 
 void SetCurrentTest(TestInfo& test) {
-  // Before GoogleTest 1.15 no header has a setter. The current suite and test
-  // stand side by side, at a place after the mirror that varies by release.
-  constexpr int kMostWords = 128;
-  const UnitTest& unit = *UnitTest::GetInstance();
-  auto* words = reinterpret_cast<const void**>(&ImplMirror() + 1);
-  for (int i = 0; words[0] != unit.current_test_suite() ||
-                  words[1] != unit.current_test_info();
-       ++i, ++words) {
-    ABSL_CHECK_LT(i, kMostWords) << kUnknownVersion;
+  // Before GoogleTest 1.15 no header has a setter for the current test. But in
+  // every version, TestInfo::Run() sets it and then tells the listeners, where
+  // the TestStartInterrupter ends the call.
+  test.*kMember<TestShouldRun> = true;
+  bool interrupted = false;
+  try {
+    (test.*kMember<RunTest>)();
+  } catch (const TestStartInterrupter::Interruption&) {
+    interrupted = true;
   }
-  words[1] = &test;
+  ABSL_CHECK(interrupted &&
+             UnitTest::GetInstance()->current_test_info() == &test)
+      << kUnknownVersion;
 }
 
 void Deselect(TestSuite& suite, TestInfo& test) {

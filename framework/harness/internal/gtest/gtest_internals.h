@@ -57,12 +57,14 @@ void CallSetUp(testing::Test& fixture);
 void CallTestBody(testing::Test& fixture);
 void CallTearDown(testing::Test& fixture);
 
-// Makes `test` the current test while `action` runs, whatever the filter says.
-// Leaves `suite` unfit for anything else.
-void RunAsTest(testing::TestSuite& suite, testing::TestInfo& test,
-               const std::function<void()>& action);
+// Runs `action` with `test` as the current test, whatever the filter says.
+// `action` must exit the process. The user's listeners hear of its assertions
+// and of no other event. All other listeners are dropped.
+[[noreturn]] void RunAsTest(testing::TestSuite& suite, testing::TestInfo& test,
+                            const std::function<void()>& action);
 
-// Within RunAsTest(), goes on as another test.
+// Makes `test` the current test, to which assertions report, without running it
+// or telling any listener. Call it only from the `action` of RunAsTest().
 void SetCurrentTest(testing::TestInfo& test);
 
 // Leaves `test` out of the run. Reports have it as not run.

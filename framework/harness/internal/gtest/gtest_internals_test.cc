@@ -2,6 +2,9 @@
 
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <string>
 
 #include "gmock/gmock.h"
@@ -35,6 +38,32 @@ TEST(GtestInternals, FindTheListeners) {
 
 TEST(GtestInternals, KnowAPlainTest) {
   EXPECT_FALSE(IsValueParameterized(ThisTest()));
+}
+
+class ExitsAtTestStart : public testing::EmptyTestEventListener {
+  void OnTestStart(const testing::TestInfo& /*test*/) override { _exit(2); }
+};
+
+// Exits with 0 if a failure goes to the second of two tests, and only there.
+void FailAsAnotherTest() {
+  testing::TestSuite& suite = *AllSuites().back();
+  testing::TestInfo& first = *TestsOf(suite)[0];
+  testing::TestInfo& second = *TestsOf(suite)[1];
+  RunAsTest(suite, first, [&] {
+    Listeners().push_back(new ExitsAtTestStart);
+    SetCurrentTest(second);
+    ADD_FAILURE();
+    _exit(second.result()->Failed() && !first.result()->Failed() ? 0 : 1);
+  });
+}
+
+TEST(GtestInternals, ChangeTheCurrentTest) {
+  // Not EXPECT_EXIT, in whose child listeners hear of nothing.
+  const pid_t child = fork();
+  if (child == 0) FailAsAnotherTest();
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
 }
 
 template <typename Parameter>

@@ -9,12 +9,19 @@
 
 namespace lockstep::internal::inline gtest {
 
-// Call it once, before the first fork.
-void FindMockRegistry();
+// Whether this gMock's live mocks can be found. If not, a forked process could
+// pass with unmet expectations, so the caller must spawn it or fail the test.
+//
+// The first call searches memory (see mock_registry.h). Make it before forking,
+// and if possible before there are other threads.
+bool CanVerifyLiveMocks();
 
-// Reports each unmet expectation of a living mock as a test failure, and clears
-// the expectations. Leaves alone a mock on the heap that is allowed to leak.
-// --gmock_catch_leaked_mocks=0 excuses none, as a global may own any of them.
+// Reports each unmet expectation of a live mock as a test failure, and clears
+// the expectations. Requires CanVerifyLiveMocks().
+//
+// A mock on the heap that was given to Mock::AllowLeak() is left alone.
+// --gmock_catch_leaked_mocks=0 exempts no mock, because any of them may be
+// owned by a global, and so would be verified in a normal exit.
 void VerifyLiveMocks();
 
 }  // namespace lockstep::internal::inline gtest

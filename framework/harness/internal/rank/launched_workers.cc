@@ -69,6 +69,7 @@ class Bridge final : public TestBridge {
 
   // To check mocks clears them, so a fork does it.
   void ExcuseInheritedMocks() override {
+    if (!CanVerifyLiveMocks()) return;  // EndForked() reports it.
     const absl::StatusOr<std::string> places = RunInChild(
         [&] {
           std::string text;
@@ -95,6 +96,13 @@ class Bridge final : public TestBridge {
 
   void EndForked(absl::FunctionRef<void()> end) override {
     if (!excused_) return end();
+    if (!CanVerifyLiveMocks()) {
+      sink_({.message =
+                 "The mocks of this forked worker cannot be checked, because "
+                 "Lockstep cannot find them in this version of gMock. Launch "
+                 "by spawn, or use GoogleTest 1.12 to 1.18."});
+      return end();
+    }
     DropListeners();
     Listeners().push_back(
         new WorkerResultForwarder([this](const TestFailure& failure) {
@@ -142,7 +150,11 @@ void CheckLaunches(bool check) { check_launches = check; }
 void ServeLauncher(int argc, char** argv) {
   static absl::NoDestructor<Bridge> bridge;
   linked_test_bridge = bridge.get();
-  if (linked_init_launcher != nullptr) linked_init_launcher(argc, argv);
+  if (linked_init_launcher == nullptr) return;
+  // A program with the launcher may fork workers at any time. Search for their
+  // mocks now, while no other thread can disturb the search.
+  CanVerifyLiveMocks();
+  linked_init_launcher(argc, argv);
 }
 
 }  // namespace lockstep::internal::inline rank

@@ -221,14 +221,10 @@ void RunRank(const Plan& plan) noexcept {
   GTEST_FLAG_SET(break_on_failure, false);
   GTEST_FLAG_SET(throw_on_failure, false);
 
-  const std::vector<Listener*> listeners = UsersListeners();
-  DropListeners();
   RunAsTest(*test_case.suite, *test_case.test, [&] {
-    Listeners() = listeners;
     ForwardResults();
     Live(plan, test_case);
   });
-  std::abort();
 }
 
 }  // namespace lockstep::internal::inline rank

@@ -1,5 +1,6 @@
 #include "lockstep/harness/internal/supervisor/processes/rank_launcher.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <string_view>
 #include <utility>
@@ -7,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/common/rank_environment.h"
+#include "lockstep/harness/internal/gtest/live_mocks.h"
 #include "lockstep/harness/internal/rank/rank_main.h"
 #include "lockstep/internal/base/kernel_hints.h"
 #include "lockstep/internal/base/proc_fs.h"
@@ -24,6 +26,33 @@ constexpr std::string_view kOnTheTerminal = "terminal";  // And by spawn.
 // With fewer, packing the heap would not pay.
 constexpr int kForksToPack = 16;
 
+// Prints a note if ranks that would usually be forked have to be spawned.
+bool DecideWhetherToFork(const Plan& plan, const Flags& flags) {
+  if (flags.start == RankStart::kSpawn) return false;
+  if (!flags.start && ThreadCount() > 1) {
+    std::puts(
+        "Note: Lockstep spawns its ranks, which is slow, because threads were "
+        "started before RUN_ALL_TESTS() and a fork would lack them. Start them "
+        "in an Environment, or insist with --lockstep_start=fork.");
+    return false;
+  }
+  const bool any_case_forks =
+      std::ranges::any_of(plan.cases(), [](const auto& entry) {
+        const Case& test_case = entry.second;
+        return test_case.test->should_run() && test_case.world != nullptr &&
+               !test_case.world->options.spawn;
+      });
+  if (!any_case_forks) return false;
+  if (!CanVerifyLiveMocks()) {
+    std::puts(
+        "Note: Lockstep spawns its ranks, which is slow, because a forked rank "
+        "could not check its mocks with this version of gMock. To fork ranks, "
+        "use GoogleTest 1.12 to 1.18.");
+    return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 RankLauncher::RankLauncher(const Plan& plan, const Flags& flags,
@@ -33,15 +62,9 @@ RankLauncher::RankLauncher(const Plan& plan, const Flags& flags,
       invocation_(invocation),
       kinship_(beside_plain_tests ? ForkServer::Kinship::kOrphan
                                   : ForkServer::Kinship::kChild),
-      batch_(flags.batch) {
+      batch_(flags.batch),
+      may_fork_(DecideWhetherToFork(plan, flags)) {
   RaiseOpenFileLimit();
-  if (!flags.start && ThreadCount() > 1) {
-    may_fork_ = false;
-    std::puts(
-        "Note: Lockstep spawns its ranks, which is slow, because threads were "
-        "started before RUN_ALL_TESTS() and a fork would lack them. Start them "
-        "in an Environment, or insist with --lockstep_start=fork.");
-  }
   // If this fails, each test tries again and reports why.
   StartServer().IgnoreError();
 }

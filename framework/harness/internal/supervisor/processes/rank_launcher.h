@@ -22,7 +22,7 @@ namespace lockstep::internal::inline processes {
 class RankLauncher {
  public:
   // Starts the fork server, so forked ranks see the process as it is now. The
-  // arguments must outlive the host.
+  // arguments must outlive this object.
   RankLauncher(const Plan& plan, const Flags& flags,
                const Invocation& invocation, bool beside_plain_tests);
 
@@ -44,7 +44,7 @@ class RankLauncher {
   const Invocation& invocation_;
   const ForkServer::Kinship kinship_;
   const bool batch_;
-  bool may_fork_ = true;
+  bool may_fork_;
   int runs_ = 0;
   int64_t forks_ = 0;
   std::optional<PrivateDir> dir_;
