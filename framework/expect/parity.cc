@@ -9,11 +9,13 @@
 #include "absl/strings/str_cat.h"
 #include "lockstep/expect/internal/parity/reference.h"
 #include "lockstep/expect/internal/parity/rounding.h"
-#include "lockstep/expect/internal/parity/scheme_under_test.h"
+#include "lockstep/expect/internal/parity/scheme_runner.h"
 #include "lockstep/expect/internal/parity/shares.h"
+#include "lockstep/expect/internal/parity/training_step.h"
 #include "lockstep/expect/replicated.h"
 #include "lockstep/harness/internal/rank/rank_link.h"
 #include "lockstep/harness/rank.h"
+#include "lockstep/parallel/internal/tensor_conversions.h"
 #include "lockstep/parallel/sharded_access.h"
 #include "torch/csrc/jit/serialization/pickle.h"
 
@@ -91,13 +93,7 @@ class Party {
   }
 
   static ModelState Unpack(const std::string& bytes) {
-    ModelState tensors;
-    for (const auto& entry :
-         torch::jit::pickle_load({bytes.begin(), bytes.end()})
-             .toGenericDict()) {
-      tensors[entry.key().toStringRef()] = entry.value().toTensor();
-    }
-    return tensors;
+    return TensorsOfDict(torch::jit::pickle_load({bytes.begin(), bytes.end()}));
   }
 
   const std::vector<int> ranks_;

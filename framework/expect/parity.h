@@ -51,6 +51,7 @@
 #include "ATen/core/Tensor.h"
 #include "lockstep/expect/group.h"
 #include "lockstep/expect/internal/check_macro.h"
+#include "lockstep/parallel/tensor_types.h"
 
 namespace torch::nn {
 class Module;
@@ -67,8 +68,6 @@ class Optimizer;
                       ::lockstep::internal::CheckParity(__VA_ARGS__))
 
 namespace lockstep {
-
-using Batch = std::vector<at::Tensor>;
 
 // This rank's rows of each tensor, as tensor_split() cuts them among `group`,
 // or among all ranks. A scalar is left as it is. If it gives several ranks

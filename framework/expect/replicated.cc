@@ -16,6 +16,7 @@
 #include "lockstep/harness/internal/common/finding.h"
 #include "lockstep/harness/internal/rank/rank_link.h"
 #include "lockstep/internal/base/text.h"
+#include "lockstep/parallel/internal/tensor_conversions.h"
 
 namespace lockstep::internal::inline expect {
 namespace {

@@ -8,12 +8,13 @@
 #include <utility>
 
 #include "ATen/ATen.h"
+#include "lockstep/parallel/internal/replicas.h"
 #include "torch/csrc/autograd/custom_function.h"
 
 namespace lockstep {
 namespace {
 
-using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
+using internal::GroupPtr;
 using Shape = std::vector<int64_t>;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
@@ -39,7 +40,7 @@ std::string Describe(const Offer& offer) {
 }
 
 // The backend sees only bytes, so every dtype works on every backend.
-at::Tensor BytesOf(const at::Tensor& contiguous) {
+at::Tensor ViewAsBytes(const at::Tensor& contiguous) {
   return contiguous.as_strided({contiguous.numel()}, {1}).view(at::kByte);
 }
 
@@ -51,9 +52,9 @@ std::vector<at::Tensor> GatherAlike(const at::Tensor& input,
     output = at::empty(input.sizes(), input.options());
   }
   if (input.numel() == 0) return outputs;
-  std::vector<at::Tensor> sent = {BytesOf(input)};
+  std::vector<at::Tensor> sent = {ViewAsBytes(input)};
   std::vector<std::vector<at::Tensor>> received(1);
-  std::ranges::transform(outputs, std::back_inserter(received[0]), BytesOf);
+  std::ranges::transform(outputs, std::back_inserter(received[0]), ViewAsBytes);
   group->allgather(received, sent)->wait();
   return outputs;
 }

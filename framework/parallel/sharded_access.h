@@ -18,6 +18,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/parallel/tensor_types.h"
 #include "torch/nn/module.h"
 
 namespace lockstep {
@@ -73,9 +74,6 @@ void Apply(torch::nn::Module& root,
 void Apply(torch::nn::Module& root,
            const std::function<void(const std::string& name,
                                     torch::nn::Module&)>& function);
-
-// Parameters and buffers by name. A tied one is there once, under its first.
-using ModelState = std::map<std::string, at::Tensor>;
 
 // Whole copies on the CPU, on every rank. Buffers are the rank's own.
 ModelState GatherState(const torch::nn::Module& root);

@@ -18,6 +18,7 @@
 #include "lockstep/parallel/internal/module_walk.h"
 #include "lockstep/parallel/internal/optimizer_options.h"
 #include "lockstep/parallel/internal/optimizer_state.h"
+#include "lockstep/parallel/internal/tensor_conversions.h"
 #include "lockstep/parallel/internal/unit.h"
 
 namespace lockstep {
@@ -124,11 +125,7 @@ void RequireNoneTrainedApart(const Team& team, const torch::nn::Module& root) {
   std::string hashes;
   for (const Slot& slot : outside) {
     const at::Tensor copy = GatherSlot({}, slot.tensor);
-    absl::StrAppend(
-        &hashes,
-        std::hash<std::string_view>()(
-            {static_cast<const char*>(copy.const_data_ptr()), copy.nbytes()}),
-        " ");
+    absl::StrAppend(&hashes, std::hash<std::string_view>()(BytesOf(copy)), " ");
   }
   const std::vector<std::string> first =
       absl::StrSplit(team.Gather(hashes)[0], ' ');

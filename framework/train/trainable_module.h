@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ATen/core/Tensor.h"
+#include "lockstep/parallel/tensor_types.h"
 #include "torch/nn/module.h"
 #include "torch/optim/optimizer.h"
 
@@ -17,14 +18,12 @@ namespace lockstep {
 
 // Tensors whose first dimension is the row, such as inputs and targets.
 using Dataset = std::vector<at::Tensor>;
-// Some rows of each of them, on the model's device.
-using Batch = std::vector<at::Tensor>;
 
 // Of any shape. A trainer's are float64, on the CPU.
 using Metrics = std::map<std::string, at::Tensor>;
 
 // Parameters and buffers.
-using Weights = std::map<std::string, at::Tensor>;
+using Weights = ModelState;
 
 enum class Strictness {
   kStrict,

@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/parallel/internal/module_walk.h"
+#include "lockstep/parallel/internal/tensor_conversions.h"
 
 namespace lockstep::internal::inline expect {
 
@@ -39,11 +40,6 @@ void AddArray(const void* data, size_t size, at::ScalarType dtype,
 at::Tensor PlainElements(const at::Tensor& tensor) {
   return Elements(tensor).resolve_conj().resolve_neg().clone(
       at::MemoryFormat::Contiguous);
-}
-
-std::string_view BytesOf(const at::Tensor& plain_elements) {
-  return {static_cast<const char*>(plain_elements.const_data_ptr()),
-          plain_elements.nbytes()};
 }
 
 bool LacksItsTensors(const Leaves& leaves) {

@@ -56,7 +56,6 @@ void AddArray(const void* data, size_t size, at::ScalarType dtype,
 // A copy of its elements in one row on the CPU, with nothing left to be
 // resolved. The checker sees that read, as it would not see BytesOf().
 at::Tensor PlainElements(const at::Tensor& tensor);
-std::string_view BytesOf(const at::Tensor& plain_elements);
 
 // Whether tensors were to be expected, and a comparison would see none.
 bool LacksItsTensors(const Leaves& leaves);

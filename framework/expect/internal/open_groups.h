@@ -7,11 +7,10 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "lockstep/parallel/internal/replicas.h"
 #include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
 
 namespace lockstep::internal::inline expect {
-
-using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 
 // A group holds sockets and threads, so those that a test has dropped must not
 // pile up. But a member that closed its group at once could cut off a peer that

@@ -16,6 +16,7 @@
 #include "absl/strings/strip.h"
 #include "lockstep/internal/base/checked_file.h"
 #include "lockstep/internal/base/or_throw.h"
+#include "lockstep/parallel/internal/tensor_conversions.h"
 #include "torch/csrc/jit/serialization/pickle.h"
 
 namespace lockstep::internal::inline parallel {
@@ -50,12 +51,6 @@ auto FromDict(const c10::IValue& dict, Convert convert) {
 
 Dict FromTensors(const TensorsByKey& tensors) {
   return ToDict(tensors, std::identity());
-}
-
-TensorsByKey ToTensors(const c10::IValue& dict) {
-  return FromDict(dict, [](const c10::IValue& value) -> at::Tensor {
-    return value.toTensor();
-  });
 }
 
 // Each entry is the list [start, size, shape...].
@@ -208,7 +203,7 @@ CheckpointReader::CheckpointReader(const fs::path& path)
               " is part of a sharded checkpoint. Name its folder");
   fingerprint_ = Open(path_, kFull, [&](const Dict& dict) {
     optimizer_ = ToOptimizer(dict);
-    full_ = ToTensors(dict.at("tensors"));
+    full_ = TensorsOfDict(dict.at("tensors"));
   });
   for (const auto& [key, tensor] : full_)
     files_[""][key] = {tensor.sizes().vec(), {0, tensor.numel()}};
@@ -237,7 +232,7 @@ TensorsByKey CheckpointReader::Read(
         Open(path_ / name, kShard, [&](const Dict& dict) {
           TORCH_CHECK(dict.at("file").toStringRef() == name, "it was saved as ",
                       dict.at("file").toStringRef());
-          tensors = ToTensors(dict.at("tensors"));
+          tensors = TensorsOfDict(dict.at("tensors"));
         });
       }
       parts[key][both.start] =

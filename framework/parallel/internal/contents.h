@@ -6,7 +6,6 @@
 #include <string>
 
 #include "lockstep/parallel/internal/replicas.h"
-#include "torch/nn/module.h"
 
 namespace lockstep::internal::inline parallel {
 

@@ -15,6 +15,7 @@
 
 #include "ATen/ATen.h"
 #include "absl/crc/crc32c.h"
+#include "lockstep/parallel/internal/tensor_conversions.h"
 #include "lockstep/parallel/internal/unit.h"
 #include "lockstep/parallel/internal/unit_module.h"
 #include "torch/csrc/autograd/custom_function.h"
@@ -169,8 +170,7 @@ using Fingerprint = std::pair<int64_t, absl::crc32c_t>;
 Fingerprint FingerprintOf(const at::Tensor& member, bool gathered) {
   std::string_view bytes;
   if (gathered && member.is_cpu() && member.is_contiguous())
-    bytes = {static_cast<const char*>(member.const_data_ptr()),
-             member.nbytes()};
+    bytes = BytesOf(member);
   return {member._version(), absl::ComputeCrc32c(bytes)};
 }
 

@@ -9,6 +9,7 @@
 #include "lockstep/parallel/internal/ownership.h"
 #include "lockstep/parallel/internal/unit.h"
 #include "lockstep/parallel/internal/unit_module.h"
+#include "torch/nn/module.h"
 #include "torch/nn/modules/embedding.h"
 #include "torch/nn/modules/linear.h"
 

@@ -12,7 +12,6 @@
 
 #include "lockstep/parallel/internal/replicas.h"
 #include "lockstep/parallel/internal/shard_layout.h"
-#include "torch/nn/module.h"
 
 namespace lockstep::internal::inline parallel {
 

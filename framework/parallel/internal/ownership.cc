@@ -10,10 +10,6 @@
 namespace lockstep::internal::inline parallel {
 namespace {
 
-// While it is held, no other tensor gets the address.
-using WeakTensor =
-    c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-
 struct Owned {
   WeakTensor tensor;
   std::weak_ptr<Unit> unit;

@@ -20,6 +20,10 @@ namespace lockstep::internal::inline parallel {
 
 class Unit;
 
+// Does not keep the tensor alive, but no other tensor gets its address.
+using WeakTensor =
+    c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
 struct ParameterOwner {
   std::shared_ptr<Unit> unit;  // Null if there is none.
   size_t index = 0;            // Of the parameter in it.

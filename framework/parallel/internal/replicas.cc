@@ -1,7 +1,6 @@
 #include "lockstep/parallel/internal/replicas.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <set>
 #include <string_view>
@@ -10,7 +9,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
 #include "lockstep/parallel/gather.h"
+#include "lockstep/parallel/internal/tensor_conversions.h"
 #include "torch/csrc/distributed/c10d/comm.hpp"
+#include "torch/nn/module.h"
 
 namespace lockstep::internal::inline parallel {
 namespace {
@@ -88,14 +89,11 @@ c10::Device DeviceFor(const GroupPtr& group, c10::Device device) {
 
 std::vector<std::string> GatherText(const std::string& text, c10::Device device,
                                     const GroupPtr& group) {
-  const at::Tensor bytes = at::empty({std::ssize(text)}, at::kByte);
-  std::ranges::copy(text, bytes.data_ptr<uint8_t>());
+  const at::Tensor bytes = TensorOfBytes(text);
   std::vector<std::string> texts;
   for (const at::Tensor& each : GatherTensor(bytes.to(DeviceFor(group, device)),
                                              Backprop::kNone, group)) {
-    const at::Tensor here = each.cpu();
-    texts.emplace_back(here.data_ptr<uint8_t>(),
-                       here.data_ptr<uint8_t>() + here.numel());
+    texts.emplace_back(BytesOf(each.cpu()));
   }
   return texts;
 }

@@ -9,7 +9,10 @@
 
 #include "c10/core/Device.h"
 #include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
-#include "torch/nn/module.h"
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
 
 namespace lockstep::internal::inline parallel {
 

@@ -12,6 +12,7 @@
 #include "lockstep/parallel/internal/ownership.h"
 #include "torch/csrc/autograd/function.h"
 #include "torch/csrc/autograd/graph_task.h"
+#include "torch/nn/module.h"
 
 namespace lockstep::internal::inline parallel {
 namespace {

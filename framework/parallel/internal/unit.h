@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "lockstep/parallel/internal/flat_parameter.h"
+#include "lockstep/parallel/internal/ownership.h"
 #include "lockstep/parallel/internal/unit_state.h"
 #include "lockstep/parallel/sharding_options.h"
-#include "torch/nn/module.h"
 
 namespace lockstep::internal::inline parallel {
 
@@ -72,9 +72,7 @@ class Unit {
   // Weights that its layers use, and that are registered in none of them.
   NamedTensors borrowed_;
   // The whole of a forward that awaits its backward, for the next to share.
-  std::optional<
-      c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>>
-      kept_;
+  std::optional<WeakTensor> kept_;
 
   // Autograd's thread of a GPU may end a failed backward late.
   std::mutex mutex_;

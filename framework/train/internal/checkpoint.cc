@@ -4,6 +4,7 @@
 
 #include "lockstep/internal/base/checked_file.h"
 #include "lockstep/internal/base/or_throw.h"
+#include "lockstep/parallel/internal/tensor_conversions.h"
 #include "torch/csrc/jit/serialization/pickle.h"
 #include "torch/serialize/archive.h"
 
@@ -15,13 +16,8 @@ using Tensors = std::map<std::string, at::Tensor>;
 
 constexpr FileFormat kFormat = {.kind = "lockstep-checkpoint", .version = 1};
 
-// A pickled string must be UTF-8.
-at::Tensor FromBytes(const std::string& bytes) {
-  at::Tensor tensor = at::empty({std::ssize(bytes)}, at::kByte);
-  std::ranges::copy(bytes, tensor.data_ptr<uint8_t>());
-  return tensor;
-}
-
+// Binary strings are stored as uint8 tensors, because a pickled string must be
+// valid UTF-8. This is the reverse of TensorOfBytes().
 std::string ToBytes(const c10::IValue& value) {
   const at::Tensor& tensor = value.toTensor();
   return {tensor.data_ptr<uint8_t>(),
@@ -33,14 +29,6 @@ c10::IValue FromTensors(const Tensors& tensors) {
   for (const auto& [name, tensor] : tensors)
     dict.insert(name, tensor.detach().cpu());
   return dict;
-}
-
-Tensors ToTensors(const c10::IValue& value) {
-  Tensors tensors;
-  for (const auto& entry : value.toGenericDict()) {
-    tensors[entry.key().toStringRef()] = entry.value().toTensor();
-  }
-  return tensors;
 }
 
 // Paths are stored relative to it, so that it can be moved.
@@ -55,10 +43,10 @@ void WriteCheckpoint(const std::filesystem::path& path,
   const Progress& progress = checkpoint.progress;
   Tensors callbacks;
   for (const auto& [name, state] : checkpoint.callbacks)
-    callbacks[name] = FromBytes(state);
+    callbacks[name] = TensorOfBytes(state);
   Dict dict(c10::StringType::get(), c10::AnyType::get());
   dict.insert("weights", FromTensors(checkpoint.weights));
-  dict.insert("optimizer", FromBytes(checkpoint.optimizer));
+  dict.insert("optimizer", TensorOfBytes(checkpoint.optimizer));
   dict.insert("optimizer_class", checkpoint.optimizer_class);
   dict.insert("optimizer_groups", checkpoint.optimizer_groups);
   dict.insert("epochs", progress.epochs);
@@ -68,7 +56,8 @@ void WriteCheckpoint(const std::filesystem::path& path,
   dict.insert("metrics", FromTensors(progress.metrics));
   dict.insert(
       "best_checkpoint",
-      FromBytes(progress.best_checkpoint.lexically_relative(FolderOf(path))));
+      TensorOfBytes(progress.best_checkpoint.lexically_relative(FolderOf(path))
+                        .native()));
   dict.insert("best_value", progress.best_value);
   dict.insert("generators", checkpoint.generators);
   dict.insert("callbacks", FromTensors(callbacks));
@@ -84,7 +73,7 @@ Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
   }();
   const std::string best = ToBytes(dict.at("best_checkpoint"));
   Checkpoint checkpoint{
-      .weights = ToTensors(dict.at("weights")),
+      .weights = TensorsOfDict(dict.at("weights")),
       .optimizer = ToBytes(dict.at("optimizer")),
       .optimizer_class = dict.at("optimizer_class").toStringRef(),
       .optimizer_groups = dict.at("optimizer_groups").toStringRef(),
@@ -92,14 +81,14 @@ Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
                    .steps = dict.at("steps").toInt(),
                    .batches = dict.at("batches").toInt(),
                    .data_order = dict.at("data_order").toStringRef(),
-                   .metrics = ToTensors(dict.at("metrics")),
+                   .metrics = TensorsOfDict(dict.at("metrics")),
                    .best_checkpoint =
                        best.empty()
                            ? ""
                            : (FolderOf(path) / best).lexically_normal(),
                    .best_value = dict.at("best_value").toOptional<double>()},
       .generators = dict.at("generators").toTensorVector()};
-  for (const auto& [name, state] : ToTensors(dict.at("callbacks"))) {
+  for (const auto& [name, state] : TensorsOfDict(dict.at("callbacks"))) {
     checkpoint.callbacks[name] = ToBytes(state);
   }
   return checkpoint;

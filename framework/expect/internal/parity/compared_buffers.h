@@ -9,7 +9,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "lockstep/expect/internal/parity/divergence.h"
@@ -17,9 +16,6 @@
 #include "lockstep/parallel/internal/module_walk.h"
 
 namespace lockstep::internal::inline expect {
-
-// In a report, this comes before the name.
-inline constexpr std::string_view kTheBuffer = "the buffer ";
 
 // An error if a name in `ignored` stands for none of the `buffers`.
 std::optional<Finding> FindUnknownBuffer(

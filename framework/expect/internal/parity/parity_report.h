@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,10 @@
 #include "lockstep/harness/internal/common/finding.h"
 
 namespace lockstep::internal::inline expect {
+
+// In a report, these come before the quoted name of a tensor.
+inline constexpr std::string_view kGradientOf = "the gradient of ";
+inline constexpr std::string_view kTheBuffer = "the buffer ";
 
 // Each with what it is of, such as `the gradient of "weight"`.
 using Divergences = std::vector<std::pair<std::string, Divergence>>;

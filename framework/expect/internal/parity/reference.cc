@@ -1,20 +1,18 @@
 #include "lockstep/expect/internal/parity/reference.h"
 
 #include <algorithm>
-#include <cmath>
 #include <exception>
 #include <iterator>
 #include <string_view>
 #include <utility>
 
 #include "ATen/ATen.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/expect/internal/leaves.h"
+#include "lockstep/expect/internal/parity/evidence.h"
 #include "lockstep/expect/internal/parity/rounding.h"
-#include "lockstep/expect/internal/parity/shares.h"
 #include "lockstep/parallel/sharded_access.h"
-#include "torch/optim/sgd.h"
+#include "torch/optim/optimizer.h"
 
 namespace lockstep::internal::inline expect {
 namespace {
@@ -48,25 +46,9 @@ void Assign(const std::vector<Slot>& slots,
   }
 }
 
-constexpr std::string_view kGradientOf = "the gradient of ";
-
-Held MeanOf(const std::vector<Held>& losses) {
-  Held mean = {.values = at::zeros({1}, at::kDouble)};
-  for (const Held& loss : losses)
-    mean.values = mean.values + loss.values / std::ssize(losses);
-  return mean;
-}
-
-bool HasBatchNormInTraining(const torch::nn::Module& root) {
-  return std::ranges::any_of(Walk(root), [](const Place& place) {
-    return place.module->is_training() &&
-           absl::StrContains(place.module->name(), "BatchNorm");
-  });
-}
-
 // `what` comes before the parameter's name.
 std::optional<Finding> FindGap(const Slot& slot, const Holdings& holdings,
-                               const char* what) {
+                               std::string_view what) {
   const std::string start = "before step 1, no rank has ";
   if (!holdings.contains(slot.name)) {
     return Finding{Kind::kParity, start + "the parameter " + Quoted(slot.name),
@@ -86,52 +68,6 @@ std::optional<Finding> FindGap(const Slot& slot, const Holdings& holdings,
 }
 
 }  // namespace
-
-RandomState::RandomState() {
-  std::vector<c10::Device> devices = {c10::kCPU};
-  if (!Device().is_cpu()) devices.push_back(Device());
-  for (const c10::Device device : devices) {
-    const at::Generator& generator =
-        at::globalContext().defaultGenerator(device);
-    saved_.emplace_back(generator, generator.get_state());
-  }
-}
-
-void RandomState::Restore() const {
-  for (const auto& [generator, state] : saved_)
-    at::Generator(generator).set_state(state);
-}
-
-bool RandomState::IsCurrent() const {
-  return std::ranges::all_of(saved_, [](const auto& each) {
-    return each.first.get_state().equal(each.second);
-  });
-}
-
-std::shared_ptr<torch::optim::Optimizer> OptimizerFor(
-    const std::vector<Slot>& slots, const ParityOptions& options) {
-  std::vector<at::Tensor> parameters;
-  for (const Slot& slot : slots) {
-    if (!slot.is_buffer) parameters.push_back(slot.tensor);
-  }
-  if (!options.optimizer) {
-    return std::make_shared<torch::optim::SGD>(
-        parameters, torch::optim::SGDOptions(0.01).momentum(0.9));
-  }
-  std::shared_ptr<torch::optim::Optimizer> optimizer =
-      options.optimizer(parameters);
-  TORCH_CHECK(optimizer, "EXPECT_PARITY: the options gave a null optimizer");
-  return optimizer;
-}
-
-Batch CopyOfBatch(Batch batch) {
-  for (at::Tensor& tensor : batch) {
-    if (tensor.defined())
-      tensor =
-          tensor.detach().clone().set_requires_grad(tensor.requires_grad());
-  }
-  return batch;
-}
 
 Reference::Reference(BoundModel model, const ParityOptions& options, int world)
     : model_(std::move(model)), options_(options), world_(world) {
@@ -165,8 +101,7 @@ std::optional<Finding> Reference::Begin(const RanksStep& ranks,
   stepped_ = parameters_;
   for (Slot& slot : stepped_) {
     if (auto gap = FindGap(slot, ranks.parameters, "")) return gap;
-    if (auto gap = FindGap(slot, ranks.gradients, "the gradient of "))
-      return gap;
+    if (auto gap = FindGap(slot, ranks.gradients, kGradientOf)) return gap;
     // Such an update may have master weights, and Adam cannot work in float16.
     if (own_update && IsNarrow(slot.tensor.scalar_type())) {
       slot.tensor = slot.tensor.detach().to(at::kFloat).requires_grad_();
@@ -221,11 +156,24 @@ std::optional<Finding> Reference::Step(int step, Batch batch,
     compared_.RunNodeAgent(ranks.buffers);
     return Update(when, reached, ranks);
   }
-  Circumstances circumstances =
-      CircumstancesOf(divergences, results, rerun, ranks);
-  circumstances.draws_random_numbers = drew;
-  circumstances.repeatable = repeatable;
-  return ReportDivergences(when, divergences, AdviceFor(circumstances));
+  Circumstances evidence = {
+      .draws_random_numbers = drew,
+      .repeatable = repeatable,
+      .agrees_in_16_bits =
+          CompareResults(
+              Expect(results, ranks, at::kBFloat16, /*with_floor=*/true), ranks)
+              .empty()};
+  const auto gradients = results.begin() + 1;
+  CollectEvidence(
+      {.model = *model_.module,
+       .parameters = parameters_,
+       .gradients = Results(gradients, gradients + std::ssize(parameters_)),
+       .batch = batch_,
+       .precision = precision_,
+       .loss_reduction = ReductionOf(0, ranks, precision_),
+       .loss_on = [&](const Batch& other) { return rerun(other)[0]; }},
+      ranks, divergences, evidence);
+  return ReportDivergences(when, divergences, AdviceFor(evidence));
 }
 
 Reference::Results Reference::Compute(const Batch& batch,
@@ -278,13 +226,14 @@ std::optional<Finding> Reference::WhyUseless(int step,
                                              const Results& results) const {
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].isfinite().all().item<bool>()) continue;
-    return Finding{Kind::kError,
-                   absl::StrCat("in step ", step, ", ",
-                                i == 0 ? "the loss"
-                                       : "the gradient of " +
-                                             Quoted(parameters_[i - 1].name),
-                                " is not finite in one process, so there is "
-                                "nothing to compare with")};
+    return Finding{
+        Kind::kError,
+        absl::StrCat(
+            "in step ", step, ", ",
+            i == 0 ? "the loss"
+                   : absl::StrCat(kGradientOf, Quoted(parameters_[i - 1].name)),
+            " is not finite in one process, so there is "
+            "nothing to compare with")};
   }
   if (step > 1 || LargestGradient(results) > 0) return std::nullopt;
   const bool reached = std::ranges::any_of(parameters_, [](const Slot& slot) {
@@ -386,67 +335,6 @@ Divergences Reference::CompareWithNoise(const Results& results,
   return divergences;
 }
 
-bool Reference::IsMeanOverShares(const Rerun& rerun,
-                                 const RanksStep& ranks) const {
-  at::Tensor mean = at::zeros({1}, at::kDouble);
-  try {
-    for (int rank = 0; rank < world_; ++rank)
-      mean += rerun(CopyOfBatch(ShareOf(batch_, world_, rank)))[0] / world_;
-  } catch (const std::exception&) {
-    return false;  // The loss does not take a part of the batch.
-  }
-  return !FindDivergence(ExpectSums(mean, ReductionOf(0, ranks, precision_)),
-                         {MeanOf(ranks.losses)}, world_);
-}
-
-Circumstances Reference::CircumstancesOf(const Divergences& divergences,
-                                         const Results& results,
-                                         const Rerun& rerun,
-                                         const RanksStep& ranks) const {
-  const bool has_rows =
-      !batch_.empty() && batch_[0].defined() && batch_[0].dim() > 0;
-  Circumstances step = {
-      .gradients = parameters_.size(),
-      .ranks_have_gradients = false,
-      .precision = precision_,
-      .rows = has_rows ? batch_[0].size(0) : world_,
-      .world = world_,
-      .has_batch_norm = HasBatchNormInTraining(*model_.module),
-      .off_in_few_elements = true,
-      .agrees_in_16_bits =
-          CompareResults(
-              Expect(results, ranks, at::kBFloat16, /*with_floor=*/true), ranks)
-              .empty(),
-      .on_gpu = Device().is_cuda()};
-  for (const auto& [what, divergence] : divergences) {
-    if (what.starts_with(kGradientOf)) {
-      ++step.gradients_that_differ;
-      step.off_in_few_elements &= divergence.in_few_elements;
-    } else if (what.starts_with(kTheBuffer)) {
-      ++step.buffers_that_differ;
-    } else {
-      step.loss_differs = true;
-    }
-  }
-  for (const Held& loss : ranks.losses) {
-    if (!loss.values.isfinite().item<bool>())
-      step.ranks_with_loss_not_finite.push_back(loss.rank);
-  }
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    const at::Tensor theirs =
-        Assemble(ranks.gradients.at(parameters_[i].name), results[i + 1]);
-    constexpr int64_t kEnoughToTell = 8;
-    step.has_digits_of_16_bits |= theirs.numel() >= kEnoughToTell &&
-                                  HasDigitsOf16Bits(theirs, world_) &&
-                                  !HasDigitsOf16Bits(results[i + 1], world_);
-    for (const Held& held : ranks.gradients.at(parameters_[i].name))
-      step.ranks_have_gradients |= held.values.ne(0).any().item<bool>();
-  }
-  step.loss_is_mean_over_shares =
-      step.loss_differs && IsMeanOverShares(rerun, ranks);
-  return step;
-}
-
 Divergences Reference::CompareResults(std::vector<Expectation> expectations,
                                       const RanksStep& ranks) const {
   Divergences divergences;
@@ -456,7 +344,7 @@ Divergences Reference::CompareResults(std::vector<Expectation> expectations,
     if (auto divergence = FindDivergence(expectations[result], helds, world_))
       divergences.emplace_back(std::move(what), *std::move(divergence));
   };
-  compare(0, "the ranks' mean loss", {MeanOf(ranks.losses)});
+  compare(0, "the ranks' mean loss", {ranks.MeanLoss()});
   if (!divergences.empty()) divergences[0].second.ranks.clear();
   size_t result = 1;
   for (const Slot& slot : parameters_) {

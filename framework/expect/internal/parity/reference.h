@@ -4,48 +4,21 @@
 #define LOCKSTEP_EXPECT_INTERNAL_PARITY_REFERENCE_H_
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "ATen/core/Generator.h"
 #include "lockstep/expect/internal/parity/compared_buffers.h"
 #include "lockstep/expect/internal/parity/divergence.h"
 #include "lockstep/expect/internal/parity/parity_report.h"
 #include "lockstep/expect/internal/parity/rounding.h"
+#include "lockstep/expect/internal/parity/training_step.h"
 #include "lockstep/expect/parity.h"
 #include "lockstep/harness/internal/common/finding.h"
 #include "lockstep/parallel/internal/module_walk.h"
 
 namespace lockstep::internal::inline expect {
-
-// The state of this rank's default generators, of the CPU and of Device().
-class RandomState {
- public:
-  RandomState();
-  void Restore() const;
-  bool IsCurrent() const;
-
- private:
-  std::vector<std::pair<at::Generator, at::Tensor>> saved_;
-};
-
-std::shared_ptr<torch::optim::Optimizer> OptimizerFor(
-    const std::vector<Slot>& slots, const ParityOptions& options);
-
-// A step or a loss may change what it is given.
-Batch CopyOfBatch(Batch batch);
-
-// What the ranks have made of one step.
-struct RanksStep {
-  std::vector<Held> losses;
-  Holdings gradients;
-  Holdings parameters;  // After the update.
-  Holdings buffers;     // Before it.
-  bool changed_before_update = false;
-};
 
 class Reference {
  public:
@@ -88,10 +61,6 @@ class Reference {
                                const RanksStep& ranks);
   Divergences CompareResults(std::vector<Expectation> expectations,
                              const RanksStep& ranks) const;
-  Circumstances CircumstancesOf(const Divergences& divergences,
-                                const Results& results, const Rerun& rerun,
-                                const RanksStep& ranks) const;
-  bool IsMeanOverShares(const Rerun& rerun, const RanksStep& ranks) const;
   std::optional<Finding> Update(const std::string& when,
                                 const std::vector<bool>& reached,
                                 const RanksStep& ranks);

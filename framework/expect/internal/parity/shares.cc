@@ -8,6 +8,7 @@
 #include "lockstep/expect/internal/leaves.h"
 #include "lockstep/harness/rank.h"
 #include "lockstep/internal/base/text.h"
+#include "lockstep/parallel/internal/ownership.h"
 
 namespace lockstep {
 namespace internal::inline expect {
@@ -17,8 +18,7 @@ std::mutex log_mutex;
 ShareLog* active_log = nullptr;
 
 struct Cut {
-  c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>
-      first_tensor;
+  WeakTensor first_tensor;
   int count;
 };
 // The last call of OwnRows() while no log was active.
@@ -96,9 +96,8 @@ Batch OwnRows(const Batch& batch,
   if (internal::active_log != nullptr) {
     internal::active_log->Note(batch, count);
   } else if (!batch.empty() && batch[0].defined()) {
-    internal::last_cut = {
-        decltype(internal::Cut::first_tensor)(batch[0].getIntrusivePtr()),
-        count};
+    internal::last_cut = {internal::WeakTensor(batch[0].getIntrusivePtr()),
+                          count};
   }
   return internal::ShareOf(batch, count, group ? group->getRank() : Rank());
 }

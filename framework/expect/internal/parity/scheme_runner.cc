@@ -1,4 +1,4 @@
-#include "lockstep/expect/internal/parity/scheme_under_test.h"
+#include "lockstep/expect/internal/parity/scheme_runner.h"
 
 #include <algorithm>
 #include <string_view>
@@ -7,6 +7,7 @@
 #include "ATen/ATen.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/expect/internal/leaves.h"
+#include "lockstep/expect/internal/parity/parity_report.h"
 #include "lockstep/harness/rank.h"
 #include "torch/optim/optimizer.h"
 
@@ -202,7 +203,7 @@ ModelState SchemeUnderTest::Step(const Batch& batch,
   for (const auto& [slot, name, of_values, of_gradient] : parameters_) {
     results[absl::StrCat(kGradient, name)] = of_gradient.ElementsOf(
         scheme_.gradients ? elsewhere[slot.name] : slot.tensor.grad(),
-        "the gradient of " + Quoted(slot.name));
+        absl::StrCat(kGradientOf, Quoted(slot.name)));
   }
   optimizer_ ? static_cast<void>(optimizer_->step()) : scheme_.update();
 

@@ -1,7 +1,7 @@
 // One rank's share of the scheme that a parity check tests.
 
-#ifndef LOCKSTEP_EXPECT_INTERNAL_PARITY_SCHEME_UNDER_TEST_H_
-#define LOCKSTEP_EXPECT_INTERNAL_PARITY_SCHEME_UNDER_TEST_H_
+#ifndef LOCKSTEP_EXPECT_INTERNAL_PARITY_SCHEME_RUNNER_H_
+#define LOCKSTEP_EXPECT_INTERNAL_PARITY_SCHEME_RUNNER_H_
 
 #include <map>
 #include <memory>
@@ -9,7 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/expect/internal/parity/reference.h"
+#include "lockstep/expect/internal/parity/training_step.h"
+#include "lockstep/harness/internal/common/finding.h"
 #include "lockstep/parallel/sharded_access.h"
 
 namespace lockstep::internal::inline expect {
@@ -66,4 +67,4 @@ RanksStep ReadStep(const std::vector<ModelState>& sent,
 
 }  // namespace lockstep::internal::inline expect
 
-#endif  // LOCKSTEP_EXPECT_INTERNAL_PARITY_SCHEME_UNDER_TEST_H_
+#endif  // LOCKSTEP_EXPECT_INTERNAL_PARITY_SCHEME_RUNNER_H_
