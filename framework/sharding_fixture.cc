@@ -48,7 +48,8 @@ testing::AssertionResult ShardingTest::HoldsOnlyShards(
     int64_t total = 0;
     for (const auto& member : members)
       total += c10::multiply_integers(member.shape);
-    const int64_t shards = unit->flat().cut() ? unit->group()->getSize() : 1;
+    const int64_t shards =
+        unit->flat().sharded() ? unit->group()->getSize() : 1;
     for (size_t i = 0; i < members.size(); ++i) {
       const at::Tensor& tensor = members[i].tensor;
       if (!tensor.is_alias_of(members[0].tensor) ||

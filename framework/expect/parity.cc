@@ -31,38 +31,38 @@ at::Tensor MovedTo(c10::Device device, const at::Tensor& tensor) {
 }
 
 // The ranks of one check.
-class Party {
+class Participants {
  public:
-  explicit Party(std::vector<int> ranks) : ranks_(std::move(ranks)) {}
+  explicit Participants(std::vector<int> ranks) : ranks_(std::move(ranks)) {}
 
   const std::vector<int>& ranks() const { return ranks_; }
-  bool leads() const { return Rank() == ranks_[0]; }
+  bool is_leader() const { return Rank() == ranks_[0]; }
 
   // The leader gets the `tensors` of each rank.
-  std::vector<ModelState> Collect(const ModelState& tensors) const {
+  std::vector<ModelState> Gather(const ModelState& tensors) const {
     std::vector<ModelState> all;
     for (const std::string& bytes :
-         Exchange(kCall, ranks_, Pack(tensors), leads()))
+         Exchange(kCall, ranks_, Pack(tensors), is_leader()))
       all.push_back(Unpack(bytes));
     return all;
   }
 
   // All get the leader's.
-  ModelState Spread(const ModelState& tensors) const {
-    return Unpack(Exchange(kCall, ranks_, leads() ? Pack(tensors) : "")[0]);
+  ModelState Broadcast(const ModelState& tensors) const {
+    return Unpack(Exchange(kCall, ranks_, is_leader() ? Pack(tensors) : "")[0]);
   }
 
   // All get the leader's, with what it has on a GPU on their own Device().
-  Batch Spread(const Batch& batch) const {
+  Batch Broadcast(const Batch& batch) const {
     ModelState tensors;
-    for (size_t i = 0; leads() && i < batch.size(); ++i) {
+    for (size_t i = 0; is_leader() && i < batch.size(); ++i) {
       const std::string key = std::to_string(i);
       tensors["on gpu " + key] =
           at::scalar_tensor(batch[i].defined() && !batch[i].is_cpu());
       if (batch[i].defined()) tensors[key] = MovedTo(c10::kCPU, batch[i]);
     }
-    tensors = Spread(tensors);
-    if (leads()) return batch;
+    tensors = Broadcast(tensors);
+    if (is_leader()) return batch;
     Batch leaders;
     for (size_t i = 0; tensors.contains(absl::StrCat("on gpu ", i)); ++i) {
       const at::Tensor& tensor = tensors[std::to_string(i)];
@@ -76,7 +76,7 @@ class Party {
   }
 
   // All get the finding of the lowest rank that has one.
-  CheckResult Agree(const std::optional<Finding>& finding) const {
+  CheckResult FirstFinding(const std::optional<Finding>& finding) const {
     for (const std::string& message :
          Exchange(kCall, ranks_, finding ? ToMessage(*finding) : "")) {
       if (!message.empty()) return message;
@@ -99,11 +99,13 @@ class Party {
   const std::vector<int> ranks_;
 };
 
-CheckResult RequireSameSteps(const ParityOptions& options, const Party& party) {
+CheckResult RequireSameSteps(const ParityOptions& options,
+                             const Participants& participants) {
   // A rank that waits for the others is to be seen waiting in this check.
-  Exchange(kCall, party.ranks(), "");
-  const CheckResult result = CheckAcrossRanks(
-      Wanted::kReplicated, "options.steps", options.steps, party.ranks());
+  Exchange(kCall, participants.ranks(), "");
+  const CheckResult result =
+      CheckAcrossRanks(Relation::kReplicated, "options.steps", options.steps,
+                       participants.ranks());
   if (!result) return std::nullopt;
   Finding finding = *ParseFinding(*result);
   finding.kind = Kind::kError;
@@ -115,13 +117,14 @@ CheckResult RequireSameSteps(const ParityOptions& options, const Party& party) {
 CheckResult RunParity(const std::function<BoundModel()>& make,
                       const Batches& batches, const ParityOptions& options) {
   AssignmentFor(kCall);
-  const Party party(options.ranks.internal_ranks());
-  if (party.ranks().empty()) return std::nullopt;
+  const Participants participants(options.ranks.internal_ranks());
+  if (participants.ranks().empty()) return std::nullopt;
   TORCH_CHECK(options.steps > 0, "EXPECT_PARITY: steps is ", options.steps,
               ", and must be positive");
   TORCH_CHECK(!options.precision || EpsilonOf(*options.precision) > 0,
               "EXPECT_PARITY: the precision must be a floating dtype");
-  if (CheckResult result = RequireSameSteps(options, party)) return result;
+  if (CheckResult result = RequireSameSteps(options, participants))
+    return result;
 
   BoundModel given = make();
   TORCH_CHECK(
@@ -131,47 +134,47 @@ CheckResult RunParity(const std::function<BoundModel()>& make,
   // Only the leader does the reference's work, and must stay in step with the
   // others.
   const auto as_leader = [&](const auto& work) -> std::optional<Finding> {
-    if (!party.leads()) return std::nullopt;
+    if (!participants.is_leader()) return std::nullopt;
     const RandomState random;
     std::optional<Finding> finding = work();
     random.Restore();
     return finding;
   };
   std::optional<Reference> reference;
-  if (CheckResult result = party.Agree(as_leader([&] {
-        reference.emplace(make(), options, std::ssize(party.ranks()));
+  if (CheckResult result = participants.FirstFinding(as_leader([&] {
+        reference.emplace(make(), options, std::ssize(participants.ranks()));
         return reference->TakeValuesOf(*given.module);
       }))) {
     return result;
   }
-  const ModelState start =
-      party.Spread(party.leads() ? GatherState(*given.module) : ModelState());
+  const ModelState start = participants.Broadcast(
+      participants.is_leader() ? GatherState(*given.module) : ModelState());
 
   ShareLog shares;
-  std::optional<SchemeUnderTest> scheme_under_test;
-  shares.During([&] { scheme_under_test.emplace(std::move(given), start); });
-  if (CheckResult result = party.Agree(scheme_under_test->Locate()))
+  std::optional<SchemeRunner> scheme;
+  shares.During([&] { scheme.emplace(std::move(given), start); });
+  if (CheckResult result = participants.FirstFinding(scheme->Locate()))
     return result;
-  const std::vector<ModelState> places =
-      party.Collect(scheme_under_test->Places());
-  CheckResult result = party.Agree(as_leader([&] {
-    return reference->Begin(ReadStep(places, places, party.ranks()),
-                            scheme_under_test->has_own_update());
+  const std::vector<ModelState> placements =
+      participants.Gather(scheme->Placements());
+  CheckResult result = participants.FirstFinding(as_leader([&] {
+    return reference->Begin(
+        ReadStep(placements, placements, participants.ranks()),
+        scheme->has_own_update());
   }));
   for (int step = 1; step <= options.steps && !result; ++step) {
-    const Batch batch = party.Spread(batches[step - 1]);
-    shares.NoteIfCutBefore(batch);
+    const Batch batch = participants.Broadcast(batches[step - 1]);
+    shares.NoteIfSplitBefore(batch);
     const RandomState random;
     ModelState own;
-    shares.During(
-        [&] { own = scheme_under_test->Step(CopyOfBatch(batch), options); });
-    const std::vector<ModelState> sent = party.Collect(own);
-    result = party.Agree(as_leader([&] {
+    shares.During([&] { own = scheme->Step(CopyOfBatch(batch), options); });
+    const std::vector<ModelState> sent = participants.Gather(own);
+    result = participants.FirstFinding(as_leader([&] {
       return reference->Step(step, batch, random,
-                             ReadStep(sent, places, party.ranks()));
+                             ReadStep(sent, placements, participants.ranks()));
     }));
   }
-  return result ? result : party.Agree(shares.FindEqualShares());
+  return result ? result : participants.FirstFinding(shares.FindEqualShares());
 }
 
 }  // namespace lockstep::internal::inline expect

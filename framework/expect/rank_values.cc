@@ -38,24 +38,24 @@ int64_t ExactUpTo(at::ScalarType dtype) {
 // The sum of the values of `ranks`, as int64. The ranks take turns to be dealt
 // a card, and the deck is shuffled again when it is too small for one more
 // round.
-at::Tensor Deal(int64_t count, int64_t deck_size, const std::vector<int>& ranks,
-                uint64_t seed) {
+at::Tensor SumOfDraws(int64_t count, int64_t pool_size,
+                      const std::vector<int>& ranks, uint64_t seed) {
   const int world = WorldSize();
   std::mt19937_64 random(seed);
-  std::vector<int32_t> deck(deck_size);
-  std::iota(deck.begin(), deck.end(), 1);
+  std::vector<int32_t> pool(pool_size);
+  std::iota(pool.begin(), pool.end(), 1);
   std::vector<int32_t> last(world);
   const at::Tensor sums = at::zeros({count}, at::kLong);
   int64_t* const sum = sums.data_ptr<int64_t>();
-  for (int64_t i = 0, next = deck_size; i < count; ++i, next += world) {
-    if (next + world > deck_size) {
+  for (int64_t i = 0, next = pool_size; i < count; ++i, next += world) {
+    if (next + world > pool_size) {
       next = 0;
       do {
-        std::ranges::shuffle(deck, random);
-      } while (!std::equal(last.begin(), last.end(), deck.begin(),
+        std::ranges::shuffle(pool, random);
+      } while (!std::equal(last.begin(), last.end(), pool.begin(),
                            std::not_equal_to()));
     }
-    std::copy_n(deck.begin() + next, world, last.begin());
+    std::copy_n(pool.begin() + next, world, last.begin());
     for (const int rank : ranks) sum[i] += last[rank];
   }
   return sums;
@@ -86,18 +86,18 @@ at::Tensor SumOfRankValues(at::IntArrayRef sizes,
   TORCH_CHECK(room >= world, "RankValues: ", result.scalar_type(),
               " has no room for different values with exact sums on ", world,
               " ranks. Use a wider dtype");
-  constexpr int64_t kSpareCards =
+  constexpr int64_t kSpareValues =
       16;  // So that rounds differ for a single element too.
-  const int64_t deck_size =
-      std::min(room, result.numel() * world + kSpareCards);
-  const auto deal = [&](uint64_t seed) {
-    return Deal(result.numel(), deck_size, summed, seed).view(sizes);
+  const int64_t pool_size =
+      std::min(room, result.numel() * world + kSpareValues);
+  const auto draw = [&](uint64_t seed) {
+    return SumOfDraws(result.numel(), pool_size, summed, seed).view(sizes);
   };
   if (result.is_complex()) {
     at::view_as_real(result).copy_(
-        at::stack({deal(2 * round), deal(2 * round + 1)}, -1));
+        at::stack({draw(2 * round), draw(2 * round + 1)}, -1));
   } else {
-    result.copy_(deal(2 * round));
+    result.copy_(draw(2 * round));
   }
   return result.set_requires_grad(options.requires_grad());
 }

@@ -24,9 +24,9 @@ namespace {
 constexpr size_t kMaxShown = 8;
 constexpr size_t kMaxValueBytes = 200;
 
-const char* CallOf(Wanted wanted) {
-  return wanted == Wanted::kReplicated ? "EXPECT_REPLICATED()"
-                                       : "EXPECT_DISTINCT()";
+const char* CallOf(Relation relation) {
+  return relation == Relation::kReplicated ? "EXPECT_REPLICATED()"
+                                           : "EXPECT_DISTINCT()";
 }
 
 // A leaf, as its rank has summed it up.
@@ -42,7 +42,7 @@ struct RankSummary {
   int rank;
   std::string_view expression;
   std::string_view defect;  // From DefectOf().
-  std::string_view summary;
+  std::string_view text;
   std::vector<Line> lines;
 
   Line LineAt(size_t index) const {
@@ -55,7 +55,7 @@ RankSummary Parse(int rank, std::string_view text) {
       absl::StrSplit(text, absl::MaxSplits('\n', 2));
   RankSummary summary = {rank, parts.at(0), parts.at(1), parts.at(2)};
   for (const std::string_view line :
-       absl::StrSplit(summary.summary, '\n', absl::SkipEmpty())) {
+       absl::StrSplit(summary.text, '\n', absl::SkipEmpty())) {
     std::vector<std::string_view> words = absl::StrSplit(line, '\t');
     words.resize(3);
     summary.lines.push_back({words[0], words[1], words[2]});
@@ -73,49 +73,49 @@ struct AgreeingRanks {
 template <typename Key>
 std::vector<AgreeingRanks> GroupRanksBy(
     const std::vector<RankSummary>& summaries, Key key) {
-  std::vector<AgreeingRanks> parties;
+  std::vector<AgreeingRanks> rank_sets;
   for (size_t i = 0; i < summaries.size(); ++i) {
     auto agreeing = std::ranges::find(
-        parties, key(summaries[i]),
+        rank_sets, key(summaries[i]),
         [&](const AgreeingRanks& each) { return key(summaries[each.first]); });
-    if (agreeing == parties.end()) agreeing = parties.insert(agreeing, {i});
+    if (agreeing == rank_sets.end()) agreeing = rank_sets.insert(agreeing, {i});
     agreeing->ranks.push_back(summaries[i].rank);
   }
   std::ranges::stable_sort(
-      parties, std::greater(),
+      rank_sets, std::greater(),
       [](const AgreeingRanks& agreeing) { return agreeing.ranks.size(); });
-  return parties;
+  return rank_sets;
 }
 
-std::string Between(const std::vector<AgreeingRanks>& parties) {
+std::string NameDifferingRanks(const std::vector<AgreeingRanks>& rank_sets) {
   std::vector<int> others;
-  for (size_t i = 1; i < parties.size(); ++i)
-    others.insert(others.end(), parties[i].ranks.begin(),
-                  parties[i].ranks.end());
-  if (parties.size() > 2 && parties[0].ranks.size() == 1) {
-    others.push_back(parties[0].ranks[0]);
+  for (size_t i = 1; i < rank_sets.size(); ++i)
+    others.insert(others.end(), rank_sets[i].ranks.begin(),
+                  rank_sets[i].ranks.end());
+  if (rank_sets.size() > 2 && rank_sets[0].ranks.size() == 1) {
+    others.push_back(rank_sets[0].ranks[0]);
     return "on each of " + NameRanks(others);
   }
-  return absl::StrCat("between ", NameRanks(parties[0].ranks), " and ",
+  return absl::StrCat("between ", NameRanks(rank_sets[0].ranks), " and ",
                       NameRanks(others));
 }
 
-std::string Table(const std::vector<AgreeingRanks>& parties,
-                  const std::function<std::string(size_t summary)>& value) {
+std::string Table(const std::vector<AgreeingRanks>& rank_sets,
+                  const std::function<std::string(size_t sender)>& value) {
   std::string text;
-  for (size_t i = 0; i < std::min(parties.size(), kMaxShown); ++i) {
-    absl::StrAppend(&text, "  ", NameRanks(parties[i].ranks), ": ",
-                    CutMiddle(value(parties[i].first), kMaxValueBytes), "\n");
+  for (size_t i = 0; i < std::min(rank_sets.size(), kMaxShown); ++i) {
+    absl::StrAppend(&text, "  ", NameRanks(rank_sets[i].ranks), ": ",
+                    CutMiddle(value(rank_sets[i].first), kMaxValueBytes), "\n");
   }
-  if (parties.size() > kMaxShown)
-    absl::StrAppend(&text, "  and ", parties.size() - kMaxShown, " more\n");
+  if (rank_sets.size() > kMaxShown)
+    absl::StrAppend(&text, "  and ", rank_sets.size() - kMaxShown, " more\n");
   return text;
 }
 
 struct Difference {
   size_t index;  // Of the leaf.
   double largest;
-  std::vector<AgreeingRanks> parties;
+  std::vector<AgreeingRanks> rank_sets;
   std::string details;
 };
 
@@ -130,58 +130,58 @@ at::Tensor Distance(const at::Tensor& a, const at::Tensor& b) {
 
 // Collective. Each rank has a `tensor` of one type.
 Difference CompareElements(size_t index, const at::Tensor& tensor,
-                           const std::vector<AgreeingRanks>& parties,
+                           const std::vector<AgreeingRanks>& rank_sets,
                            const std::vector<int>& ranks) {
   const at::Tensor own = PlainElements(tensor);
   const int rank = AssignmentFor("").rank;
-  const bool speaks = std::ranges::any_of(
-      parties,
+  const bool sends = std::ranges::any_of(
+      rank_sets,
       [&](const AgreeingRanks& agreeing) { return agreeing.ranks[0] == rank; });
   std::vector<std::string> all =
-      Exchange(CallOf(Wanted::kReplicated), ranks, speaks ? BytesOf(own) : "");
-  const auto values = [&](size_t summary) {
-    return at::from_blob(all[summary].data(), own.sizes(), own.options());
+      Exchange(CallOf(Relation::kReplicated), ranks, sends ? BytesOf(own) : "");
+  const auto values = [&](size_t sender) {
+    return at::from_blob(all[sender].data(), own.sizes(), own.options());
   };
-  const auto bytes = [&](size_t summary) {
-    return values(summary).view(at::kByte).view({own.numel(), -1});
+  const auto bytes = [&](size_t sender) {
+    return values(sender).view(at::kByte).view({own.numel(), -1});
   };
 
   const at::Tensor differs = at::zeros(own.sizes(), at::kBool);
   at::Tensor distance = at::zeros(own.sizes(), at::kDouble);
-  for (const AgreeingRanks& agreeing : parties) {
+  for (const AgreeingRanks& agreeing : rank_sets) {
     differs.logical_or_(
-        bytes(agreeing.first).ne(bytes(parties[0].first)).any(1));
+        bytes(agreeing.first).ne(bytes(rank_sets[0].first)).any(1));
     distance = distance.maximum(
-        Distance(values(agreeing.first), values(parties[0].first)));
+        Distance(values(agreeing.first), values(rank_sets[0].first)));
   }
   const double largest = distance.max().item<double>();
   const int64_t shown =
       distance.masked_fill(differs.logical_not(), -1).argmax().item<int64_t>();
-  const auto element = [&](size_t summary) {
-    const std::string text = ElementText(values(summary)[shown]);
+  const auto element = [&](size_t sender) {
+    const std::string text = ElementText(values(sender)[shown]);
     return text.ends_with("nan")
                ? text + ", " +
-                     BytesText(bytes(summary)[shown].const_data_ptr(),
+                     BytesText(bytes(sender)[shown].const_data_ptr(),
                                own.element_size())
                : text;
   };
-  return {index, largest, parties,
+  return {index, largest, rank_sets,
           absl::StrCat(differs.sum().item<int64_t>(), " of the ", own.numel(),
                        " elements of ", TypeText(tensor), " differ",
                        largest > 0 ? absl::StrCat(", by at most ", largest,
                                                   ". The largest difference")
                                    : ". The first",
                        " is at ", IndexText(shown, tensor.sizes()), ":\n",
-                       Table(parties, element))};
+                       Table(rank_sets, element))};
 }
 
 std::string ExplainTexts(const std::vector<RankSummary>& summaries,
-                         const std::vector<AgreeingRanks>& parties,
+                         const std::vector<AgreeingRanks>& rank_sets,
                          size_t index) {
-  const Line first = summaries[parties[0].first].LineAt(index);
-  const Line second = summaries[parties[1].first].LineAt(index);
-  std::string text = Table(parties, [&](size_t summary) {
-    const Line line = summaries[summary].LineAt(index);
+  const Line first = summaries[rank_sets[0].first].LineAt(index);
+  const Line second = summaries[rank_sets[1].first].LineAt(index);
+  std::string text = Table(rank_sets, [&](size_t sender) {
+    const Line line = summaries[sender].LineAt(index);
     return first.path == second.path || line.path.empty()
                ? std::string(line.shown)
                : absl::StrCat(summaries[0].expression, line.path, ", ",
@@ -198,10 +198,10 @@ std::string ExplainTexts(const std::vector<RankSummary>& summaries,
 
 // Collective. The largest first. A plain value, a shape or a dtype that differs
 // counts as larger than any difference between elements.
-std::vector<Difference> Measure(const std::vector<size_t>& differing,
-                                const std::vector<RankSummary>& summaries,
-                                const Leaves& own,
-                                const std::vector<int>& ranks) {
+std::vector<Difference> MeasureDifferences(
+    const std::vector<size_t>& differing,
+    const std::vector<RankSummary>& summaries, const Leaves& own,
+    const std::vector<int>& ranks) {
   std::vector<Difference> of_texts;
   std::vector<Difference> of_elements;
   for (const size_t index : differing) {
@@ -214,11 +214,11 @@ std::vector<Difference> Measure(const std::vector<size_t>& differing,
           {index, INFINITY, types, ExplainTexts(summaries, types, index)});
       continue;
     }
-    const auto parties = GroupRanksBy(
+    const auto rank_sets = GroupRanksBy(
         summaries,
         [&](const RankSummary& summary) { return summary.LineAt(index); });
     of_elements.push_back(
-        CompareElements(index, own[index].tensor, parties, ranks));
+        CompareElements(index, own[index].tensor, rank_sets, ranks));
   }
   std::ranges::stable_sort(of_elements, std::greater(), &Difference::largest);
   std::ranges::move(of_elements, std::back_inserter(of_texts));
@@ -246,7 +246,7 @@ std::optional<Finding> FindDrift(const std::vector<RankSummary>& summaries,
   if (differing.empty()) return std::nullopt;
 
   const std::vector<Difference> differences =
-      Measure(differing, summaries, own, ranks);
+      MeasureDifferences(differing, summaries, own, ranks);
   const RankSummary& longest = *std::ranges::max_element(
       summaries, {},
       [](const RankSummary& summary) { return summary.lines.size(); });
@@ -254,10 +254,11 @@ std::optional<Finding> FindDrift(const std::vector<RankSummary>& summaries,
     return absl::StrCat(summaries[0].expression, longest.lines[i].path);
   };
   const Difference& worst = differences[0];
-  Finding finding = {.kind = Kind::kReplicaDrift,
-                     .sentence = absl::StrCat(name(worst.index), " differs ",
-                                              Between(worst.parties)),
-                     .details = worst.details};
+  Finding finding = {
+      .kind = Kind::kReplicaDrift,
+      .sentence = absl::StrCat(name(worst.index), " differs ",
+                               NameDifferingRanks(worst.rank_sets)),
+      .details = worst.details};
   if (same_paths && count > 1) {
     std::vector<std::string> names;
     for (size_t i = 1; i < differing.size() && i <= kMaxShown; ++i)
@@ -270,19 +271,20 @@ std::optional<Finding> FindDrift(const std::vector<RankSummary>& summaries,
   return finding;
 }
 
-std::optional<Finding> FindTwins(const std::vector<RankSummary>& summaries) {
-  std::vector<std::string> twins;
+std::optional<Finding> FindEqualRanks(
+    const std::vector<RankSummary>& summaries) {
+  std::vector<std::string> equal;
   for (const AgreeingRanks& agreeing :
-       GroupRanksBy(summaries, std::mem_fn(&RankSummary::summary))) {
-    if (agreeing.ranks.size() > 1 && twins.size() < kMaxShown)
-      twins.push_back(NameRanks(agreeing.ranks));
+       GroupRanksBy(summaries, std::mem_fn(&RankSummary::text))) {
+    if (agreeing.ranks.size() > 1 && equal.size() < kMaxShown)
+      equal.push_back(NameRanks(agreeing.ranks));
   }
-  if (twins.empty()) return std::nullopt;
+  if (equal.empty()) return std::nullopt;
   return Finding{
       Kind::kAssertion,
       absl::StrCat(summaries[0].expression,
                    " must differ between ranks, and is the same on ",
-                   absl::StrJoin(twins, ", and on ")),
+                   absl::StrJoin(equal, ", and on ")),
       "If it is random, the ranks have the same seed, from manual_seed() or "
       "SameSeed(). Add the rank to it."};
 }
@@ -319,24 +321,24 @@ std::optional<Finding> FindNothingToCompare(
 
 }  // namespace
 
-std::vector<int> RanksFor(Wanted wanted, const Among& among) {
-  AssignmentFor(CallOf(wanted));
+std::vector<int> RanksFor(Relation relation, const Among& among) {
+  AssignmentFor(CallOf(relation));
   return among.internal_ranks();
 }
 
-CheckResult CompareLeaves(Wanted wanted, std::string_view expression,
+CheckResult CompareLeaves(Relation relation, std::string_view expression,
                           const Leaves& leaves, const std::vector<int>& ranks) {
   const std::vector<std::string> texts = Exchange(
-      CallOf(wanted), ranks,
+      CallOf(relation), ranks,
       absl::StrCat(expression, "\n", DefectOf(leaves), "\n", Summary(leaves)));
   std::vector<RankSummary> summaries(texts.size());
   for (size_t i = 0; i < texts.size(); ++i)
     summaries[i] = Parse(ranks[i], texts[i]);
   if (const std::optional<Finding> error = FindNothingToCompare(summaries))
     return ToMessage(*error);
-  std::optional<Finding> finding = wanted == Wanted::kReplicated
+  std::optional<Finding> finding = relation == Relation::kReplicated
                                        ? FindDrift(summaries, leaves, ranks)
-                                       : FindTwins(summaries);
+                                       : FindEqualRanks(summaries);
   if (!finding) return std::nullopt;
   if (const auto calls =
           GroupRanksBy(summaries, std::mem_fn(&RankSummary::expression));
@@ -344,8 +346,8 @@ CheckResult CompareLeaves(Wanted wanted, std::string_view expression,
     absl::StrAppend(&finding->details,
                     finding->details.ends_with('\n') ? "" : "\n",
                     "The ranks are at different checks:\n",
-                    Table(calls, [&](size_t summary) {
-                      return std::string(summaries[summary].expression);
+                    Table(calls, [&](size_t sender) {
+                      return std::string(summaries[sender].expression);
                     }));
   }
   return ToMessage(*finding);

@@ -39,31 +39,31 @@
   LOCKSTEP_ACROSS_RANKS_(ASSERT, kDistinct, __VA_ARGS__)
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define LOCKSTEP_ACROSS_RANKS_(severity, wanted, value, ...)                \
-  severity##_PRED_FORMAT1(::lockstep::internal::Verbatim,                   \
-                          ::lockstep::internal::CheckAcrossRanks(           \
-                              ::lockstep::internal::Wanted::wanted, #value, \
-                              value __VA_OPT__(, ) __VA_ARGS__))
+#define LOCKSTEP_ACROSS_RANKS_(severity, relation, value, ...)          \
+  severity##_PRED_FORMAT1(::lockstep::internal::Verbatim,               \
+                          ::lockstep::internal::CheckAcrossRanks(       \
+                              ::lockstep::internal::Relation::relation, \
+                              #value, value __VA_OPT__(, ) __VA_ARGS__))
 // NOLINTEND(bugprone-macro-parentheses)
 
 namespace lockstep::internal::inline expect {
 
-enum class Wanted { kReplicated, kDistinct };
+enum class Relation { kReplicated, kDistinct };
 
-CheckResult CompareLeaves(Wanted wanted, std::string_view expression,
+CheckResult CompareLeaves(Relation relation, std::string_view expression,
                           const Leaves& leaves, const std::vector<int>& ranks);
 
 // Throws outside a rank, in the macro's name.
-std::vector<int> RanksFor(Wanted wanted, const Among& among);
+std::vector<int> RanksFor(Relation relation, const Among& among);
 
 template <typename T>
-CheckResult CheckAcrossRanks(Wanted wanted, std::string_view expression,
+CheckResult CheckAcrossRanks(Relation relation, std::string_view expression,
                              const T& value, const Among& among = {}) {
-  const std::vector<int> ranks = RanksFor(wanted, among);
+  const std::vector<int> ranks = RanksFor(relation, among);
   if (ranks.empty()) return std::nullopt;
   Leaves leaves;
   AddLeaves(value, "", leaves);
-  return CompareLeaves(wanted, expression, leaves, ranks);
+  return CompareLeaves(relation, expression, leaves, ranks);
 }
 
 }  // namespace lockstep::internal::inline expect

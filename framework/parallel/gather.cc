@@ -23,7 +23,7 @@ constexpr int64_t kMaxDims = 32;
 
 // What a rank tells the others first. Gloo would mix up, or abort on, tensors
 // that do not agree.
-struct Offer {
+struct TensorInfo {
   int64_t dtype;
   int64_t backprop;
   int64_t needs_backward;  // Whether it will take part in the backward pass.
@@ -33,10 +33,10 @@ struct Offer {
   Shape shape() const { return {sizes, sizes + std::min(dims, kMaxDims)}; }
 };
 
-std::string Describe(const Offer& offer) {
+std::string Describe(const TensorInfo& info) {
   return c10::str(
-      c10::getDtypeNames(static_cast<at::ScalarType>(offer.dtype)).first,
-      at::IntArrayRef(offer.shape()));
+      c10::getDtypeNames(static_cast<at::ScalarType>(info.dtype)).first,
+      at::IntArrayRef(info.shape()));
 }
 
 // The backend sees only bytes, so every dtype works on every backend.
@@ -45,8 +45,8 @@ at::Tensor ViewAsBytes(const at::Tensor& contiguous) {
 }
 
 // `input` is contiguous, and has the same size on all ranks.
-std::vector<at::Tensor> GatherAlike(const at::Tensor& input,
-                                    const GroupPtr& group) {
+std::vector<at::Tensor> GatherSameSize(const at::Tensor& input,
+                                       const GroupPtr& group) {
   std::vector<at::Tensor> outputs(group->getSize());
   for (at::Tensor& output : outputs) {
     output = at::empty(input.sizes(), input.options());
@@ -59,7 +59,8 @@ std::vector<at::Tensor> GatherAlike(const at::Tensor& input,
   return outputs;
 }
 
-void CheckAgreement(const Offer& first, const Offer& other, size_t rank) {
+void CheckAgreement(const TensorInfo& first, const TensorInfo& other,
+                    size_t rank) {
   TORCH_CHECK(other.dims <= kMaxDims, "GatherTensor: rank ", rank, " gave ",
               other.dims, " dimensions, and the limit is ", kMaxDims);
   TORCH_CHECK(
@@ -79,27 +80,27 @@ void CheckAgreement(const Offer& first, const Offer& other, size_t rank) {
 // Returns each rank's number of rows. A scalar counts as one.
 Shape AgreeOnRows(const at::Tensor& tensor, Backprop backprop,
                   const GroupPtr& group) {
-  Offer own{.dtype = static_cast<int64_t>(tensor.scalar_type()),
-            .backprop = static_cast<int64_t>(backprop),
-            .needs_backward = backprop == Backprop::kGlobal &&
-                              tensor.requires_grad() &&
-                              at::GradMode::is_enabled(),
-            .dims = tensor.dim(),
-            .sizes = {1}};
+  TensorInfo own{.dtype = static_cast<int64_t>(tensor.scalar_type()),
+                 .backprop = static_cast<int64_t>(backprop),
+                 .needs_backward = backprop == Backprop::kGlobal &&
+                                   tensor.requires_grad() &&
+                                   at::GradMode::is_enabled(),
+                 .dims = tensor.dim(),
+                 .sizes = {1}};
   std::copy_n(tensor.sizes().begin(), std::min(own.dims, kMaxDims), own.sizes);
   const at::Tensor bytes = at::from_blob(&own, {sizeof(own)}, at::kByte);
   const at::Tensor all =
-      at::cat(GatherAlike(bytes.to(tensor.device(), at::kByte,
-                                   /*non_blocking=*/false, /*copy=*/true),
-                          group))
+      at::cat(GatherSameSize(bytes.to(tensor.device(), at::kByte,
+                                      /*non_blocking=*/false, /*copy=*/true),
+                             group))
           .cpu();
 
-  std::vector<Offer> offers(group->getSize());
-  std::memcpy(offers.data(), all.const_data_ptr(), all.nbytes());
-  Shape rows(offers.size());
-  for (size_t rank = 0; rank < offers.size(); ++rank) {
-    CheckAgreement(offers[0], offers[rank], rank);
-    rows[rank] = offers[rank].sizes[0];
+  std::vector<TensorInfo> infos(group->getSize());
+  std::memcpy(infos.data(), all.const_data_ptr(), all.nbytes());
+  Shape rows(infos.size());
+  for (size_t rank = 0; rank < infos.size(); ++rank) {
+    CheckAgreement(infos[0], infos[rank], rank);
+    rows[rank] = infos[rank].sizes[0];
   }
   return rows;
 }
@@ -113,7 +114,7 @@ std::vector<at::Tensor> GatherValues(const at::Tensor& tensor,
   (shape.empty() ? padded : padded.narrow(0, 0, tensor.size(0)))
       .copy_(tensor.detach());
 
-  std::vector<at::Tensor> outputs = GatherAlike(padded, group);
+  std::vector<at::Tensor> outputs = GatherSameSize(padded, group);
   for (size_t rank = 0; rank < outputs.size(); ++rank) {
     if (shape.empty() || rows[rank] == shape[0]) continue;
     outputs[rank] = outputs[rank].narrow(0, 0, rows[rank]).clone();

@@ -37,10 +37,10 @@ at::Tensor NormOf(const at::Tensor& gradient, double norm_type) {
 }  // namespace
 
 ModelState GatherState(const torch::nn::Module& root) {
-  internal::RequireAtRest(root, "GatherState");
+  internal::RequireIdle(root, "GatherState");
   ModelState state;
   for (const auto& unit : internal::UnitsOf(root)) {
-    if (unit->flat().cut()) unit->Announce("GatherState");
+    if (unit->flat().sharded()) unit->CheckOrder("GatherState");
   }
   for (const Slot& slot : internal::SlotsOf(root)) {
     state[slot.name] = internal::GatherSlot(slot, slot.tensor);
@@ -49,7 +49,7 @@ ModelState GatherState(const torch::nn::Module& root) {
 }
 
 void SetState(torch::nn::Module& root, const ModelState& state) {
-  internal::RequireAtRest(root, "SetState");
+  internal::RequireIdle(root, "SetState");
   const std::vector<Slot> slots = internal::SlotsOf(root);
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const auto& [name, tensor] : state) {
@@ -68,20 +68,22 @@ double ClipGradNorm(torch::nn::Module& root, double max_norm,
       max_norm >= 0 && norm_type > 0, "ClipGradNorm: max_norm is ", max_norm,
       " and norm_type is ", norm_type,
       ". The first cannot be negative, and the second must be positive");
-  internal::RequireAtRest(root, "ClipGradNorm");
+  internal::RequireIdle(root, "ClipGradNorm");
   const std::vector<Slot> outside = internal::SlotsOutsideUnits(root);
-  TORCH_CHECK(outside.empty(), "ClipGradNorm: ", NeverAveraged(outside[0]));
+  TORCH_CHECK(outside.empty(),
+              "ClipGradNorm: ", NeverAveragedMessage(outside[0]));
   const at::NoGradGuard no_grad;
   std::vector<at::Tensor> gradients;
   std::vector<Norms> by_group(1);
   for (const Slot& slot : internal::SlotsOf(root)) {
     if (slot.is_buffer) continue;
     auto norms = std::ranges::find_if(by_group, [&](const Norms& each) {
-      return each.unit && slot.cut_by
-                 ? each.unit->group() == slot.cut_by->group()
-                 : each.unit == slot.cut_by;
+      return each.unit && slot.sharded_by
+                 ? each.unit->group() == slot.sharded_by->group()
+                 : each.unit == slot.sharded_by;
     });
-    if (norms == by_group.end()) norms = by_group.insert(norms, {slot.cut_by});
+    if (norms == by_group.end())
+      norms = by_group.insert(norms, {slot.sharded_by});
     const at::Tensor& gradient = slot.tensor.grad();
     if (!gradient.defined() || gradient.numel() == 0) continue;
     gradients.push_back(gradient);
@@ -93,7 +95,7 @@ double ClipGradNorm(torch::nn::Module& root, double max_norm,
     totals.push_back(Join(of_parts, norm_type));
     if (!unit) continue;
     // Not reduced by the backend, whose maximum may lose a NaN.
-    unit->Announce("ClipGradNorm");
+    unit->CheckOrder("ClipGradNorm");
     const at::Tensor own = totals.back().to(unit->flat().shard().device());
     const at::Tensor all = at::empty({unit->group()->getSize()}, own.options());
     internal::AllGatherFlat(all, own, unit->group());

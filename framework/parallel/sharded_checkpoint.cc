@@ -33,11 +33,11 @@ constexpr std::string_view kModel = "model/";
 constexpr std::string_view kOptimizer = "optimizer/";
 
 // The ranks that make one call together.
-class Team {
+class CheckpointCall {
  public:
-  Team(const torch::nn::Module& root, std::string action)
+  CheckpointCall(const torch::nn::Module& root, std::string action)
       : action_(std::move(action)) {
-    RequireAtRest(root, action_);
+    RequireIdle(root, action_);
     const std::vector<std::shared_ptr<Unit>> units = UnitsOf(root);
     for (const std::shared_ptr<Unit>& unit : units) {
       TORCH_CHECK(unit->group() == units[0]->group(), action_, ": ",
@@ -47,12 +47,12 @@ class Team {
       if (!unit->flat().members().empty())
         device_ = unit->flat().shard().device();
     }
-    Meet("");
+    RequireSameCall("");
   }
 
   int rank() const { return group_ ? group_->getRank() : 0; }
 
-  void Meet(const std::string& detail) const {
+  void RequireSameCall(const std::string& detail) const {
     if (group_) RequireSameStep(action_ + detail, device_, group_);
   }
 
@@ -61,7 +61,7 @@ class Team {
   }
 
   // Throws on all ranks if `work` does on any, and first calls `undo`.
-  void Do(
+  void RunOnAll(
       const std::function<void()>& work,
       const std::function<void()>& undo = [] {}) const {
     std::string problem;
@@ -85,27 +85,27 @@ class Team {
   c10::Device device_ = c10::kCPU;
 };
 
-struct Stepped {
+struct OptimizedParameter {
   Slot slot;
   size_t group;  // Its place among the optimizer's parameter groups.
 };
 
 // The parameters that `optimizer` steps, by name.
-std::map<std::string, Stepped> SteppedBy(const Optimizer& optimizer,
-                                         const std::vector<Slot>& slots) {
+std::map<std::string, OptimizedParameter> ParametersOf(
+    const Optimizer& optimizer, const std::vector<Slot>& slots) {
   std::map<const void*, size_t> groups;
   for (size_t i = 0; i < optimizer.param_groups().size(); ++i) {
     for (const at::Tensor& each : optimizer.param_groups()[i].params())
       groups[each.unsafeGetTensorImpl()] = i;
   }
-  std::map<std::string, Stepped> stepped;
+  std::map<std::string, OptimizedParameter> optimized;
   for (const Slot& slot : slots) {
     if (const auto entry = groups.extract(slot.tensor.unsafeGetTensorImpl()))
-      stepped[slot.name] = {slot, entry.mapped()};
+      optimized[slot.name] = {slot, entry.mapped()};
   }
   TORCH_CHECK(groups.empty(),
               "the optimizer has a parameter that is not the model's");
-  return stepped;
+  return optimized;
 }
 
 // A field is cut as its parameter is.
@@ -113,14 +113,15 @@ Slot SlotOfField(const Slot& parameter, const std::string& field) {
   return field == kStepField ? Slot{.held = {0, 1}} : parameter;
 }
 
-struct Snapshot {
+struct StateToSave {
   SavedOptimizer optimizer;
   std::map<std::string, Slot> slots;  // By key.
 };
 
 // Only rank 0's copy of such a parameter would be saved. One that has not been
 // trained, and is the same everywhere, loses nothing by that.
-void RequireNoneTrainedApart(const Team& team, const torch::nn::Module& root) {
+void RequireNoneTrainedApart(const CheckpointCall& call,
+                             const torch::nn::Module& root) {
   const std::vector<Slot> outside = SlotsOutsideUnits(root);
   std::string hashes;
   for (const Slot& slot : outside) {
@@ -128,30 +129,31 @@ void RequireNoneTrainedApart(const Team& team, const torch::nn::Module& root) {
     absl::StrAppend(&hashes, std::hash<std::string_view>()(BytesOf(copy)), " ");
   }
   const std::vector<std::string> first =
-      absl::StrSplit(team.Gather(hashes)[0], ' ');
+      absl::StrSplit(call.Gather(hashes)[0], ' ');
   const std::vector<std::string> own = absl::StrSplit(hashes, ' ');
-  team.Do([&] {
+  call.RunOnAll([&] {
     for (size_t i = 0; i < outside.size(); ++i) {
       TORCH_CHECK(!outside[i].tensor.grad().defined() && i < first.size() &&
                       own[i] == first[i],
-                  NeverAveraged(outside[i]));
+                  NeverAveragedMessage(outside[i]));
     }
   });
 }
 
-Snapshot Take(const Team& team, const torch::nn::Module& root,
-              const Optimizer* optimizer) {
-  RequireNoneTrainedApart(team, root);
-  Snapshot snapshot;
-  team.Do([&] {
+StateToSave CollectState(const CheckpointCall& call,
+                         const torch::nn::Module& root,
+                         const Optimizer* optimizer) {
+  RequireNoneTrainedApart(call, root);
+  StateToSave state;
+  call.RunOnAll([&] {
     const std::vector<Slot> slots = SlotsOf(root);
     for (const Slot& slot : slots)
-      snapshot.slots[c10::str(kModel, slot.name)] = slot;
+      state.slots[c10::str(kModel, slot.name)] = slot;
     if (optimizer == nullptr) return;
-    snapshot.optimizer.type = ClassOf(*optimizer);
-    for (const auto& [name, stepped] : SteppedBy(*optimizer, slots)) {
-      const auto& [parameter, group] = stepped;
-      snapshot.optimizer.options[name] =
+    state.optimizer.type = ClassOf(*optimizer);
+    for (const auto& [name, optimized] : ParametersOf(*optimizer, slots)) {
+      const auto& [parameter, group] = optimized;
+      state.optimizer.options[name] =
           ValuesOf(optimizer->param_groups()[group].options());
       for (const auto& [field, values] :
            FieldsFor(*optimizer, parameter.tensor)) {
@@ -161,16 +163,16 @@ Snapshot Take(const Team& team, const torch::nn::Module& root,
             name,
             "\" is not cut as that is. Make the optimizer after the units");
         slot.tensor = values;
-        snapshot.slots[c10::str(kOptimizer, field, "/", name)] = slot;
+        state.slots[c10::str(kOptimizer, field, "/", name)] = slot;
       }
     }
   });
   std::string keys;
-  for (const auto& [key, slot] : snapshot.slots) keys += key + "\n";
-  team.Meet(c10::str(" of ", snapshot.slots.size(),
-                     " tensors, whose names hash to ",
-                     std::hash<std::string>()(keys)));
-  return snapshot;
+  for (const auto& [key, slot] : state.slots) keys += key + "\n";
+  call.RequireSameCall(c10::str(" of ", state.slots.size(),
+                                " tensors, whose names hash to ",
+                                std::hash<std::string>()(keys)));
+  return state;
 }
 
 // All that a load will write, while nothing has been written yet.
@@ -185,14 +187,14 @@ struct Staged {
 };
 
 void StageOptions(const SavedOptimizer& saved, const std::string& source,
-                  const std::map<std::string, Stepped>& stepped,
+                  const std::map<std::string, OptimizedParameter>& optimized,
                   const Optimizer& optimizer, Staged& staged) {
   for (const auto& group : optimizer.param_groups())
     staged.options.push_back(group.options().clone());
   std::map<size_t, std::string> first_of_group;
   for (const auto& [name, values] : saved.options) {
-    const auto found = stepped.find(name);
-    if (found == stepped.end()) continue;
+    const auto found = optimized.find(name);
+    if (found == optimized.end()) continue;
     const size_t group = found->second.group;
     const std::string& first =
         first_of_group.emplace(group, name).first->second;
@@ -212,8 +214,9 @@ void StageOptimizer(const CheckpointReader& reader, const std::string& source,
   TORCH_CHECK(saved.type == ClassOf(optimizer), source, " has the state of ",
               saved.type.empty() ? "no optimizer" : saved.type,
               ", and was to be loaded into ", ClassOf(optimizer));
-  const std::map<std::string, Stepped> stepped = SteppedBy(optimizer, slots);
-  StageOptions(saved, source, stepped, optimizer, staged);
+  const std::map<std::string, OptimizedParameter> optimized =
+      ParametersOf(optimizer, slots);
+  StageOptions(saved, source, optimized, optimizer, staged);
   const auto split =
       [](std::string_view key) -> std::pair<std::string, std::string> {
     return absl::StrSplit(absl::StripPrefix(key, kOptimizer),
@@ -223,26 +226,27 @@ void StageOptimizer(const CheckpointReader& reader, const std::string& source,
   for (const auto& [key, shape] : reader.Shapes()) {
     if (!key.starts_with(kOptimizer)) continue;
     const auto [field, name] = split(key);
-    TORCH_CHECK(stepped.contains(name), source, " has the state of \"", name,
+    TORCH_CHECK(optimized.contains(name), source, " has the state of \"", name,
                 "\", which the optimizer lacks");
-    wanted[key] = SlotOfField(stepped.at(name).slot, field).held;
+    wanted[key] = SlotOfField(optimized.at(name).slot, field).held;
   }
   std::map<std::string, StateFields> fields;
   for (const auto& [key, piece] : reader.Read(wanted)) {
     const auto [field, name] = split(key);
     fields[name][field] =
-        field == kStepField ? piece
-                            : piece.view(stepped.at(name).slot.tensor.sizes());
+        field == kStepField
+            ? piece
+            : piece.view(optimized.at(name).slot.tensor.sizes());
   }
-  for (const auto& [name, each] : stepped) {
+  for (const auto& [name, each] : optimized) {
     staged.states.emplace_back(each.slot.tensor.unsafeGetTensorImpl(),
                                MakeState(optimizer, *staged.options[each.group],
                                          each.slot.tensor, fields[name]));
   }
 }
 
-Staged Stage(const torch::nn::Module& root, const fs::path& path,
-             const Optimizer* optimizer) {
+Staged StageLoad(const torch::nn::Module& root, const fs::path& path,
+                 const Optimizer* optimizer) {
   const CheckpointReader reader(path);
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const auto& [key, shape] : reader.Shapes()) {
@@ -273,37 +277,37 @@ Staged Stage(const torch::nn::Module& root, const fs::path& path,
 void SaveFullCheckpoint(const torch::nn::Module& root,
                         const std::filesystem::path& file,
                         const torch::optim::Optimizer* optimizer) {
-  const internal::Team team(root, "SaveFullCheckpoint");
-  const internal::Snapshot snapshot = Take(team, root, optimizer);
+  const internal::CheckpointCall call(root, "SaveFullCheckpoint");
+  const internal::StateToSave state = CollectState(call, root, optimizer);
   internal::TensorsByKey tensors;
-  for (const auto& [key, slot] : snapshot.slots) {
+  for (const auto& [key, slot] : state.slots) {
     const at::Tensor whole = GatherSlot(slot, slot.tensor);
-    if (team.rank() == 0) tensors[key] = whole;
+    if (call.rank() == 0) tensors[key] = whole;
   }
-  team.Do([&] {
-    if (team.rank() == 0)
-      internal::WriteFullFile(file, snapshot.optimizer, tensors);
+  call.RunOnAll([&] {
+    if (call.rank() == 0)
+      internal::WriteFullFile(file, state.optimizer, tensors);
   });
 }
 
 void SaveShardedCheckpoint(const torch::nn::Module& root,
                            const std::filesystem::path& folder,
                            const torch::optim::Optimizer* optimizer) {
-  const internal::Team team(root, "SaveShardedCheckpoint");
-  const internal::Snapshot snapshot = Take(team, root, optimizer);
+  const internal::CheckpointCall call(root, "SaveShardedCheckpoint");
+  const internal::StateToSave state = CollectState(call, root, optimizer);
   // Two saves at once would remove each other's shards.
   internal::Fd lock;
-  team.Do([&] {
-    if (team.rank() == 0) lock = internal::LockFolder(folder);
+  call.RunOnAll([&] {
+    if (call.rank() == 0) lock = internal::LockFolder(folder);
   });
-  const std::string id = team.Gather(internal::NewSaveId())[0];
+  const std::string id = call.Gather(internal::NewSaveId())[0];
   const std::filesystem::path own =
-      folder / internal::ShardFileName(id, team.rank());
+      folder / internal::ShardFileName(id, call.rank());
   internal::Catalogue catalogue;
   const auto write_own = [&] {
     internal::TensorsByKey pieces;
-    for (const auto& [key, slot] : snapshot.slots) {
-      if (!slot.cut_by && team.rank() != 0) continue;
+    for (const auto& [key, slot] : state.slots) {
+      if (!slot.sharded_by && call.rank() != 0) continue;
       catalogue[key] = {slot.shape, slot.held};
       // A view would be saved with all of its unit's memory.
       pieces[key] = internal::GatherSlot({}, slot.tensor);
@@ -312,33 +316,33 @@ void SaveShardedCheckpoint(const torch::nn::Module& root,
   };
   // If a collective breaks, the index may yet be in place: keep the file then.
   const auto or_remove_own = [&](const std::function<void()>& work) {
-    team.Do(work, [&] {
+    call.RunOnAll(work, [&] {
       std::error_code ignored;
       std::filesystem::remove(own, ignored);
     });
   };
   or_remove_own(write_own);
   const std::vector<std::string> catalogues =
-      team.Gather(EncodeCatalogue(catalogue));
+      call.Gather(EncodeCatalogue(catalogue));
   or_remove_own([&] {
-    if (team.rank() != 0) return;
+    if (call.rank() != 0) return;
     std::map<std::string, internal::Catalogue> files;
     for (int rank = 0; rank < std::ssize(catalogues); ++rank) {
       files[internal::ShardFileName(id, rank)] =
           internal::DecodeCatalogue(catalogues[rank]);
     }
-    WriteIndex(folder, snapshot.optimizer, files);
+    WriteIndex(folder, state.optimizer, files);
   });
 }
 
 void LoadCheckpoint(torch::nn::Module& root, const std::filesystem::path& path,
                     torch::optim::Optimizer* optimizer) {
-  const internal::Team team(root, "LoadCheckpoint");
-  const internal::Unrecorded unrecorded;
+  const internal::CheckpointCall call(root, "LoadCheckpoint");
+  const internal::NoAutogradScope no_autograd;
   internal::Staged staged;
-  team.Do([&] { staged = internal::Stage(root, path, optimizer); });
+  call.RunOnAll([&] { staged = internal::StageLoad(root, path, optimizer); });
   const std::vector<std::string> read =
-      team.Gather(std::to_string(staged.fingerprint));
+      call.Gather(std::to_string(staged.fingerprint));
   const auto other = std::ranges::find_if(
       read, [&](const std::string& each) { return each != read[0]; });
   TORCH_CHECK(other == read.end(), "LoadCheckpoint: ranks 0 and ",

@@ -11,8 +11,10 @@ namespace lockstep {
 namespace {
 
 // Module has no public way to unregister a parameter.
-struct Registry : torch::nn::Module {
-  static auto& Of(Module& module) { return module.*&Registry::parameters_; }
+struct RegisteredParameters : torch::nn::Module {
+  static auto& Of(Module& module) {
+    return module.*&RegisteredParameters::parameters_;
+  }
 };
 
 std::string NameOf(const torch::nn::Module& root, const at::Tensor& tensor,
@@ -57,7 +59,7 @@ void TieWeights(torch::nn::Module& root, at::Tensor& member,
       torch::nn::Module::ModuleApplyFunction([&](torch::nn::Module& module) {
         for (const auto& item : module.named_parameters(/*recurse=*/false)) {
           if (!item.value().is_same(member)) continue;
-          Registry::Of(module).erase(item.key());
+          RegisteredParameters::Of(module).erase(item.key());
           internal::NoteTie(
               {source, source_name, member_name, &module, item.key()},
               module.weak_from_this());

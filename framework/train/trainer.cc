@@ -104,24 +104,24 @@ Metrics Trainer::State::Run(const Task& task) {
 }
 
 Metrics Trainer::State::RunHere(const Task& task) {
-  internal::Seat seat{.rank = layout.cluster.rank,
-                      .world_size = layout.cluster.world_size};
-  seat.devices.assign(layout.devices, c10::kCPU);
+  internal::RankContext context{.rank = layout.cluster.rank,
+                                .world_size = layout.cluster.world_size};
+  context.devices.assign(layout.devices, c10::kCPU);
   for (size_t i = 0; i < layout.gpus.size(); ++i) {
-    seat.devices[i] = {c10::kCUDA,
-                       static_cast<c10::DeviceIndex>(layout.gpus[i])};
+    context.devices[i] = {c10::kCUDA,
+                          static_cast<c10::DeviceIndex>(layout.gpus[i])};
   }
-  seat.connect = [&] {
-    if (group || seat.world_size == 1) return group;
+  context.connect = [&] {
+    if (group || context.world_size == 1) return group;
     if (!membership) {
       membership.emplace(
           internal::Membership::Options{.place = layout.cluster,
-                                        .device = seat.devices[0],
+                                        .device = context.devices[0],
                                         .timeout = options.group_timeout});
     }
     return membership->group();
   };
-  return RunTask(task, seat, history);
+  return RunTask(task, context, history);
 }
 
 Metrics Trainer::State::RunInWorkers(const Task& task) {

@@ -25,8 +25,8 @@ void AddModule(const torch::nn::Module& module, const std::string& path,
                Leaves& leaves) {
   for (const Slot& slot : SlotsOf(module)) {
     const std::string name = path + "." + absl::Utf8SafeCEscape(slot.name);
-    leaves.push_back(slot.cut_by ? Leaf{name, {}, "a shard", Leaf::kShard}
-                                 : Leaf{name, slot.tensor});
+    leaves.push_back(slot.sharded_by ? Leaf{name, {}, "a shard", Leaf::kShard}
+                                     : Leaf{name, slot.tensor});
   }
 }
 

@@ -6,7 +6,7 @@
 namespace lockstep::internal::inline expect {
 namespace {
 
-[[maybe_unused]] const bool kEntered = [] {
+[[maybe_unused]] const bool kRegistered = [] {
   Machine& facts = KnownFacts();
   facts.libtorch = {TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR,
                     TORCH_VERSION_PATCH};

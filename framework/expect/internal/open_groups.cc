@@ -44,8 +44,9 @@ void OpenGroups::KeepAll() {
   for (Entry& entry : entries_) entry.kept = true;
 }
 
-void OpenGroups::CloseDropped(int meeting, absl::FunctionRef<void()> meet) {
-  const std::string key = absl::StrCat("dropped/", meeting);
+void OpenGroups::CloseDropped(int barrier_id,
+                              absl::FunctionRef<void()> barrier) {
+  const std::string key = absl::StrCat("dropped/", barrier_id);
   std::set<const c10d::ProcessGroup*> dropped;
   {
     const std::scoped_lock lock(mutex_);
@@ -55,7 +56,7 @@ void OpenGroups::CloseDropped(int meeting, absl::FunctionRef<void()> meet) {
       dropped.insert(entry.group.get());
     }
   }
-  meet();
+  barrier();
   CloseIf([&](const Entry& entry) {
     return dropped.contains(entry.group.get()) &&
            entry.store->add(key, 0) == std::ssize(entry.ranks);

@@ -25,10 +25,10 @@ class OpenGroups {
   // The groups so far are never closed by the next two functions.
   void KeepAll();
 
-  // Calls `meet`, which must block until all ranks have made their call with
-  // the same `meeting`. Then closes the groups that all members had dropped
+  // Calls `barrier`, which must block until all ranks have made their call with
+  // the same `barrier_id`. Then closes the groups that all members had dropped
   // before.
-  void CloseDropped(int meeting, absl::FunctionRef<void()> meet);
+  void CloseDropped(int barrier_id, absl::FunctionRef<void()> barrier);
   void CloseAll();
 
   // Ends all NCCL groups, as the end of the process would not. Unless

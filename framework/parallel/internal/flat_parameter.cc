@@ -39,7 +39,7 @@ void SetAccumulator(void (*set)(const at::Tensor&, Weak),
 
 }  // namespace
 
-void RequireOneKind(const NamedTensors& parameters) {
+void RequireOneDtypeAndDevice(const NamedTensors& parameters) {
   for (const auto& [name, tensor] : parameters) {
     TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_quantized() &&
                     !tensor.is_nested() && !tensor.is_meta(),
@@ -54,12 +54,12 @@ void RequireOneKind(const NamedTensors& parameters) {
 }
 
 FlatParameter::FlatParameter(const NamedTensors& parameters, GroupPtr group,
-                             bool cut)
+                             bool sharded)
     : group_(std::move(group)),
-      cut_(cut),
-      own_(cut ? group_->getRank() : 0),
-      layout_(SizesOf(parameters), cut ? group_->getSize() : 1) {
-  const Unrecorded unrecorded;
+      sharded_(sharded),
+      own_(sharded ? group_->getRank() : 0),
+      layout_(SizesOf(parameters), sharded ? group_->getSize() : 1) {
+  const NoAutogradScope no_autograd;
   for (const auto& [name, tensor] : parameters) {
     members_.push_back({name, tensor, tensor.sizes().vec()});
   }
@@ -78,13 +78,13 @@ FlatParameter::FlatParameter(const NamedTensors& parameters, GroupPtr group,
     }
     // Both have the shape of the whole.
     tensor.mutable_grad().reset();
-    SetAccumulatorAside(tensor);
+    DetachAccumulator(tensor);
   }
-  Show(pieces);
+  PointAt(pieces);
 }
 
-void FlatParameter::Readopt() {
-  const Unrecorded unrecorded;
+void FlatParameter::AdoptReplacedData() {
+  const NoAutogradScope no_autograd;
   std::vector<at::Tensor> pieces = PiecesOf(shard_);
   if (std::ranges::equal(members_, pieces,
                          [](const Member& member, const at::Tensor& piece) {
@@ -103,28 +103,28 @@ void FlatParameter::Readopt() {
                 ". Change whole parameters with Apply or SummonFullParams");
     named.emplace_back(name, tensor);
   }
-  RequireOneKind(named);
+  RequireOneDtypeAndDevice(named);
   shard_ = at::zeros(shard_.sizes(), members_[0].tensor.options());
   pieces = PiecesOf(shard_);
   for (size_t i = 0; i < members_.size(); ++i)
     pieces[i].copy_(members_[i].tensor);
-  Show(pieces);
+  PointAt(pieces);
 }
 
 at::Tensor FlatParameter::NewWhole() const {
-  const Unrecorded unrecorded;
+  const NoAutogradScope no_autograd;
   return at::empty({layout_.shards() * layout_.shard_size()}, shard_.options());
 }
 
 void FlatParameter::Gather(const at::Tensor& shard,
                            const at::Tensor& whole) const {
-  const Unrecorded unrecorded;
-  if (cut_) return AllGatherFlat(whole, shard, group_);
+  const NoAutogradScope no_autograd;
+  if (sharded_) return AllGatherFlat(whole, shard, group_);
   whole.copy_(shard);
 }
 
 std::vector<at::Tensor> FlatParameter::PartsOf(const at::Tensor& whole) const {
-  const Unrecorded unrecorded;
+  const NoAutogradScope no_autograd;
   std::vector<at::Tensor> parts(members_.size());
   for (size_t i = 0; i < parts.size(); ++i) {
     const Span span = layout_.SpanOf(i);
@@ -137,8 +137,8 @@ std::vector<at::Tensor> FlatParameter::PartsOf(const at::Tensor& whole) const {
 }
 
 std::vector<at::Tensor> FlatParameter::PiecesOf(const at::Tensor& shard) const {
-  if (!cut_) return PartsOf(shard);
-  const Unrecorded unrecorded;
+  if (!sharded_) return PartsOf(shard);
+  const NoAutogradScope no_autograd;
   std::vector<at::Tensor> pieces(members_.size());
   for (size_t i = 0; i < pieces.size(); ++i) {
     const Piece piece = OwnPiece(i);
@@ -148,14 +148,14 @@ std::vector<at::Tensor> FlatParameter::PiecesOf(const at::Tensor& shard) const {
 }
 
 at::Tensor FlatParameter::PieceOf(size_t index, const at::Tensor& part) const {
-  if (!cut_) return part.detach();
+  if (!sharded_) return part.detach();
   const Piece piece = OwnPiece(index);
   return part.detach().reshape({-1}).narrow(0, piece.in_parameter, piece.size);
 }
 
-void FlatParameter::Show(const std::vector<at::Tensor>& tensors) const {
+void FlatParameter::PointAt(const std::vector<at::Tensor>& tensors) const {
   namespace impl = torch::autograd::impl;
-  const Unrecorded unrecorded;
+  const NoAutogradScope no_autograd;
   for (size_t i = 0; i < members_.size(); ++i) {
     const at::Tensor& member = members_[i].tensor;
     member.set_data(tensors[i].variable_data());
@@ -201,7 +201,7 @@ std::vector<at::Tensor> FlatParameter::Average(
   return pieces;
 }
 
-std::function<void()> SetAccumulatorAside(const at::Tensor& parameter) {
+std::function<void()> DetachAccumulator(const at::Tensor& parameter) {
   namespace impl = torch::autograd::impl;
   auto node = impl::try_get_grad_accumulator(parameter);
   SetAccumulator(impl::set_grad_accumulator, parameter, decltype(node)());

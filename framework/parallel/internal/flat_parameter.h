@@ -22,7 +22,7 @@
 namespace lockstep::internal::inline parallel {
 
 // While it lives, new tensors can be a parameter's data, and have no history.
-struct Unrecorded {
+struct NoAutogradScope {
   c10::InferenceMode inference{false};
   c10::NoGradGuard no_grad;
 };
@@ -36,17 +36,17 @@ class FlatParameter {
   };
 
   // Takes over `parameters`, which are whole, dense, and of one dtype and
-  // device. Unless `cut`, there is one shard, which all ranks hold.
-  FlatParameter(const NamedTensors& parameters, GroupPtr group, bool cut);
+  // device. Unless `sharded`, there is one shard, which all ranks hold.
+  FlatParameter(const NamedTensors& parameters, GroupPtr group, bool sharded);
 
   const std::vector<Member>& members() const { return members_; }
   const at::Tensor& shard() const { return shard_; }
-  bool cut() const { return cut_; }
+  bool sharded() const { return sharded_; }
   Piece OwnPiece(size_t index) const { return layout_.PieceOf(index, own_); }
 
   // Takes in the values of members that to(), torch::load() or set_data() have
   // given other memory while they were pieces.
-  void Readopt();
+  void AdoptReplacedData();
 
   // A new tensor with room for all shards.
   at::Tensor NewWhole() const;
@@ -62,7 +62,7 @@ class FlatParameter {
 
   // Points the members at `tensors`. If one has a history, gradients flow
   // there.
-  void Show(const std::vector<at::Tensor>& tensors) const;
+  void PointAt(const std::vector<at::Tensor>& tensors) const;
 
   // Collective. This rank's pieces of the mean over the ranks of `gradients`.
   // An undefined one counts as zero, and stays undefined if it is on all ranks.
@@ -71,7 +71,7 @@ class FlatParameter {
 
  private:
   GroupPtr group_;
-  bool cut_;
+  bool sharded_;
   int own_;
   std::vector<Member> members_;
   ShardLayout layout_;
@@ -79,12 +79,12 @@ class FlatParameter {
 };
 
 // Throws c10::Error, with both names, unless one flat tensor can hold them.
-void RequireOneKind(const NamedTensors& parameters);
+void RequireOneDtypeAndDevice(const NamedTensors& parameters);
 
 // The node that adds to a parameter's grad() keeps the shape that it had at
 // first, for as long as any graph has it. This makes autograd forget that node,
 // and returns what brings it back.
-std::function<void()> SetAccumulatorAside(const at::Tensor& parameter);
+std::function<void()> DetachAccumulator(const at::Tensor& parameter);
 
 // Gives back the memory of `whole` although views of it live, and brings new
 // memory to them all.

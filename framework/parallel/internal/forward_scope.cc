@@ -96,7 +96,7 @@ struct FromPieces : torch::autograd::Function<FromPieces> {
     state_scope->End();
     gradients.pop_back();
     if (call->trains) {
-      call->unit->Announce("the gradients");
+      call->unit->CheckOrder("the gradients");
       gradients = call->unit->flat().Average(gradients);
     }
     gradients.resize(gradients.size() + 2);
@@ -146,13 +146,13 @@ struct ToResults : torch::autograd::Function<ToResults> {
                 "Sharded: ", unit.Name(),
                 " was moved or converted between its forward and its backward");
     if (call->FreesItsWhole()) {
-      unit.Announce("the backward");
+      unit.CheckOrder("the backward");
       RestoreMemory(call->whole);
       unit.FreeOnLeaving(call->whole);
       unit.flat().Gather(shard, call->whole);
     }
     // Nodes have saved the parameters themselves, and expect their history.
-    unit.flat().Show(context->saved_data["parts"].toTensorVector());
+    unit.flat().PointAt(context->saved_data["parts"].toTensorVector());
     if (!torch::autograd::get_current_graph_task_keep_graph()) {
       context->saved_data.erase("parts");
       call->whole.reset();
@@ -209,9 +209,10 @@ ForwardScope::ForwardScope(std::shared_ptr<Unit> unit)
   } else {
     state_->parts = flat.PartsOf(call.whole);
   }
-  flat.Show(state_->parts);
+  flat.PointAt(state_->parts);
   for (const auto& member : flat.members())
-    state_->fingerprints.push_back(FingerprintOf(member.tensor, flat.cut()));
+    state_->fingerprints.push_back(
+        FingerprintOf(member.tensor, flat.sharded()));
 }
 
 ForwardScope::~ForwardScope() = default;
@@ -223,7 +224,7 @@ void ForwardScope::Finish(const std::vector<at::Tensor*>& results) {
     const at::Tensor& member = flat.members()[i].tensor;
     TORCH_CHECK(
         member.is_alias_of(call.whole) &&
-            FingerprintOf(member, flat.cut()) == state_->fingerprints[i],
+            FingerprintOf(member, flat.sharded()) == state_->fingerprints[i],
         "Sharded: a forward changed \"", call.unit->NameOf(i),
         "\" in place, as an embedding with max_norm does. The ranks' "
         "changes cannot be joined");

@@ -18,17 +18,18 @@ namespace {
 
 using Units = std::vector<std::shared_ptr<Unit>>;
 
-void Visit(Place place, Depth depth, std::vector<Place>& places) {
-  if (const auto* wrapper = place.module->as<UnitModule>()) {
+void Visit(Submodule submodule, Depth depth,
+           std::vector<Submodule>& submodules) {
+  if (const auto* wrapper = submodule.module->as<UnitModule>()) {
     if (depth == Depth::kOutsideUnits) return;
-    place.unit = wrapper->unit();
-    place.module = wrapper->children().front().get();
+    submodule.unit = wrapper->unit();
+    submodule.module = wrapper->children().front().get();
   }
-  places.push_back(place);
-  for (const auto& child : place.module->named_children()) {
-    Visit({JoinPath(place.path, child.key()), child->get(), nullptr,
-           place.depth + 1},
-          depth, places);
+  submodules.push_back(submodule);
+  for (const auto& child : submodule.module->named_children()) {
+    Visit({JoinPath(submodule.path, child.key()), child->get(), nullptr,
+           submodule.depth + 1},
+          depth, submodules);
   }
 }
 
@@ -51,14 +52,14 @@ Slot SlotOf(std::string name, const at::Tensor& tensor, bool is_buffer) {
                tensor.sizes().vec(),
                {0, tensor.numel()}};
   const auto [unit, index] = OwnerOf(tensor);
-  if (!unit || !unit->flat().cut()) return slot;
+  if (!unit || !unit->flat().sharded()) return slot;
   const std::vector<int64_t>& shape = unit->flat().members()[index].shape;
   // A summon may be for rank 0 only.
   if (unit->state() != UnitState::kIdle && slot.shape == shape) return slot;
   const Piece piece = unit->flat().OwnPiece(index);
   slot.shape = shape;
   slot.held = {piece.in_parameter, piece.size};
-  slot.cut_by = unit;
+  slot.sharded_by = unit;
   return slot;
 }
 
@@ -68,26 +69,29 @@ std::string JoinPath(std::string_view path, std::string_view name) {
   return absl::StrCat(path, path.empty() ? "" : ".", name);
 }
 
-std::vector<Place> Walk(const torch::nn::Module& root, Depth depth) {
-  std::vector<Place> places;
+std::vector<Submodule> Walk(const torch::nn::Module& root, Depth depth) {
+  std::vector<Submodule> submodules;
   // As Module::children() does, this hands out what a const module holds.
-  Visit({"", const_cast<torch::nn::Module*>(&root), nullptr, 0}, depth, places);
-  return places;
+  Visit({"", const_cast<torch::nn::Module*>(&root), nullptr, 0}, depth,
+        submodules);
+  return submodules;
 }
 
-NamedTensors WeightsInUse(const std::vector<Place>& places) {
+NamedTensors WeightsInUse(const std::vector<Submodule>& submodules) {
   NamedTensors weights;
   const std::vector<Tie> ties = AllTies();
-  for (const Place& place : places) {
-    for (const auto& item : place.module->named_parameters(/*recurse=*/false)) {
-      weights.emplace_back(JoinPath(place.path, item.key()), item.value());
+  for (const Submodule& submodule : submodules) {
+    for (const auto& item :
+         submodule.module->named_parameters(/*recurse=*/false)) {
+      weights.emplace_back(JoinPath(submodule.path, item.key()), item.value());
     }
     for (const Tie& tie : ties) {
-      if (tie.layer == place.module)
-        weights.emplace_back(JoinPath(place.path, tie.key), tie.source);
+      if (tie.layer == submodule.module)
+        weights.emplace_back(JoinPath(submodule.path, tie.key), tie.source);
     }
-    if (at::Tensor weight = WeightInUse(*place.module); weight.defined()) {
-      weights.emplace_back(JoinPath(place.path, "weight"), std::move(weight));
+    if (at::Tensor weight = WeightInUse(*submodule.module); weight.defined()) {
+      weights.emplace_back(JoinPath(submodule.path, "weight"),
+                           std::move(weight));
     }
   }
   return weights;
@@ -108,42 +112,43 @@ std::map<std::string, std::string> FirstNames(const torch::nn::Module& root) {
 
 Units UnitsAround(const torch::nn::Module& root) {
   Units units;
-  const std::vector<Place> places = Walk(root);
-  for (const auto& [name, weight] : WeightsInUse(places))
+  const std::vector<Submodule> submodules = Walk(root);
+  for (const auto& [name, weight] : WeightsInUse(submodules))
     AddOnce(OwnerOf(weight).unit, units);
-  for (const Place& place : places) std::erase(units, place.unit);
+  for (const Submodule& submodule : submodules)
+    std::erase(units, submodule.unit);
   return units;
 }
 
 Units UnitsOf(const torch::nn::Module& root, bool recurse) {
   Units units = UnitsAround(root);
   int within = -1;  // The depth of the outermost unit that we are in.
-  for (const Place& place : Walk(root)) {
-    if (place.depth <= within) within = -1;
-    if (!place.unit || (!recurse && within >= 0)) continue;
-    if (within < 0) within = place.depth;
-    AddOnce(place.unit, units);
+  for (const Submodule& submodule : Walk(root)) {
+    if (submodule.depth <= within) within = -1;
+    if (!submodule.unit || (!recurse && within >= 0)) continue;
+    if (within < 0) within = submodule.depth;
+    AddOnce(submodule.unit, units);
   }
   return units;
 }
 
-void RequireAtRest(const torch::nn::Module& root, std::string_view action) {
+void RequireIdle(const torch::nn::Module& root, std::string_view action) {
   for (const std::shared_ptr<Unit>& unit : UnitsOf(root))
-    unit->RequireAtRest(action);
+    unit->RequireIdle(action);
 }
 
 std::vector<Slot> SlotsOf(const torch::nn::Module& root) {
   std::vector<Slot> slots;
   std::set<const void*> seen;
-  const std::vector<Place> places = Walk(root);
+  const std::vector<Submodule> submodules = Walk(root);
   for (const bool buffers : {false, true}) {
-    for (const Place& place : places) {
+    for (const Submodule& submodule : submodules) {
       for (const auto& item :
-           buffers ? place.module->named_buffers(/*recurse=*/false)
-                   : place.module->named_parameters(/*recurse=*/false)) {
+           buffers ? submodule.module->named_buffers(/*recurse=*/false)
+                   : submodule.module->named_parameters(/*recurse=*/false)) {
         if (!seen.insert(item->unsafeGetTensorImpl()).second) continue;
-        slots.push_back(
-            SlotOf(JoinPath(place.path, item.key()), item.value(), buffers));
+        slots.push_back(SlotOf(JoinPath(submodule.path, item.key()),
+                               item.value(), buffers));
       }
     }
   }
@@ -160,7 +165,7 @@ std::vector<Slot> SlotsOutsideUnits(const torch::nn::Module& root) {
   return slots;
 }
 
-std::string NeverAveraged(const Slot& slot) {
+std::string NeverAveragedMessage(const Slot& slot) {
   return absl::StrCat(
       "the trainable parameter \"", slot.name,
       "\" is in no sharded unit, so its gradient is never averaged and each "
@@ -184,12 +189,12 @@ void RequireFit(std::string_view source,
 }
 
 at::Tensor GatherSlot(const Slot& slot, const at::Tensor& piece) {
-  if (!slot.cut_by) {
+  if (!slot.sharded_by) {
     return piece.detach().to(at::kCPU, piece.scalar_type(),
                              /*non_blocking=*/false,
                              /*copy=*/true, at::MemoryFormat::Contiguous);
   }
-  const GroupPtr& group = slot.cut_by->group();
+  const GroupPtr& group = slot.sharded_by->group();
   return GatherAndConcat(piece.to(DeviceFor(group, piece.device())),
                          Backprop::kNone, group)
       .cpu()
@@ -197,7 +202,7 @@ at::Tensor GatherSlot(const Slot& slot, const at::Tensor& piece) {
 }
 
 at::Tensor CutToSlot(const Slot& slot, const at::Tensor& whole) {
-  if (!slot.cut_by) return whole;
+  if (!slot.sharded_by) return whole;
   return whole.reshape({-1}).narrow(0, slot.held.start, slot.held.size);
 }
 

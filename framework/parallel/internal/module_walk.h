@@ -20,7 +20,7 @@ class Unit;
 // "encoder" and "weight" give "encoder.weight".
 std::string JoinPath(std::string_view path, std::string_view name);
 
-struct Place {
+struct Submodule {
   std::string path;  // As in the plain model. Empty for the root.
   torch::nn::Module* module;
   std::shared_ptr<Unit> unit;  // The one right around it, if there is one.
@@ -30,12 +30,12 @@ struct Place {
 enum class Depth { kAll, kOutsideUnits };
 
 // The modules, in the order of LibTorch's Module::apply().
-std::vector<Place> Walk(const torch::nn::Module& root,
-                        Depth depth = Depth::kAll);
+std::vector<Submodule> Walk(const torch::nn::Module& root,
+                            Depth depth = Depth::kAll);
 
-// The parameters of `places`, and what their layers use of others through a
+// The parameters of `submodules`, and what their layers use of others through a
 // tie. One may be there several times.
-NamedTensors WeightsInUse(const std::vector<Place>& places);
+NamedTensors WeightsInUse(const std::vector<Submodule>& submodules);
 
 // For each further name of a tied parameter, the one that SlotsOf() gives it.
 std::map<std::string, std::string> FirstNames(const torch::nn::Module& root);
@@ -48,8 +48,8 @@ std::vector<std::shared_ptr<Unit>> UnitsAround(const torch::nn::Module& root);
 std::vector<std::shared_ptr<Unit>> UnitsOf(const torch::nn::Module& root,
                                            bool recurse = true);
 
-// Unit::RequireAtRest() for all of UnitsOf(root).
-void RequireAtRest(const torch::nn::Module& root, std::string_view action);
+// Unit::RequireIdle() for all of UnitsOf(root).
+void RequireIdle(const torch::nn::Module& root, std::string_view action);
 
 // A parameter or a buffer.
 struct Slot {
@@ -59,7 +59,7 @@ struct Slot {
   std::vector<int64_t> shape;  // Of the whole.
   Span held;                   // Which of its elements `tensor` has.
   // Set if `tensor` is one rank's piece, of this unit.
-  std::shared_ptr<Unit> cut_by;
+  std::shared_ptr<Unit> sharded_by;
 };
 
 // Each tensor once, under its first name.
@@ -70,7 +70,7 @@ std::vector<Slot> SlotsOf(const torch::nn::Module& root);
 std::vector<Slot> SlotsOutsideUnits(const torch::nn::Module& root);
 
 // The text of the error for one of those, which says what to do.
-std::string NeverAveraged(const Slot& slot);
+std::string NeverAveragedMessage(const Slot& slot);
 
 // Throws c10::Error, which begins with `source`, unless `shapes` has the names
 // and shapes of `slots`.

@@ -14,7 +14,7 @@ struct Owned {
   WeakTensor tensor;
   std::weak_ptr<Unit> unit;
   size_t index;
-  bool cut;
+  bool sharded;
 };
 
 struct Tied {
@@ -39,7 +39,7 @@ Registry& TheRegistry() {
 }  // namespace
 
 void SetOwner(const at::Tensor& parameter, const ParameterOwner& owner,
-              bool cut) {
+              bool sharded) {
   Registry& registry = TheRegistry();
   const std::scoped_lock lock(registry.mutex);
   if (registry.owned.size() >= registry.sweep_at) {
@@ -50,7 +50,7 @@ void SetOwner(const at::Tensor& parameter, const ParameterOwner& owner,
   }
   registry.owned.insert_or_assign(parameter.unsafeGetTensorImpl(),
                                   Owned{WeakTensor(parameter.getIntrusivePtr()),
-                                        owner.unit, owner.index, cut});
+                                        owner.unit, owner.index, sharded});
 }
 
 ParameterOwner OwnerOf(const at::Tensor& parameter) {
@@ -59,7 +59,7 @@ ParameterOwner OwnerOf(const at::Tensor& parameter) {
   const auto found = registry.owned.find(parameter.unsafeGetTensorImpl());
   if (found == registry.owned.end()) return {};
   ParameterOwner owner = {found->second.unit.lock(), found->second.index};
-  TORCH_CHECK(owner.unit || !found->second.cut,
+  TORCH_CHECK(owner.unit || !found->second.sharded,
               "Sharded: this model has only pieces of its parameters, and the "
               "unit that cut them is gone. "
               "Keep the Sharded<> alive, or take GatherState() while it is");

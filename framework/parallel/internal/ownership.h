@@ -30,7 +30,7 @@ struct ParameterOwner {
 };
 
 void SetOwner(const at::Tensor& parameter, const ParameterOwner& owner,
-              bool cut);
+              bool sharded);
 // Throws c10::Error for a piece whose unit is gone: it would pass for a whole.
 ParameterOwner OwnerOf(const at::Tensor& parameter);
 

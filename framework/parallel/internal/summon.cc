@@ -24,34 +24,33 @@ class SummonedUnit {
 
   ~SummonedUnit() {
     unit_->Leave(ticket_);
-    for (size_t i = 0; i < aside_.size(); ++i) {
-      aside_[i].restore_accumulator();
-      if (options_.with_grads) Parameter(i).mutable_grad() = aside_[i].gradient;
+    for (size_t i = 0; i < saved_.size(); ++i) {
+      saved_[i].restore_accumulator();
+      if (options_.with_grads) Parameter(i).mutable_grad() = saved_[i].gradient;
     }
   }
 
   // Collective.
   void Gather() {
-    const Unrecorded unrecorded;
+    const NoAutogradScope no_autograd;
     const FlatParameter& flat = unit_->flat();
     if (flat.members().empty()) return;
-    if (flat.cut())
-      unit_->Announce(options_.with_grads ? "a summon with gradients"
-                                          : "a summon");
+    if (flat.sharded())
+      unit_->CheckOrder(options_.with_grads ? "a summon with gradients"
+                                            : "a summon");
     const std::vector<at::Tensor> parts = WholeOf(flat.shard());
     const std::vector<at::Tensor> gradients =
         options_.with_grads ? GatherGradients() : std::vector<at::Tensor>();
-    if (!Wanted()) return;
-    flat.Show(parts);
+    if (!GetsWhole()) return;
+    flat.PointAt(parts);
     for (size_t i = 0; i < parts.size(); ++i) {
-      aside_.push_back(
-          {SetAccumulatorAside(Parameter(i)), Parameter(i).grad()});
+      saved_.push_back({DetachAccumulator(Parameter(i)), Parameter(i).grad()});
       if (options_.with_grads) Parameter(i).mutable_grad() = gradients[i];
     }
   }
 
   void RequireSameShapes() const {
-    for (size_t i = 0; i < aside_.size(); ++i) {
+    for (size_t i = 0; i < saved_.size(); ++i) {
       const at::IntArrayRef shape = unit_->flat().members()[i].shape;
       const at::Tensor gradient =
           options_.with_grads ? Parameter(i).grad() : at::Tensor();
@@ -64,14 +63,14 @@ class SummonedUnit {
   }
 
   void WriteBack() {
-    const Unrecorded unrecorded;
+    const NoAutogradScope no_autograd;
     const FlatParameter& flat = unit_->flat();
     const std::vector<at::Tensor> pieces = flat.PiecesOf(flat.shard());
-    for (size_t i = 0; i < aside_.size(); ++i) {
+    for (size_t i = 0; i < saved_.size(); ++i) {
       pieces[i].copy_(flat.PieceOf(i, Parameter(i)));
       if (!options_.with_grads) continue;
       const at::Tensor gradient = Parameter(i).grad();
-      aside_[i].gradient = gradient.defined()
+      saved_[i].gradient = gradient.defined()
                                ? at::empty_like(pieces[i]).copy_(
                                      flat.PieceOf(i, gradient.to_dense()))
                                : at::Tensor();
@@ -80,7 +79,7 @@ class SummonedUnit {
 
  private:
   // What a parameter had at rest.
-  struct Aside {
+  struct Saved {
     std::function<void()> restore_accumulator;
     at::Tensor gradient;
   };
@@ -89,7 +88,7 @@ class SummonedUnit {
     return unit_->flat().members()[index].tensor;
   }
 
-  bool Wanted() const {
+  bool GetsWhole() const {
     return !options_.rank0_only || unit_->group()->getRank() == 0;
   }
 
@@ -97,8 +96,8 @@ class SummonedUnit {
     const FlatParameter& flat = unit_->flat();
     const at::Tensor whole = flat.NewWhole();
     flat.Gather(shard, whole);
-    return flat.PartsOf(options_.offload_to_cpu && Wanted() ? whole.cpu()
-                                                            : whole);
+    return flat.PartsOf(options_.offload_to_cpu && GetsWhole() ? whole.cpu()
+                                                               : whole);
   }
 
   // One that some rank has is defined on all.
@@ -112,7 +111,7 @@ class SummonedUnit {
       pieces[i].copy_(Parameter(i).grad());
       holders[0][i] = 1;
     }
-    holders = flat.cut()
+    holders = flat.sharded()
                   ? SumOwnRow(holders.to(shard.device()), unit_->group()).cpu()
                   : holders[0];
     std::vector<at::Tensor> gradients = WholeOf(shard);
@@ -125,7 +124,7 @@ class SummonedUnit {
   const std::shared_ptr<Unit> unit_;
   const SummonOptions options_;
   const uint64_t ticket_;
-  std::vector<Aside> aside_;  // Empty unless the parameters are whole here.
+  std::vector<Saved> saved_;  // Empty unless the parameters are whole here.
 };
 
 }  // namespace internal::inline parallel
@@ -150,15 +149,15 @@ using NamedFunction =
     std::function<void(const std::string&, torch::nn::Module&)>;
 
 // Visits places[first] and all below it, and returns the index after those.
-size_t ApplyFrom(const std::vector<internal::Place>& places, size_t first,
-                 const NamedFunction& function) {
-  const internal::Place& place = places[first];
+size_t ApplyFrom(const std::vector<internal::Submodule>& submodules,
+                 size_t first, const NamedFunction& function) {
+  const internal::Submodule& submodule = submodules[first];
   Summoned summoned;
-  if (place.unit) Summon(place.unit, {}, summoned);
-  function(place.path, *place.module);
+  if (submodule.unit) Summon(submodule.unit, {}, summoned);
+  function(submodule.path, *submodule.module);
   size_t next = first + 1;
-  while (next < places.size() && places[next].depth > place.depth) {
-    next = ApplyFrom(places, next, function);
+  while (next < submodules.size() && submodules[next].depth > submodule.depth) {
+    next = ApplyFrom(submodules, next, function);
   }
   WriteBack(summoned);
   return next;
@@ -173,7 +172,7 @@ SummonFullParams::SummonFullParams(torch::nn::Module& root,
       !options.writeback || !options.rank0_only,
       "SummonFullParams: writeback cannot go with rank0_only, as the other "
       "ranks would not get rank 0's changes. Set writeback to false");
-  internal::RequireAtRest(root, "SummonFullParams");
+  internal::RequireIdle(root, "SummonFullParams");
   for (const auto& unit : internal::UnitsOf(root, options.recurse))
     Summon(unit, options, units_);
 }
@@ -184,7 +183,7 @@ SummonFullParams::~SummonFullParams() noexcept(false) {
 }
 
 void Apply(torch::nn::Module& root, const NamedFunction& function) {
-  internal::RequireAtRest(root, "Apply");
+  internal::RequireIdle(root, "Apply");
   Summoned around;
   for (const auto& unit : internal::UnitsAround(root)) Summon(unit, {}, around);
   // They stay alive even if `function` replaces one.

@@ -7,9 +7,9 @@
 
 #include "absl/strings/strip.h"
 #include "lockstep/parallel/internal/collectives.h"
-#include "lockstep/parallel/internal/contents.h"
 #include "lockstep/parallel/internal/module_walk.h"
 #include "lockstep/parallel/internal/ownership.h"
+#include "lockstep/parallel/internal/unit_contents.h"
 #include "torch/csrc/autograd/function.h"
 #include "torch/csrc/autograd/graph_task.h"
 #include "torch/nn/module.h"
@@ -30,7 +30,7 @@ void ThrowIf(const std::optional<std::string>& problem) {
 // as large as without sharding.
 void TrimHeapAfter(const FlatParameter& flat, const c10d::ProcessGroup& group) {
   constexpr size_t kWorthIt = size_t{4} << 20;
-  if (flat.cut() && flat.shard().is_cpu() &&
+  if (flat.sharded() && flat.shard().is_cpu() &&
       flat.shard().nbytes() * group.getSize() >= kWorthIt)
     malloc_trim(0);
 }
@@ -42,8 +42,8 @@ std::shared_ptr<Unit> Unit::Make(std::shared_ptr<torch::nn::Module> module,
                                  const ShardingOptions& options) {
   TORCH_CHECK(module && group, "Sharded needs a module and a group, and the ",
               module ? "group is null. Is this rank in it?" : "module is null");
-  const Unrecorded unrecorded;
-  const Contents contents = ContentsOf(*module);
+  const NoAutogradScope no_autograd;
+  const UnitContents contents = ContentsOf(*module);
   RequireShardable(*module, contents);
   const c10::Device device = contents.parameters.empty()
                                  ? c10::Device(c10::kCPU)
@@ -61,7 +61,7 @@ std::shared_ptr<Unit> Unit::Make(std::shared_ptr<torch::nn::Module> module,
   unit->group_ = std::move(group);
   unit->options_ = options;
   unit->borrowed_ = contents.borrowed;
-  unit->RequireTiesInReach();
+  unit->RequireTiedWeightsGathered();
 
   static std::atomic<int64_t> count = 0;
   const at::Tensor number =
@@ -76,11 +76,11 @@ std::shared_ptr<Unit> Unit::Make(std::shared_ptr<torch::nn::Module> module,
   unit->flat_.emplace(contents.parameters, unit->group_,
                       options.sharding != Sharding::kNone);
   for (size_t i = 0; i < contents.parameters.size(); ++i) {
-    SetOwner(contents.parameters[i].second, {unit, i}, unit->flat_->cut());
+    SetOwner(contents.parameters[i].second, {unit, i}, unit->flat_->sharded());
   }
   TrimHeapAfter(*unit->flat_, *unit->group_);
-  for (const Place& place : Walk(*unit->module_)) {
-    if (place.unit) place.unit->path_ = place.path;
+  for (const Submodule& submodule : Walk(*unit->module_)) {
+    if (submodule.unit) submodule.unit->path_ = submodule.path;
   }
   return unit;
 }
@@ -103,17 +103,17 @@ UnitState Unit::state() {
   return state_;
 }
 
-void Unit::RequireAtRest(std::string_view action) {
+void Unit::RequireIdle(std::string_view action) {
   UnitState now = state();
   if (now == UnitState::kIdle && InABackward()) now = UnitState::kBackward;
   if (now == UnitState::kIdle && forwards_on_this_thread > 0)
     now = UnitState::kForward;
-  ThrowIf(WhyNot(action, Name(), now, UnitState::kIdle));
-  flat_->Readopt();
+  ThrowIf(WhyNotAllowed(action, Name(), now, UnitState::kIdle));
+  flat_->AdoptReplacedData();
 }
 
 uint64_t Unit::Enter(UnitState next, std::string_view action) {
-  ThrowIf(WhyNot(action, Name(), state(), next));
+  ThrowIf(WhyNotAllowed(action, Name(), state(), next));
   const std::scoped_lock lock(mutex_);
   if (state_ == UnitState::kBackward) {
     TORCH_CHECK(takeover_allowed_, "Sharded: the backwards of two calls of ",
@@ -123,7 +123,7 @@ uint64_t Unit::Enter(UnitState next, std::string_view action) {
     LeaveLocked();
   }
   takeover_allowed_ = false;
-  flat_->Readopt();
+  flat_->AdoptReplacedData();
   state_ = next;
   if (next == UnitState::kForward) ++forwards_on_this_thread;
   return ++ticket_;
@@ -137,18 +137,18 @@ void Unit::Leave(uint64_t ticket) {
 void Unit::LeaveLocked() {
   if (state_ == UnitState::kForward) --forwards_on_this_thread;
   state_ = UnitState::kIdle;
-  flat_->Show(flat_->PiecesOf(flat_->shard()));
+  flat_->PointAt(flat_->PiecesOf(flat_->shard()));
   if (to_free_.defined()) FreeMemory(std::exchange(to_free_, at::Tensor()));
   TrimHeapAfter(*flat_, *group_);
 }
 
-void Unit::Announce(std::string_view step) const {
+void Unit::CheckOrder(std::string_view step) const {
   if (!options_.check_order) return;
   RequireSameStep(c10::str(step, " of ", Name()), flat_->shard().device(),
                   group_);
 }
 
-void Unit::RequireTiesInReach() const {
+void Unit::RequireTiedWeightsGathered() const {
   for (const auto& [name, tensor] : borrowed_) {
     const auto [owner, index] = OwnerOf(tensor);
     if (!owner || owner->state() == UnitState::kForward) continue;
@@ -158,26 +158,28 @@ void Unit::RequireTiesInReach() const {
 }
 
 void Unit::PrepareForward(bool training) {
-  RequireTiesInReach();
+  RequireTiedWeightsGathered();
   std::vector<at::Tensor> buffers;
-  for (const Place& place : Walk(*module_, Depth::kOutsideUnits)) {
-    for (const auto& item : place.module->named_parameters(/*recurse=*/false)) {
+  for (const Submodule& submodule : Walk(*module_, Depth::kOutsideUnits)) {
+    for (const auto& item :
+         submodule.module->named_parameters(/*recurse=*/false)) {
       TORCH_CHECK(
           OwnerOf(item.value()).unit.get() == this, "Sharded: \"",
-          JoinPath(place.path, item.key()), "\" was added to ", Name(),
+          JoinPath(submodule.path, item.key()), "\" was added to ", Name(),
           " after it was wrapped, so its gradient would not be averaged");
     }
-    for (const auto& item : place.module->named_buffers(/*recurse=*/false)) {
+    for (const auto& item :
+         submodule.module->named_buffers(/*recurse=*/false)) {
       buffers.push_back(item.value());
     }
   }
   if (!training || !options_.broadcast_buffers || buffers.empty()) return;
-  Announce("the buffers");
+  CheckOrder("the buffers");
   TakeFromFirstRank(buffers, group_);
 }
 
 at::Tensor Unit::GatherForForward() {
-  if (!flat_->cut() || flat_->members().empty()) return flat_->shard();
+  if (!flat_->sharded() || flat_->members().empty()) return flat_->shard();
   at::Tensor whole;
   if (const auto kept = kept_ ? kept_->lock() : nullptr)
     whole = at::Tensor(kept);
@@ -189,7 +191,7 @@ at::Tensor Unit::GatherForForward() {
     kept_.emplace(whole.getIntrusivePtr());
   }
   // Also into one that was kept: not all ranks need still have it.
-  Announce("the forward");
+  CheckOrder("the forward");
   flat_->Gather(flat_->shard(), whole);
   return whole;
 }

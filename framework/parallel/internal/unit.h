@@ -38,7 +38,7 @@ class Unit {
 
   // Throws c10::Error, which names `action`, unless the unit is idle and this
   // thread is in no unit's forward and in no backward.
-  void RequireAtRest(std::string_view action);
+  void RequireIdle(std::string_view action);
 
   // Goes to `next`, or throws c10::Error. Returns a ticket for Leave().
   uint64_t Enter(UnitState next, std::string_view action);
@@ -51,7 +51,7 @@ class Unit {
   void FreeOnLeaving(at::Tensor whole) { to_free_ = std::move(whole); }
 
   // Collective. Comes before each collective of the unit.
-  void Announce(std::string_view step) const;
+  void CheckOrder(std::string_view step) const;
 
   // What each forward needs first. Collective if `training`.
   void PrepareForward(bool training);
@@ -60,7 +60,7 @@ class Unit {
 
  private:
   Unit() = default;
-  void RequireTiesInReach() const;
+  void RequireTiedWeightsGathered() const;
   void LeaveLocked();
 
   std::shared_ptr<torch::nn::Module> module_;

@@ -16,9 +16,9 @@ UnitModule::UnitModule(std::shared_ptr<torch::nn::Module> module,
 
 template <typename... Arguments>
 void UnitModule::Convert(Arguments... arguments) {
-  unit_->RequireAtRest("to()");
+  unit_->RequireIdle("to()");
   Module::to(arguments...);
-  unit_->flat().Readopt();
+  unit_->flat().AdoptReplacedData();
 }
 
 // NOLINTBEGIN(google-default-arguments)
@@ -36,7 +36,8 @@ void UnitModule::to(torch::Device device, bool non_blocking) {
 }
 
 void UnitModule::RequireWhole(const char* action) const {
-  bool whole = unit_->state() == UnitState::kSummoned || !unit_->flat().cut();
+  bool whole =
+      unit_->state() == UnitState::kSummoned || !unit_->flat().sharded();
   for (const FlatParameter::Member& member : unit_->flat().members()) {
     whole = whole && member.tensor.sizes() == member.shape;
   }

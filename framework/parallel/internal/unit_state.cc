@@ -7,9 +7,9 @@
 
 namespace lockstep::internal::inline parallel {
 
-std::optional<std::string> WhyNot(std::string_view action,
-                                  std::string_view unit, UnitState state,
-                                  UnitState next) {
+std::optional<std::string> WhyNotAllowed(std::string_view action,
+                                         std::string_view unit, UnitState state,
+                                         UnitState next) {
   const bool backward = next == UnitState::kBackward;
   if (state == UnitState::kIdle || (backward && state == next)) {
     return std::nullopt;

@@ -17,9 +17,9 @@ namespace lockstep::internal::inline parallel {
 enum class UnitState { kIdle, kForward, kBackward, kSummoned };
 
 // Says why `unit`, in `state`, cannot begin `action`, which leads to `next`.
-std::optional<std::string> WhyNot(std::string_view action,
-                                  std::string_view unit, UnitState state,
-                                  UnitState next);
+std::optional<std::string> WhyNotAllowed(std::string_view action,
+                                         std::string_view unit, UnitState state,
+                                         UnitState next);
 
 }  // namespace lockstep::internal::inline parallel
 

@@ -16,10 +16,10 @@
 namespace lockstep::internal::inline train {
 namespace {
 
-class Loop {
+class FitLoop {
  public:
-  Loop(const Task& task, TrainingRun& run, Gradients& gradients,
-       Progress& progress)
+  FitLoop(const Task& task, TrainingRun& run, Gradients& gradients,
+          Progress& progress)
       : task_(task),
         limits_(task.options.limits),
         run_(run),
@@ -33,7 +33,7 @@ class Loop {
     const int64_t epochs =
         limits_.epochs.value_or(limits_.steps ? INT64_MAX : 1);
     while (progress_.epochs < epochs && MayStep()) RunEpoch();
-    Tell(&Callback::OnFitEnd);
+    RunCallbacks(&Callback::OnFitEnd);
   }
 
  private:
@@ -87,7 +87,7 @@ class Loop {
     if (progress_.batches >= batches) {
       run_.epochs = ++progress_.epochs;
       progress_.batches = 0;
-      Tell(&Callback::OnEpochEnd);
+      RunCallbacks(&Callback::OnEpochEnd);
     }
     progress_.metrics = run_.metrics;
     if (!task_.options.checkpoint_dir.empty()) SaveFit(task_, run_, progress_);
@@ -102,7 +102,7 @@ class Loop {
     run_.optimizer->step();
     ++progress_.batches;
     run_.steps = ++progress_.steps;
-    Tell(&Callback::OnBatchEnd);
+    RunCallbacks(&Callback::OnBatchEnd);
   }
 
   // They may print.
@@ -110,7 +110,7 @@ class Loop {
     if (!task_.options.callbacks.empty()) line_.Clear();
   }
 
-  void Tell(Hook hook) {
+  void RunCallbacks(Hook hook) {
     MakeRoomForCallbacks();
     CallHook(task_.options, hook, run_);
     progress_.metrics = run_.metrics;
@@ -185,13 +185,13 @@ void Fit(const Task& task, const std::vector<c10::Device>& devices,
   RequireSameWork(task, run);
   Gradients gradients(task, devices, run);
   if (run.rpc_plugin == nullptr)
-    return Loop(task, run, gradients, progress).Run();
+    return FitLoop(task, run, gradients, progress).Run();
 
   RpcPlugin& plugin = *run.rpc_plugin;
   absl::Cleanup abort = [&] { plugin.Disconnect(/*orderly=*/false); };
   plugin.Connect(run);
   if (TakeRole(plugin, run, gradients))
-    Loop(task, run, gradients, progress).Run();
+    FitLoop(task, run, gradients, progress).Run();
   std::move(abort).Cancel();
   plugin.Disconnect(/*orderly=*/true);
 }

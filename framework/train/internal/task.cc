@@ -13,12 +13,13 @@ void CallHook(const TrainerOptions& options, Hook hook, TrainingRun& run) {
   }
 }
 
-Metrics RunTask(const Task& task, const Seat& seat, History& history) {
+Metrics RunTask(const Task& task, const RankContext& context,
+                History& history) {
   TrainingRun run{.stage = task.stage,
                   .model = task.model.get(),
-                  .rank = seat.rank,
-                  .world_size = seat.world_size,
-                  .device = seat.devices[0],
+                  .rank = context.rank,
+                  .world_size = context.world_size,
+                  .device = context.devices[0],
                   .epochs = history.progress.epochs,
                   .steps = history.progress.steps,
                   .metrics = history.progress.metrics,
@@ -27,10 +28,10 @@ Metrics RunTask(const Task& task, const Seat& seat, History& history) {
     run.rpc_plugin = task.options.rpc_plugin.get();
     CallHook(task.options, &Callback::OnFitStart, run);
   }
-  run.group = seat.connect();
+  run.group = context.connect();
   run.model->to(run.device);
   if (task.stage == TrainerStage::kFit) {
-    Fit(task, seat.devices, run, history);
+    Fit(task, context.devices, run, history);
     return run.metrics;
   }
 

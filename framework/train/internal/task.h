@@ -24,7 +24,7 @@ struct Task {
   std::filesystem::path resume_from;
 };
 
-struct Seat {
+struct RankContext {
   int rank = 0;
   int world_size = 1;
   // The first holds the model.
@@ -45,7 +45,7 @@ using Hook = void (Callback::*)(TrainingRun&);
 void CallHook(const TrainerOptions& options, Hook hook, TrainingRun& run);
 
 // Does this rank's part. Returns what the trainer's call does.
-Metrics RunTask(const Task& task, const Seat& seat, History& history);
+Metrics RunTask(const Task& task, const RankContext& context, History& history);
 
 }  // namespace lockstep::internal::inline train
 

@@ -22,25 +22,25 @@ at::Tensor AreIdentical(const at::Tensor& a, const at::Tensor& b) {
   return a.eq(b) | (a.isnan() & b.isnan());
 }
 
-bool Fits(const Held& held, const at::Tensor& whole) {
-  if (!held.positions.defined()) return held.values.numel() == whole.numel();
-  return held.positions.numel() == held.values.numel() &&
-         held.positions.lt(whole.numel()).all().item<bool>();
+bool Fits(const RankPart& part, const at::Tensor& whole) {
+  if (!part.positions.defined()) return part.values.numel() == whole.numel();
+  return part.positions.numel() == part.values.numel() &&
+         part.positions.lt(whole.numel()).all().item<bool>();
 }
 
-// Says what is wrong with `held`, or else puts zeros where `whole` is not
+// Says what is wrong with `part`, or else puts zeros where `whole` is not
 // finite.
-std::optional<std::string> AlignOne(Held& held, const at::Tensor& whole) {
-  if (!Fits(held, whole)) {
-    return absl::StrCat("has ", held.values.numel(),
+std::optional<std::string> AlignOne(RankPart& part, const at::Tensor& whole) {
+  if (!Fits(part, whole)) {
+    return absl::StrCat("has ", part.values.numel(),
                         " elements, and that of one process has ",
                         whole.numel());
   }
-  const at::Tensor expected = held.Select(whole);
+  const at::Tensor expected = part.Select(whole);
   const at::Tensor finite = expected.isfinite();
-  if (!(finite | AreIdentical(held.values, expected)).all().item<bool>())
+  if (!(finite | AreIdentical(part.values, expected)).all().item<bool>())
     return "differs where that of one process is infinite or NaN";
-  held.values = held.values.where(finite, 0);
+  part.values = part.values.where(finite, 0);
   return std::nullopt;
 }
 
@@ -88,16 +88,16 @@ std::vector<at::Tensor> ComparedBuffers::Rows() const {
   return rows;
 }
 
-Divergences ComparedBuffers::Align(Holdings& theirs) {
+Divergences ComparedBuffers::Align(PartsByName& theirs) {
   Divergences divergences;
   for (size_t i = 0; i < slots_.size(); ++i) {
     Slot& slot = slots_[i];
     slot.shape = slot.tensor.sizes().vec();
     const at::Tensor whole = RowOf(slot);
     const std::string what = absl::StrCat(kTheBuffer, Quoted(slot.name));
-    std::vector<Held>& helds = theirs[slot.name];
+    std::vector<RankPart>& parts = theirs[slot.name];
     // A scheme need not keep a constant as a buffer.
-    if (helds.empty() &&
+    if (parts.empty() &&
         (whole.numel() != at_start_[i].numel() ||
          !AreIdentical(whole, at_start_[i]).all().item<bool>())) {
       divergences.push_back(
@@ -105,32 +105,32 @@ Divergences ComparedBuffers::Align(Holdings& theirs) {
     }
 
     Divergence divergence;
-    std::vector<Held> aligned;
-    for (Held& held : helds) {
-      if (std::optional<std::string> predicate = AlignOne(held, whole)) {
-        divergence.ranks.push_back(held.rank);
+    std::vector<RankPart> aligned;
+    for (RankPart& part : parts) {
+      if (std::optional<std::string> predicate = AlignOne(part, whole)) {
+        divergence.ranks.push_back(part.rank);
         divergence.predicate = *std::move(predicate);
       } else {
-        aligned.push_back(held);
+        aligned.push_back(part);
       }
     }
-    helds = std::move(aligned);
+    parts = std::move(aligned);
     if (!divergence.ranks.empty()) divergences.emplace_back(what, divergence);
   }
   return divergences;
 }
 
-void ComparedBuffers::RunNodeAgent(const Holdings& theirs) const {
+void ComparedBuffers::AdoptValues(const PartsByName& theirs) const {
   for (const Slot& slot : slots_) {
     if (EpsilonOf(slot.tensor.scalar_type()) == 0 ||
         slot.tensor.layout() != at::kStrided)
       continue;
     const at::Tensor own = RowOf(slot);
-    const at::Tensor followed =
+    const at::Tensor adopted =
         Assemble(theirs.at(slot.name), own).where(own.isfinite(), own);
     // A constant may be an expanded tensor, which cannot be written.
-    if (!AreIdentical(followed, own).all().item<bool>())
-      slot.tensor.detach().copy_(followed.view(slot.shape));
+    if (!AreIdentical(adopted, own).all().item<bool>())
+      slot.tensor.detach().copy_(adopted.view(slot.shape));
   }
 }
 

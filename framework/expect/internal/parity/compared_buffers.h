@@ -37,10 +37,10 @@ class ComparedBuffers {
 
   // Comes after the reference's step. Makes `theirs` comparable with Rows(),
   // and returns the differences that it had to take out for that.
-  Divergences Align(Holdings& theirs);
+  Divergences Align(PartsByName& theirs);
 
   // Takes the ranks' values, so that rounding does not pile up.
-  void RunNodeAgent(const Holdings& theirs) const;
+  void AdoptValues(const PartsByName& theirs) const;
 
  private:
   std::vector<Slot> slots_;

@@ -18,12 +18,12 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The elements of some ranks, one after another.
 struct Sample {
-  Sample(const Expectation& expectation, const std::vector<Held>& helds) {
+  Sample(const Expectation& expectation, const std::vector<RankPart>& parts) {
     std::vector<at::Tensor> rows[3];
-    for (const Held& held : helds) {
-      rows[0].push_back(held.values);
-      rows[1].push_back(held.Select(expectation.values));
-      rows[2].push_back(held.Select(expectation.allowed));
+    for (const RankPart& part : parts) {
+      rows[0].push_back(part.values);
+      rows[1].push_back(part.Select(expectation.values));
+      rows[2].push_back(part.Select(expectation.allowed));
     }
     actual = at::cat(rows[0]);
     expected = at::cat(rows[1]);
@@ -94,7 +94,8 @@ std::string NumberText(const at::Tensor& element) {
 }
 
 std::string WorstElement(const Expectation& expectation,
-                         const std::vector<Held>& helds, const Sample& sample) {
+                         const std::vector<RankPart>& parts,
+                         const Sample& sample) {
   const at::Tensor beyond = sample.Beyond();
   const int64_t count = beyond.sum().item<int64_t>();
   const at::Tensor distance = sample.Distance();
@@ -103,11 +104,11 @@ std::string WorstElement(const Expectation& expectation,
           .argmax()
           .item<int64_t>();
   int64_t index = worst;
-  auto held = helds.begin();
-  for (; index >= held->values.numel(); ++held) index -= held->values.numel();
-  const int64_t position = held->positions.defined()
-                               ? held->positions[index].item<int64_t>()
-                               : held->start + index;
+  auto part = parts.begin();
+  for (; index >= part->values.numel(); ++part) index -= part->values.numel();
+  const int64_t position = part->positions.defined()
+                               ? part->positions[index].item<int64_t>()
+                               : part->start + index;
 
   const std::string values =
       absl::StrCat(NumberText(sample.actual[worst]), " where one process has ",
@@ -122,37 +123,37 @@ std::string WorstElement(const Expectation& expectation,
   return absl::StrCat(
       count, " of the ", sample.actual.numel(),
       " elements that those ranks hold together are off. The worst is at ",
-      IndexText(position, expectation.shape), " on rank ", held->rank, ": ",
+      IndexText(position, expectation.shape), " on rank ", part->rank, ": ",
       values, margin);
 }
 
 // Those that differ from a lower rank in an element that both hold.
-std::vector<Held> Dissenters(const Expectation& expectation,
-                             const std::vector<Held>& helds) {
-  std::vector<Held> dissenters;
-  if (!expectation.allowed_between_ranks) return dissenters;
-  const at::Tensor first = Assemble(helds, expectation.values);
-  std::ranges::copy_if(helds, std::back_inserter(dissenters),
-                       [&](const Held& held) {
-                         return ((held.values - held.Select(first)).abs() >
+std::vector<RankPart> DisagreeingParts(const Expectation& expectation,
+                                       const std::vector<RankPart>& parts) {
+  std::vector<RankPart> disagreeing;
+  if (!expectation.allowed_between_ranks) return disagreeing;
+  const at::Tensor first = Assemble(parts, expectation.values);
+  std::ranges::copy_if(parts, std::back_inserter(disagreeing),
+                       [&](const RankPart& part) {
+                         return ((part.values - part.Select(first)).abs() >
                                  *expectation.allowed_between_ranks)
                              .any()
                              .item<bool>();
                        });
-  return dissenters;
+  return disagreeing;
 }
 
 // For ranks that differ from each other in elements that they share.
-std::string ExplainDissent(const Expectation& expectation,
-                           const std::vector<Held>& helds) {
+std::string ExplainDisagreement(const Expectation& expectation,
+                                const std::vector<RankPart>& parts) {
   constexpr const char* kFact =
       "Ranks that hold the same elements also differ from each other.";
   if (!expectation.reduced) return kFact;
   const at::Tensor sum = at::zeros_like(expectation.values);
   const at::Tensor count = at::zeros_like(sum, at::kDouble);
-  for (const Held& held : helds) {
-    const at::Tensor places = held.Select(at::arange(sum.numel()));
-    sum.index_add_(0, places, held.values.to(sum.scalar_type()));
+  for (const RankPart& part : parts) {
+    const at::Tensor places = part.Select(at::arange(sum.numel()));
+    sum.index_add_(0, places, part.values.to(sum.scalar_type()));
     count.index_add_(0, places, at::ones({places.numel()}, at::kDouble));
   }
   for (const auto& [word, whole] :
@@ -168,18 +169,18 @@ std::string ExplainDissent(const Expectation& expectation,
 
 }  // namespace
 
-at::Tensor Held::Select(const at::Tensor& whole) const {
+at::Tensor RankPart::Select(const at::Tensor& whole) const {
   return positions.defined() ? whole.index_select(0, positions)
                              : whole.narrow(0, start, values.numel());
 }
 
-at::Tensor Assemble(const std::vector<Held>& helds,
+at::Tensor Assemble(const std::vector<RankPart>& parts,
                     const at::Tensor& fallback) {
   const at::Tensor whole = fallback.clone();
-  for (const Held& held : std::views::reverse(helds)) {
-    const at::Tensor values = held.values.to(whole.scalar_type());
-    held.positions.defined() ? whole.index_copy_(0, held.positions, values)
-                             : held.Select(whole).copy_(values);
+  for (const RankPart& part : std::views::reverse(parts)) {
+    const at::Tensor values = part.values.to(whole.scalar_type());
+    part.positions.defined() ? whole.index_copy_(0, part.positions, values)
+                             : part.Select(whole).copy_(values);
   }
   return whole;
 }
@@ -192,34 +193,36 @@ std::optional<double> BestFactor(const at::Tensor& actual,
 }
 
 std::optional<Divergence> FindDivergence(const Expectation& expectation,
-                                         const std::vector<Held>& helds,
+                                         const std::vector<RankPart>& parts,
                                          int world) {
-  if (expectation.values.numel() == 0 || helds.empty()) return std::nullopt;
-  std::vector<Held> off;
-  std::ranges::copy_if(helds, std::back_inserter(off), [&](const Held& held) {
-    return Sample(expectation, {held}).Beyond().any().item<bool>();
-  });
-  const std::vector<Held> dissenters = Dissenters(expectation, helds);
-  if (off.empty()) off = dissenters;
+  if (expectation.values.numel() == 0 || parts.empty()) return std::nullopt;
+  std::vector<RankPart> off;
+  std::ranges::copy_if(
+      parts, std::back_inserter(off), [&](const RankPart& part) {
+        return Sample(expectation, {part}).Beyond().any().item<bool>();
+      });
+  const std::vector<RankPart> disagreeing =
+      DisagreeingParts(expectation, parts);
+  if (off.empty()) off = disagreeing;
   std::string scale;
   if (off.empty()) {
-    const Sample all(expectation, helds);
+    const Sample all(expectation, parts);
     const std::optional<double> factor = BestFactor(all.actual, all.expected);
     const double allowed = expectation.allowed_factor.value_or(kInfinity);
     if (!factor || std::abs(*factor - 1) <= allowed) return std::nullopt;
     scale = absl::StrFormat(
         "As a whole it is %.9g times as large (allowed: 1 +- %.3g)\n", *factor,
         allowed);
-    std::ranges::copy_if(helds, std::back_inserter(off), [](const Held& held) {
-      return held.values.numel() > 0;
-    });
+    std::ranges::copy_if(
+        parts, std::back_inserter(off),
+        [](const RankPart& part) { return part.values.numel() > 0; });
   }
 
   const Sample sample(expectation, off);
   Divergence divergence = {
       .predicate = "differs from that of one process",
       .details = scale + WorstElement(expectation, off, sample)};
-  for (const Held& held : off) divergence.ranks.push_back(held.rank);
+  for (const RankPart& part : off) divergence.ranks.push_back(part.rank);
   if (!sample.actual.ne(0).any().item<bool>()) {
     divergence.predicate = "is zero or missing, unlike that of one process";
   } else if (const std::optional<Factor> factor = ConstantFactor(sample, world);
@@ -229,10 +232,10 @@ std::optional<Divergence> FindDivergence(const Expectation& expectation,
                                         " that of one process", factor->symbol);
     // A wrong collective would have scaled it on all ranks.
     if (!factor->hint.empty() && expectation.reduced &&
-        Sample(expectation, helds).IsExplainedBy(factor->value))
+        Sample(expectation, parts).IsExplainedBy(factor->value))
       absl::StrAppend(&divergence.details, factor->hint, "\n");
-  } else if (!dissenters.empty()) {
-    divergence.details += ExplainDissent(expectation, helds) + "\n";
+  } else if (!disagreeing.empty()) {
+    divergence.details += ExplainDisagreement(expectation, parts) + "\n";
   } else {
     constexpr double kFew = 0.1;
     divergence.in_few_elements =

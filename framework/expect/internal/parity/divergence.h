@@ -15,7 +15,7 @@
 namespace lockstep::internal::inline expect {
 
 // One rank's elements of a tensor.
-struct Held {
+struct RankPart {
   int rank = 0;
   // Where they are in the whole: at `positions`, or else from `start` on.
   at::Tensor positions;
@@ -27,10 +27,11 @@ struct Held {
 };
 
 // What the ranks have of each tensor, by its name.
-using Holdings = std::map<std::string, std::vector<Held>>;
+using PartsByName = std::map<std::string, std::vector<RankPart>>;
 
 // Each element of the result is that of the lowest rank that has it.
-at::Tensor Assemble(const std::vector<Held>& helds, const at::Tensor& fallback);
+at::Tensor Assemble(const std::vector<RankPart>& parts,
+                    const at::Tensor& fallback);
 
 struct Expectation {
   at::Tensor values;
@@ -63,7 +64,7 @@ struct Divergence {
 
 // `world` is the W by which factors are named.
 std::optional<Divergence> FindDivergence(const Expectation& expectation,
-                                         const std::vector<Held>& helds,
+                                         const std::vector<RankPart>& parts,
                                          int world);
 
 }  // namespace lockstep::internal::inline expect

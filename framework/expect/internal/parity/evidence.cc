@@ -12,9 +12,9 @@ namespace lockstep::internal::inline expect {
 namespace {
 
 bool HasBatchNormInTraining(const torch::nn::Module& root) {
-  return std::ranges::any_of(Walk(root), [](const Place& place) {
-    return place.module->is_training() &&
-           absl::StrContains(place.module->name(), "BatchNorm");
+  return std::ranges::any_of(Walk(root), [](const Submodule& submodule) {
+    return submodule.module->is_training() &&
+           absl::StrContains(submodule.module->name(), "BatchNorm");
   });
 }
 
@@ -37,7 +37,7 @@ bool IsMeanOverShares(const FailedStep& step, const RanksStep& ranks) {
 }  // namespace
 
 void CollectEvidence(const FailedStep& step, const RanksStep& ranks,
-                     const Divergences& divergences, Circumstances& evidence) {
+                     const Divergences& divergences, Evidence& evidence) {
   const int world = step.loss_reduction.ranks;
   const Batch& batch = step.batch;
   const bool has_rows =
@@ -60,22 +60,22 @@ void CollectEvidence(const FailedStep& step, const RanksStep& ranks,
       evidence.loss_differs = true;
     }
   }
-  for (const Held& loss : ranks.losses) {
+  for (const RankPart& loss : ranks.losses) {
     if (!loss.values.isfinite().item<bool>())
       evidence.ranks_with_loss_not_finite.push_back(loss.rank);
   }
 
   evidence.ranks_have_gradients = false;
   for (size_t i = 0; i < step.parameters.size(); ++i) {
-    const std::vector<Held>& helds =
+    const std::vector<RankPart>& parts =
         ranks.gradients.at(step.parameters[i].name);
-    const at::Tensor theirs = Assemble(helds, step.gradients[i]);
+    const at::Tensor theirs = Assemble(parts, step.gradients[i]);
     constexpr int64_t kEnoughToTell = 8;
     evidence.has_digits_of_16_bits |=
         theirs.numel() >= kEnoughToTell && HasDigitsOf16Bits(theirs, world) &&
         !HasDigitsOf16Bits(step.gradients[i], world);
-    for (const Held& held : helds)
-      evidence.ranks_have_gradients |= held.values.ne(0).any().item<bool>();
+    for (const RankPart& part : parts)
+      evidence.ranks_have_gradients |= part.values.ne(0).any().item<bool>();
   }
   evidence.loss_is_mean_over_shares =
       evidence.loss_differs && IsMeanOverShares(step, ranks);

@@ -28,7 +28,7 @@ struct FailedStep {
 // Adds to `evidence` all that can be learned from the other arguments. If the
 // loss differs, this calls `loss_on` with each rank's share of the batch.
 void CollectEvidence(const FailedStep& step, const RanksStep& ranks,
-                     const Divergences& divergences, Circumstances& evidence);
+                     const Divergences& divergences, Evidence& evidence);
 
 }  // namespace lockstep::internal::inline expect
 

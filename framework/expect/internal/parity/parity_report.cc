@@ -10,36 +10,38 @@ namespace {
 
 constexpr size_t kMaxOthersShown = 8;
 
-std::string WhatAgrees(const Circumstances& step) {
-  return absl::StrCat(step.loss_differs ? "" : "The loss agrees. ",
+std::string WhatAgrees(const Evidence& evidence) {
+  return absl::StrCat(evidence.loss_differs ? "" : "The loss agrees. ",
                       "Gradients beyond the rounding of ",
-                      c10::getDtypeNames(step.precision).first, ": ",
-                      step.gradients_that_differ, " of ", step.gradients, ".");
+                      c10::getDtypeNames(evidence.precision).first, ": ",
+                      evidence.gradients_that_differ, " of ",
+                      evidence.gradients, ".");
 }
 
 // Empty if nothing is known.
-std::string WhyTheLossDiffers(const Circumstances& step) {
-  if (!step.ranks_with_loss_not_finite.empty()) {
-    return absl::StrCat(
-        "The loss is not finite on ",
-        NameRanks(step.ranks_with_loss_not_finite), ".",
-        step.rows < step.world ? " The batch has fewer rows than ranks." : "");
+std::string WhyTheLossDiffers(const Evidence& evidence) {
+  if (!evidence.ranks_with_loss_not_finite.empty()) {
+    return absl::StrCat("The loss is not finite on ",
+                        NameRanks(evidence.ranks_with_loss_not_finite), ".",
+                        evidence.rows < evidence.world
+                            ? " The batch has fewer rows than ranks."
+                            : "");
   }
-  if (step.gradients_that_differ == 0) {
+  if (evidence.gradients_that_differ == 0) {
     return "Only the returned loss is off. The step must return one whose mean "
            "over the ranks is the whole batch's.";
   }
-  if (step.draws_random_numbers) {
+  if (evidence.draws_random_numbers) {
     return "The model draws random numbers, as dropout does, and the ranks "
            "draw other ones than one process.";
   }
-  if (!step.loss_is_mean_over_shares) return "";
+  if (!evidence.loss_is_mean_over_shares) return "";
   const std::string fact =
       "The ranks have the right loss for their own rows, but the mean of those "
       "is not the whole batch's. ";
-  if (step.has_batch_norm)
+  if (evidence.has_batch_norm)
     return fact + "Batch norm sees only the rank's own rows.";
-  if (step.rows % step.world != 0)
+  if (evidence.rows % evidence.world != 0)
     return fact + "They have unequal numbers of rows.";
   return fact +
          "So this loss does not weigh all rows alike, as when it counts "
@@ -47,21 +49,21 @@ std::string WhyTheLossDiffers(const Circumstances& step) {
 }
 
 // Empty if nothing points to rounding.
-std::string WhatRoundingMayDo(const Circumstances& step) {
-  if (step.gradients_that_differ == 0) return "";
-  if (IsNarrow(step.precision)) {
-    return step.off_in_few_elements && !step.loss_differs
+std::string WhatRoundingMayDo(const Evidence& evidence) {
+  if (evidence.gradients_that_differ == 0) return "";
+  if (IsNarrow(evidence.precision)) {
+    return evidence.off_in_few_elements && !evidence.loss_differs
                ? "Only a few elements are off. In 16 bits a ReLU at its kink "
                  "can do that, so check in float32 too."
                : "";
   }
-  if (!step.agrees_in_16_bits) return "";
-  if (step.has_digits_of_16_bits) {
+  if (!evidence.agrees_in_16_bits) return "";
+  if (evidence.has_digits_of_16_bits) {
     return "The ranks' gradients have only the digits of a 16-bit dtype. If "
            "the scheme is meant to compute or send in one, set "
            "ParityOptions::precision.";
   }
-  return step.on_gpu && !step.loss_is_mean_over_shares
+  return evidence.on_gpu && !evidence.loss_is_mean_over_shares
              ? "The differences are small enough for TF32, which convolutions "
                "use by default. For that, set ParityOptions::precision to "
                "at::kHalf."
@@ -95,21 +97,21 @@ std::optional<Finding> ReportDivergences(const std::string& when,
   return finding;
 }
 
-std::string AdviceFor(const Circumstances& step) {
-  std::vector<std::string> lines = {WhatAgrees(step)};
-  if (!step.ranks_have_gradients) {
+std::string AdviceFor(const Evidence& evidence) {
+  std::vector<std::string> lines = {WhatAgrees(evidence)};
+  if (!evidence.ranks_have_gradients) {
     lines.emplace_back(
         "No rank has any gradient. Does the step call backward()? If it trains "
         "a model of its own, return that as Scheme::model.");
     return absl::StrJoin(lines, "\n");
   }
-  if (step.loss_differs) lines.push_back(WhyTheLossDiffers(step));
-  if (!step.repeatable) {
+  if (evidence.loss_differs) lines.push_back(WhyTheLossDiffers(evidence));
+  if (!evidence.repeatable) {
     lines.emplace_back(
         "In one process, a second call of the loss gives another result.");
   }
-  lines.push_back(WhatRoundingMayDo(step));
-  if (step.buffers_that_differ > 0) {
+  lines.push_back(WhatRoundingMayDo(evidence));
+  if (evidence.buffers_that_differ > 0) {
     lines.emplace_back(
         "If a buffer is meant to differ from one process's, name it in "
         "ParityOptions::ignored_buffers.");

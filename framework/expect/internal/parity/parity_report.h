@@ -30,7 +30,7 @@ std::optional<Finding> ReportDivergences(const std::string& when,
 
 // What is known of a step whose loss, gradients or buffers diverge. The report
 // gives a hint only for what is here.
-struct Circumstances {
+struct Evidence {
   bool loss_differs = false;
   size_t gradients = 0;
   size_t gradients_that_differ = 0;
@@ -57,7 +57,7 @@ struct Circumstances {
 };
 
 // What agrees, and the likely causes, one on each line.
-std::string AdviceFor(const Circumstances& step);
+std::string AdviceFor(const Evidence& evidence);
 
 }  // namespace lockstep::internal::inline expect
 

@@ -19,7 +19,7 @@ namespace {
 
 // How often the reference runs again, on nudged values, before it reports. In
 // 16 bits so many values lie at a kink that one round would miss some.
-constexpr int kNudgesInARound = 16;
+constexpr int kPerturbationsPerRound = 16;
 constexpr int kRoundsIn16Bits = 4;
 
 at::Tensor Row(const at::Tensor& tensor) {
@@ -47,15 +47,16 @@ void Assign(const std::vector<Slot>& slots,
 }
 
 // `what` comes before the parameter's name.
-std::optional<Finding> FindGap(const Slot& slot, const Holdings& holdings,
-                               std::string_view what) {
+std::optional<Finding> FindMissingElements(const Slot& slot,
+                                           const PartsByName& parts_by_name,
+                                           std::string_view what) {
   const std::string start = "before step 1, no rank has ";
-  if (!holdings.contains(slot.name)) {
+  if (!parts_by_name.contains(slot.name)) {
     return Finding{Kind::kParity, start + "the parameter " + Quoted(slot.name),
                    "Names must be those of the plain model."};
   }
-  std::vector<Held> ones = holdings.at(slot.name);
-  for (Held& held : ones) held.values = at::ones_like(held.values);
+  std::vector<RankPart> ones = parts_by_name.at(slot.name);
+  for (RankPart& part : ones) part.values = at::ones_like(part.values);
   const at::Tensor missing =
       Assemble(ones, at::zeros_like(Row(slot.tensor))).eq(0).nonzero();
   if (missing.numel() == 0) return std::nullopt;
@@ -81,8 +82,8 @@ Reference::Reference(BoundModel model, const ParityOptions& options, int world)
   }
 }
 
-std::optional<Finding> Reference::TakeValuesOf(const torch::nn::Module& twin) {
-  for (const Slot& theirs : SlotsOf(twin)) {
+std::optional<Finding> Reference::TakeValuesOf(const torch::nn::Module& given) {
+  for (const Slot& theirs : SlotsOf(given)) {
     for (const Slot& ours : parameters_) {
       if (theirs.is_buffer || !ours.tensor.is_alias_of(theirs.tensor)) continue;
       return Finding{
@@ -92,7 +93,7 @@ std::optional<Finding> Reference::TakeValuesOf(const torch::nn::Module& twin) {
           "itself."};
     }
   }
-  SetState(*model_.module, GatherState(twin));
+  SetState(*model_.module, GatherState(given));
   return FindUnknownBuffer(buffers_, options_.ignored_buffers);
 }
 
@@ -100,8 +101,9 @@ std::optional<Finding> Reference::Begin(const RanksStep& ranks,
                                         bool own_update) {
   stepped_ = parameters_;
   for (Slot& slot : stepped_) {
-    if (auto gap = FindGap(slot, ranks.parameters, "")) return gap;
-    if (auto gap = FindGap(slot, ranks.gradients, kGradientOf)) return gap;
+    if (auto gap = FindMissingElements(slot, ranks.parameters, "")) return gap;
+    if (auto gap = FindMissingElements(slot, ranks.gradients, kGradientOf))
+      return gap;
     // Such an update may have master weights, and Adam cannot work in float16.
     if (own_update && IsNarrow(slot.tensor.scalar_type())) {
       slot.tensor = slot.tensor.detach().to(at::kFloat).requires_grad_();
@@ -111,7 +113,7 @@ std::optional<Finding> Reference::Begin(const RanksStep& ranks,
 
   Divergences divergences;
   for (const Slot& slot : parameters_) {
-    FollowRanks(slot, {}, Row(slot.tensor), ranks.parameters, divergences);
+    CompareAndAdopt(slot, {}, Row(slot.tensor), ranks.parameters, divergences);
   }
   return ReportDivergences(
       "before step 1", divergences,
@@ -126,8 +128,8 @@ std::optional<Finding> Reference::Step(int step, Batch batch,
   const std::vector<at::Tensor> buffers = CopiesOf(buffers_);
   const Results results = Compute(CopyOfBatch(batch_), random);
   const bool drew = !random.IsCurrent();
-  if (std::optional<Finding> useless = WhyUseless(step, results))
-    return useless;
+  if (std::optional<Finding> unusable = FindUnusableResult(step, results))
+    return unusable;
   if (ranks.losses.empty())
     return Finding{Kind::kError, "the step returned a loss on no rank"};
   std::vector<bool> reached;
@@ -153,10 +155,10 @@ std::optional<Finding> Reference::Step(int step, Batch batch,
       absl::StrCat("in step ", step, " of ", options_.steps);
   if (divergences.empty()) {
     Assign(buffers_, later_buffers);
-    compared_.RunNodeAgent(ranks.buffers);
+    compared_.AdoptValues(ranks.buffers);
     return Update(when, reached, ranks);
   }
-  Circumstances evidence = {
+  Evidence evidence = {
       .draws_random_numbers = drew,
       .repeatable = repeatable,
       .agrees_in_16_bits =
@@ -222,8 +224,8 @@ std::vector<double> Reference::Floors(const Results& results,
   return floors;
 }
 
-std::optional<Finding> Reference::WhyUseless(int step,
-                                             const Results& results) const {
+std::optional<Finding> Reference::FindUnusableResult(
+    int step, const Results& results) const {
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].isfinite().all().item<bool>()) continue;
     return Finding{
@@ -261,7 +263,7 @@ Reduction Reference::ReductionOf(size_t result, const RanksStep& ranks,
   }
   if (result > 0) return reduction;
   // A step may add its loss up in a narrower dtype than the model's.
-  for (const Held& loss : ranks.losses)
+  for (const RankPart& loss : ranks.losses)
     reduction.dtype =
         std::ranges::max(reduction.dtype, loss.dtype, {}, EpsilonOf);
   return reduction;
@@ -319,13 +321,14 @@ Divergences Reference::CompareWithNoise(const Results& results,
   const std::vector<at::Tensor> values = CopiesOf(parameters_);
   const int rounds = IsNarrow(precision_) ? kRoundsIn16Bits : 1;
   Divergences divergences;
-  for (int probe = 0; probe < rounds * kNudgesInARound; ++probe) {
-    Assign(parameters_, Nudged(values, precision_, probe, /*of_batch=*/false));
-    const Results nudged = rerun(
-        Nudged(CopyOfBatch(batch_), precision_, probe, /*of_batch=*/true));
-    for (size_t i = 0; i < nudged.size(); ++i)
-      noises[i].ObserveNudge(nudged[i]);
-    if ((probe + 1) % kNudgesInARound != 0) continue;
+  for (int probe = 0; probe < rounds * kPerturbationsPerRound; ++probe) {
+    Assign(parameters_,
+           Perturbed(values, precision_, probe, /*of_batch=*/false));
+    const Results perturbed = rerun(
+        Perturbed(CopyOfBatch(batch_), precision_, probe, /*of_batch=*/true));
+    for (size_t i = 0; i < perturbed.size(); ++i)
+      noises[i].ObservePerturbed(perturbed[i]);
+    if ((probe + 1) % kPerturbationsPerRound != 0) continue;
     std::vector<Expectation> expectations(noises.size());
     std::ranges::transform(noises, expectations.begin(), &Noise::Widened);
     divergences = CompareResults(std::move(expectations), ranks);
@@ -339,9 +342,9 @@ Divergences Reference::CompareResults(std::vector<Expectation> expectations,
                                       const RanksStep& ranks) const {
   Divergences divergences;
   const auto compare = [&](size_t result, std::string what,
-                           const std::vector<Held>& helds) {
+                           const std::vector<RankPart>& parts) {
     expectations[result].reduced = result < FirstBuffer();
-    if (auto divergence = FindDivergence(expectations[result], helds, world_))
+    if (auto divergence = FindDivergence(expectations[result], parts, world_))
       divergences.emplace_back(std::move(what), *std::move(divergence));
   };
   compare(0, "the ranks' mean loss", {ranks.MeanLoss()});
@@ -390,8 +393,8 @@ std::optional<Finding> Reference::Update(const std::string& when,
               ? "In float16, a small epsilon such as Adam's default is zero."
               : ""};
     }
-    FollowRanks(parameters_[i], before[i], after, ranks.parameters,
-                divergences);
+    CompareAndAdopt(parameters_[i], before[i], after, ranks.parameters,
+                    divergences);
   }
   return ReportDivergences(
       when, divergences,
@@ -405,22 +408,23 @@ std::optional<Finding> Reference::Update(const std::string& when,
 
 // Compares the change from `before` to `after`, or just `after` if there is no
 // `before`. Then takes the ranks' values.
-void Reference::FollowRanks(const Slot& slot, const at::Tensor& before,
-                            const at::Tensor& after, const Holdings& parameters,
-                            Divergences& divergences) {
-  std::vector<Held> helds = parameters.at(slot.name);
-  slot.tensor.detach().copy_(Assemble(helds, after).view(slot.shape));
+void Reference::CompareAndAdopt(const Slot& slot, const at::Tensor& before,
+                                const at::Tensor& after,
+                                const PartsByName& parameters,
+                                Divergences& divergences) {
+  std::vector<RankPart> parts = parameters.at(slot.name);
+  slot.tensor.detach().copy_(Assemble(parts, after).view(slot.shape));
   at::ScalarType dtype = slot.tensor.scalar_type();
-  for (Held& held : helds) {
-    if (held.dtype == options_.precision)
-      dtype = std::ranges::max(dtype, held.dtype, {}, EpsilonOf);
-    if (before.defined()) held.values = held.values - held.Select(before);
+  for (RankPart& part : parts) {
+    if (part.dtype == options_.precision)
+      dtype = std::ranges::max(dtype, part.dtype, {}, EpsilonOf);
+    if (before.defined()) part.values = part.values - part.Select(before);
   }
   Expectation expectation =
       ExpectUpdate(before.defined() ? before : after, after, dtype);
   expectation.shape = slot.shape;
   if (!before.defined()) expectation.values = after;
-  if (auto divergence = FindDivergence(expectation, helds, world_)) {
+  if (auto divergence = FindDivergence(expectation, parts, world_)) {
     divergences.emplace_back(
         (before.defined() ? "the update of " : "the value of ") +
             Quoted(slot.name),

@@ -24,8 +24,8 @@ class Reference {
  public:
   Reference(BoundModel model, const ParityOptions& options, int world);
 
-  // Takes the values of `twin`, the model that the scheme is given.
-  std::optional<Finding> TakeValuesOf(const torch::nn::Module& twin);
+  // Takes the values of `given`, the model that the scheme is given.
+  std::optional<Finding> TakeValuesOf(const torch::nn::Module& given);
 
   // Compares the parameters with which the ranks begin, and sees that they hold
   // all of them and of their gradients.
@@ -48,7 +48,8 @@ class Reference {
   // For each result, what rounding can leave of terms that cancel.
   std::vector<double> Floors(const Results& results, const RanksStep& ranks,
                              at::ScalarType precision) const;
-  std::optional<Finding> WhyUseless(int step, const Results& results) const;
+  std::optional<Finding> FindUnusableResult(int step,
+                                            const Results& results) const;
   Reduction ReductionOf(size_t result, const RanksStep& ranks,
                         at::ScalarType precision) const;
   std::vector<Expectation> Expect(const Results& results,
@@ -64,9 +65,9 @@ class Reference {
   std::optional<Finding> Update(const std::string& when,
                                 const std::vector<bool>& reached,
                                 const RanksStep& ranks);
-  void FollowRanks(const Slot& slot, const at::Tensor& before,
-                   const at::Tensor& after, const Holdings& parameters,
-                   Divergences& divergences);
+  void CompareAndAdopt(const Slot& slot, const at::Tensor& before,
+                       const at::Tensor& after, const PartsByName& parameters,
+                       Divergences& divergences);
 
   const BoundModel model_;
   Batch batch_;  // Of this step.

@@ -22,14 +22,14 @@ constexpr double kMostOfScale = 0.25;
 constexpr double kFloorsOfNoise = 8;
 
 // Kernels add narrow dtypes up in float32. Backends do not.
-double ShareInKernels(const Reduction& reduction) {
+double RelativeErrorInKernels(const Reduction& reduction) {
   return 4 * std::min(EpsilonOf(reduction.dtype), EpsilonOf(at::kFloat)) *
          std::sqrt(static_cast<double>(reduction.terms));
 }
 
 // How far off a sum may be, as a share of the partial sums that make it up.
-double ShareOf(const Reduction& reduction) {
-  return ShareInKernels(reduction) +
+double RelativeError(const Reduction& reduction) {
+  return RelativeErrorInKernels(reduction) +
          EpsilonOf(reduction.dtype) * std::sqrt(reduction.ranks + 2);
 }
 
@@ -74,17 +74,18 @@ bool HasDigitsOf16Bits(const at::Tensor& row, int ranks) {
 
 Expectation ExpectSums(const at::Tensor& values, const Reduction& reduction,
                        double floor) {
-  const double share = ShareOf(reduction);
-  const double allowed = share * Largest(values) + floor;
-  return {.values = values,
-          .allowed = at::full({1}, allowed, at::kDouble).expand(values.sizes()),
-          .allowed_factor = share + floor / values.norm().item<double>(),
-          .allowed_between_ranks = allowed};
+  const double relative_error = RelativeError(reduction);
+  const double allowed = relative_error * Largest(values) + floor;
+  return {
+      .values = values,
+      .allowed = at::full({1}, allowed, at::kDouble).expand(values.sizes()),
+      .allowed_factor = relative_error + floor / values.norm().item<double>(),
+      .allowed_between_ranks = allowed};
 }
 
 double FloorOfModel(double largest_gradient, const Reduction& reduction) {
-  return largest_gradient *
-         std::max(ShareInKernels(reduction), EpsilonOf(reduction.dtype) / 2);
+  return largest_gradient * std::max(RelativeErrorInKernels(reduction),
+                                     EpsilonOf(reduction.dtype) / 2);
 }
 
 Expectation ExpectUpdate(const at::Tensor& before, const at::Tensor& after,
@@ -100,9 +101,9 @@ Expectation ExpectUpdate(const at::Tensor& before, const at::Tensor& after,
           .allowed = bits * last_bit + std::sqrt(epsilon) * Largest(change)};
 }
 
-std::vector<at::Tensor> Nudged(std::vector<at::Tensor> tensors,
-                               at::ScalarType precision, int probe,
-                               bool of_batch) {
+std::vector<at::Tensor> Perturbed(std::vector<at::Tensor> tensors,
+                                  at::ScalarType precision, int probe,
+                                  bool of_batch) {
   at::Generator generator = at::make_generator<at::CPUGeneratorImpl>(
       probe / 2 * 2 + (of_batch ? 1 : 0));
   const double step = EpsilonOf(precision) / (probe % 2 == 0 ? 2 : -2);
@@ -153,7 +154,7 @@ void Noise::ObservePart(const at::Tensor& values) {
     largest_part_ = std::max(largest_part_, Largest(values));
 }
 
-void Noise::ObserveNudge(const at::Tensor& values) {
+void Noise::ObservePerturbed(const at::Tensor& values) {
   if (!values.isfinite().all().item<bool>()) return;
   of_elements_ = at::maximum(of_elements_, (values - values_).abs());
   // Zeros that a nudge makes anything else have no scale at all.
@@ -170,7 +171,7 @@ Expectation Noise::Widened() const {
   // steady is held to its own size.
   const bool is_noise = largest < of_noise && of_factor_ > kMostOfScale;
   const double of_parts =
-      std::min(ShareOf(reduction_) * largest_part_,
+      std::min(RelativeError(reduction_) * largest_part_,
                std::max(floor_of_model_, kMostOfScale * largest));
   const double of_model =
       is_noise ? floor_of_model_

@@ -47,9 +47,9 @@ Expectation ExpectUpdate(const at::Tensor& before, const at::Tensor& after,
 // Each element moved up or down by the least that `precision` can. Probes 2n
 // and 2n + 1 move in opposite ways. Whole numbers of a batch stay, as they may
 // be labels.
-std::vector<at::Tensor> Nudged(std::vector<at::Tensor> tensors,
-                               at::ScalarType precision, int probe,
-                               bool of_batch);
+std::vector<at::Tensor> Perturbed(std::vector<at::Tensor> tensors,
+                                  at::ScalarType precision, int probe,
+                                  bool of_batch);
 
 // The batch in its own shape, with one of `parts` parts of its rows repeated:
 // the first or the last run of rows for probes 0 and 1, and the first or the
@@ -67,7 +67,7 @@ class Noise {
 
   // What the values were on a PartRepeated() batch, and after a nudge.
   void ObservePart(const at::Tensor& values);
-  void ObserveNudge(const at::Tensor& values);
+  void ObservePerturbed(const at::Tensor& values);
 
   Expectation Widened() const;
 

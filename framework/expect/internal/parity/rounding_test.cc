@@ -28,7 +28,7 @@ std::optional<Divergence> Judge(Expectation expectation,
 // As if nudges had changed the values by `change`.
 Expectation Widened(const at::Tensor& values, const at::Tensor& change) {
   Noise noise(values, kInBfloat16, FloorOfModel(1, kInBfloat16));
-  noise.ObserveNudge(values + change);
+  noise.ObservePerturbed(values + change);
   return noise.Widened();
 }
 

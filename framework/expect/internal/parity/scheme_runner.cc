@@ -14,8 +14,8 @@
 namespace lockstep::internal::inline expect {
 namespace {
 
-// A key is one of the first three and a name. In Places(), it also comes after
-// each of the other two.
+// A key is one of the first three and a name. In Placements(), it also comes
+// after each of the other two.
 constexpr std::string_view kValues = "values ";
 constexpr std::string_view kGradient = "gradient ";
 constexpr std::string_view kBuffer = "buffer ";
@@ -38,30 +38,31 @@ at::Tensor PositionsOf(const Scheme::Part& part, const std::string& name,
   return positions.cpu();
 }
 
-Holdings HoldingsOf(std::string_view word, const std::vector<ModelState>& sent,
-                    const std::vector<ModelState>& places,
-                    const std::vector<int>& ranks) {
-  Holdings holdings;
+PartsByName PartsWithPrefix(std::string_view prefix,
+                            const std::vector<ModelState>& sent,
+                            const std::vector<ModelState>& placements,
+                            const std::vector<int>& ranks) {
+  PartsByName parts_by_name;
   for (size_t i = 0; i < ranks.size(); ++i) {
     for (const auto& [key, values] : sent[i]) {
-      if (!key.starts_with(word)) continue;
-      const auto positions = places[i].find(absl::StrCat(kPositions, key));
-      holdings[key.substr(word.size())].push_back(
+      if (!key.starts_with(prefix)) continue;
+      const auto positions = placements[i].find(absl::StrCat(kPositions, key));
+      parts_by_name[key.substr(prefix.size())].push_back(
           {.rank = ranks[i],
-           .positions =
-               positions == places[i].end() ? at::Tensor() : positions->second,
-           .start = places[i].at(absl::StrCat(kStart, key)).item<int64_t>(),
+           .positions = positions == placements[i].end() ? at::Tensor()
+                                                         : positions->second,
+           .start = placements[i].at(absl::StrCat(kStart, key)).item<int64_t>(),
            .values = Widen(values),
            .dtype = values.scalar_type()});
     }
   }
-  return holdings;
+  return parts_by_name;
 }
 
 }  // namespace
 
-at::Tensor SchemeUnderTest::Placement::ElementsOf(
-    const at::Tensor& tensor, const std::string& what) const {
+at::Tensor SchemeRunner::Placement::ElementsOf(const at::Tensor& tensor,
+                                               const std::string& what) const {
   TORCH_CHECK(!tensor.defined() || tensor.sizes() == shape,
               "EXPECT_PARITY: ", what, " is ", TypeText(tensor),
               ", and should have the shape ", at::IntArrayRef(shape),
@@ -72,7 +73,7 @@ at::Tensor SchemeUnderTest::Placement::ElementsOf(
                              : elements;
 }
 
-SchemeUnderTest::SchemeUnderTest(BoundModel given, const ModelState& start)
+SchemeRunner::SchemeRunner(BoundModel given, const ModelState& start)
     : given_(std::move(given)), start_(start) {
   SetState(*given_.module, start);
   given_slots_ = SlotsOf(*given_.module);
@@ -82,7 +83,7 @@ SchemeUnderTest::SchemeUnderTest(BoundModel given, const ModelState& start)
   if (!scheme_.model) scheme_.model = given_.module;
 }
 
-std::optional<Finding> SchemeUnderTest::Locate() {
+std::optional<Finding> SchemeRunner::Locate() {
   const std::vector<Slot> slots = SlotsOf(*scheme_.model);
   for (const Slot& slot : slots) {
     // A stage of a pipeline may have a tied weight under its second name alone.
@@ -97,8 +98,8 @@ std::optional<Finding> SchemeUnderTest::Locate() {
   return std::nullopt;
 }
 
-std::optional<Finding> SchemeUnderTest::LocateSlot(const Slot& slot,
-                                                   const std::string& name) {
+std::optional<Finding> SchemeRunner::LocateSlot(const Slot& slot,
+                                                const std::string& name) {
   const std::string has =
       absl::StrCat("before step 1, rank ", Rank(), " has ", Quoted(slot.name));
   if (!start_.contains(name)) {
@@ -149,15 +150,15 @@ std::optional<Finding> SchemeUnderTest::LocateSlot(const Slot& slot,
   return std::nullopt;
 }
 
-ModelState SchemeUnderTest::Places() const {
-  ModelState places;
+ModelState SchemeRunner::Placements() const {
+  ModelState placements;
   const auto add = [&](const std::string& key, const Placement& placement,
                        const at::Tensor& tensor) {
-    places[key] = placement.ElementsOf(tensor, key);
-    places[absl::StrCat(kStart, key)] =
+    placements[key] = placement.ElementsOf(tensor, key);
+    placements[absl::StrCat(kStart, key)] =
         at::scalar_tensor(placement.start, at::kLong);
     if (!placement.positions.defined()) return;
-    places[absl::StrCat(kPositions, key)] =
+    placements[absl::StrCat(kPositions, key)] =
         placement.ElementsOf(placement.positions, key);
   };
   for (const Parameter& each : parameters_) {
@@ -166,11 +167,11 @@ ModelState SchemeUnderTest::Places() const {
   }
   for (const Parameter& each : buffers_)
     add(absl::StrCat(kBuffer, each.name), each.of_values, each.slot.tensor);
-  return places;
+  return placements;
 }
 
-ModelState SchemeUnderTest::Step(const Batch& batch,
-                                 const ParityOptions& options) {
+ModelState SchemeRunner::Step(const Batch& batch,
+                              const ParityOptions& options) {
   if (!scheme_.update && !optimizer_)
     optimizer_ = OptimizerFor(SlotsOf(*scheme_.model), options);
   if (optimizer_) optimizer_->zero_grad();
@@ -220,11 +221,12 @@ ModelState SchemeUnderTest::Step(const Batch& batch,
 }
 
 RanksStep ReadStep(const std::vector<ModelState>& sent,
-                   const std::vector<ModelState>& places,
+                   const std::vector<ModelState>& placements,
                    const std::vector<int>& ranks) {
-  RanksStep step = {.gradients = HoldingsOf(kGradient, sent, places, ranks),
-                    .parameters = HoldingsOf(kValues, sent, places, ranks),
-                    .buffers = HoldingsOf(kBuffer, sent, places, ranks)};
+  RanksStep step = {
+      .gradients = PartsWithPrefix(kGradient, sent, placements, ranks),
+      .parameters = PartsWithPrefix(kValues, sent, placements, ranks),
+      .buffers = PartsWithPrefix(kBuffer, sent, placements, ranks)};
   for (size_t i = 0; i < ranks.size(); ++i) {
     step.changed_before_update |= sent[i].contains(kChanged);
     if (const auto loss = sent[i].find(kLoss); loss != sent[i].end()) {

@@ -15,10 +15,10 @@
 
 namespace lockstep::internal::inline expect {
 
-class SchemeUnderTest {
+class SchemeRunner {
  public:
   // Gives the model the reference's values, `start`, and runs the set-up.
-  SchemeUnderTest(BoundModel given, const ModelState& start);
+  SchemeRunner(BoundModel given, const ModelState& start);
 
   bool has_own_update() const { return scheme_.update != nullptr; }
 
@@ -26,7 +26,7 @@ class SchemeUnderTest {
   std::optional<Finding> Locate();
 
   // What the reference is sent once, and after each step, for ReadStep().
-  ModelState Places() const;
+  ModelState Placements() const;
   ModelState Step(const Batch& batch, const ParityOptions& options);
 
  private:
@@ -60,9 +60,9 @@ class SchemeUnderTest {
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
 };
 
-// What `ranks` have `sent`, at the `places` that they sent at first.
+// What `ranks` have `sent`, at the `placements` that they sent at first.
 RanksStep ReadStep(const std::vector<ModelState>& sent,
-                   const std::vector<ModelState>& places,
+                   const std::vector<ModelState>& placements,
                    const std::vector<int>& ranks);
 
 }  // namespace lockstep::internal::inline expect

@@ -17,12 +17,12 @@ namespace {
 std::mutex log_mutex;
 ShareLog* active_log = nullptr;
 
-struct Cut {
+struct Split {
   WeakTensor first_tensor;
   int count;
 };
 // The last call of OwnRows() while no log was active.
-std::optional<Cut> last_cut;
+std::optional<Split> last_split;
 
 void SetActiveLog(ShareLog* log) {
   const std::scoped_lock lock(log_mutex);
@@ -49,11 +49,11 @@ void ShareLog::During(absl::FunctionRef<void()> work) {
   work();
 }
 
-void ShareLog::NoteIfCutBefore(const Batch& batch) {
+void ShareLog::NoteIfSplitBefore(const Batch& batch) {
   const std::scoped_lock lock(log_mutex);
-  if (last_cut && !batch.empty() &&
-      last_cut->first_tensor.lock() == batch[0].getIntrusivePtr()) {
-    Note(batch, last_cut->count);
+  if (last_split && !batch.empty() &&
+      last_split->first_tensor.lock() == batch[0].getIntrusivePtr()) {
+    Note(batch, last_split->count);
   }
 }
 
@@ -96,8 +96,8 @@ Batch OwnRows(const Batch& batch,
   if (internal::active_log != nullptr) {
     internal::active_log->Note(batch, count);
   } else if (!batch.empty() && batch[0].defined()) {
-    internal::last_cut = {internal::WeakTensor(batch[0].getIntrusivePtr()),
-                          count};
+    internal::last_split = {internal::WeakTensor(batch[0].getIntrusivePtr()),
+                            count};
   }
   return internal::ShareOf(batch, count, group ? group->getRank() : Rank());
 }

@@ -24,7 +24,7 @@ class ShareLog {
   // Runs `work`, and notes the calls of OwnRows() on any thread meanwhile.
   void During(absl::FunctionRef<void()> work);
   // Notes the last call of OwnRows() before now, if it was given this batch.
-  void NoteIfCutBefore(const Batch& batch);
+  void NoteIfSplitBefore(const Batch& batch);
 
   std::optional<Finding> FindEqualShares() const;
 

@@ -53,9 +53,9 @@ Batch CopyOfBatch(Batch batch) {
   return batch;
 }
 
-Held RanksStep::MeanLoss() const {
-  Held mean = {.values = at::zeros({1}, at::kDouble)};
-  for (const Held& loss : losses)
+RankPart RanksStep::MeanLoss() const {
+  RankPart mean = {.values = at::zeros({1}, at::kDouble)};
+  for (const RankPart& loss : losses)
     mean.values = mean.values + loss.values / std::ssize(losses);
   return mean;
 }

@@ -37,12 +37,12 @@ Batch CopyOfBatch(Batch batch);
 // The results of one training step on all ranks.
 struct RanksStep {
   // The mean of `losses`.
-  Held MeanLoss() const;
+  RankPart MeanLoss() const;
 
-  std::vector<Held> losses;
-  Holdings gradients;
-  Holdings parameters;  // As they are after the optimizer's update.
-  Holdings buffers;     // As they are before that update.
+  std::vector<RankPart> losses;
+  PartsByName gradients;
+  PartsByName parameters;  // As they are after the optimizer's update.
+  PartsByName buffers;     // As they are before that update.
   // Whether the user's step changed a parameter before the optimizer ran.
   bool changed_before_update = false;
 };

@@ -1,4 +1,4 @@
-#include "lockstep/parallel/internal/contents.h"
+#include "lockstep/parallel/internal/unit_contents.h"
 
 #include <algorithm>
 #include <map>
@@ -16,7 +16,7 @@ namespace {
 
 // Two tensors on one memory, as set_data() makes them, would each get their
 // own.
-void RequireApart(const Contents& contents) {
+void RequireNoOverlap(const UnitContents& contents) {
   struct Extent {
     const char* end;
     const std::string* name;
@@ -39,64 +39,67 @@ void RequireApart(const Contents& contents) {
 
 }  // namespace
 
-Contents ContentsOf(const torch::nn::Module& module) {
-  Contents contents;
+UnitContents ContentsOf(const torch::nn::Module& module) {
+  UnitContents contents;
   std::set<const void*> seen;
-  const auto add = [&](const Place& place, const std::string& name,
+  const auto add = [&](const Submodule& submodule, const std::string& name,
                        const at::Tensor& tensor, NamedTensors& tensors) {
     if (tensor.defined() && seen.insert(tensor.unsafeGetTensorImpl()).second) {
-      tensors.emplace_back(JoinPath(place.path, name), tensor);
+      tensors.emplace_back(JoinPath(submodule.path, name), tensor);
     }
   };
-  const std::vector<Place> places = Walk(module, Depth::kOutsideUnits);
-  for (const Place& place : places) {
-    for (const auto& item : place.module->named_parameters(/*recurse=*/false)) {
-      add(place, item.key(), item.value(), contents.parameters);
+  const std::vector<Submodule> submodules = Walk(module, Depth::kOutsideUnits);
+  for (const Submodule& submodule : submodules) {
+    for (const auto& item :
+         submodule.module->named_parameters(/*recurse=*/false)) {
+      add(submodule, item.key(), item.value(), contents.parameters);
     }
-    for (const auto& item : place.module->named_buffers(/*recurse=*/false)) {
-      add(place, item.key(), item.value(), contents.buffers);
+    for (const auto& item :
+         submodule.module->named_buffers(/*recurse=*/false)) {
+      add(submodule, item.key(), item.value(), contents.buffers);
     }
   }
-  for (const auto& [name, weight] : WeightsInUse(places))
+  for (const auto& [name, weight] : WeightsInUse(submodules))
     add({}, name, weight, contents.borrowed);
   return contents;
 }
 
 void RequireShardable(const torch::nn::Module& module,
-                      const Contents& contents) {
+                      const UnitContents& contents) {
   TORCH_CHECK(module.as<UnitModule>() == nullptr,
               "Sharded: the module is a unit already");
-  const std::vector<Place> places = Walk(module);
+  const std::vector<Submodule> submodules = Walk(module);
   const std::vector<Tie> ties = AllTies();
   for (const auto& [name, tensor] : contents.parameters) {
     if (const auto [owner, index] = OwnerOf(tensor); owner) {
       const auto bare =
-          std::ranges::find(places, &owner->module(), &Place::module);
-      TORCH_CHECK(bare == places.end() || bare->unit, "Sharded: \"", name,
+          std::ranges::find(submodules, &owner->module(), &Submodule::module);
+      TORCH_CHECK(bare == submodules.end() || bare->unit, "Sharded: \"", name,
                   "\" is in ", owner->Name(),
                   " already. Its parent must register and call the unit in "
                   "place of the module");
-      const auto place = std::ranges::find(places, owner, &Place::unit);
+      const auto submodule =
+          std::ranges::find(submodules, owner, &Submodule::unit);
       RefuseTie(
           name,
-          place == places.end()
+          submodule == submodules.end()
               ? c10::str('"', owner->NameOf(index), "\" of ", owner->Name())
-              : c10::str(
-                    '"',
-                    JoinPath(place->path, owner->flat().members()[index].name),
-                    '"'));
+              : c10::str('"',
+                         JoinPath(submodule->path,
+                                  owner->flat().members()[index].name),
+                         '"'));
     }
     for (const Tie& tie : ties) {
       if (tie.source.is_same(tensor) &&
-          std::ranges::count(places, tie.layer, &Place::module) == 0) {
+          std::ranges::count(submodules, tie.layer, &Submodule::module) == 0) {
         RefuseTie(tie.member_name, '"' + tie.source_name + '"');
       }
     }
     TORCH_CHECK(tensor.is_leaf(), "Sharded: the parameter \"", name,
                 "\" was computed from others. Register a detached copy");
   }
-  RequireOneKind(contents.parameters);
-  RequireApart(contents);
+  RequireOneDtypeAndDevice(contents.parameters);
+  RequireNoOverlap(contents);
 }
 
 void RefuseTie(const std::string& name, const std::string& other) {
