@@ -39,7 +39,7 @@ struct UnitRecipe {
 template <typename Holder>
 class MaybeSharded {
  public:
-  // Registers it in `parent`.
+  // Registers the layer, or the unit around it, in `parent`.
   MaybeSharded(torch::nn::Module& parent, const std::string& name, Holder layer,
                const std::optional<UnitRecipe>& recipe)
       : layer_(std::move(layer)) {
@@ -66,32 +66,34 @@ class MaybeSharded {
 
 class ShardingTest : public testing::Test {
  public:
-  // On Gloo with the CPU, on NCCL, and on Gloo with one GPU. Each skips on a
-  // LibTorch without distributed support.
+  // Worlds of these sizes on Gloo with the CPU, on NCCL, and on Gloo with one
+  // GPU. Each is skipped on a LibTorch without distributed support.
   static World Worlds(const std::vector<int>& sizes = {1, 2, 3, 4});
-  // On the CPU, with ranks that are spawned. It also skips under the sanitizers
-  // that keep a rank from starting in time.
+  // A world on the CPU whose ranks are spawned. It is also skipped under the
+  // sanitizers that keep a rank from starting in time.
   static World SpawnedWorld(int size);
 
-  // On Group().
+  // A recipe for units that are sharded over Group(). Call it in a rank.
   static UnitRecipe Units(Sharding sharding = Sharding::kFull) {
     return {Group(), {.sharding = sharding}};
   }
 
-  // Whether the whole parameters and buffers match, by name: exactly, or as
-  // TensorNear() has it with a `tolerance`. Every rank must call it.
+  // Whether the whole parameters and buffers match, by name: exactly, or within
+  // `tolerance` as in TensorNear(). Every rank must call it. It blocks as
+  // GatherState() does.
   static testing::AssertionResult SameState(const torch::nn::Module& actual,
                                             const torch::nn::Module& expected,
                                             const Tolerance& tolerance = {
                                                 .rtol = 0, .atol = 0});
 
-  // Whether there are units, all are idle, and the parameters of each lie in no
-  // more memory than this rank's share of it, rounded up.
+  // Whether there are units, all are idle, and the parameters of each take no
+  // more memory than this rank's share, rounded up. It does not communicate.
   static testing::AssertionResult HoldsOnlyShards(
       const torch::nn::Module& root);
 };
 
-// For DIST_TEST_P, with INSTANTIATE_TEST_SUITE_P(, Suite, EachSharding::All(),
+// A fixture for DIST_TEST_P that runs with each Sharding. Instantiate it with
+// INSTANTIATE_TEST_SUITE_P(, Suite, EachSharding::All(),
 // testing::PrintToStringParamName()).
 class EachSharding : public ShardingTest,
                      public testing::WithParamInterface<Sharding> {

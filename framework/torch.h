@@ -1,5 +1,5 @@
 // The harness, with process groups, tensor matchers and checks across ranks.
-// Leaves torch/torch.h out, which is slow to compile.
+// This header does not include torch/torch.h, which is slow to compile.
 //
 //   DIST_TEST(AllReduce, SumsOverRanks, lockstep::World(2)) {
 //     std::vector<at::Tensor> values = {at::full({4}, lockstep::Rank() + 1.0)};
@@ -11,7 +11,8 @@
 #define LOCKSTEP_TORCH_H_
 
 // IWYU pragma: begin_exports
-// First, as it explains a compiler that the others would only fail on.
+// This comes first, because it explains an unsupported compiler, on which the
+// others would only fail.
 #include "lockstep/lockstep.h"
 // The rest needs LibTorch.
 #include "lockstep/expect/group.h"

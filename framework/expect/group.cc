@@ -1,4 +1,5 @@
-// Also the harness's adapter for LibTorch, as the two share a rank's state.
+// Implements group.h, and also the adapter through which the harness uses
+// LibTorch. They are in one file because both need the rank's open groups.
 
 #include "lockstep/expect/group.h"
 
@@ -34,8 +35,9 @@ namespace lockstep {
 namespace internal::inline expect {
 namespace {
 
-// Our deadline comes first and says more than a backend's timeout would. Some
-// of those hold their milliseconds in 32 bits.
+// The timeout is long so that the test's deadline comes first, as its report
+// says more than a backend's timeout would. It is capped because some backends
+// keep their milliseconds in 32 bits.
 std::chrono::milliseconds BackendTimeout(const Assignment& assignment) {
   return absl::ToChronoMilliseconds(
       std::clamp(assignment.longest_life, absl::Minutes(30), absl::Hours(500)));
@@ -58,7 +60,8 @@ c10::intrusive_ptr<c10d::Store> OpenStore(const Assignment& assignment,
         placement.store_prefix + name,
         ReachStore(placement.master, placement.store_port, timeout));
   }
-  // Our own wakes only the processes of one machine. With -1, the file stays.
+  // The rendezvous store can wake only processes on one machine, so a cluster
+  // uses a FileStore. A worker count of -1 keeps it from deleting its file.
   auto store =
       c10::make_intrusive<c10d::FileStore>(assignment.common_dir / name, -1);
   store->setTimeout(timeout);
@@ -86,6 +89,11 @@ bool HasDrawn(at::Generator generator, uint64_t seed) {
   return generator.get<at::CPUGeneratorImpl>()->engine().data().next_ != 0;
 }
 
+// What the harness, which does not link LibTorch, calls to use it. In a rank,
+// the adapter picks the device, seeds the generators, connects the world's
+// group before the test's set-up, and owns all groups until the rank leaves. On
+// a cluster it also gives supervisors the master's store, through Publish() and
+// LookUp().
 class TorchAdapter : public Adapter {
  public:
   TorchAdapter() {
@@ -220,7 +228,7 @@ class TorchAdapter : public Adapter {
 
 absl::NoDestructor<TorchAdapter> adapter;
 
-// `ranks` are ascending.
+// Throws unless `ranks`, which must be sorted, are distinct ranks of the world.
 void RequireRanks(const std::vector<int>& ranks, int world_size,
                   const std::string& call) {
   if (ranks.empty() || ranks.front() < 0 || ranks.back() >= world_size ||

@@ -1,8 +1,9 @@
 // A rank's process groups, store and device.
 //
-// All of it works from any thread of a rank, and throws std::logic_error
-// outside one. Lockstep keeps a group open until all ranks are done, or until
-// a later NewGroup() finds that all its members have let go of it.
+// These functions run in a rank, on any of its threads, and throw
+// std::logic_error outside a rank. Only NewGroup() waits for other ranks.
+// Lockstep keeps a group open until all ranks are done, or until a later
+// NewGroup() finds that all its members have released it.
 
 #ifndef LOCKSTEP_EXPECT_GROUP_H_
 #define LOCKSTEP_EXPECT_GROUP_H_
@@ -31,14 +32,15 @@ c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks);
 // It starts empty. No other rank need make the call.
 c10::intrusive_ptr<c10d::Store> Store();
 
-// Where this rank's tensors belong: the CPU on Backend::kGloo, GPU Rank() on
-// kNccl (on a cluster, $LOCAL_RANK), GPU 0 on kGlooOneGpu. A GPU is also the
-// main thread's current one.
+// The device for this rank's tensors: the CPU on Backend::kGloo, GPU Rank() on
+// kNccl (on a cluster, $LOCAL_RANK), and GPU 0 on kGlooOneGpu. If it is a GPU,
+// it is also the main thread's current device.
 c10::Device Device();
 
 // The ranks that take part in a check: all, those listed, or those of a group.
-// It does nothing on any other rank, where NewGroup() gave null. If only such
-// ranks make the call, nothing is compared, and the test fails with an error.
+// On any other rank, such as one where NewGroup() returned null, the check does
+// nothing. If only such ranks call the check, nothing is compared, and the test
+// fails with an error.
 class Among {
  public:
   Among() = default;
@@ -49,7 +51,8 @@ class Among {
   Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group);
   // NOLINTEND(google-explicit-constructor)
 
-  // Ascending, or empty if this rank is not among them. Throws for a bad list.
+  // Returns the ranks in ascending order, or none if this rank is not among
+  // them. Throws if the list is invalid.
   std::vector<int> internal_ranks() const;
 
  private:

@@ -1,4 +1,5 @@
-// What every rank does in a parity check. The lowest also has the Reference.
+// The course of a parity check. Every rank runs the scheme in a SchemeRunner,
+// and the lowest also runs the Reference and compares the two.
 
 #include "lockstep/expect/parity.h"
 
@@ -30,7 +31,9 @@ at::Tensor MovedTo(c10::Device device, const at::Tensor& tensor) {
       .set_requires_grad(tensor.requires_grad());
 }
 
-// The ranks of one check.
+// The ranks of one check, whose lowest is the leader. They exchange data
+// through the supervisor, never through a process group. All of them must make
+// each call, which blocks until they have.
 class Participants {
  public:
   explicit Participants(std::vector<int> ranks) : ranks_(std::move(ranks)) {}
@@ -38,7 +41,8 @@ class Participants {
   const std::vector<int>& ranks() const { return ranks_; }
   bool is_leader() const { return Rank() == ranks_[0]; }
 
-  // The leader gets the `tensors` of each rank.
+  // Returns the `tensors` of every rank on the leader, and nothing on the
+  // others.
   std::vector<ModelState> Gather(const ModelState& tensors) const {
     std::vector<ModelState> all;
     for (const std::string& bytes :
@@ -47,12 +51,13 @@ class Participants {
     return all;
   }
 
-  // All get the leader's.
+  // Returns the leader's `tensors` on every rank.
   ModelState Broadcast(const ModelState& tensors) const {
     return Unpack(Exchange(kCall, ranks_, is_leader() ? Pack(tensors) : "")[0]);
   }
 
-  // All get the leader's, with what it has on a GPU on their own Device().
+  // Returns the leader's batch on every rank. A tensor that the leader has on a
+  // GPU arrives on the receiver's own device.
   Batch Broadcast(const Batch& batch) const {
     ModelState tensors;
     for (size_t i = 0; is_leader() && i < batch.size(); ++i) {
@@ -75,7 +80,7 @@ class Participants {
     return leaders;
   }
 
-  // All get the finding of the lowest rank that has one.
+  // Returns, on every rank, the finding of the lowest rank that has one.
   CheckResult FirstFinding(const std::optional<Finding>& finding) const {
     for (const std::string& message :
          Exchange(kCall, ranks_, finding ? ToMessage(*finding) : "")) {
@@ -101,7 +106,8 @@ class Participants {
 
 CheckResult RequireSameSteps(const ParityOptions& options,
                              const Participants& participants) {
-  // A rank that waits for the others is to be seen waiting in this check.
+  // With this barrier first, a report shows a waiting rank in EXPECT_PARITY(),
+  // and not in the EXPECT_REPLICATED() that follows.
   Exchange(kCall, participants.ranks(), "");
   const CheckResult result =
       CheckAcrossRanks(Relation::kReplicated, "options.steps", options.steps,
@@ -131,8 +137,8 @@ CheckResult RunParity(const std::function<BoundModel()>& make,
       given.module && UnitsOf(*given.module).empty(),
       "EXPECT_PARITY: the factory must return a plain model, for one process. "
       "Make the sharded one in a set-up, and return it as Scheme::model");
-  // Only the leader does the reference's work, and must stay in step with the
-  // others.
+  // Only the leader does the reference's work. It restores its generators
+  // afterwards, so that they stay in step with those of the other ranks.
   const auto as_leader = [&](const auto& work) -> std::optional<Finding> {
     if (!participants.is_leader()) return std::nullopt;
     const RandomState random;

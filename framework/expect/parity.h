@@ -31,8 +31,10 @@
 // the gradients, the buffers and the updated parameters, by name. The reference
 // then goes on from the ranks' values, so that rounding does not pile up.
 //
-// Each rank must make the call, which blocks until all are done, and fails on
-// all alike. It never touches a process group itself.
+// The check runs in the ranks of a test. Each rank in ParityOptions::ranks, by
+// default all, must make the call. It blocks until all are done or the test's
+// deadline passes, and fails on all alike. It never uses a process group
+// itself.
 
 #ifndef LOCKSTEP_EXPECT_PARITY_H_
 #define LOCKSTEP_EXPECT_PARITY_H_
@@ -69,10 +71,10 @@ class Optimizer;
 
 namespace lockstep {
 
-// This rank's rows of each tensor, as tensor_split() cuts them among `group`,
-// or among all ranks. A scalar is left as it is. If it gives several ranks
-// equal rows throughout a parity check, they would pass without communicating,
-// so that check fails with an `error`.
+// Returns this rank's rows of each tensor, as tensor_split() divides them among
+// `group`, or among all ranks. A scalar is left as it is. It does not
+// communicate. If it gives several ranks equal rows throughout a parity check,
+// they would pass without communicating, so that check fails with an `error`.
 Batch OwnRows(const Batch& batch,
               const c10::intrusive_ptr<c10d::ProcessGroup>& group = {});
 
@@ -84,37 +86,40 @@ struct Scheme {
   // tensor.
   std::function<at::Tensor(const Batch&)> step;
 
-  // What is trained, if not the model that the set-up was given. Its names are
-  // that one's, and it may lack those that other ranks have. Sharded units are
-  // understood.
+  // The model that is trained, if it is not the one that the set-up was given.
+  // It must use the given model's names, and may lack tensors that other ranks
+  // have. It may contain sharded units.
   std::shared_ptr<torch::nn::Module> model;
-  // Whether `model` is given that one's values, after the set-up. Turn it off
-  // if the set-up copies them itself, as one with master weights must.
+  // Whether the check copies the given model's values into `model` after the
+  // set-up. Turn it off if the set-up copies them itself, as one with master
+  // weights must.
   bool fill_model = true;
 
-  // This rank's part of `whole`, which is all of it for a tensor that is not
+  // Returns this rank's part of `whole`, or all of it for a tensor that is not
   // split. It may only pick elements, as chunk(), narrow(), t() and cat() do,
-  // since it is given their positions. Pad with -1.
+  // because `whole` holds the elements' positions and not their values. Pad
+  // with -1.
   using Part = std::function<at::Tensor(const std::string& name,
                                         const at::Tensor& whole)>;
-  // For a scheme that splits parameters and buffers.
+  // Set this if the scheme splits parameters and buffers among the ranks.
   Part part;
 
-  // Your own optimizer step, which then also clears the gradients. It must do
-  // what that of the options does.
+  // Your own optimizer step, which must then also clear the gradients. It must
+  // do what ParityOptions::optimizer does.
   std::function<void()> update;
 
   // The gradients after `step`, by name, if they are not in grad(). One that is
   // missing counts as zero.
   std::function<std::map<std::string, at::Tensor>()> gradients;
-  // If those are split in another way than the parameters. It may be empty.
+  // Set this if the gradients are split in another way than the parameters. A
+  // rank's part may be empty.
   Part gradient_part;
 };
 
 struct ParityOptions {
   int steps = 3;
-  // For the reference and the ranks. The default is SGD, with a rate of 0.01
-  // and a momentum of 0.9.
+  // Makes the optimizer, for both the reference and the ranks. The default is
+  // SGD, with a learning rate of 0.01 and a momentum of 0.9.
   std::function<std::shared_ptr<torch::optim::Optimizer>(
       const std::vector<at::Tensor>& parameters)>
       optimizer;
@@ -174,7 +179,7 @@ Scheme SchemeOf(Model& model, Distributed& distributed) {
                            Scheme>) {
     return distributed(model);
   } else {
-    // It may hold what cannot be copied.
+    // The step may not be copyable, which std::function requires.
     auto step = std::make_shared<std::invoke_result_t<Distributed&, Model&>>(
         distributed(model));
     return {.step = [step](const Batch& batch) { return (*step)(batch); }};

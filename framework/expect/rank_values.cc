@@ -35,9 +35,10 @@ int64_t ExactUpTo(at::ScalarType dtype) {
   }
 }
 
-// The sum of the values of `ranks`, as int64. The ranks take turns to be dealt
-// a card, and the deck is shuffled again when it is too small for one more
-// round.
+// Returns the sum of the values of `ranks`, as int64. For each element, every
+// rank of the world takes the next number from a shuffled pool. When the pool
+// has too few left, it is shuffled again, until no rank would repeat its last
+// number.
 at::Tensor SumOfDraws(int64_t count, int64_t pool_size,
                       const std::vector<int>& ranks, uint64_t seed) {
   const int world = WorldSize();
@@ -86,8 +87,8 @@ at::Tensor SumOfRankValues(at::IntArrayRef sizes,
   TORCH_CHECK(room >= world, "RankValues: ", result.scalar_type(),
               " has no room for different values with exact sums on ", world,
               " ranks. Use a wider dtype");
-  constexpr int64_t kSpareValues =
-      16;  // So that rounds differ for a single element too.
+  // With spare values, rounds differ even for a tensor of one element.
+  constexpr int64_t kSpareValues = 16;
   const int64_t pool_size =
       std::min(room, result.numel() * world + kSpareValues);
   const auto draw = [&](uint64_t seed) {

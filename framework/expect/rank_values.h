@@ -4,7 +4,8 @@
 //   Group()->allreduce(values)->wait();
 //   EXPECT_THAT(values[0], TensorEq(SumOfRankValues({4, 8}, at::kHalf)));
 //
-// For use in a rank. No other need make the call, and no generator is touched.
+// Call these in a rank. They do not communicate or block, so no other rank need
+// make the call. They leave the random generators as they are.
 
 #ifndef LOCKSTEP_EXPECT_RANK_VALUES_H_
 #define LOCKSTEP_EXPECT_RANK_VALUES_H_
@@ -21,9 +22,9 @@ namespace lockstep {
 // `options` names one. They are so small that any sum over ranks, taken in any
 // order, is exact in the dtype.
 //
-// No two ranks have one value at one position, and no two neighbours of a rank
-// are equal. All elements of all ranks differ if the dtype has room for that.
-// Another `round` gives other values.
+// No two ranks have the same value at one position, and no two neighbouring
+// elements of a rank are equal. All elements of all ranks differ if the dtype
+// has room for that. Another `round` gives other values.
 //
 // Throws c10::Error for bool, and for more ranks than the dtype has room for:
 // 11 for int8, 15 for uint8, 16 for bfloat16, 45 for float16, 181 for int16.
@@ -31,7 +32,7 @@ at::Tensor RankValues(at::IntArrayRef sizes,
                       const at::TensorOptions& options = {}, int rank = Rank(),
                       uint64_t round = 0);
 
-// Their sum over `ranks`, or over all if that is empty.
+// The sum of RankValues() over `ranks`, or over all ranks if that is empty.
 at::Tensor SumOfRankValues(at::IntArrayRef sizes,
                            const at::TensorOptions& options = {},
                            const std::vector<int>& ranks = {},

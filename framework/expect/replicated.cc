@@ -29,7 +29,7 @@ const char* CallOf(Relation relation) {
                                            : "EXPECT_DISTINCT()";
 }
 
-// A leaf, as its rank has summed it up.
+// One line of a rank's Summary(), which describes one leaf.
 struct Line {
   std::string_view path;
   std::string_view shown;   // The text, or a tensor's type.
@@ -38,6 +38,7 @@ struct Line {
   bool operator==(const Line&) const = default;
 };
 
+// What one rank has sent about its value. The views point into the message.
 struct RankSummary {
   int rank;
   std::string_view expression;
@@ -65,11 +66,11 @@ RankSummary Parse(int rank, std::string_view text) {
 
 // Ranks that agree with each other.
 struct AgreeingRanks {
-  size_t first;  // Among the offers.
+  size_t first;  // The index of the lowest one's RankSummary.
   std::vector<int> ranks;
 };
 
-// The largest first.
+// Groups the ranks whose summaries have an equal `key`, largest group first.
 template <typename Key>
 std::vector<AgreeingRanks> GroupRanksBy(
     const std::vector<RankSummary>& summaries, Key key) {
@@ -113,7 +114,7 @@ std::string Table(const std::vector<AgreeingRanks>& rank_sets,
 }
 
 struct Difference {
-  size_t index;  // Of the leaf.
+  size_t index;  // The index of the leaf that differs.
   double largest;
   std::vector<AgreeingRanks> rank_sets;
   std::string details;
@@ -128,7 +129,8 @@ at::Tensor Distance(const at::Tensor& a, const at::Tensor& b) {
       .masked_fill(Widen(a).isnan().ne(Widen(b).isnan()), INFINITY);
 }
 
-// Collective. Each rank has a `tensor` of one type.
+// Exchanges the elements of a leaf whose digests differ, and finds the largest
+// difference. All `ranks` must call it, with tensors of one shape and dtype.
 Difference CompareElements(size_t index, const at::Tensor& tensor,
                            const std::vector<AgreeingRanks>& rank_sets,
                            const std::vector<int>& ranks) {
@@ -196,8 +198,9 @@ std::string ExplainTexts(const std::vector<RankSummary>& summaries,
   return text;
 }
 
-// Collective. The largest first. A plain value, a shape or a dtype that differs
-// counts as larger than any difference between elements.
+// Describes each differing leaf, largest difference first. A plain value, a
+// shape or a dtype that differs counts as larger than any difference between
+// elements. All `ranks` must call it.
 std::vector<Difference> MeasureDifferences(
     const std::vector<size_t>& differing,
     const std::vector<RankSummary>& summaries, const Leaves& own,
@@ -225,7 +228,7 @@ std::vector<Difference> MeasureDifferences(
   return of_texts;
 }
 
-// Collective.
+// Fails if the ranks' values differ. All `ranks` must call it.
 std::optional<Finding> FindDrift(const std::vector<RankSummary>& summaries,
                                  const Leaves& own,
                                  const std::vector<int>& ranks) {

@@ -16,9 +16,10 @@
 // shards. Summon those to compare them. An empty list of plain values is a
 // value like any other.
 //
-// The second argument is an Among. Each of those ranks must make the call,
-// which blocks until all have, and fails on all alike. It never touches a
-// process group.
+// The checks run in the ranks of a test. The optional second argument is an
+// Among, by default all ranks. Each of those ranks must make the call, which
+// blocks until all have or the test's deadline passes, and fails on all alike.
+// It never uses a process group.
 
 #ifndef LOCKSTEP_EXPECT_REPLICATED_H_
 #define LOCKSTEP_EXPECT_REPLICATED_H_
@@ -53,7 +54,8 @@ enum class Relation { kReplicated, kDistinct };
 CheckResult CompareLeaves(Relation relation, std::string_view expression,
                           const Leaves& leaves, const std::vector<int>& ranks);
 
-// Throws outside a rank, in the macro's name.
+// Returns the ranks of the check, or none if this rank is not among them.
+// Outside a rank it throws an error that names the macro.
 std::vector<int> RanksFor(Relation relation, const Among& among);
 
 template <typename T>

@@ -1,4 +1,5 @@
-// gMock matchers for tensors. They work in plain tests too.
+// gMock matchers for tensors. They never communicate, and work in any process,
+// so also in plain tests.
 //
 //   EXPECT_THAT(output, lockstep::TensorNear(expected));
 //   EXPECT_THAT(output, lockstep::TensorNear(expected, {.atol = 1e-2}));
@@ -38,7 +39,7 @@ struct Tolerance {
 testing::Matcher<const at::Tensor&> TensorNear(const at::Tensor& expected,
                                                const Tolerance& tolerance = {});
 
-// With no tolerance at all.
+// Like TensorNear(), with no tolerance at all.
 testing::Matcher<const at::Tensor&> TensorEq(const at::Tensor& expected);
 
 namespace internal::inline expect {

@@ -8,7 +8,8 @@
 
 namespace lockstep {
 
-// Names the first cause. what() has the worker's message and stack.
+// Thrown in the launching process. It names the worker that failed first, and
+// what() has that worker's message and stack.
 class LaunchError : public std::runtime_error {
  public:
   enum class Cause {
@@ -16,14 +17,15 @@ class LaunchError : public std::runtime_error {
     kCrash,  // Death by a signal.
     kExit,   // An exit() that was not the launcher's.
     kTimeout,
-    kAssertion,  // It failed a GoogleTest assertion and left its peers waiting.
+    // The worker failed a GoogleTest assertion and left its peers waiting.
+    kAssertion,
     kNotStarted,
   };
 
   LaunchError(int rank, Cause cause, const std::string& message)
       : std::runtime_error(message), rank_(rank), cause_(cause) {}
 
-  // In the world of all nodes.
+  // The worker's rank among the workers of all nodes.
   int rank() const { return rank_; }
   Cause cause() const { return cause_; }
 

@@ -26,9 +26,10 @@
 // is its only copy, and raw pointers into it become invalid. A tensor in a
 // result comes back as a copy on the CPU, unless it is shared already.
 //
-// Workers have the parent's variables, working directory, stdout, stderr and
-// global state (see snapshot.h), and torchrun's variables for their rank. They
-// and all that they start end with the launch, and when the parent dies.
+// Workers have the parent's environment variables, working directory, stdout,
+// stderr and global state (see snapshot.h), and torchrun's environment
+// variables for their rank. They, and all processes that they start, end with
+// the launch or when the parent dies.
 //
 // Needs neither GoogleTest nor the harness. In a test, an assertion that fails
 // in a worker fails the test, and the checker sees the calls in the workers'
@@ -55,13 +56,13 @@
 
 namespace lockstep {
 
-// The first call in main(), before any thread starts. In a worker it does not
-// return, so what main() does later does not happen there. In a test,
+// Make this the first call in main(), before any thread starts. In a worker it
+// does not return, so what main() does later does not happen there. In a test,
 // lockstep::Init() makes this call.
 void InitLauncher(int argc, char** argv);
 
 struct LaunchOptions {
-  // On this node, from 1 to 1,024.
+  // The number of workers on this node, from 1 to 1,024.
   int ranks = 1;
   StartMethod start = StartMethod::kSpawn;
 
@@ -70,7 +71,7 @@ struct LaunchOptions {
   // LibTorch's compute threads in each worker.
   int threads = 1;
 
-  // For the whole launch, counted from Start().
+  // The time limit of the whole launch, counted from Start().
   absl::Duration timeout = absl::InfiniteDuration();
   // How long a worker waits for its peers, to connect and in each collective.
   absl::Duration group_timeout = absl::Minutes(30);
@@ -78,9 +79,10 @@ struct LaunchOptions {
   // Leaves the device and the group alone until the worker asks for its group.
   bool connect_lazily = false;
 
-  // For a world on several nodes: the launching process's place among those,
-  // one for each node, that make the same launches in the same order. The first
-  // of them serves a store at the master's address from then on.
+  // For a world on several nodes. One process on each node makes the same
+  // launches in the same order, and this is the caller's place among those
+  // processes. From its first launch on, the first of them serves a store at
+  // the master's address.
   Cluster nodes;
 };
 
@@ -88,7 +90,7 @@ namespace internal::inline launch {
 
 class Job;
 
-// A Launch, less the type of its results.
+// The part of a Launch that does not depend on the type of its results.
 class Workers {
  public:
   Workers(const LaunchOptions& options, const WorkerCall& call);
@@ -142,7 +144,8 @@ class [[nodiscard]] Launch {
   internal::Workers workers_;
 };
 
-// Launches may follow each other and overlap, from any thread.
+// Starts workers from the calling process, which is their parent and is not one
+// of their ranks. Launches may follow each other and overlap, from any thread.
 class Launcher {
  public:
   // Throws std::invalid_argument for options that make no sense, and for a
@@ -163,7 +166,8 @@ class Launcher {
     }
   }
 
-  // Start(), then Wait().
+  // Calls Start() and then Wait(), so it blocks until the workers have ended or
+  // LaunchOptions::timeout has passed.
   template <typename Function, typename... Arguments>
   auto Run(Function function, Arguments&&... arguments) const {
     if constexpr (internal::RequireWorkerFunction<Function>()) {

@@ -135,8 +135,8 @@ auto FromFactory(Function factory, Arguments&&... arguments) {
   }
 }
 
-// The same with a constructor of `T` for the factory. `T` may be a holder:
-// MakePortable<torch::nn::Linear>(3, 4) gives a Portable<LinearImpl>.
+// Like FromFactory(), with a constructor of `T` as the factory. `T` may be a
+// holder: MakePortable<torch::nn::Linear>(3, 4) gives a Portable<LinearImpl>.
 template <typename T, typename... Arguments>
 auto MakePortable(Arguments... arguments) {
   return FromFactory(

@@ -28,12 +28,12 @@ void WithRegistry(absl::FunctionRef<void(Registry&)> action) {
   action(*registry);
 }
 
-// LibTorch has an older and a newer way to set precisions, and the getters of
-// the older throw once both were used.
+// LibTorch has an older and a newer API for float32 precision. The getters of
+// the older one throw once both have been used.
 struct Precisions {
   std::optional<at::Float32MatmulPrecision> matmul;
   std::optional<bool> cudnn_tf32;
-  // Each comes after those whose value it takes if it has none.
+  // In the map's order, each key comes after those from which it inherits.
   std::map<PrecisionKey, at::Float32Precision> newer;
 };
 
@@ -73,7 +73,8 @@ Precisions CapturePrecisions(const at::Context& context) {
   return precisions;
 }
 
-// Sets only what differs, as a value once set no longer follows its parent's.
+// Sets only the values that differ, because a value that has been set no longer
+// inherits from its parent.
 void RestorePrecisions(at::Context& context, const Precisions& wanted) {
   // In the order of the enumerators.
   constexpr const char* kNames[] = {"highest", "high", "medium"};
@@ -97,7 +98,8 @@ at::Generator GeneratorAt(size_t index) {
       {at::kCUDA, static_cast<c10::DeviceIndex>(index - 1)});
 }
 
-// Asking how many there are would initialise CUDA.
+// Counting the GPUs would initialise CUDA, so this does it only if CUDA is in
+// use.
 size_t GpusInUse() { return CudaIsInitialised() ? at::getNumGPUs() : 0; }
 
 LibTorchState CaptureLibTorch() {
@@ -171,7 +173,8 @@ void Snapshot::Restore() const {
   for (const auto& [name, state] : internal::Read<internal::Registry>(reader)) {
     state.read(reader, state.restore);
   }
-  // Last, as the others may draw numbers.
+  // LibTorch's state comes last, because restoring the others may draw random
+  // numbers.
   internal::RestoreLibTorch(internal::Read<internal::LibTorchState>(reader));
 }
 

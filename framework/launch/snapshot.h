@@ -12,7 +12,8 @@
 // - the calling thread's grad mode;
 // - what RegisterState() was given.
 //
-// A launch sends one to workers that are no forks of their parent.
+// Both calls act on the calling process alone, and do not communicate. A launch
+// sends a snapshot to workers that are not forks of their parent.
 
 #ifndef LOCKSTEP_LAUNCH_SNAPSHOT_H_
 #define LOCKSTEP_LAUNCH_SNAPSHOT_H_
@@ -47,7 +48,7 @@ namespace internal::inline launch {
 struct RegisteredState {
   AnyFunction capture;
   AnyFunction restore;
-  // These know the types of those two.
+  // These cast `capture` and `restore` back to their real types, and call them.
   void (*write)(Writer& writer, AnyFunction capture);
   void (*read)(Reader& reader, AnyFunction restore);
 };
@@ -75,7 +76,7 @@ void Register(const std::string& name, Captured (*capture)(),
 template <>
 struct Codec<Snapshot> {
   static void Write(Writer& writer, const Snapshot& snapshot);
-  // Also registers here what the sender had registered.
+  // Also registers, in this process, the states that the sender had registered.
   static Snapshot Read(Reader& reader);
 };
 

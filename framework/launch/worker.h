@@ -15,6 +15,8 @@ namespace internal::inline groups {
 class Membership;
 }  // namespace internal::inline groups
 
+// A launched function gets this as its first argument, in the worker's process.
+// Only group() and store() can block.
 class Worker {
  public:
   // For Lockstep's own use.
@@ -22,11 +24,11 @@ class Worker {
       : membership_(membership), dir_(std::move(dir)) {}
   internal::Membership& internal_membership() const { return membership_; }
 
-  // Among the workers of all nodes.
+  // This worker's rank among the workers of all nodes, and their number.
   int rank() const;
   int world_size() const;
 
-  // Among those of this launch.
+  // Its rank among the workers that this node has launched, and their number.
   int local_rank() const;
   int local_world_size() const;
 
@@ -35,8 +37,10 @@ class Worker {
   // Where this worker's tensors belong.
   c10::Device device() const;
 
-  // All workers: on NCCL if they have GPUs, and otherwise on Gloo. With
-  // `connect_lazily`, the first call of either blocks until all have made one.
+  // The group of all workers and its store. The group is on NCCL if they have
+  // GPUs, and otherwise on Gloo. With `connect_lazily`, the first call of
+  // either blocks until all workers have made one, or `group_timeout` has
+  // passed.
   const c10::intrusive_ptr<c10d::ProcessGroup>& group() const;
   c10::intrusive_ptr<c10d::Store> store() const;
 

@@ -61,7 +61,8 @@ struct DdpCore::State : std::enable_shared_from_this<State> {
     std::string name;
     at::Tensor tensor;
     unsigned hook = 0;
-    // The Reducer hears of gradients only through this one, and keeps it alive.
+    // The autograd node that accumulates this parameter's gradient. The Reducer
+    // learns of gradients only through this node, and keeps it alive.
     const void* accumulator = nullptr;
   };
 
@@ -78,7 +79,8 @@ struct DdpCore::State : std::enable_shared_from_this<State> {
   GroupPtr group;
   DdpOptions options;
   std::vector<Trained> trained;
-  // Whether each of those has had a gradient since the last forward.
+  // For each of `trained`, whether it has had a gradient since the last
+  // forward.
   std::vector<std::atomic<bool>> reached;
   std::vector<std::pair<std::string, at::Tensor>> frozen;
   std::shared_ptr<c10d::Reducer> reducer;
@@ -111,7 +113,8 @@ void DdpCore::State::MakeReducer() {
               " has no parameter that requires a gradient");
   reached = std::vector<std::atomic<bool>>(tensors.size());
 
-  // Backward reaches the first parameters last, and all wait for their bucket.
+  // The first bucket is small, because backward reaches the first parameters
+  // last, and all ranks then wait for that bucket.
   const int64_t first_bytes =
       std::min<int64_t>(c10d::kDefaultFirstBucketBytes, options.bucket_bytes);
   auto [buckets, limits] = c10d::compute_bucket_assignment_by_size(
@@ -143,8 +146,9 @@ void DdpCore::State::RequireUnchanged() const {
   }
 }
 
-// The Reducer would say nothing before the next forward, when the optimizer has
-// used the rank's own gradients already.
+// Throws if a backward has left gradients unreduced. The Reducer itself would
+// say nothing before the next forward, when the optimizer has already used the
+// rank's own gradients.
 void DdpCore::State::RequireReduced() const {
   try {
     reducer->check_finalized();
@@ -170,14 +174,16 @@ void DdpCore::State::RequireReduced() const {
 }
 
 void DdpCore::State::OnOutputReached() {
-  // grad() names the tensors that it wants, and accumulates nothing.
+  // torch::autograd::grad() names the tensors that it wants, and accumulates no
+  // gradients.
   const auto* wanted = torch::autograd::get_current_graph_task_exec_info();
   const bool accumulates = wanted == nullptr || wanted->empty();
   TORCH_CHECK(prepared || !accumulates || !sync,
               "DistributedDataParallel: this is a second backward since the "
               "last forward, and its gradients would not be averaged. Add the "
               "losses, and call backward() once");
-  // In two hops, to come after the Reducer's own callback.
+  // The check is queued from within a callback, so that it runs after the
+  // Reducer's own callback.
   AtEndOfBackward([self = shared_from_this(), accumulates] {
     AtEndOfBackward([self, accumulates] {
       self->RequireReduced();
@@ -220,7 +226,8 @@ void DdpCore::BeforeForward() {
   state.RequireReduced();
   state.RequireUnchanged();
   if (state.sync) state.reducer->prepare_for_forward();
-  // Once, into the order in which the first backward gave gradients.
+  // This acts only once. It orders the buckets as the first backward produced
+  // the gradients.
   state.reducer->rebuild_buckets();
   if (state.options.broadcast_buffers && state.step_begins) SyncBuffers();
 }

@@ -32,9 +32,9 @@ namespace lockstep {
 struct DdpOptions {
   // Gradients are reduced in buckets of about this size, as they become ready.
   int64_t bucket_bytes = int64_t{25} << 20;
-  // Lets a forward leave parameters out, other ones on each rank. It costs a
-  // walk of the graph and one more allreduce. Without it, such a backward
-  // throws.
+  // Lets a forward leave parameters unused, which may be different ones on each
+  // rank. It costs a walk of the graph and one more allreduce. Without it, the
+  // backward of such a forward throws.
   bool find_unused_parameters = false;
   // Whether each training step begins with rank 0's buffers.
   bool broadcast_buffers = true;
@@ -42,6 +42,13 @@ struct DdpOptions {
 
 namespace internal::inline parallel {
 
+// The part of DistributedDataParallel that does not depend on the module's
+// type. It wraps LibTorch's c10d::Reducer, which hooks each parameter's
+// gradient and averages them in buckets during backward. BeforeForward() and
+// AfterForward() make the calls that the Reducer needs around a forward. They
+// also add hooks that turn its silent failures into errors: a parameter that
+// backward did not reach, a second backward, and a parameter that was replaced
+// or unfrozen.
 class DdpCore {
  public:
   DdpCore(std::shared_ptr<torch::nn::Module> module,
@@ -52,7 +59,7 @@ class DdpCore {
   void AfterForward(const std::vector<at::Tensor>& outputs);
   void SyncBuffers();
 
-  // Returns the earlier value.
+  // Sets whether the next backwards average gradients. Returns the old value.
   bool SetSync(bool sync);
 
  private:
@@ -65,8 +72,9 @@ class DdpCore {
 template <typename Module>
 class DistributedDataParallel {
  public:
-  // While it lives, a forward's backward only adds to the rank's own gradients.
-  // The next one outside it averages the whole sum.
+  // While this scope lives, the backward of a forward only adds to the rank's
+  // own gradients. The next backward of a forward outside it averages the whole
+  // sum.
   class [[nodiscard]] NoSyncScope {
    public:
     explicit NoSyncScope(internal::DdpCore& core)
@@ -81,7 +89,7 @@ class DistributedDataParallel {
   };
 
   // Gives the module rank 0's parameters and buffers. If the ranks' modules or
-  // options differ, it throws c10::Error on all and names the parameter.
+  // options differ, it throws c10::Error on all ranks and names the parameter.
   DistributedDataParallel(std::shared_ptr<Module> module,
                           c10::intrusive_ptr<c10d::ProcessGroup> group,
                           const DdpOptions& options = {})
@@ -91,8 +99,8 @@ class DistributedDataParallel {
                           const DdpOptions& options = {})
       : DistributedDataParallel(module.ptr(), std::move(group), options) {}
 
-  // One backward must then reach all outputs. Without grad mode, this does not
-  // communicate.
+  // Calls the module's forward(). One backward must then reach all its outputs.
+  // Without grad mode, this does not communicate.
   template <typename... Arguments>
   auto forward(Arguments&&... arguments) {
     return Run([&] {
@@ -100,7 +108,8 @@ class DistributedDataParallel {
     });
   }
 
-  // The same for any other use of the module.
+  // Like forward(), for a function `compute` that uses the module in any other
+  // way.
   template <typename Function>
   auto Run(Function compute) {
     core_.BeforeForward();

@@ -21,8 +21,8 @@ using torch::autograd::variable_list;
 
 constexpr int64_t kMaxDims = 32;
 
-// What a rank tells the others first. Gloo would mix up, or abort on, tensors
-// that do not agree.
+// Describes a rank's tensor. The ranks exchange these first, because Gloo would
+// mix up, or abort on, tensors that do not agree.
 struct TensorInfo {
   int64_t dtype;
   int64_t backprop;
@@ -44,7 +44,7 @@ at::Tensor ViewAsBytes(const at::Tensor& contiguous) {
   return contiguous.as_strided({contiguous.numel()}, {1}).view(at::kByte);
 }
 
-// `input` is contiguous, and has the same size on all ranks.
+// Gathers `input`, which must be contiguous and have one size on all ranks.
 std::vector<at::Tensor> GatherSameSize(const at::Tensor& input,
                                        const GroupPtr& group) {
   std::vector<at::Tensor> outputs(group->getSize());
@@ -105,7 +105,8 @@ Shape AgreeOnRows(const at::Tensor& tensor, Backprop backprop,
   return rows;
 }
 
-// Knows nothing of autograd.
+// Gathers the values alone, without autograd. Each rank pads its tensor to the
+// largest number of rows.
 std::vector<at::Tensor> GatherValues(const at::Tensor& tensor,
                                      const Shape& rows, const GroupPtr& group) {
   Shape shape = tensor.sizes().vec();

@@ -41,7 +41,8 @@ std::vector<at::Tensor> GatherTensor(
     const at::Tensor& tensor, Backprop backprop,
     const c10::intrusive_ptr<c10d::ProcessGroup>& group);
 
-// The same, joined along the first dimension. Scalars become a vector.
+// Like GatherTensor(), with the results concatenated along the first dimension.
+// Scalars become a vector.
 at::Tensor GatherAndConcat(const at::Tensor& tensor, Backprop backprop,
                            const c10::intrusive_ptr<c10d::ProcessGroup>& group);
 

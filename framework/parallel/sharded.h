@@ -61,10 +61,11 @@ class ShardedBase : public internal::UnitModule {
       : UnitModule(module, std::move(group), options),
         module_(std::move(module)) {}
 
-  // As forward(), for any other use of the module. A gradient may come into the
-  // unit only through the result, which has its tensors in tuples, structs,
-  // containers or optionals. Keep no view of a parameter in another place, and
-  // do not count on a result sharing memory with an input or another result.
+  // Like forward(), for a function `compute` that uses the module in any other
+  // way. A gradient may come into the unit only through the result, which has
+  // its tensors in tuples, structs, containers or optionals. Keep no view of a
+  // parameter in another place, and do not count on a result sharing memory
+  // with an input or another result.
   template <typename Function>
   auto Run(Function compute) {
     internal::ForwardScope scope(unit());
@@ -94,7 +95,8 @@ class ShardedImpl : public ShardedBase<Wrapped> {
   }
 };
 
-// torch::nn::Sequential takes no forward that is a template.
+// This form has a forward() that is not a template, which torch::nn::Sequential
+// requires.
 template <typename Wrapped, typename... Arguments>
 class ShardedImpl<Wrapped, std::tuple<Arguments...>>
     : public ShardedBase<Wrapped> {
@@ -121,7 +123,8 @@ constexpr bool TakesOnly(std::index_sequence<kIndices...> /*indices*/) {
   };
 }
 
-// The arguments of a forward that has one form and no defaults; otherwise void.
+// `Type` is a tuple of the argument types of Wrapped::forward, if that has no
+// overloads and no default arguments. Otherwise it is void.
 template <typename Wrapped>
 struct SignatureOf {
   using Type = void;
@@ -162,10 +165,11 @@ class Sharded : public torch::nn::ModuleHolder<internal::ImplOf<T>> {
   using Wrapped = internal::Contained<T>::Type;
 
  public:
-  // Takes the parameters and buffers of `module` that no unit within it has,
-  // gives them the values of the group's rank 0, and cuts the parameters. Those
-  // must be of one dtype and device. If the ranks' modules or options differ,
-  // or a tied weight would be used outside its unit, it throws and names them.
+  // Takes the parameters and buffers of `module` that no unit within it owns,
+  // gives them the values of the group's rank 0, and shards the parameters.
+  // Those must be of one dtype and device. If the ranks' modules or options
+  // differ, or a tied weight would be used outside its unit, it throws and
+  // names them.
   //
   // From then on, call the module through the unit, and keep the unit alive.
   Sharded(std::shared_ptr<Wrapped> module,

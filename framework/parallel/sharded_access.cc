@@ -14,9 +14,11 @@ namespace {
 
 using internal::Slot;
 
-// The norms of parts, whose norm is that of the whole.
+// The norms of the gradients that are sharded over one group. The norm of those
+// norms, over all ranks, is the norm of the whole gradients.
 struct Norms {
-  std::shared_ptr<internal::Unit> unit;  // One of their group; null if not cut.
+  // Any unit of that group. Null for the gradients that are not sharded.
+  std::shared_ptr<internal::Unit> unit;
   std::vector<at::Tensor> of_parts;
 };
 
@@ -94,7 +96,8 @@ double ClipGradNorm(torch::nn::Module& root, double max_norm,
   for (const auto& [unit, of_parts] : by_group) {
     totals.push_back(Join(of_parts, norm_type));
     if (!unit) continue;
-    // Not reduced by the backend, whose maximum may lose a NaN.
+    // The norms are gathered and not reduced, because a backend's maximum may
+    // lose a NaN.
     unit->CheckOrder("ClipGradNorm");
     const at::Tensor own = totals.back().to(unit->flat().shard().device());
     const at::Tensor all = at::empty({unit->group()->getSize()}, own.options());

@@ -1,4 +1,4 @@
-// The whole parameters of a model that has units of
+// Reads and changes the whole parameters of a model that has units of
 // "lockstep/parallel/sharded.h".
 //
 // `root` is any module: a unit, one that holds units, one within a unit, or a
@@ -30,13 +30,13 @@ class SummonedUnit;
 struct SummonOptions {
   // Whether units within the outermost ones of `root` are gathered too.
   bool recurse = true;
-  // Whether changes last. Each rank keeps its own piece of them.
+  // Whether changes outlast the summon. Each rank keeps its own piece of them.
   bool writeback = true;
   // Only rank 0 of each unit's group gets the whole. Turn `writeback` off.
   bool rank0_only = false;
-  // The whole lies on the CPU.
+  // Whether the whole parameters are moved to the CPU.
   bool offload_to_cpu = false;
-  // Gradients are whole too. Otherwise they stay pieces.
+  // Whether the gradients are gathered too. Otherwise they stay pieces.
   bool with_grads = false;
 };
 
@@ -48,9 +48,9 @@ struct SummonOptions {
 //     torch::save(net, path);
 //   }
 //
-// Its end reshards, without a collective. If an exception ends it, changes to
-// the units' parameters are dropped. So they are if one was given another
-// shape, and then the destructor throws.
+// The destructor reshards, without a collective. If an exception ends the
+// scope, changes to the units' parameters are dropped. They are also dropped if
+// a parameter was given another shape, and then the destructor throws.
 class [[nodiscard]] SummonFullParams {
  public:
   [[nodiscard]] explicit SummonFullParams(torch::nn::Module& root,
@@ -75,7 +75,9 @@ void Apply(torch::nn::Module& root,
            const std::function<void(const std::string& name,
                                     torch::nn::Module&)>& function);
 
-// Whole copies on the CPU, on every rank. Buffers are the rank's own.
+// Returns whole copies of the parameters and buffers, on the CPU, on every
+// rank. Buffers are the rank's own. A tied tensor is there once, under its
+// first name.
 ModelState GatherState(const torch::nn::Module& root);
 
 // Gives the model these values, which must be the same on all ranks. Throws,

@@ -32,7 +32,8 @@ using torch::optim::Optimizer;
 constexpr std::string_view kModel = "model/";
 constexpr std::string_view kOptimizer = "optimizer/";
 
-// The ranks that make one call together.
+// One save or load, which all ranks of the units' group make together. For a
+// model without units there is no group, and this process acts alone.
 class CheckpointCall {
  public:
   CheckpointCall(const torch::nn::Module& root, std::string action)
@@ -60,7 +61,8 @@ class CheckpointCall {
     return group_ ? GatherText(text, device_, group_) : std::vector{text};
   }
 
-  // Throws on all ranks if `work` does on any, and first calls `undo`.
+  // Runs `work` on every rank. If it throws on any, every rank calls `undo` and
+  // throws.
   void RunOnAll(
       const std::function<void()>& work,
       const std::function<void()>& undo = [] {}) const {
@@ -87,7 +89,7 @@ class CheckpointCall {
 
 struct OptimizedParameter {
   Slot slot;
-  size_t group;  // Its place among the optimizer's parameter groups.
+  size_t group;  // The index of its parameter group in the optimizer.
 };
 
 // The parameters that `optimizer` steps, by name.
@@ -108,18 +110,20 @@ std::map<std::string, OptimizedParameter> ParametersOf(
   return optimized;
 }
 
-// A field is cut as its parameter is.
+// A field of the optimizer's state is sharded as its parameter is, except for
+// the step count.
 Slot SlotOfField(const Slot& parameter, const std::string& field) {
   return field == kStepField ? Slot{.held = {0, 1}} : parameter;
 }
 
 struct StateToSave {
   SavedOptimizer optimizer;
-  std::map<std::string, Slot> slots;  // By key.
+  std::map<std::string, Slot> slots;  // By their key in the checkpoint.
 };
 
-// Only rank 0's copy of such a parameter would be saved. One that has not been
-// trained, and is the same everywhere, loses nothing by that.
+// Throws if a parameter outside the units has a gradient or differs between the
+// ranks, because only rank 0's copy would be saved. A parameter that has not
+// been trained, and is the same everywhere, loses nothing by that.
 void RequireNoneTrainedApart(const CheckpointCall& call,
                              const torch::nn::Module& root) {
   const std::vector<Slot> outside = SlotsOutsideUnits(root);
@@ -175,10 +179,12 @@ StateToSave CollectState(const CheckpointCall& call,
   return state;
 }
 
-// All that a load will write, while nothing has been written yet.
+// Everything that a load will write. It is read and checked in full first, so
+// that a failed load changes nothing.
 struct Staged {
   size_t fingerprint;
-  std::vector<std::pair<at::Tensor, at::Tensor>> copies;  // To and from.
+  // Each pair is a destination and its source.
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
   std::vector<
       std::pair<void*, std::unique_ptr<torch::optim::OptimizerParamState>>>
       states;
@@ -353,7 +359,8 @@ void LoadCheckpoint(torch::nn::Module& root, const std::filesystem::path& path,
     optimizer->state().erase(parameter);
     if (state) optimizer->state()[parameter] = std::move(state);
   }
-  // In place, as the program may hold a reference to a group's options.
+  // The options are changed in place, as the program may hold a reference to
+  // them.
   for (size_t i = 0; i < staged.options.size(); ++i) {
     internal::SetValues(internal::ValuesOf(*staged.options[i]),
                         optimizer->param_groups()[i].options());

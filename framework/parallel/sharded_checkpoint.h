@@ -29,8 +29,9 @@
 
 namespace lockstep {
 
-// Rank 0 gathers all into its CPU's memory, and writes one file. Whatever fails
-// or dies, `file` is what it was before, or the whole new checkpoint.
+// Rank 0 gathers the whole state into its CPU memory, and writes one file.
+// Whatever fails or dies, `file` is either what it was before or the whole new
+// checkpoint.
 void SaveFullCheckpoint(const torch::nn::Module& root,
                         const std::filesystem::path& file,
                         const torch::optim::Optimizer* optimizer = nullptr);

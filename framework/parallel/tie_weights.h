@@ -1,4 +1,5 @@
-// Makes two layers use one weight.
+// Makes two layers use one weight. This is local to the calling process, and
+// does not communicate.
 //
 //   NetImpl() {
 //     embed = register_module("embed", torch::nn::Embedding(23, 16));
@@ -24,8 +25,8 @@ namespace lockstep {
 // and its gradient is the sum of both uses. clone() of the module then throws.
 //
 // Throws c10::Error, and changes nothing, unless both are parameters within
-// `root` of one shape, dtype and device. So it does if anything else holds the
-// old parameter, such as an optimizer or an earlier tie.
+// `root` of one shape, dtype and device. It also throws if anything else holds
+// the old parameter, such as an optimizer or an earlier tie.
 void TieWeights(torch::nn::Module& root, at::Tensor& member,
                 const at::Tensor& source);
 

@@ -26,16 +26,17 @@ struct TrainingRun {
   int world_size = 1;
   c10::Device device = c10::kCPU;
 
-  // Both are null in OnFitStart(). The group also is for a rank that works
-  // alone, and the optimizer outside a fit.
+  // Both are null in OnFitStart(). The group is also null on a rank that works
+  // alone, and the optimizer is null outside a fit.
   c10::intrusive_ptr<c10d::ProcessGroup> group;
   torch::optim::Optimizer* optimizer = nullptr;
 
-  // How many are complete.
+  // How many epochs and steps are complete.
   int64_t epochs = 0;
   int64_t steps = 0;
 
-  // The latest of each, equal on all ranks. "train_loss" is that of one step.
+  // The latest value of each metric, equal on all ranks. "train_loss" is the
+  // loss of one step.
   Metrics metrics;
   std::filesystem::path best_checkpoint;
 
@@ -44,24 +45,26 @@ struct TrainingRun {
   bool stop = false;
 };
 
-// Every rank calls each hook, in the order in which the callbacks were given.
-// What a hook throws ends the run.
+// Every rank calls each hook in its own process, which is a worker if the
+// strategy launches. Callbacks are called in the order in which they were
+// given. An exception from a hook ends the run.
 class Callback {
  public:
   virtual ~Callback() = default;
 
-  // The model has arrived, and no device or group has been touched.
+  // Called when the rank has the model, before any device or group is touched.
   virtual void OnFitStart(TrainingRun& /*run*/) {}
-  // After the optimizer's step.
+  // Called after the optimizer's step.
   virtual void OnBatchEnd(TrainingRun& /*run*/) {}
-  // After a validation or a test, within a fit too.
+  // Called after a validation or a test, also within a fit.
   virtual void OnEvaluationEnd(TrainingRun& /*run*/) {}
-  // After the epoch's validation, and before its checkpoint.
+  // Called after the epoch's validation, and before its checkpoint.
   virtual void OnEpochEnd(TrainingRun& /*run*/) {}
   virtual void OnFitEnd(TrainingRun& /*run*/) {}
 
-  // The state travels to launched workers, and comes back from the first. A
-  // checkpoint keeps that of rank 0, under the name of the callback's class.
+  // The state is sent to launched workers, and comes back from the first of
+  // them. A checkpoint keeps rank 0's state, under the name of the callback's
+  // class.
   virtual std::string SaveState() const { return ""; }
   virtual void LoadState(const std::string& /*state*/) {}
 };

@@ -28,7 +28,8 @@ constexpr int kThreads = 4;
 constexpr float kNoTimeout = 0;
 
 // The agent's own shutdown waits in the store, where it cannot see a peer die.
-// So ranks first wait in calls, which a rank answers once it is ready to go.
+// So ranks first wait for each other in kAwaitReady calls, which a rank answers
+// once it is ready to shut down.
 constexpr rpc::MessageType kCall = rpc::SCRIPT_CALL;
 constexpr rpc::MessageType kAwaitReady = rpc::CLEANUP_AUTOGRAD_CONTEXT_REQ;
 
@@ -40,7 +41,7 @@ c10::intrusive_ptr<rpc::Message> Pack(rpc::MessageType type,
   std::vector<at::Tensor> tensors;
   for (const at::Tensor& tensor : message.tensors) {
     TORCH_CHECK(tensor.defined(), "an RPC cannot carry an undefined tensor");
-    // The agent reads them later, on another thread.
+    // Copy the tensor, because the agent reads it later, on another thread.
     tensors.push_back(tensor.detach().cpu().clone());
   }
   return c10::make_intrusive<rpc::Message>(
@@ -60,13 +61,14 @@ FuturePtr NewFuture() {
   return c10::make_intrusive<rpc::JitFuture>(at::AnyClassType::get());
 }
 
-// The head of a reply is its error.
+// The head of a reply is its error message, which is empty on success.
 void Reply(rpc::JitFuture& future, const std::string& error,
            const RpcMessage& reply = {}) {
   future.markCompleted(Pack(rpc::SCRIPT_RET, error, reply));
 }
 
-// In words by which a report tells a consequence from a cause.
+// A test's report recognises these words, and treats the error as a consequence
+// of a peer's failure and not as the cause.
 std::string WhyNoAnswer(const std::string& error) {
   return absl::StrContains(error, "timeout")
              ? error
@@ -108,13 +110,14 @@ class Dispatcher : public rpc::RequestCallback {
   const FuturePtr ready_;
 };
 
-// Left alone, the agent listens on whatever the host's name resolves to. It
-// decides that once for the process.
+// Makes the agent listen on loopback, unless the user has chosen an interface,
+// and returns whether it does. By default it would listen on whatever the
+// host's name resolves to. It decides that once for the process.
 bool ListensOnLoopback() {
   constexpr char kVariable[] = "TP_SOCKET_IFNAME";
   const bool chosen = !absl::NullSafeStringView(std::getenv(kVariable)).empty();
   if (!chosen) setenv(kVariable, "lo", /*replace=*/1);
-  // With a port, as in "127.0.0.1:0".
+  // The address includes a port, as in "127.0.0.1:0".
   const std::string& address = rpc::TensorPipeAgent::guessAddress();
   if (!chosen) unsetenv(kVariable);
   return address.starts_with("127.") || address.starts_with("[::1]");
@@ -144,7 +147,8 @@ class Rpc::Agent {
         common && rank >= 0 && rank < world_size &&
             timeout > absl::ZeroDuration(),
         "Rpc needs a store, a rank within its world and a positive timeout");
-    // Keys stay in a store, so each rank counts its agents.
+    // Keys are never removed from a store, so each new agent of a rank takes
+    // the next number as its prefix.
     const int64_t number =
         common->add(absl::StrCat("lockstep-rpc/agents/", rank), 1);
     const auto store = c10::make_intrusive<c10d::PrefixStore>(
@@ -180,7 +184,7 @@ class Rpc::Agent {
     none_pending_.wait(lock, [&] { return pending_ == 0; });
     lock.unlock();
 
-    // The first rank is ready once all are, and tells them of any that is gone.
+    // Rank 0 is ready once all others are, and tells them if one is gone.
     if (rank_ != 0) ready_->markCompleted(std::string());
     const std::string problem =
         AwaitReady(rank_ == 0 ? 1 : 0, rank_ == 0 ? world_size_ : 1);
@@ -228,7 +232,8 @@ class Rpc::Agent {
     return future;
   }
 
-  // Returns what went wrong with the ranks from `first` to before `end`.
+  // Waits until the ranks in [first, end) are ready to shut down. Returns the
+  // first error message, or an empty string.
   std::string AwaitReady(int first, int end) {
     std::vector<std::future<RpcMessage>> answers;
     for (int rank = first; rank < end; ++rank) {

@@ -10,8 +10,9 @@
 //   }
 //   rpc.Shutdown();
 //
-// It listens on loopback, unless TP_SOCKET_IFNAME names another interface. Who
-// can reach its port can call its handlers.
+// Each rank listens on loopback, unless the environment variable
+// TP_SOCKET_IFNAME names another interface. Anyone who can reach its port can
+// call its handlers.
 
 #ifndef LOCKSTEP_TRAIN_RPC_H_
 #define LOCKSTEP_TRAIN_RPC_H_
@@ -35,7 +36,8 @@ struct RpcMessage {
   std::vector<at::Tensor> tensors;  // They arrive as copies on the CPU.
 };
 
-// Names the call and its rank. Has the message of a remote exception.
+// Its message names the call and its rank, and includes the message of a remote
+// exception.
 class RpcError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -43,7 +45,7 @@ class RpcError : public std::runtime_error {
 
 class Rpc {
  public:
-  // Up to four run at once, on threads of the agent.
+  // Up to four handlers run at once, on threads of the agent.
   using Handler = std::function<RpcMessage(RpcMessage request)>;
 
   // Every rank must make one. Blocks until all have, or the store's timeout has
@@ -53,7 +55,7 @@ class Rpc {
       std::map<std::string, Handler> handlers,
       absl::Duration timeout = absl::Minutes(5));
 
-  // Without Shutdown(), calls to and from this rank fail.
+  // If Shutdown() was not called, calls to and from this rank fail.
   ~Rpc();
 
   // Does not block, and is done with the request's tensors when it returns. The

@@ -27,7 +27,8 @@ class RpcPlugin {
   // `run` stays valid until Disconnect().
   virtual void Connect(TrainingRun& /*run*/) {}
 
-  // Unless `orderly`, the fit has failed: it must neither block nor throw.
+  // If `orderly` is false, the fit has failed, and this must neither block nor
+  // throw.
   virtual void Disconnect(bool /*orderly*/) {}
 
   // True on exactly one rank, which must be rank 0 if workers return.
@@ -35,12 +36,12 @@ class RpcPlugin {
 
   virtual void OnMainConnected(TrainingRun& /*run*/) {}
 
-  // The trainer lets go of a worker process.
+  // Called on each rank but the main process, when the trainer releases it.
   virtual void OnWorkerExit(TrainingRun& /*run*/) {}
 
-  // Whether workers return from Fit() after that. The main process then trains
-  // alone, on all rows, without a group, and only it has metrics. The same on
-  // all ranks.
+  // Whether workers return from Fit() after OnWorkerExit(). The main process
+  // then trains alone, on all rows, without a group, and only it has metrics.
+  // The answer must be the same on all ranks.
   virtual bool WorkersReturn() { return false; }
 
   virtual void StepWorkers(TrainingRun& /*run*/) {}

@@ -11,7 +11,8 @@
 namespace lockstep {
 namespace {
 
-// std::shuffle differs between libraries. The engine and seed_seq do not.
+// The result of std::shuffle differs between standard libraries. Those of the
+// engine and of seed_seq do not.
 void Shuffle(std::vector<int64_t>& order, uint64_t seed, uint64_t epoch) {
   std::seed_seq words{seed, seed >> 32, epoch, epoch >> 32};
   std::mt19937_64 random(words);

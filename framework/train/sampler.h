@@ -1,4 +1,5 @@
-// Deals the rows of a data set out to batches and ranks.
+// Divides the rows of a data set among batches and ranks. This is plain
+// arithmetic, which works in any process and does not communicate.
 
 #ifndef LOCKSTEP_TRAIN_SAMPLER_H_
 #define LOCKSTEP_TRAIN_SAMPLER_H_
@@ -9,10 +10,10 @@
 namespace lockstep {
 
 struct SamplerOptions {
-  // For each rank.
+  // The number of rows that each rank gets of a batch.
   int64_t batch_size = 32;
-  // Another order for each epoch, which depends on nothing but the seed, the
-  // epoch and the number of rows, in every release.
+  // Whether each epoch has another order. The order depends only on the seed,
+  // the epoch and the number of rows, and is the same in every release.
   bool shuffle = true;
   uint64_t seed = 0;
   // Leaves out an epoch's last batch if it is short.
@@ -28,13 +29,14 @@ class Sampler {
   Sampler(int64_t rows, int world_size, const SamplerOptions& options,
           int64_t epoch = 0);
 
-  // The same on all ranks.
+  // The number of batches in the epoch, which is the same on all ranks.
   int64_t batches() const;
 
-  // The rows of all ranks.
+  // The rows of a batch, for all ranks together.
   std::vector<int64_t> Rows(int64_t batch) const;
 
-  // Those of one. In the last batch there may be fewer, or none.
+  // The rows of a batch that `rank` gets. In the last batch there may be fewer
+  // than `batch_size`, or none.
   std::vector<int64_t> Rows(int64_t batch, int rank) const;
 
  private:

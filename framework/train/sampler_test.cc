@@ -61,7 +61,7 @@ TEST(Sampler, ReshufflesForEachEpochAndSeed) {
               ElementsAre(1, 3));
 }
 
-// A checkpoint from within an epoch depends on it.
+// Resuming from a checkpoint within an epoch depends on this order.
 TEST(Sampler, HasTheSameOrderInEveryRelease) {
   EXPECT_THAT(Order(7, 2), ElementsAre(2, 9, 8, 3, 1, 4, 5, 0, 7, 6));
 }

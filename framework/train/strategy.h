@@ -27,8 +27,8 @@ enum class Strategy {
 // "single", "ddp", "ddp_cpu", "ddp2", "ddp_spawn" or "ddp_fork".
 std::string_view NameOf(Strategy strategy);
 
-// The reverse, in any letter case and with any spaces, hyphens or underscores.
-// Throws std::invalid_argument.
+// The reverse of NameOf(). It accepts any letter case, and ignores spaces,
+// hyphens and underscores. Throws std::invalid_argument for an unknown name.
 Strategy ParseStrategy(std::string_view name);
 
 }  // namespace lockstep

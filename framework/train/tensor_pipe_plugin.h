@@ -22,7 +22,7 @@ namespace lockstep {
 
 class TensorPipePlugin : public RpcPlugin {
  public:
-  // `timeout` is for each call.
+  // `timeout` limits each remote call.
   explicit TensorPipePlugin(absl::Duration timeout = absl::Minutes(5))
       : timeout_(timeout) {}
 
@@ -35,7 +35,7 @@ class TensorPipePlugin : public RpcPlugin {
                  absl::FunctionRef<void()> save) override;
 
  protected:
-  // "step" and "save". A subclass may add its own.
+  // Returns the handlers "step" and "save". A subclass may add its own.
   virtual std::map<std::string, Rpc::Handler> MakeHandlers(TrainingRun& run);
 
   // Makes the call on all other ranks, and waits at most `timeout` for them.

@@ -16,13 +16,15 @@
 
 namespace lockstep {
 
-// Tensors whose first dimension is the row, such as inputs and targets.
+// Tensors whose first dimension is the row, such as inputs and targets. A step
+// gets a Batch with some rows of each of them, on the model's device.
 using Dataset = std::vector<at::Tensor>;
 
-// Of any shape. A trainer's are float64, on the CPU.
+// Named tensors of any shape. Those that a trainer returns are float64, on the
+// CPU.
 using Metrics = std::map<std::string, at::Tensor>;
 
-// Parameters and buffers.
+// The trainer's name for a model's parameters and buffers.
 using Weights = ModelState;
 
 enum class Strictness {
@@ -30,16 +32,19 @@ enum class Strictness {
   kLenient,  // A missing or an extra name is no error.
 };
 
+// A trainer calls these functions on each rank's own copy of the module, which
+// is in a worker if the strategy launches.
 class TrainableModule : public torch::nn::Module {
  public:
-  // The mean loss of the rows.
+  // Returns the mean loss over the batch's rows.
   virtual at::Tensor TrainingStep(const Batch& batch) = 0;
 
-  // Means over the rows. By default, the loss as "val_loss" and "test_loss".
+  // These return means over the batch's rows. By default they return the loss,
+  // as "val_loss" and "test_loss".
   virtual Metrics ValidationStep(const Batch& batch);
   virtual Metrics TestStep(const Batch& batch);
 
-  // Is called once the module is on its device.
+  // The trainer calls this after it has moved the module to its device.
   virtual std::unique_ptr<torch::optim::Optimizer> MakeOptimizer() = 0;
 
   // A trainer calls it on all ranks or on none, so it may communicate,
@@ -51,8 +56,8 @@ class TrainableModule : public torch::nn::Module {
   virtual void LoadWeights(const Weights& weights, Strictness strictness);
 };
 
-// Those in a trainer's checkpoint. Throws std::runtime_error if the file is
-// missing, damaged or foreign.
+// Returns the weights in a trainer's checkpoint. Throws std::runtime_error if
+// the file is missing, damaged or not such a checkpoint.
 Weights ReadWeights(const std::filesystem::path& checkpoint);
 
 }  // namespace lockstep

@@ -38,20 +38,21 @@
 namespace lockstep {
 
 struct TrainerLimits {
-  // Totals, with those before a resumed checkpoint. A fit ends at the first
-  // that it reaches, and after one epoch if neither is given.
+  // These are totals, which include the epochs and steps before a resumed
+  // checkpoint. A fit ends at the first limit that it reaches, or after one
+  // epoch if neither is given.
   std::optional<int64_t> epochs;
   std::optional<int64_t> steps;
-  // In each epoch, and in each validation or test.
+  // The most batches in each epoch, and in each validation or test.
   std::optional<int64_t> train_batches;
   std::optional<int64_t> eval_batches;
 };
 
 struct TrainerOptions {
   Strategy strategy = Strategy::kSingle;
-  // On each node. See Strategy.
+  // The number of devices on each node. Strategy says how they are used.
   int devices = 1;
-  // GPUs and NCCL, in place of the CPU and Gloo.
+  // Whether to use GPUs and NCCL, in place of the CPU and Gloo.
   bool gpu = false;
 
   SamplerOptions sampler;
@@ -62,12 +63,13 @@ struct TrainerOptions {
   // also writes best.ckpt when the metric `monitor` is the lowest so far. A new
   // fit refuses a folder that has a last.ckpt.
   std::filesystem::path checkpoint_dir;
-  // If empty: "val_loss" where there is one, and otherwise the last is the
-  // best.
+  // The metric that picks the best checkpoint. If this is empty, it is
+  // "val_loss" where there is one, and otherwise the last checkpoint counts as
+  // the best.
   std::string monitor;
 
   std::vector<Portable<Callback>> callbacks;
-  // For fits. Not with Strategy::kSingle.
+  // Used only in fits, and not allowed with Strategy::kSingle.
   Portable<RpcPlugin> rpc_plugin;
 
   // Whether a fit shows its progress, if stderr is a terminal.
@@ -76,11 +78,19 @@ struct TrainerOptions {
   absl::Duration group_timeout = absl::Minutes(30);
 };
 
+// The constructor works out from the strategy and the cluster whether this
+// process is a rank or launches workers. Each call then runs the same code on
+// every rank: it connects the group, moves the model to the rank's device,
+// gives it rank 0's weights, and loops over the batches. Gradients are averaged
+// by DistributedDataParallel. Launched workers get a copy of the model and the
+// callbacks, and the first worker's weights, metrics and callback state are
+// copied back when they end.
 class Trainer {
  public:
-  // Reads the cluster's variables, but connects nothing. A strategy for ranks
-  // that exist uses `group` if it is given. Throws std::invalid_argument for
-  // options that make no sense or that the machine cannot meet.
+  // Reads the cluster's environment variables, but connects nothing. A strategy
+  // for ranks that already exist uses `group` if it is given. Throws
+  // std::invalid_argument for options that make no sense or that the machine
+  // cannot meet.
   explicit Trainer(TrainerOptions options,
                    c10::intrusive_ptr<c10d::ProcessGroup> group = nullptr);
   Trainer(Trainer&&) noexcept;
@@ -99,18 +109,19 @@ class Trainer {
               const Dataset& validation = {},
               const std::filesystem::path& resume_from = {});
 
-  // Return the means over all rows, with rank 0's weights.
+  // These return the means of the metrics over all rows, with rank 0's weights.
   Metrics Validate(const Portable<TrainableModule>& model, const Dataset& data);
   Metrics Test(const Portable<TrainableModule>& model, const Dataset& data);
 
-  // Raise them to let a second fit go on.
+  // Raise these limits to let a second fit go on.
   TrainerLimits& limits();
 
-  // The latest of each.
+  // The latest value of each metric, and how many epochs and steps are
+  // complete.
   const Metrics& metrics() const;
   int64_t epochs() const;
   int64_t steps() const;
-  // Empty until one is written.
+  // The path of the best checkpoint, which is empty until one is written.
   const std::filesystem::path& best_checkpoint() const;
 
  private:

@@ -13,7 +13,8 @@ namespace lockstep::internal::inline expect {
 // The message of a Finding, or nothing if the check has passed.
 using CheckResult = std::optional<std::string>;
 
-// For EXPECT_PRED_FORMAT1, which then adds no words of its own.
+// A formatter for EXPECT_PRED_FORMAT1 that fails with exactly the message in
+// `result`, so that GoogleTest adds no words of its own.
 inline testing::AssertionResult Verbatim(const char* /*expression*/,
                                          const CheckResult& result) {
   return result ? testing::AssertionFailure() << *result << "\n"

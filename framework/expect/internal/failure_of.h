@@ -1,4 +1,4 @@
-// For the tests of the checks across ranks.
+// Helps to test the checks across ranks, by capturing their failures.
 
 #ifndef LOCKSTEP_EXPECT_INTERNAL_FAILURE_OF_H_
 #define LOCKSTEP_EXPECT_INTERNAL_FAILURE_OF_H_
@@ -11,7 +11,8 @@
 
 namespace lockstep::internal::inline expect {
 
-// The messages of the failures of `check`, which then do not fail the test.
+// Runs `check` and returns the messages of its failures. Those failures do not
+// fail the test.
 inline std::string FailureOf(const std::function<void()>& check) {
   testing::TestPartResultArray results;
   {
@@ -24,7 +25,7 @@ inline std::string FailureOf(const std::function<void()>& check) {
   return messages;
 }
 
-// Of such messages.
+// Matches a result of FailureOf() that comes from Lockstep and has all `texts`.
 template <typename... Texts>
 auto Reports(const Texts&... texts) {
   return testing::AllOf(testing::StartsWith("[lockstep] "),

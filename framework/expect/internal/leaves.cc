@@ -48,7 +48,8 @@ bool LacksItsTensors(const Leaves& leaves) {
   };
   if (std::ranges::any_of(leaves, &at::Tensor::defined, &Leaf::tensor))
     return false;
-  // One unset tensor beside plain values, as in a struct, may be meant so.
+  // A single undefined tensor beside plain values, as in a struct, may be
+  // intended.
   return leaves.empty() || count(Leaf::kAbsentInList) > 0 ||
          count(Leaf::kAbsent) > (count(Leaf::kValue) > 0 ? 1 : 0);
 }
@@ -57,7 +58,8 @@ std::string Summary(const Leaf& leaf) {
   if (!leaf.tensor.defined()) return leaf.text;
   const at::Tensor elements = PlainElements(leaf.tensor);
   const std::string_view bytes = BytesOf(elements);
-  // 96 bits. Abseil's hash would differ between spawned ranks.
+  // The digest has 96 bits. It does not use absl::Hash, whose seed differs
+  // between spawned ranks.
   return absl::StrCat(TypeText(leaf.tensor), "\t",
                       std::hash<std::string_view>()(bytes), "-",
                       static_cast<uint32_t>(absl::ComputeCrc32c(bytes)));

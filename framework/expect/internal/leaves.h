@@ -1,6 +1,6 @@
-// Takes a value apart into tensors and texts, which ranks can compare exactly.
-// GoogleTest's printing would not do: it rounds numbers and cuts containers
-// short.
+// Flattens a value into leaves, each a tensor or a line of text, which ranks
+// can compare exactly. GoogleTest's printing would not do, because it rounds
+// numbers and truncates containers.
 
 #ifndef LOCKSTEP_EXPECT_INTERNAL_LEAVES_H_
 #define LOCKSTEP_EXPECT_INTERNAL_LEAVES_H_
@@ -31,15 +31,16 @@ namespace lockstep::internal::inline expect {
 struct Leaf {
   enum Role {
     kValue,
-    kSize,  // Of a container.
-    // Stands where tensors were to be expected: an undefined one, a null
-    // module, or the size of an empty list of either.
+    kSize,  // The number of elements of a container.
+    // These two mark a place where tensors were expected and there are none: an
+    // undefined tensor, a null module, or the size of an empty list of either.
     kAbsent,
     kAbsentInList,
     kShard,  // A parameter of which this rank has only a piece.
   };
 
-  std::string path;   // What follows the value's name: "[2]", ".hidden.weight".
+  // The suffix of the value's name that leads here: "[2]", ".hidden.weight".
+  std::string path;
   at::Tensor tensor;  // If it is defined, `text` is empty.
   std::string text;   // One line.
   Role role = kValue;
@@ -53,16 +54,17 @@ void AddModule(const torch::nn::Module& module, const std::string& path,
 void AddArray(const void* data, size_t size, at::ScalarType dtype,
               const std::string& path, Leaves& leaves);
 
-// A copy of its elements in one row on the CPU, with nothing left to be
-// resolved. The checker sees that read, as it would not see BytesOf().
+// Returns a flat, contiguous copy on the CPU, with lazy conjugation and
+// negation applied. The copy is made by operators, so the checker sees the
+// read. It would not see BytesOf() on the original.
 at::Tensor PlainElements(const at::Tensor& tensor);
 
-// Whether tensors were to be expected, and a comparison would see none.
+// Whether the value should hold tensors, but a comparison would see none.
 bool LacksItsTensors(const Leaves& leaves);
 
-// Type and digest of a tensor, or else the text.
+// Returns the type and a digest of the leaf's tensor, or else its text.
 std::string Summary(const Leaf& leaf);
-// A line for each: its path, a tab and its summary.
+// Returns a line for each leaf: its path, a tab and its summary.
 std::string Summary(const Leaves& leaves);
 
 template <typename T>
@@ -71,8 +73,8 @@ void AddLeaves(const T& value, const std::string& path, Leaves& leaves);
 template <typename T, typename... Types>
 concept IsAmong = (std::is_same_v<T, Types> || ...);
 
-// Whether a `T` is there to hold tensors: it is one, or a module, or a pointer,
-// container or named pair of those.
+// Whether a `T` is meant to hold tensors: it is a tensor or a module, or a
+// pointer, container or named pair of those.
 template <typename T>
 constexpr bool HoldsTensors() {
   if constexpr (std::is_same_v<T, at::Tensor> ||
@@ -115,7 +117,7 @@ void AddElements(const T& range, const std::string& path, Leaves& leaves) {
       named = false;
     }
   }
-  // Equal ones may list their elements in different orders.
+  // Equal hash containers may list their elements in different orders.
   if constexpr (requires { typename T::hasher; }) {
     std::ranges::sort(elements, {},
                       [](const Leaves& each) { return Summary(each); });
@@ -199,7 +201,8 @@ void AddLeaves(const T& value, const std::string& path, Leaves& leaves) {
   } else if constexpr (PlainStruct<T>) {
     WithFields(value, add_parts);
   } else {
-    // Its bytes may be addresses, which are equal in forked ranks.
+    // Comparing the raw bytes would be wrong: they may be addresses, which are
+    // equal in forked ranks whatever they point to.
     static_assert(sizeof(T) == 0,
                   "Lockstep cannot compare this type across ranks. Give it "
                   "tensors, modules, numbers or strings, "

@@ -1,4 +1,5 @@
-// Enters what LibTorch was built with into the description of this machine.
+// Adds LibTorch's version and build features to the description of this
+// machine, before main() runs.
 
 #include "lockstep/runif/machine.h"
 #include "torch/version.h"

@@ -77,8 +77,8 @@ void OpenGroups::CloseIf(absl::FunctionRef<bool(const Entry&)> closes) {
   std::erase_if(entries_, [](const Entry& entry) { return !entry.group; });
 }
 
-// Gloo holds only threads and sockets. Its destructor would wait for work that
-// may never end.
+// Gloo groups are left open. They hold only threads and sockets, which end with
+// the process, and their destructor would wait for work that may never finish.
 void OpenGroups::Leave(bool orderly) {
   const std::scoped_lock lock(mutex_);
   for (const Entry& entry : std::views::reverse(entries_)) {

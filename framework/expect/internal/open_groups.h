@@ -14,28 +14,29 @@ namespace lockstep::internal::inline expect {
 
 // A group holds sockets and threads, so those that a test has dropped must not
 // pile up. But a member that closed its group at once could cut off a peer that
-// is still in its last call. So a group is closed only when all its members
-// have found it dropped at one meeting of the ranks. Thread-safe.
+// is still in its last call. So each member counts itself in the group's store
+// when it finds the group dropped, and after a barrier the group is closed if
+// all members did. Thread-safe.
 class OpenGroups {
  public:
-  // `group` must have no other user yet. `store` is the members' own.
+  // `group` must have no other user yet. Only its members may use `store`.
   void Add(const GroupPtr& group, std::vector<int> ranks,
            c10::intrusive_ptr<c10d::Store> store);
 
-  // The groups so far are never closed by the next two functions.
+  // Exempts the groups added so far from CloseDropped() and CloseAll().
   void KeepAll();
 
-  // Calls `barrier`, which must block until all ranks have made their call with
-  // the same `barrier_id`. Then closes the groups that all members had dropped
-  // before.
+  // Calls `barrier`, which must block until all ranks have called this with the
+  // same `barrier_id`. Then closes the groups that all their members had
+  // dropped before the barrier.
   void CloseDropped(int barrier_id, absl::FunctionRef<void()> barrier);
   void CloseAll();
 
-  // Ends all NCCL groups, as the end of the process would not. Unless
-  // `orderly`, peers may not take part.
+  // Shuts down all NCCL groups, which exiting the process would not do. Unless
+  // `orderly`, the peers may not take part, so the groups are aborted.
   void Leave(bool orderly);
 
-  // The members' ranks in the world. Empty for a group that is not ours.
+  // Returns the members' ranks in the world, or none if `group` was not added.
   std::vector<int> MembersOf(const GroupPtr& group);
 
  private:
@@ -45,7 +46,9 @@ class OpenGroups {
     GroupPtr group;
     std::vector<int> ranks;
     c10::intrusive_ptr<c10d::Store> store;
-    size_t own_references = 0;  // To the group's backend.
+    // How many references to the group's backend there were before it had
+    // users.
+    size_t own_references = 0;
     bool kept = false;
   };
 

@@ -12,13 +12,13 @@
 
 namespace lockstep::internal::inline expect {
 
-// The elements in one row on the CPU, cut off from autograd.
+// Returns the elements as a flat, dense CPU tensor, detached from autograd.
 at::Tensor Elements(const at::Tensor& tensor);
 
-// As float64, or complex128.
+// Converts to float64, or to complex128 if the tensor is complex.
 at::Tensor Widen(const at::Tensor& tensor);
 
-// The fewest digits that tell the value from its neighbours.
+// Prints `value` with the fewest digits that tell it from its neighbours.
 template <typename Real>
 std::string Digits(Real value) {
   char text[48];
@@ -27,7 +27,7 @@ std::string Digits(Real value) {
 
 std::string ElementText(const at::Tensor& element);
 
-// "[1, 2]"
+// Prints a flat index as one index for each dimension, such as "[1, 2]".
 std::string IndexText(int64_t flat_index, at::IntArrayRef sizes);
 
 }  // namespace lockstep::internal::inline expect

@@ -1,4 +1,4 @@
-// A call of a typed function, in a form that a worker can make.
+// Serializes a call of a typed function, so that a worker can make it.
 
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_CALL_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_CALL_H_
@@ -16,15 +16,15 @@
 namespace lockstep::internal::inline launch {
 
 struct WorkerCall {
-  // Reads `arguments`, calls `ready`, calls the function and returns its
-  // result.
+  // Runs in the worker. Deserializes `arguments`, calls `ready`, calls the
+  // function and returns its serialized result.
   Encoded (*make)(const Encoded& arguments, const Worker& worker,
                   absl::FunctionRef<void()> ready);
-  Encoded arguments;  // The function first.
+  Encoded arguments;  // The function, followed by its arguments.
 };
 
-// The type in which an argument travels. A Portable stays one until it has
-// arrived, also for a parameter that is a holder or a shared pointer.
+// The type as which an argument is serialized. A Portable stays a Portable
+// until it has arrived, even if the parameter is a holder or a shared pointer.
 template <typename Parameter, typename Argument>
 using Sent = std::conditional_t<
     kIs<std::decay_t<Argument>, Portable>,
@@ -80,8 +80,8 @@ WorkerCall MakeCall(Result (*function)(const Worker&, Parameters...),
   if constexpr (kCountFits) {
     Writer writer;
     Write(writer, function);
-    // Converted arguments live until all are written, so no two have one
-    // address.
+    // Converted arguments stay alive until all are written. Otherwise two could
+    // get the same address, and the writer would take them for one object.
     [&](const Sent<Parameters, Arguments>&... sent) {
       (Write(writer, sent), ...);
     }(std::forward<Arguments>(arguments)...);

@@ -46,7 +46,8 @@ bool Holds(const Loaded& loaded, uintptr_t address) {
   return false;
 }
 
-// The segments' sizes, and the notes, which hold the build id if there is one.
+// Identifies a build by the sizes of its segments and by its notes, which hold
+// the build id if there is one.
 std::string BuildOf(const Loaded& loaded) {
   std::string build;
   for (const Elf64_Phdr& segment : SegmentsOf(loaded)) {

@@ -1,4 +1,5 @@
-// Names a function so that another run of the program finds it.
+// Refers to a function by file and offset, so that another process of the same
+// program finds it, wherever that has loaded its code.
 
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_CODE_REF_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_CODE_REF_H_
@@ -20,7 +21,8 @@ struct CodeRef {
 
 absl::StatusOr<CodeRef> RefTo(AnyFunction function);
 
-// Loads the file if need be. Fails if that is another build.
+// Returns the function's address in this process, and loads its file if
+// necessary. Fails if the file is from another build.
 absl::StatusOr<AnyFunction> Resolve(const CodeRef& ref);
 
 }  // namespace lockstep::internal::inline launch

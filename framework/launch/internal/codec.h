@@ -1,5 +1,12 @@
-// Which types travel, and how. Both ends are the same build of one program, so
-// the bytes are no format to store.
+// Serializes the arguments and results of a launch. A type that this file can
+// serialize is said to "travel". Both ends are the same build of one program,
+// so the bytes have no version and must not be stored.
+//
+// Write() and Read() pick a rule for a type at compile time, in this order: a
+// specialisation of Codec, the raw bytes of a scalar, the size and elements of
+// a container, or the fields of a plain struct. Any other type is a compile
+// error that says what to do. Tensors are not copied into the bytes: the Writer
+// lists them separately, so that they can be sent in shared memory.
 
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_CODEC_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_CODEC_H_
@@ -36,7 +43,7 @@ inline constexpr bool kIs<Template<Arguments...>, Template> = true;
 template <typename T, typename... Others>
 concept OneOf = (std::is_same_v<T, Others> || ...);
 
-// Travels as its bytes.
+// A type that is serialized as its raw bytes.
 template <typename T>
 concept Scalar =
     std::is_arithmetic_v<T> || std::is_enum_v<T> || kIs<T, std::complex> ||
@@ -51,14 +58,14 @@ template <template <typename, auto, typename...> class Template,
           typename Element, auto kSize, typename... Rest>
 inline constexpr bool kIsInstance<Template<Element, kSize, Rest...>> = true;
 
-// A class that derives from a container may have fields, and so may the
-// comparator or the hasher. They would be lost.
+// Rules out a class that derives from a container, and a container whose
+// comparator or hasher has state. Those may have fields, which would be lost.
 template <typename T>
 concept OnlyElements = kIsInstance<T> && !std::is_aggregate_v<T> && !requires {
   requires !std::is_empty_v<typename T::key_compare>;
 } && !requires { requires !std::is_empty_v<typename T::hasher>; };
 
-// Owns its elements, as a view or a span does not.
+// A container that owns its elements, unlike a view or a span.
 template <typename T>
 concept Container = std::ranges::sized_range<T> && OnlyElements<T> &&
                     std::is_default_constructible_v<T> &&
@@ -94,7 +101,7 @@ T Read(Reader& reader);
 template <typename T, typename... Parts>
 T ReadParts(Reader& reader, TypeList<Parts...> /*parts*/) {
   static_cast<void>(reader);
-  // Braces keep the order.
+  // Braces, unlike parentheses, evaluate the reads from left to right.
   return T{Read<std::remove_cv_t<Parts>>(reader)...};
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// From lines of a name and a number.
+// Reads a file in which each line has a name and a number.
 std::map<std::string, int64_t> ReadTable(const fs::path& path) {
   std::map<std::string, int64_t> table;
   std::ifstream file(path);
@@ -23,7 +23,7 @@ std::map<std::string, int64_t> ReadTable(const fs::path& path) {
   return table;
 }
 
-// Nothing for "max".
+// Returns nothing if the file is missing or says "max".
 std::optional<int64_t> ReadNumber(const fs::path& path) {
   int64_t value;
   if (std::ifstream(path) >> value) return value;

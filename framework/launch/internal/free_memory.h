@@ -9,8 +9,9 @@
 
 namespace lockstep::internal::inline launch {
 
-// The least of what the machine and our control groups (version 2) have left,
-// with swap and with caches that can be dropped. Reads below `root`.
+// Returns the fewest bytes that the machine or any of our control groups
+// (version 2) has left, counting swap and caches that can be dropped. It reads
+// proc/ and sys/ below `root`.
 std::optional<int64_t> FreeMemory(const std::filesystem::path& root = "/");
 
 }  // namespace lockstep::internal::inline launch

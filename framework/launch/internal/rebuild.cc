@@ -88,7 +88,8 @@ void ReadModule(Reader& reader, torch::nn::Module& module) {
     const at::Tensor& sent = state.tensors.at(name).tensor;
     require_one(reader.placements(), sent, target, name, "the original");
     require_one(sources, target, sent, name, "what it makes");
-    // The module's members are handles of `target`, so that must stay.
+    // The module's members are handles to `target`, so only its data can be
+    // replaced.
     if (target.is_leaf()) target.set_requires_grad(false);
     target.set_data(sent);
     if (target.is_leaf()) target.set_requires_grad(sent.requires_grad());

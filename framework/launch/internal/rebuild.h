@@ -1,4 +1,5 @@
-// Builds an object again from its factory, and gives it the original's state.
+// How a Portable is serialized: the receiver calls its factory again, and gives
+// the new object the original's state.
 
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_REBUILD_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_REBUILD_H_
@@ -13,12 +14,13 @@
 
 namespace lockstep::internal::inline launch {
 
-// Parameters, buffers and each submodule's training flag. Reading throws if the
-// two modules differ in their names or ties.
+// These serialize a module's parameters, its buffers and each submodule's
+// training flag. Reading throws if the two modules differ in their names or
+// ties.
 void WriteModule(Writer& writer, const torch::nn::Module& module);
 void ReadModule(Reader& reader, torch::nn::Module& module);
 
-// Undoes the draws that `action` makes from LibTorch's CPU generator.
+// Runs `action`, and then restores the state of LibTorch's CPU generator.
 void KeepingGenerator(absl::FunctionRef<void()> action);
 
 template <typename T>
@@ -27,7 +29,7 @@ concept IsModule = std::is_convertible_v<T*, const torch::nn::Module*>;
 template <typename T>
 concept HasState = requires(T object) { object.SaveState(); };
 
-// What a factory may return.
+// Converts each type that a factory may return to a shared pointer.
 template <typename T>
 std::shared_ptr<T> Own(std::shared_ptr<T> object) {
   return object;
@@ -42,15 +44,17 @@ auto Own(const Holder& holder)
   return holder.ptr();
 }
 
+// An object together with the call that made it, with their types erased.
 struct Rebuildable {
   std::shared_ptr<void> object;
   // The factory and its arguments, of a type that `send` knows.
   std::shared_ptr<const void> call;
-  // Writes a Receiver, and then what that reads.
+  // Writes a Receiver function, and then the data which that function reads.
   void (*send)(Writer& writer, const Rebuildable& original) = nullptr;
 };
 
-// Assigns `rebuilt` before it reads the state, which may refer to it.
+// Builds the object in the receiving process. It assigns `rebuilt` before it
+// reads the object's state, because that state may refer to the object.
 using Receiver = void (*)(Reader& reader, Rebuildable& rebuilt);
 
 template <typename Made, typename... Parameters>
@@ -71,8 +75,9 @@ class Factory {
   }
 
  private:
-  // Nothing of a module is shared, nor changed by building it again. The
-  // arguments of another object travel as they are at the time.
+  // A module's factory arguments are kept as a serialized deep copy, so that
+  // nothing of a module is shared, or changed by building it again. Those of
+  // any other object are sent with the values that they have at that time.
   using Kept = std::conditional_t<IsModule<Object>, Encoded, Invocation>;
 
   static std::shared_ptr<Object> Call(Invocation invocation) {

@@ -19,7 +19,7 @@ namespace {
 
 constexpr size_t kAlignment = 64;
 
-// Below this, to ask what is free takes longer than the copy.
+// Below this size, asking how much memory is free takes longer than the copy.
 constexpr size_t kWorthAsking = size_t{1} << 20;
 
 absl::Status OutOfMemory(size_t size, std::string_view reason) {
@@ -27,7 +27,8 @@ absl::Status OutOfMemory(size_t size, std::string_view reason) {
       "out of shared memory: ", size, " bytes are needed, but ", reason));
 }
 
-// Beyond either limit, write() would not fail: a signal would kill us.
+// Checks the file size limit and the free memory. Beyond either, write() would
+// not return an error: a signal would kill this process.
 absl::Status CheckRoom(size_t size) {
   rlimit limit;
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {

@@ -1,5 +1,5 @@
-// Shared memory without a name: it ends with its last descriptor and mapping,
-// however their processes end.
+// Anonymous shared memory, in a memfd. The kernel frees a segment with its last
+// descriptor and mapping, however their processes end.
 
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_SEGMENT_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_SEGMENT_H_
@@ -15,14 +15,15 @@
 namespace lockstep::internal::inline launch {
 
 enum class Sharing {
-  kShared,   // All see each other's writes.
+  kShared,   // All processes see each other's writes.
   kPrivate,  // A write goes to a copy of its page.
 };
 
 // Lays out bytes, then copies them to a new segment.
 class SegmentBuilder {
  public:
-  // Returns where they will be, aligned for any tensor. Keeps only the view.
+  // Returns the offset that `bytes` will have, aligned for any tensor. They are
+  // not copied yet, so they must stay valid until Build().
   size_t Add(std::string_view bytes);
 
   size_t size() const { return size_; }
@@ -41,6 +42,7 @@ class SegmentBuilder {
   size_t size_ = 0;
 };
 
+// Owns a mapping of a whole segment into this process.
 class Mapping {
  public:
   // Keeps the descriptor only if the mapping is shared.

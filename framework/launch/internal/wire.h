@@ -1,4 +1,5 @@
-// A value on its way to another process of the same program.
+// The stream that codec.h writes and reads: a serialized value on its way to
+// another process of the same program.
 
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_WIRE_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_WIRE_H_
@@ -22,12 +23,15 @@ struct CarriedTensor {
   bool shared = false;  // Otherwise the receiver gets a copy.
 };
 
-// Refers to the tensors, and copies none.
+// A serialized value. `bytes` refers to `tensors` by index, and those are
+// handles to the original tensors, not copies.
 struct Encoded {
   std::string bytes;
   std::vector<CarriedTensor> tensors;
 };
 
+// Builds an Encoded. A tensor or an object that is written twice is stored
+// once, so that it also arrives as one.
 class Writer {
  public:
   void Bytes(const void* data, size_t size);
@@ -35,13 +39,13 @@ class Writer {
   // Throws std::invalid_argument for a kind of tensor that cannot travel.
   void Tensor(const CarriedTensor& carried);
 
-  // Shares none of the tensors that `write` writes.
+  // Calls `write`. The receiver gets copies of all tensors that it writes.
   void Privately(absl::FunctionRef<void()> write);
 
   void Function(AnyFunction function);
 
-  // Returns whether the object is new to this writer. If not, the reader's
-  // Object() returns the one that it made before.
+  // Writes the identity of `object`, and returns whether it is new to this
+  // writer. If it is not, the reader's Object() returns the one made before.
   bool Object(const std::shared_ptr<void>& object);
 
   Encoded Finish() && { return std::move(encoded_); }
@@ -55,7 +59,7 @@ class Writer {
 
 class Reader {
  public:
-  // Keeps the reference.
+  // `encoded` must outlive the reader.
   explicit Reader(const Encoded& encoded)
       : encoded_(encoded), rest_(encoded.bytes) {}
 
@@ -63,10 +67,12 @@ class Reader {
   CarriedTensor Tensor();
   AnyFunction Function();
 
-  // Null if it has yet to be made and assigned.
+  // Returns the place of the next object. If that is null, the caller must make
+  // the object and assign it.
   std::shared_ptr<void>& Object();
 
-  // For each tensor that went into a module: where to, and under what name.
+  // For each received tensor that was put into a module, the module's tensor
+  // that took its data, and that tensor's name.
   using Placements = std::map<const void*, std::pair<const void*, std::string>>;
   Placements& placements() { return placements_; }
 
@@ -77,7 +83,7 @@ class Reader {
   Placements placements_;
 };
 
-// The same with tensors of its own, on the CPU.
+// Returns `encoded` with private CPU copies in place of its tensors.
 Encoded DeepCopy(Encoded encoded);
 
 }  // namespace lockstep::internal::inline launch

@@ -95,7 +95,8 @@ void Write(const fs::path& file, const FileFormat& format, const Dict& dict) {
   OrThrow(WriteCheckedFile(file, format, {bytes.data(), bytes.size()}));
 }
 
-// Returns a hash of its contents.
+// Reads `file` and calls `use` with its dictionary. Returns a hash of its
+// bytes.
 template <typename Use>
 size_t Open(const fs::path& file, const FileFormat& format, Use use) {
   const std::vector<char> bytes = [&] {
@@ -113,7 +114,8 @@ size_t Open(const fs::path& file, const FileFormat& format, Use use) {
   }
 }
 
-// Also what an interrupted save has left of one.
+// Whether `name` is a shard file, or a partial shard or index that an
+// interrupted save has left.
 bool IsOurs(std::string_view name) {
   if (name.starts_with(kIndexName)) return name.ends_with(".partial");
   return name.starts_with(kShardPrefix) &&
@@ -177,7 +179,8 @@ void WriteIndex(const fs::path& folder, const SavedOptimizer& optimizer,
   dict.insert("files", ToDict(files, FromCatalogue));
   Write(folder / kIndexName, kIndex, dict);
 
-  // The checkpoint is in place, so what fails from here on only wastes room.
+  // The checkpoint is complete, so a failure from here on only wastes disk
+  // space.
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; entry != end;
        entry.increment(error)) {
@@ -219,8 +222,8 @@ std::map<std::string, std::vector<int64_t>> CheckpointReader::Shapes() const {
 
 TensorsByKey CheckpointReader::Read(
     const std::map<std::string, Span>& wanted) const {
-  std::map<std::string, std::map<int64_t, at::Tensor>>
-      parts;  // By their start.
+  // The parts of each tensor, by the position of their first element.
+  std::map<std::string, std::map<int64_t, at::Tensor>> parts;
   for (const auto& [name, catalogue] : files_) {
     TensorsByKey tensors = full_;
     for (const auto& [key, span] : wanted) {

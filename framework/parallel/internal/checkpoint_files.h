@@ -19,64 +19,65 @@ namespace lockstep::internal::inline parallel {
 
 using TensorsByKey = std::map<std::string, at::Tensor>;
 
-// What one file has of a tensor.
+// Which elements of a tensor one file holds.
 struct Stored {
-  std::vector<int64_t> shape;  // Of the whole.
+  std::vector<int64_t> shape;  // The shape of the whole tensor.
   Span span;
 };
 using Catalogue = std::map<std::string, Stored>;
 
-// To send one to another rank.
+// These serialize a catalogue, so that it can be sent to another rank.
 std::string EncodeCatalogue(const Catalogue& catalogue);
 Catalogue DecodeCatalogue(const std::string& bytes);
 
 // What a checkpoint says of its optimizer, apart from the state.
 struct SavedOptimizer {
   std::string type;  // Such as "Adam", or empty if none was saved.
-  // By the name of the parameter. Version 1 has none.
+  // The options of each parameter, by its name. Format version 1 has none.
   std::map<std::string, OptionValues> options;
 };
 
-// The tensors lie on the CPU.
+// Writes a full checkpoint. The tensors must be on the CPU.
 void WriteFullFile(const std::filesystem::path& file,
                    const SavedOptimizer& optimizer,
                    const TensorsByKey& tensors);
 
-// Makes `folder`, and blocks until no other save has it. Where the file system
-// has no locks, it does not wait.
+// Creates `folder`, and blocks until no other save holds its lock. Where the
+// file system has no locks, it does not wait.
 Fd LockFolder(const std::filesystem::path& folder);
 
-// Different each time, whatever has been seeded.
+// Returns a random id, which does not depend on any seed of the program.
 std::string NewSaveId();
 std::string ShardFileName(const std::string& save_id, int rank);
 
 void WriteShardFile(const std::filesystem::path& file,
                     const TensorsByKey& pieces);
 
-// Makes `files` the checkpoint of `folder`, and removes all other shard files.
+// Writes the index that makes `files` the checkpoint of `folder`, and removes
+// all other shard files.
 void WriteIndex(const std::filesystem::path& folder,
                 const SavedOptimizer& optimizer,
                 const std::map<std::string, Catalogue>& files);
 
 class CheckpointReader {
  public:
-  // Of a full checkpoint's file, or a sharded one's folder.
+  // `path` is the file of a full checkpoint, or the folder of a sharded one.
   explicit CheckpointReader(const std::filesystem::path& path);
 
   const SavedOptimizer& optimizer() const { return optimizer_; }
-  // Tells this checkpoint from any other.
+  // A hash that tells this checkpoint from any other.
   size_t fingerprint() const { return fingerprint_; }
   std::map<std::string, std::vector<int64_t>> Shapes() const;
 
-  // The `wanted` elements of each tensor, in one dimension. Holds one shard
-  // file at a time.
+  // Returns the `wanted` elements of each tensor, flattened. It holds only one
+  // shard file in memory at a time.
   TensorsByKey Read(const std::map<std::string, Span>& wanted) const;
 
  private:
   std::filesystem::path path_;
   SavedOptimizer optimizer_;
   size_t fingerprint_ = 0;
-  // By the name of the file, which is empty for a full checkpoint.
+  // What each file holds, by its name. The name is empty for a full checkpoint.
   std::map<std::string, Catalogue> files_;
   TensorsByKey full_;
 };

@@ -11,7 +11,7 @@
 namespace lockstep::internal::inline parallel {
 namespace {
 
-// LibTorch 2.14 renames these two.
+// LibTorch 2.14 renames the collectives that these two functions call.
 template <typename Group>
 void AllGather(Group& group, at::Tensor all, at::Tensor own) {
   if constexpr (requires { group.all_gather_single(all, own); }) {
@@ -61,7 +61,8 @@ at::Tensor SumOwnRow(const at::Tensor& rows, const GroupPtr& group) {
 void RequireSameStep(const std::string& step, c10::Device device,
                      const GroupPtr& group) {
   if (group->getSize() == 1) return;
-  // On the CPU, if the group serves it, this need not wait for a GPU.
+  // Use the CPU if the group supports it, so that the check need not wait for a
+  // GPU.
   if (DeviceFor(group, c10::kCPU).is_cpu()) device = c10::kCPU;
   const auto hash = static_cast<int64_t>(std::hash<std::string>()(step));
   const at::Tensor own =

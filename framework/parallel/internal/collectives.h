@@ -1,6 +1,6 @@
-// The blocking collectives of sharded modules, on every supported LibTorch.
-// Tensors are contiguous. One on a device that the group does not serve travels
-// by way of one that it does.
+// The blocking collectives of sharded modules, for every supported LibTorch.
+// Tensors must be contiguous. A tensor on a device that the group does not
+// support is copied to one that it does.
 
 #ifndef LOCKSTEP_PARALLEL_INTERNAL_COLLECTIVES_H_
 #define LOCKSTEP_PARALLEL_INTERNAL_COLLECTIVES_H_
@@ -11,17 +11,18 @@
 
 namespace lockstep::internal::inline parallel {
 
-// `all` gets the ranks' `own`, one after another.
+// Fills `all` with every rank's `own`, in rank order.
 void AllGatherFlat(const at::Tensor& all, const at::Tensor& own,
                    const GroupPtr& group);
 
-// The sum over the ranks of their `rows`: of this rank's row, or of the only
-// one. May overwrite `rows`.
+// Sums `rows` over the ranks. If it has a row for each rank, this is a
+// reduce-scatter that returns this rank's row. If it has one row, this is an
+// allreduce. May overwrite `rows`.
 at::Tensor SumOwnRow(const at::Tensor& rows, const GroupPtr& group);
 
 // Throws c10::Error on all ranks unless all have come to the same `step`, such
-// as "the forward of unit 3". Backends would mix up the tensors of two steps,
-// or abort. `device` is the model's.
+// as "the forward of unit 3". Otherwise a backend would mix up the tensors of
+// two steps, or abort. `device` is the model's device.
 void RequireSameStep(const std::string& step, c10::Device device,
                      const GroupPtr& group);
 

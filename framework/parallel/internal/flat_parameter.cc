@@ -18,8 +18,8 @@ std::vector<int64_t> SizesOf(const NamedTensors& parameters) {
   return sizes;
 }
 
-// Turns a read of freed memory into an error, where LibTorch can take that
-// back.
+// Makes a read of freed storage throw a clear error. It does so only on
+// versions of LibTorch that can remove the mark again.
 template <typename Storage>
 void MarkFreed(Storage& storage, bool freed) {
   if constexpr (requires { storage.clear_data_ptr_access_error_msg_(); }) {
@@ -30,7 +30,8 @@ void MarkFreed(Storage& storage, bool freed) {
   }
 }
 
-// The pointers are of the standard library or of c10, by LibTorch's version.
+// The pointer types come from the standard library or from c10, depending on
+// the version of LibTorch.
 template <typename Weak, typename Strong>
 void SetAccumulator(void (*set)(const at::Tensor&, Weak),
                     const at::Tensor& parameter, const Strong& node) {
@@ -71,12 +72,12 @@ FlatParameter::FlatParameter(const NamedTensors& parameters, GroupPtr group,
     at::Tensor& tensor = members_[i].tensor;
     pieces[i].copy_(PieceOf(i, tensor));
     if (tensor.is_view()) {
-      // Or autograd would keep all of its base alive.
+      // Forget that it is a view, or autograd would keep its whole base alive.
       const bool trained = tensor.requires_grad();
       tensor.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
       tensor.set_requires_grad(trained);
     }
-    // Both have the shape of the whole.
+    // The gradient and its accumulator still have the whole parameter's shape.
     tensor.mutable_grad().reset();
     DetachAccumulator(tensor);
   }
@@ -128,7 +129,8 @@ std::vector<at::Tensor> FlatParameter::PartsOf(const at::Tensor& whole) const {
   std::vector<at::Tensor> parts(members_.size());
   for (size_t i = 0; i < parts.size(); ++i) {
     const Span span = layout_.SpanOf(i);
-    // Autograd is not to know that they are views of one tensor.
+    // variable_data() hides from autograd that the parts are views of one
+    // tensor.
     parts[i] = whole.narrow(0, span.start, span.size)
                    .view(members_[i].shape)
                    .variable_data();
@@ -167,7 +169,8 @@ void FlatParameter::PointAt(const std::vector<at::Tensor>& tensors) const {
 
 std::vector<at::Tensor> FlatParameter::Average(
     const std::vector<at::Tensor>& gradients) const {
-  // A row for each shard. It ends with a mark for each gradient that is there.
+  // `rows` has a row for each shard. Each row ends with one mark for each
+  // member, which is nonzero if this rank has a gradient for it.
   const int64_t size = layout_.shard_size();
   const int64_t count = std::ssize(members_);
   const at::Tensor rows =
@@ -185,7 +188,7 @@ std::vector<at::Tensor> FlatParameter::Average(
           .copy_(flat.narrow(0, piece.in_parameter, piece.size));
     }
   }
-  // Before the sum, which could overflow float16.
+  // Divide before the sum, which could otherwise overflow float16.
   rows.div_(group_->getSize());
   const bool all_here = std::ranges::all_of(gradients, &at::Tensor::defined);
   const at::Tensor tail = rows.narrow(1, size, count);

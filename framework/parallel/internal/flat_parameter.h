@@ -1,9 +1,5 @@
-// The memory of a unit: this rank's shard of its parameters, and the ways
-// between shard and whole.
-//
-// A layer holds handles to its parameters that nobody can replace. So each
-// parameter stays the tensor that it was, and is only pointed at other memory:
-// at its piece of the shard, or at its part of a gathered whole.
+// The memory of a unit: this rank's shard of its parameters, and the
+// conversions between that shard and the whole.
 
 #ifndef LOCKSTEP_PARALLEL_INTERNAL_FLAT_PARAMETER_H_
 #define LOCKSTEP_PARALLEL_INTERNAL_FLAT_PARAMETER_H_
@@ -21,12 +17,22 @@
 
 namespace lockstep::internal::inline parallel {
 
-// While it lives, new tensors can be a parameter's data, and have no history.
+// Turns off grad mode and inference mode, so that new tensors have no autograd
+// history and can become a parameter's data.
 struct NoAutogradScope {
   c10::InferenceMode inference{false};
   c10::NoGradGuard no_grad;
 };
 
+// Treats a unit's parameters, its members, as one flat tensor that is padded
+// and split into equal shards, one for each rank. A member's "piece" is what
+// this rank's shard holds of it. Its "part" is all of it, within a gathered
+// copy of the flat tensor, the "whole".
+//
+// A layer holds handles to its parameters, which cannot be replaced from
+// outside. So each parameter stays the same tensor, and PointAt() only changes
+// the memory that it refers to: its piece while the unit is idle, and its part
+// otherwise.
 class FlatParameter {
  public:
   struct Member {
@@ -35,7 +41,7 @@ class FlatParameter {
     std::vector<int64_t> shape;
   };
 
-  // Takes over `parameters`, which are whole, dense, and of one dtype and
+  // Takes over `parameters`, which must be whole, dense, and of one dtype and
   // device. Unless `sharded`, there is one shard, which all ranks hold.
   FlatParameter(const NamedTensors& parameters, GroupPtr group, bool sharded);
 
@@ -44,50 +50,56 @@ class FlatParameter {
   bool sharded() const { return sharded_; }
   Piece OwnPiece(size_t index) const { return layout_.PieceOf(index, own_); }
 
-  // Takes in the values of members that to(), torch::load() or set_data() have
-  // given other memory while they were pieces.
+  // If to(), torch::load() or set_data() has given idle members other memory,
+  // copies their values into a new shard and points them at it.
   void AdoptReplacedData();
 
   // A new tensor with room for all shards.
   at::Tensor NewWhole() const;
-  // Collective if cut. `shard` is laid out as ours.
+  // Fills `whole` with every rank's `shard`, which is laid out like shard().
+  // This is a collective if sharded().
   void Gather(const at::Tensor& shard, const at::Tensor& whole) const;
 
-  // A tensor for each member, in its own shape, on the memory of `whole`.
+  // Returns a tensor for each member, in its own shape, on the memory of
+  // `whole`.
   std::vector<at::Tensor> PartsOf(const at::Tensor& whole) const;
-  // The same on the memory of `shard`, as the members are at rest.
+  // Returns each member's piece, on the memory of `shard`.
   std::vector<at::Tensor> PiecesOf(const at::Tensor& shard) const;
   // What this rank holds of `part`, which has the shape of member `index`.
   at::Tensor PieceOf(size_t index, const at::Tensor& part) const;
 
-  // Points the members at `tensors`. If one has a history, gradients flow
-  // there.
+  // Makes the members refer to the memory of `tensors`. If one of those has an
+  // autograd history, the member's gradient flows into it.
   void PointAt(const std::vector<at::Tensor>& tensors) const;
 
-  // Collective. This rank's pieces of the mean over the ranks of `gradients`.
-  // An undefined one counts as zero, and stays undefined if it is on all ranks.
+  // A collective that returns this rank's pieces of the mean of `gradients`
+  // over the ranks. An undefined gradient counts as zero, and stays undefined
+  // if it is undefined on all ranks.
   std::vector<at::Tensor> Average(
       const std::vector<at::Tensor>& gradients) const;
 
  private:
   GroupPtr group_;
   bool sharded_;
+  // The index of this rank's shard.
   int own_;
   std::vector<Member> members_;
   ShardLayout layout_;
   at::Tensor shard_;
 };
 
-// Throws c10::Error, with both names, unless one flat tensor can hold them.
+// Throws c10::Error, and names the parameters at fault, unless all are dense
+// and of one dtype and device, so that one flat tensor can hold them.
 void RequireOneDtypeAndDevice(const NamedTensors& parameters);
 
-// The node that adds to a parameter's grad() keeps the shape that it had at
-// first, for as long as any graph has it. This makes autograd forget that node,
-// and returns what brings it back.
+// The autograd node that adds to a parameter's grad() keeps the shape that the
+// parameter had at first, for as long as any graph holds the node. This
+// detaches that node from the parameter, and returns a function that attaches
+// it again.
 std::function<void()> DetachAccumulator(const at::Tensor& parameter);
 
-// Gives back the memory of `whole` although views of it live, and brings new
-// memory to them all.
+// FreeMemory() frees the storage of `whole` even though views of it are alive.
+// RestoreMemory() gives it, and so all those views, new uninitialised memory.
 void FreeMemory(const at::Tensor& whole);
 void RestoreMemory(const at::Tensor& whole);
 

@@ -3,11 +3,12 @@
 //   pieces ──> FromPieces ──> whole parameters ──> the module ──> ToResults ──>
 //                  └────────────────── a token ──────────────────────┘
 //
-// Backward meets ToResults first, which gathers again, and FromPieces last,
-// which averages and reshards. The token leads there even on a rank that used
-// none of the parameters. On one device autograd runs the newest node that is
-// ready, so all ranks meet the units in one order, and two calls of a unit do
-// not overlap.
+// Backward reaches ToResults first, which gathers the parameters again, and
+// FromPieces last, which averages the gradients and reshards. The token is an
+// empty tensor that leads backward to FromPieces even on a rank that used none
+// of the parameters. On one device autograd runs the newest node that is ready,
+// so all ranks reach the units in one order, and two calls of a unit do not
+// overlap.
 
 #include <algorithm>
 #include <string_view>
@@ -27,7 +28,8 @@ namespace lockstep::internal::inline parallel {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-// Leaves a state of the unit, at the latest when it is destroyed.
+// Puts a unit into a state, and makes it idle again in End() or, at the latest,
+// in the destructor.
 class UnitStateScope {
  public:
   UnitStateScope(std::shared_ptr<Unit> unit, UnitState state,
@@ -70,7 +72,8 @@ CallPtr SavedCall(AutogradContext* context) {
       context->saved_data["call"].toCapsule());
 }
 
-// Both lists end with the token.
+// The autograd node from the pieces to the whole parameters. Its inputs and its
+// outputs both end with the token.
 struct FromPieces : torch::autograd::Function<FromPieces> {
   static variable_list forward(AutogradContext* context, at::TensorList pieces,
                                const CallPtr& call) {
@@ -104,9 +107,11 @@ struct FromPieces : torch::autograd::Function<FromPieces> {
   }
 };
 
-// The inputs end with the token.
+// The autograd node that passes the module's results on unchanged. Its inputs
+// end with the token.
 struct ToResults : torch::autograd::Function<ToResults> {
-  // No input of the node, or all gradients would pass through it.
+  // This wrapper keeps autograd from taking the whole parameters for inputs of
+  // the node, or all their gradients would pass through it.
   struct Parts {
     variable_list tensors;
   };
@@ -116,7 +121,8 @@ struct ToResults : torch::autograd::Function<ToResults> {
     SaveCall(context, call);
     context->saved_data["parts"] = parts.tensors;
     variable_list results(inputs.size() - 1);
-    // An input or a view of it could not be changed in place afterwards.
+    // Autograd would forbid changing a result in place if it were an input or a
+    // view of one.
     for (size_t i = 0; i < results.size(); ++i)
       results[i] = inputs[i].tensor_data();
     return results;
@@ -135,9 +141,10 @@ struct ToResults : torch::autograd::Function<ToResults> {
     const auto state_scope = std::make_shared<const UnitStateScope>(
         call->unit, UnitState::kBackward, "backward()");
     call->backward = state_scope;
-    // As when grad() asks only for the gradient of an input.
+    // FromPieces will not run if the token needs no gradient, as when grad()
+    // asks only for the gradient of an input.
     if (!context->needs_input_grad(gradients.size())) unit.AllowTakeover();
-    // For a backward that throws, or has no need of FromPieces.
+    // This ends the state if the backward throws, or never reaches FromPieces.
     torch::autograd::Engine::get_default_engine().queue_callback(
         [state_scope] { state_scope->End(); });
     const at::Tensor& shard = unit.flat().shard();
@@ -151,7 +158,8 @@ struct ToResults : torch::autograd::Function<ToResults> {
       unit.FreeOnLeaving(call->whole);
       unit.flat().Gather(shard, call->whole);
     }
-    // Nodes have saved the parameters themselves, and expect their history.
+    // Other nodes have saved the parameters themselves, and expect them to have
+    // the history that they had in the forward.
     unit.flat().PointAt(context->saved_data["parts"].toTensorVector());
     if (!torch::autograd::get_current_graph_task_keep_graph()) {
       context->saved_data.erase("parts");
@@ -162,9 +170,10 @@ struct ToResults : torch::autograd::Function<ToResults> {
   }
 };
 
-// What changes when a forward writes to a parameter. A write through data()
-// leaves the version as it is, and would be lost with the gathered copy, so
-// that has a checksum too. On a GPU the checksum would stall the host.
+// Detects a forward that writes to a parameter, by its version and a checksum.
+// A write through data() leaves the version as it is, and would be lost with
+// the gathered copy, which is why the checksum is needed. There is none on a
+// GPU, where it would stall the host.
 using Fingerprint = std::pair<int64_t, absl::crc32c_t>;
 
 Fingerprint FingerprintOf(const at::Tensor& member, bool gathered) {
@@ -184,7 +193,7 @@ struct ForwardScope::State {
   CallPtr call = c10::make_intrusive<ForwardCall>();
   variable_list parts;
   at::Tensor token;  // Undefined unless a backward may come.
-  std::vector<Fingerprint> fingerprints;  // Of the members.
+  std::vector<Fingerprint> fingerprints;  // One for each member.
 };
 
 ForwardScope::ForwardScope(std::shared_ptr<Unit> unit)
@@ -198,8 +207,8 @@ ForwardScope::ForwardScope(std::shared_ptr<Unit> unit)
   if (training && !flat.members().empty()) {
     variable_list pieces;
     for (const auto& member : flat.members()) pieces.push_back(member.tensor);
-    // On the parameters' device, so that no other thread of autograd runs
-    // FromPieces.
+    // The token is on the parameters' device, so that no other thread of
+    // autograd runs FromPieces.
     pieces.push_back(
         at::zeros({0}, at::device(flat.shard().device()).dtype(at::kFloat))
             .requires_grad_());
@@ -230,14 +239,16 @@ void ForwardScope::Finish(const std::vector<at::Tensor*>& results) {
         "changes cannot be joined");
   }
 
-  // Such as an expert's zeros on a rank that gave it no row. Its peers will
-  // wait for it in their backward.
+  // No result may require a gradient, as when an expert returns zeros on a rank
+  // that gave it no row. This rank must still take part in the backward,
+  // because its peers will wait for it.
   const bool all_constant = std::ranges::none_of(
       results, [](const at::Tensor* each) { return each->requires_grad(); });
   std::vector<at::Tensor*> differentiable;
   variable_list inputs;
   for (at::Tensor* result : results) {
-    // The first will be freed, and autograd will not know of the others.
+    // Copy a result that aliases the gathered whole, which will be freed, or
+    // another result, as autograd would not know of that alias.
     const auto shares = [&](const at::Tensor& other) {
       return result->has_storage() && other.has_storage() &&
              result->is_alias_of(other);

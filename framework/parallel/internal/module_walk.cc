@@ -33,7 +33,8 @@ void Visit(Submodule submodule, Depth depth,
   }
 }
 
-// The layers whose weights people tie, often by assigning the handle.
+// Returns the weight of a Linear or an Embedding. People often tie these by
+// assigning the handle, which named_parameters() does not show.
 at::Tensor WeightInUse(const torch::nn::Module& module) {
   if (const auto* layer = module.as<torch::nn::Linear>()) return layer->weight;
   if (const auto* layer = module.as<torch::nn::Embedding>())
@@ -54,7 +55,7 @@ Slot SlotOf(std::string name, const at::Tensor& tensor, bool is_buffer) {
   const auto [unit, index] = OwnerOf(tensor);
   if (!unit || !unit->flat().sharded()) return slot;
   const std::vector<int64_t>& shape = unit->flat().members()[index].shape;
-  // A summon may be for rank 0 only.
+  // Check the shape too, because a summon may gather on rank 0 only.
   if (unit->state() != UnitState::kIdle && slot.shape == shape) return slot;
   const Piece piece = unit->flat().OwnPiece(index);
   slot.shape = shape;
@@ -71,7 +72,8 @@ std::string JoinPath(std::string_view path, std::string_view name) {
 
 std::vector<Submodule> Walk(const torch::nn::Module& root, Depth depth) {
   std::vector<Submodule> submodules;
-  // As Module::children() does, this hands out what a const module holds.
+  // Like Module::children(), this gives mutable access to what a const module
+  // holds.
   Visit({"", const_cast<torch::nn::Module*>(&root), nullptr, 0}, depth,
         submodules);
   return submodules;

@@ -1,4 +1,5 @@
-// A model as it would be without its units' wrappers.
+// Lists the modules, parameters and buffers of a model under the names that
+// they would have without the wrappers of sharded units.
 
 #ifndef LOCKSTEP_PARALLEL_INTERNAL_MODULE_WALK_H_
 #define LOCKSTEP_PARALLEL_INTERNAL_MODULE_WALK_H_
@@ -21,55 +22,58 @@ class Unit;
 std::string JoinPath(std::string_view path, std::string_view name);
 
 struct Submodule {
-  std::string path;  // As in the plain model. Empty for the root.
+  std::string path;  // Its path in the plain model. Empty for the root.
   torch::nn::Module* module;
-  std::shared_ptr<Unit> unit;  // The one right around it, if there is one.
+  std::shared_ptr<Unit> unit;  // The unit that directly wraps it, if any.
   int depth;
 };
 
 enum class Depth { kAll, kOutsideUnits };
 
-// The modules, in the order of LibTorch's Module::apply().
+// Returns `root` and all modules below it, in the order of Module::apply().
 std::vector<Submodule> Walk(const torch::nn::Module& root,
                             Depth depth = Depth::kAll);
 
-// The parameters of `submodules`, and what their layers use of others through a
-// tie. One may be there several times.
+// Returns the parameters of `submodules`, and the weights of other modules that
+// they use through a tie. A weight may be listed several times.
 NamedTensors WeightsInUse(const std::vector<Submodule>& submodules);
 
-// For each further name of a tied parameter, the one that SlotsOf() gives it.
+// Maps each further name of a tied parameter to the name that SlotsOf() gives
+// it.
 std::map<std::string, std::string> FirstNames(const torch::nn::Module& root);
 
-// The units outside `root` that have a weight that it uses.
+// Returns the units outside `root` that own a weight that it uses.
 std::vector<std::shared_ptr<Unit>> UnitsAround(const torch::nn::Module& root);
 
-// Those, and then the units of `root`, outer ones first. With `recurse` off,
-// only the outermost of the latter.
+// Returns UnitsAround(root), and then the units within `root`, outer ones
+// first. With `recurse` off, it leaves out those nested in another unit within
+// `root`.
 std::vector<std::shared_ptr<Unit>> UnitsOf(const torch::nn::Module& root,
                                            bool recurse = true);
 
-// Unit::RequireIdle() for all of UnitsOf(root).
+// Calls Unit::RequireIdle() on each of UnitsOf(root).
 void RequireIdle(const torch::nn::Module& root, std::string_view action);
 
-// A parameter or a buffer.
+// A parameter or a buffer of a model, and how much of it this rank holds.
 struct Slot {
   std::string name;
   at::Tensor tensor;
   bool is_buffer = false;
-  std::vector<int64_t> shape;  // Of the whole.
-  Span held;                   // Which of its elements `tensor` has.
-  // Set if `tensor` is one rank's piece, of this unit.
+  std::vector<int64_t> shape;  // The shape of the whole tensor.
+  Span held;                   // Which elements of the whole `tensor` has.
+  // The unit that owns `tensor`, if that is only this rank's piece. Otherwise
+  // null.
   std::shared_ptr<Unit> sharded_by;
 };
 
-// Each tensor once, under its first name.
+// Returns the parameters and then the buffers, each once, under its first name.
 std::vector<Slot> SlotsOf(const torch::nn::Module& root);
 
 // The trainable parameters that lie in no unit, if `root` has units. Nothing
 // averages their gradients.
 std::vector<Slot> SlotsOutsideUnits(const torch::nn::Module& root);
 
-// The text of the error for one of those, which says what to do.
+// The error message for one of SlotsOutsideUnits(), which says how to fix it.
 std::string NeverAveragedMessage(const Slot& slot);
 
 // Throws c10::Error, which begins with `source`, unless `shapes` has the names
@@ -78,8 +82,9 @@ void RequireFit(std::string_view source,
                 std::map<std::string, std::vector<int64_t>> shapes,
                 const std::vector<Slot>& slots);
 
-// The whole of which `piece` is this rank's part, as `slot.tensor` is of the
-// slot's. A copy on the CPU. Collective if the slot is cut.
+// Returns a CPU copy of the whole tensor of which this rank holds `piece`.
+// `piece` must be split as `slot.tensor` is. This is a collective if the slot
+// is sharded.
 at::Tensor GatherSlot(const Slot& slot, const at::Tensor& piece);
 
 // What this rank holds of `whole`, shaped as `slot.tensor`.

@@ -24,7 +24,8 @@ Members MembersOfAdam(AdamOrAdamW& adam) {
           {"amsgrad", &adam.amsgrad()}};
 }
 
-// All but the learning rate, which the base class reaches.
+// Returns all options but the learning rate, which the base class gives access
+// to.
 Members MembersOf(optim::OptimizerOptions& options) {
   if (auto* sgd = dynamic_cast<optim::SGDOptions*>(&options)) {
     return {{"momentum", &sgd->momentum()},

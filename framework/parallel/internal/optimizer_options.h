@@ -15,11 +15,12 @@ namespace lockstep::internal::inline parallel {
 // is 0 or 1.
 using OptionValues = std::map<std::string, double>;
 
-// All options of SGD, Adam, AdamW, RMSprop and Adagrad. Of any other class only
-// "lr" can be reached, and only if it overrides get_lr().
+// Returns all options of SGD, Adam, AdamW, RMSprop and Adagrad. For any other
+// class it returns only "lr", and only if the class overrides get_lr().
 OptionValues ValuesOf(const torch::optim::OptimizerOptions& options);
 
-// Throws std::out_of_range if `values` lacks one that ValuesOf() gives.
+// The reverse of ValuesOf(). Throws std::out_of_range if `values` lacks an
+// option that ValuesOf() returns.
 void SetValues(const OptionValues& values,
                torch::optim::OptimizerOptions& options);
 

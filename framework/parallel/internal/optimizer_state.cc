@@ -30,7 +30,7 @@ Members MembersOf(optim::AdagradParamState& state) {
   return {{"sum", &state.sum()}};
 }
 
-// Adam and AdamW.
+// This overload serves Adam and AdamW.
 template <typename State>
 Members MembersOf(State& state) {
   return {{"exp_avg", &state.exp_avg()},
@@ -38,7 +38,8 @@ Members MembersOf(State& state) {
           {"max_exp_avg_sq", &state.max_exp_avg_sq()}};
 }
 
-// The fields that are there only under an option, and that a step then reads.
+// Returns the fields of the state that exist only because of one of these
+// `options`, and that a step will therefore read.
 std::vector<std::string> OptionalFields(
     const optim::OptimizerOptions* options) {
   const auto* adam = dynamic_cast<const optim::AdamOptions*>(options);

@@ -12,19 +12,23 @@
 
 namespace lockstep::internal::inline parallel {
 
-// One parameter's, such as "exp_avg". All have its shape but kStepField.
+// The optimizer's state for one parameter, by field name, such as "exp_avg".
+// Every field except kStepField has the parameter's shape.
 using StateFields = std::map<std::string, at::Tensor>;
 inline constexpr std::string_view kStepField = "step";
 
-// "Adam". All of these throw c10::Error for a class that they do not know.
+// Returns the optimizer's class, such as "Adam". All functions in this file
+// throw c10::Error for a class that they do not know.
 std::string ClassOf(const torch::optim::Optimizer& optimizer);
 
-// Empty if it has no state for `parameter` yet.
+// Returns the state for `parameter`, which is empty if the optimizer has none
+// yet.
 StateFields FieldsFor(const torch::optim::Optimizer& optimizer,
                       const at::Tensor& parameter);
 
-// Null for no `fields`, unless the optimizer needs a state from the start.
-// Throws if a step with these `options` would read a field that is missing.
+// The reverse of FieldsFor(). Returns null if `fields` is empty, unless the
+// optimizer needs a state from the start. Throws if a step with these `options`
+// would read a field that is missing.
 std::unique_ptr<torch::optim::OptimizerParamState> MakeState(
     const torch::optim::Optimizer& optimizer,
     const torch::optim::OptimizerOptions& options, const at::Tensor& parameter,

@@ -19,8 +19,8 @@ struct Owned {
 
 struct Tied {
   WeakTensor source;
-  Tie tie;  // Without its source.
-  // Unset if the layer was still being constructed.
+  Tie tie;  // Its `source` is undefined, so as not to keep that alive.
+  // Tells whether the layer is alive. Unset if it was still being constructed.
   std::optional<std::weak_ptr<const torch::nn::Module>> life;
 };
 

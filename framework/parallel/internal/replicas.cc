@@ -18,7 +18,8 @@ namespace {
 
 constexpr size_t kBroadcastBytes = size_t{250} << 20;
 
-// One line for each tensor: what it is, a tab, and how it is.
+// Returns a line for the settings and for each tensor: its name, a tab, and the
+// properties that must be equal on all ranks.
 std::string Describe(const NamedTensors& parameters,
                      const NamedTensors& buffers, const std::string& settings) {
   std::string text = c10::str("the options\t", settings, "\n");
@@ -53,7 +54,8 @@ std::vector<Entry> EntriesOf(std::string_view description) {
   return entries;
 }
 
-// `first` is rank 0's description, and differs from `other`.
+// Explains the first difference between two descriptions, which must differ.
+// `first` is that of rank 0, and `other` that of `rank`.
 std::string Difference(std::string_view first, std::string_view other,
                        size_t rank) {
   const std::vector<Entry> ours = EntriesOf(first);
@@ -122,7 +124,8 @@ void TakeFromFirstRank(const std::vector<at::Tensor>& tensors,
                        const GroupPtr& group) {
   std::vector<at::Tensor> data;
   for (const at::Tensor& tensor : tensors) {
-    // With a version of its own, the write spoils no graph that saved a buffer.
+    // variable_data() has its own version counter, so the write does not
+    // invalidate a graph that has saved a buffer.
     if (tensor.numel() > 0) data.push_back(tensor.variable_data());
   }
   if (data.empty()) return;

@@ -1,4 +1,5 @@
-// Makes the ranks' copies of a module equal. Every rank must make these calls.
+// Makes the ranks' copies of a module equal. Every rank of the group must make
+// these calls, except DeviceFor().
 
 #ifndef LOCKSTEP_PARALLEL_INTERNAL_REPLICAS_H_
 #define LOCKSTEP_PARALLEL_INTERNAL_REPLICAS_H_
@@ -20,22 +21,25 @@ using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 
-// `device` if the group serves its type, or else one that it does.
+// Returns `device` if the group supports its type, or else one that it
+// supports.
 c10::Device DeviceFor(const GroupPtr& group, c10::Device device);
 
-// Each rank's `text`, in rank order. It travels by way of `device`.
+// Returns each rank's `text`, in rank order. It is sent as a tensor on
+// DeviceFor(group, device).
 std::vector<std::string> GatherText(const std::string& text, c10::Device device,
                                     const GroupPtr& group);
 
-// Throws c10::Error on all ranks, and names the first parameter or buffer in
-// which they differ by more than its values, or the `settings` if those do.
+// Throws c10::Error on all ranks if their `settings` differ, or if a parameter
+// or buffer differs in anything but its values. The error names the first
+// difference.
 void RequireSameStructure(const torch::nn::Module& module,
                           const std::string& settings, const GroupPtr& group);
 void RequireSameStructure(const NamedTensors& parameters,
                           const NamedTensors& buffers,
                           const std::string& settings, const GroupPtr& group);
 
-// Gives `tensors` the values of rank 0, unseen by autograd.
+// Broadcasts rank 0's values into `tensors`, without autograd noticing.
 void TakeFromFirstRank(const std::vector<at::Tensor>& tensors,
                        const GroupPtr& group);
 

@@ -17,10 +17,12 @@ struct Span {
   int64_t size = 0;
 };
 
-// The size is 0 if they have nothing in common.
+// Returns the intersection, whose size is 0 if the spans have nothing in
+// common.
 Span Overlap(Span first, Span second);
 
-// What one shard holds of one parameter. All are 0 if it holds nothing.
+// What one shard holds of one parameter: where that starts in each of them, and
+// its size. All fields are 0 if the shard holds nothing of it.
 struct Piece {
   int64_t in_parameter = 0;
   int64_t in_shard = 0;
@@ -34,7 +36,7 @@ class ShardLayout {
   int shards() const { return shards_; }
   int64_t shard_size() const { return shard_size_; }
 
-  // Its place in the flat tensor.
+  // The parameter's place in the flat tensor.
   Span SpanOf(size_t parameter) const { return spans_[parameter]; }
   Piece PieceOf(size_t parameter, int shard) const;
 

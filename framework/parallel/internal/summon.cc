@@ -1,4 +1,4 @@
-// SummonFullParams and Apply().
+// Implements SummonFullParams and Apply() of sharded_access.h.
 
 #include <exception>
 #include <functional>
@@ -13,6 +13,9 @@
 namespace lockstep {
 namespace internal::inline parallel {
 
+// Keeps one unit in the summoned state while it lives. Gather() points the
+// parameters at a gathered copy, and WriteBack() copies this rank's pieces of
+// that into the shard. The destructor points the parameters at the shard again.
 class SummonedUnit {
  public:
   SummonedUnit(std::shared_ptr<Unit> unit, const SummonOptions& options)
@@ -30,7 +33,7 @@ class SummonedUnit {
     }
   }
 
-  // Collective.
+  // Every rank of the unit's group must call this.
   void Gather() {
     const NoAutogradScope no_autograd;
     const FlatParameter& flat = unit_->flat();
@@ -78,7 +81,7 @@ class SummonedUnit {
   }
 
  private:
-  // What a parameter had at rest.
+  // What a parameter had before the summon, and gets back after it.
   struct Saved {
     std::function<void()> restore_accumulator;
     at::Tensor gradient;
@@ -100,7 +103,7 @@ class SummonedUnit {
                                                                : whole);
   }
 
-  // One that some rank has is defined on all.
+  // A gradient that is defined on some rank is returned as defined on all.
   std::vector<at::Tensor> GatherGradients() const {
     const FlatParameter& flat = unit_->flat();
     const at::Tensor shard = at::zeros_like(flat.shard());
@@ -186,7 +189,7 @@ void Apply(torch::nn::Module& root, const NamedFunction& function) {
   internal::RequireIdle(root, "Apply");
   Summoned around;
   for (const auto& unit : internal::UnitsAround(root)) Summon(unit, {}, around);
-  // They stay alive even if `function` replaces one.
+  // This keeps the modules alive even if `function` replaces one.
   std::vector<std::shared_ptr<torch::nn::Module>> alive =
       root.modules(/*include_self=*/false);
   ApplyFrom(internal::Walk(root), 0, function);

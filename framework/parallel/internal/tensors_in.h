@@ -13,7 +13,7 @@
 
 namespace lockstep::internal::inline parallel {
 
-// Leaves undefined ones out.
+// Calls `visit` with each defined tensor in `value`.
 template <typename T, typename Visit>
 void ForEachTensor(const T& value, const Visit& visit) {
   const auto each = [&](const auto&... parts) {

@@ -98,7 +98,7 @@ std::string Unit::NameOf(size_t parameter) const {
 
 UnitState Unit::state() {
   const std::scoped_lock lock(mutex_);
-  // That backward has thrown, and autograd has not let go of it yet.
+  // The backward has thrown, and autograd has not yet released its graph.
   if (state_ == UnitState::kBackward && !InABackward()) LeaveLocked();
   return state_;
 }
@@ -190,7 +190,8 @@ at::Tensor Unit::GatherForForward() {
   if (options_.sharding == Sharding::kGradientsAndOptimizer) {
     kept_.emplace(whole.getIntrusivePtr());
   }
-  // Also into one that was kept: not all ranks need still have it.
+  // Gather even into a tensor that was kept, because other ranks may no longer
+  // have theirs.
   CheckOrder("the forward");
   flat_->Gather(flat_->shard(), whole);
   return whole;

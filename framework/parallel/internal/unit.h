@@ -18,9 +18,18 @@
 
 namespace lockstep::internal::inline parallel {
 
+// What stands behind a Sharded<>. A unit owns the parameters of one module, in
+// a FlatParameter, and is a state machine (see unit_state.h). While it is idle,
+// the parameters are this rank's pieces. A forward, a backward or a summon
+// calls Enter(), gathers the parameters and points them at the gathered copy.
+// Leave() points them back at their pieces.
+//
+// ForwardScope drives the forward and the backward, and SummonedUnit the
+// summon. Every rank of the group must call the functions marked as collective,
+// in the same order.
 class Unit {
  public:
-  // Collective. Cuts the parameters of `module` that no unit within it has.
+  // Collective. Shards the parameters of `module` that no unit within it owns.
   static std::shared_ptr<Unit> Make(std::shared_ptr<torch::nn::Module> module,
                                     GroupPtr group,
                                     const ShardingOptions& options);
@@ -30,7 +39,8 @@ class Unit {
   const GroupPtr& group() const { return group_; }
   const ShardingOptions& options() const { return options_; }
 
-  // For messages: unit 2 ("encoder.0", a Linear), and "encoder.0.weight".
+  // Names for error messages, such as `unit 2 ("encoder.0", Linear)` and
+  // `encoder.0.weight`.
   std::string Name() const;
   std::string NameOf(size_t parameter) const;
 
@@ -40,22 +50,26 @@ class Unit {
   // thread is in no unit's forward and in no backward.
   void RequireIdle(std::string_view action);
 
-  // Goes to `next`, or throws c10::Error. Returns a ticket for Leave().
+  // Enters the state `next`, or throws c10::Error. Returns a ticket for
+  // Leave().
   uint64_t Enter(UnitState next, std::string_view action);
-  // Points the parameters at their pieces, and is idle. Does nothing if the
-  // ticket has been used, or the unit has entered a state since.
+  // Points the parameters at their pieces, and makes the unit idle. Does
+  // nothing if the ticket has been used, or the unit has entered a state since.
   void Leave(uint64_t ticket);
-  // Lets the next backward end this one, as nothing else will in time.
+  // Lets the next backward end the current one, for when nothing else will end
+  // it in time.
   void AllowTakeover() { takeover_allowed_ = true; }
-  // What the next Leave() frees.
+  // Makes the next Leave() free the memory of `whole`.
   void FreeOnLeaving(at::Tensor whole) { to_free_ = std::move(whole); }
 
-  // Collective. Comes before each collective of the unit.
+  // Collective. With ShardingOptions::check_order, throws unless all ranks are
+  // at this `step` of this unit. Call it before each collective of the unit.
   void CheckOrder(std::string_view step) const;
 
-  // What each forward needs first. Collective if `training`.
+  // Checks the unit's ties and parameters before a forward. If `training`, it
+  // is a collective that broadcasts the buffers.
   void PrepareForward(bool training);
-  // Collective. The whole that a forward uses.
+  // Collective. Returns the gathered flat tensor that a forward uses.
   at::Tensor GatherForForward();
 
  private:
@@ -67,14 +81,17 @@ class Unit {
   GroupPtr group_;
   ShardingOptions options_;
   int64_t number_ = 0;  // The same on all ranks of the group.
-  std::string path_;    // Within the outermost unit so far.
+  std::string path_;    // Its path within the outermost unit made so far.
   std::optional<FlatParameter> flat_;
-  // Weights that its layers use, and that are registered in none of them.
+  // Weights that the unit's layers use, but that are registered in none of
+  // them.
   NamedTensors borrowed_;
-  // The whole of a forward that awaits its backward, for the next to share.
+  // The gathered tensor of a forward that still awaits its backward. The next
+  // forward reuses its memory.
   std::optional<WeakTensor> kept_;
 
-  // Autograd's thread of a GPU may end a failed backward late.
+  // Guards the state, because autograd's thread for a GPU may end a failed
+  // backward late.
   std::mutex mutex_;
   UnitState state_ = UnitState::kIdle;
   uint64_t ticket_ = 0;

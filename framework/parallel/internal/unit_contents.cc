@@ -14,8 +14,8 @@
 namespace lockstep::internal::inline parallel {
 namespace {
 
-// Two tensors on one memory, as set_data() makes them, would each get their
-// own.
+// Throws if two parameters share memory, as they do after set_data(). Sharding
+// would give each its own memory, and so untie them.
 void RequireNoOverlap(const UnitContents& contents) {
   struct Extent {
     const char* end;

@@ -1,4 +1,5 @@
-// What a new unit would take of a module, and whether it can.
+// Finds the tensors that a new unit would own, and checks that it can shard
+// them.
 
 #ifndef LOCKSTEP_PARALLEL_INTERNAL_UNIT_CONTENTS_H_
 #define LOCKSTEP_PARALLEL_INTERNAL_UNIT_CONTENTS_H_
@@ -9,21 +10,25 @@
 
 namespace lockstep::internal::inline parallel {
 
-// Of the modules that lie in no unit within it. Each tensor is there once.
+// The tensors of a module, except those in units within it. Each is listed
+// once.
 struct UnitContents {
   NamedTensors parameters;
   NamedTensors buffers;
-  // Weights that its layers use through a tie, and that are none of those.
+  // Weights that the module's layers use through a tie, but that are not among
+  // its `parameters`.
   NamedTensors borrowed;
 };
 
 UnitContents ContentsOf(const torch::nn::Module& module);
 
-// Throws c10::Error, with the names, if to cut them would break a tie.
+// Throws c10::Error, and names the parameters, if they cannot be sharded, as
+// when that would break a tie.
 void RequireShardable(const torch::nn::Module& module,
                       const UnitContents& contents);
 
-// `other` is in quotes already.
+// Throws the error for a tie that crosses units. `other` must already be
+// quoted.
 [[noreturn]] void RefuseTie(const std::string& name, const std::string& other);
 
 }  // namespace lockstep::internal::inline parallel

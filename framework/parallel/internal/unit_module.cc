@@ -65,7 +65,8 @@ std::shared_ptr<torch::nn::Module> UnitModule::clone(
 }
 // NOLINTEND(google-default-arguments)
 
-// What a parent's clone() calls. Left alone, it would keep new random weights.
+// A parent's clone() calls this. It must throw too, or the clone would silently
+// keep its new random weights.
 void UnitModule::clone_(Module& other,
                         const std::optional<torch::Device>& device) {
   other.clone(device);

@@ -31,7 +31,8 @@ class UnitModule : public torch::nn::Module {
   void to(torch::Dtype dtype, bool non_blocking = false) override;
   void to(torch::Device device, bool non_blocking = false) override;
 
-  // These work while the parameters are whole, and leave the wrapper out.
+  // These throw unless the parameters are whole. They use the plain model's
+  // names, without this wrapper.
   void save(torch::serialize::OutputArchive& archive) const override;
   void load(torch::serialize::InputArchive& archive) override;
 
@@ -51,7 +52,12 @@ class UnitModule : public torch::nn::Module {
   std::shared_ptr<Unit> unit_;
 };
 
-// One forward of a unit. Its parameters are whole while this lives.
+// One forward of a unit, whose parameters are whole while this lives. LibTorch
+// has no forward hooks, so the scope puts two nodes of its own into autograd's
+// graph. The constructor gathers the parameters and adds the node before the
+// module, whose backward averages the gradients. Finish() adds the node after
+// the module, whose backward gathers the parameters again. forward_scope.cc has
+// a diagram.
 class ForwardScope {
  public:
   explicit ForwardScope(std::shared_ptr<Unit> unit);
@@ -59,7 +65,8 @@ class ForwardScope {
   ForwardScope& operator=(const ForwardScope&) = delete;
   ~ForwardScope();
 
-  // Replaces the results by tensors whose backward gathers and reduces.
+  // Replaces the results with equal tensors whose backward runs those two
+  // nodes.
   void Finish(const std::vector<at::Tensor*>& results);
 
  private:

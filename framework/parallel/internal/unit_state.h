@@ -13,10 +13,11 @@
 
 namespace lockstep::internal::inline parallel {
 
-// In all but kIdle, its parameters are whole.
+// In every state but kIdle, the unit's parameters are whole.
 enum class UnitState { kIdle, kForward, kBackward, kSummoned };
 
-// Says why `unit`, in `state`, cannot begin `action`, which leads to `next`.
+// Returns the error message if `unit`, in `state`, cannot begin `action`, which
+// leads to the state `next`. Returns nothing if it can.
 std::optional<std::string> WhyNotAllowed(std::string_view action,
                                          std::string_view unit, UnitState state,
                                          UnitState next);

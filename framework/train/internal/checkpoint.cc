@@ -31,7 +31,8 @@ c10::IValue FromTensors(const Tensors& tensors) {
   return dict;
 }
 
-// Paths are stored relative to it, so that it can be moved.
+// Paths are stored relative to the checkpoint's folder, so that the folder can
+// be moved.
 std::filesystem::path FolderOf(const std::filesystem::path& path) {
   return std::filesystem::absolute(path).lexically_normal().parent_path();
 }

@@ -1,4 +1,4 @@
-// What a fit stores. docs/training.md has the format.
+// The trainer's checkpoint file. docs/training.md describes the format.
 
 #ifndef LOCKSTEP_TRAIN_INTERNAL_CHECKPOINT_H_
 #define LOCKSTEP_TRAIN_INTERNAL_CHECKPOINT_H_
@@ -17,22 +17,24 @@ namespace lockstep::internal::inline train {
 struct Progress {
   int64_t epochs = 0;
   int64_t steps = 0;
-  int64_t batches = 0;  // Of the epoch that has begun.
-  // What those batches depend on, in words.
+  int64_t batches = 0;  // How many batches of the current epoch are done.
+  // Describes what those batches depend on. A fit can resume within an epoch
+  // only if this text is the same.
   std::string data_order;
   Metrics metrics;
   std::filesystem::path best_checkpoint;
   std::optional<double> best_value;
 };
 
-// A file with weights alone has the rest empty.
+// In a file that has only weights, all other fields are empty.
 struct Checkpoint {
   Weights weights;
   std::string optimizer;
   std::string optimizer_class;
   std::string optimizer_groups;
   Progress progress;
-  std::vector<at::Tensor> generators;  // Each rank's, of the CPU.
+  // The state of each rank's CPU generator.
+  std::vector<at::Tensor> generators;
   std::map<std::string, std::string> callbacks;
 };
 

@@ -48,7 +48,8 @@ Totals OwnTotals(const TrainerOptions& options, const Dataset& data,
   Totals totals;
   for (int64_t i = 0; i < batches; ++i) {
     const std::vector<int64_t> rows = sampler.Rows(i, DataRank(run));
-    // A step may communicate, so a rank without rows takes it all the same.
+    // A step may communicate, so a rank without rows takes it too. It uses the
+    // whole batch, and drops the result.
     const Batch batch =
         BatchOf(data, rows.empty() ? sampler.Rows(i) : rows, run.device);
     const Metrics means = run.stage == TrainerStage::kTest
@@ -130,7 +131,8 @@ Metrics Evaluate(const TrainerOptions& options, const Dataset& data,
                  TrainingRun& run) {
   Shapes shapes;
   Totals totals = OwnTotals(options, data, run, shapes);
-  // A rank without rows has seen no metric.
+  // A rank without rows has seen no metric, so it learns their names and shapes
+  // from its peers.
   if (run.group) {
     for (const std::string& text :
          GatherText(Encode(shapes).bytes, run.device, run.group)) {

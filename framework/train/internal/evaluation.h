@@ -11,7 +11,8 @@
 
 namespace lockstep::internal::inline train {
 
-// A rank without a group has all rows to itself.
+// This rank's index among the ranks that share the rows, and their number. A
+// rank without a group has all rows to itself.
 inline int DataRank(const TrainingRun& run) { return run.group ? run.rank : 0; }
 inline int DataRanks(const TrainingRun& run) {
   return run.group ? run.world_size : 1;
@@ -20,15 +21,15 @@ inline int DataRanks(const TrainingRun& run) {
 Batch BatchOf(const Dataset& data, absl::Span<const int64_t> rows,
               c10::Device device);
 
-// Over the run's ranks, as float64 on the CPU.
+// A collective that sums `own` over the run's ranks, as float64 on the CPU.
 at::Tensor Sum(const at::Tensor& own, const TrainingRun& run);
 
-// Throws on all ranks if they would deal the rows out differently, or take
+// Throws on all ranks if they would divide the rows differently, or take
 // different numbers of steps.
 void RequireSameWork(const Task& task, const TrainingRun& run);
 
-// Validates, or tests if that is the run's stage. Also enters the result in the
-// run's metrics, and tells the callbacks.
+// Validates, or tests if that is the run's stage. Also adds the result to the
+// run's metrics, and calls the callbacks' OnEvaluationEnd().
 Metrics Evaluate(const TrainerOptions& options, const Dataset& data,
                  TrainingRun& run);
 

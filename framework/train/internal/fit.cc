@@ -16,6 +16,8 @@
 namespace lockstep::internal::inline train {
 namespace {
 
+// Runs one rank's epochs and steps until a limit is reached or a rank asks to
+// stop. After each epoch it validates and saves a checkpoint.
 class FitLoop {
  public:
   FitLoop(const Task& task, TrainingRun& run, Gradients& gradients,
@@ -54,7 +56,8 @@ class FitLoop {
     progress_.data_order = order;
   }
 
-  // Every rank gets the same answer.
+  // A collective that returns, equally on every rank, whether to take another
+  // step.
   bool MayStep() {
     if (progress_.steps >= limits_.steps.value_or(INT64_MAX)) return false;
     run_.stop =
@@ -105,7 +108,7 @@ class FitLoop {
     RunCallbacks(&Callback::OnBatchEnd);
   }
 
-  // They may print.
+  // Clears the progress line, because callbacks may print.
   void MakeRoomForCallbacks() {
     if (!task_.options.callbacks.empty()) line_.Clear();
   }
@@ -138,7 +141,8 @@ class FitLoop {
   ProgressLine line_;
 };
 
-// Returns whether this rank goes on to train.
+// Checks that the ranks agree on the RPC plugin's roles, and calls the hook for
+// this rank's role. Returns whether this rank goes on to train.
 bool TakeRole(RpcPlugin& plugin, TrainingRun& run, Gradients& gradients) {
   const bool is_main = plugin.IsMainProcess(run);
   const bool workers_return = plugin.WorkersReturn();

@@ -9,7 +9,8 @@
 
 namespace lockstep::internal::inline train {
 
-// `run` has its group, and its model is on the first of `devices`.
+// Runs this rank's part of a fit. `run` must already have its group, and its
+// model must be on the first of `devices`.
 void Fit(const Task& task, const std::vector<c10::Device>& devices,
          TrainingRun& run, History& history);
 

@@ -37,13 +37,14 @@ Gradients::Gradients(const Task& task, const std::vector<c10::Device>& devices,
 
 at::Tensor Gradients::Compute(const Sampler& sampler, int64_t batch) {
   std::vector<int64_t> rows = sampler.Rows(batch);
-  // The mean over the ranks is to be the mean over the rows.
+  // Weigh each row so that the mean over the ranks is the mean over the rows.
   double share_of_row = DataRanks(run_) / static_cast<double>(rows.size());
   if (std::vector<int64_t> own = sampler.Rows(batch, DataRank(run_));
       !own.empty()) {
     rows = std::move(own);
   } else {
-    // Its peers wait for its backward, so it takes part with no weight.
+    // This rank has no rows, but its peers wait for its backward. So it runs
+    // the whole batch with a weight of zero.
     share_of_row = 0;
   }
 

@@ -13,7 +13,7 @@ namespace lockstep::internal::inline train {
 
 class Gradients {
  public:
-  // Makes the ranks' weights equal. Keeps both references.
+  // Gives every rank the weights of rank 0. `task` and `run` must outlive this.
   Gradients(const Task& task, const std::vector<c10::Device>& devices,
             const TrainingRun& run);
 
@@ -23,7 +23,7 @@ class Gradients {
 
   void SyncBuffers();
 
-  // For a run that goes on without its group.
+  // Stops averaging gradients, for a run that goes on without its group.
   void LeaveGroup() { ddp_.reset(); }
 
  private:
@@ -32,15 +32,16 @@ class Gradients {
     c10::Device device;
   };
 
-  // Returns the loss times `share`. Adds to `terms` what has its gradient with
-  // respect to the model's own parameters.
+  // Runs forward and backward on a replica, and returns its loss times `share`.
+  // Appends to `terms` scalars whose gradients with respect to the model's own
+  // parameters are the replica's gradients.
   at::Tensor RunReplica(const Replica& replica, absl::Span<const int64_t> rows,
                         double share, std::vector<at::Tensor>& terms) const;
 
   const Task& task_;
   const TrainingRun& run_;
   std::optional<DistributedDataParallel<TrainableModule>> ddp_;
-  std::vector<Replica> replicas_;  // For the devices after the first.
+  std::vector<Replica> replicas_;  // One for each device after the first.
 };
 
 }  // namespace lockstep::internal::inline train

@@ -16,11 +16,13 @@ struct WorkerOutput {
   Metrics returned;
   Progress progress;
   std::vector<std::string> callback_states;
-  // After a fit. It has a folder of its own in the launch's directory.
+  // Set after a fit. The file has a folder of its own in the launch's
+  // directory.
   std::optional<std::filesystem::path> weights_file;
 };
 
-// The launched function. Only a node's first worker has an output.
+// The function that each worker runs. Only a node's first worker returns an
+// output.
 std::optional<WorkerOutput> WorkOnTask(const Worker& worker, const Task& task,
                                        const Progress& progress);
 

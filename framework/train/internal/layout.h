@@ -1,4 +1,4 @@
-// What a strategy comes to in a given cluster.
+// Works out the processes and devices that a strategy uses in a given cluster.
 
 #ifndef LOCKSTEP_TRAIN_INTERNAL_LAYOUT_H_
 #define LOCKSTEP_TRAIN_INTERNAL_LAYOUT_H_
@@ -16,13 +16,15 @@ struct Layout {
   Cluster cluster;
   // How workers are launched, or empty if this process is a rank itself.
   std::optional<StartMethod> start;
-  // One for each worker, or for each replica in this process.
+  // The number of devices: one for each worker, or for each replica in this
+  // process.
   int devices = 1;
-  std::vector<int> gpus;  // Those devices. Empty for the CPU.
+  std::vector<int> gpus;  // The indices of those devices. Empty for the CPU.
 };
 
-// `gpus` is how many the machine has, or empty for the CPU. Throws
-// std::invalid_argument, and says what to change.
+// `gpus` is how many GPUs the machine has, or empty to use the CPU. Throws
+// std::invalid_argument, which says what to change, if the strategy does not
+// fit.
 Layout LayOut(Strategy strategy, int devices, std::optional<int> gpus,
               const Cluster& cluster);
 

@@ -21,7 +21,7 @@ class ProgressLine {
   // Prints at most ten times a second.
   void Show(std::string text);
 
-  // Makes room for other output, until the next Show().
+  // Erases the line until the next Show(), to make room for other output.
   void Clear();
 
  private:

@@ -22,8 +22,9 @@ std::string ClassOf(const T& object) {
   return c10::demangle(typeid(object).name());
 }
 
-// Such as "[a.weight, a.bias] [b.weight]". LibTorch matches an optimizer's
-// state with its parameters by their places alone.
+// Lists the optimizer's parameter groups, such as "[a.weight, a.bias]
+// [b.weight]". A resumed fit must have the same, because LibTorch matches an
+// optimizer's state with its parameters by position alone.
 std::string GroupsOf(const TrainingRun& run) {
   std::map<const c10::TensorImpl*, std::string> names;
   for (const auto& item : run.model->named_parameters())
@@ -39,7 +40,8 @@ std::string GroupsOf(const TrainingRun& run) {
   return absl::StrJoin(groups, " ");
 }
 
-// By the name of the class, and a number among those of one class.
+// Names each callback by its class, and by its number among those of that
+// class.
 std::map<std::string, Callback*> NamedCallbacks(const TrainerOptions& options) {
   std::map<std::string, int> counts;
   std::map<std::string, Callback*> named;
@@ -100,7 +102,7 @@ void PrepareToSave(const Task& task, const TrainingRun& run) {
         "a new fit would write over ", (dir / "last.ckpt").native(),
         ". Resume from it, remove it, or take another checkpoint_dir"));
   }
-  // What fits that were killed were writing.
+  // Remove the partial files that killed fits have left.
   for (const auto& entry : std::filesystem::directory_iterator(dir, error)) {
     const std::string name = entry.path().filename();
     if ((name.starts_with("last.") || name.starts_with("best.")) &&
@@ -133,7 +135,7 @@ void SaveFit(const Task& task, TrainingRun& run, Progress& progress) {
       for (const auto& [name, callback] : NamedCallbacks(task.options)) {
         checkpoint.callbacks[name] = callback->SaveState();
       }
-      // First, so that last.ckpt never names a file that is not there.
+      // best.ckpt comes first, so that last.ckpt never names a missing file.
       if (best) WriteCheckpoint(dir / "best.ckpt", checkpoint);
       WriteCheckpoint(dir / "last.ckpt", checkpoint);
     }
@@ -144,7 +146,7 @@ void SaveFit(const Task& task, TrainingRun& run, Progress& progress) {
   RpcPlugin& plugin = run.rpc_plugin != nullptr ? *run.rpc_plugin : defaults;
   plugin.SaveModel(run, dir / "last.ckpt", save);
   plugin.Barrier(run);
-  // Only now, so that the epoch is not lost.
+  // This error comes after the save, so that the epoch is not lost.
   if (!value && !task.options.monitor.empty())
     RefuseMonitor(task.options.monitor, run.metrics);
 }

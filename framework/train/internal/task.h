@@ -14,7 +14,8 @@
 
 namespace lockstep::internal::inline train {
 
-// Travels.
+// The arguments of Fit(), Validate() or Test(). A launch serializes this struct
+// for its workers, so every field must be of a type that travels.
 struct Task {
   TrainerStage stage;
   TrainerOptions options;
@@ -24,16 +25,18 @@ struct Task {
   std::filesystem::path resume_from;
 };
 
+// The place of this process among the ranks, and its devices.
 struct RankContext {
   int rank = 0;
   int world_size = 1;
-  // The first holds the model.
+  // The first device holds the model.
   std::vector<c10::Device> devices;
-  // Returns null for a process by itself.
+  // Returns the group, and connects it if necessary. Returns null for a process
+  // that works alone.
   std::function<GroupPtr()> connect;
 };
 
-// What outlasts a call.
+// What a trainer keeps from one call to the next.
 struct History {
   Progress progress;
   std::unique_ptr<torch::optim::Optimizer> optimizer;
@@ -41,10 +44,11 @@ struct History {
 
 using Hook = void (Callback::*)(TrainingRun&);
 
-// On each callback. None can take back a request to stop.
+// Calls `hook` on each callback. No callback can take back a request to stop.
 void CallHook(const TrainerOptions& options, Hook hook, TrainingRun& run);
 
-// Does this rank's part. Returns what the trainer's call does.
+// Does this rank's part of `task`, and returns the metrics for the trainer's
+// caller.
 Metrics RunTask(const Task& task, const RankContext& context, History& history);
 
 }  // namespace lockstep::internal::inline train

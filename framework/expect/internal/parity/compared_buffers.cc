@@ -28,8 +28,8 @@ bool Fits(const RankPart& part, const at::Tensor& whole) {
          part.positions.lt(whole.numel()).all().item<bool>();
 }
 
-// Says what is wrong with `part`, or else puts zeros where `whole` is not
-// finite.
+// Returns why `part` cannot be compared with the reference's `whole`. If it
+// can, zeroes its elements wherever `whole` is not finite.
 std::optional<std::string> AlignOne(RankPart& part, const at::Tensor& whole) {
   if (!Fits(part, whole)) {
     return absl::StrCat("has ", part.values.numel(),

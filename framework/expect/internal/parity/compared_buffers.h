@@ -2,7 +2,8 @@
 //
 // Unlike a gradient, a buffer may hold infinities or NaNs on purpose, as a mask
 // does. It may also change its size, and the ranks may not have it. This class
-// settles those cases, and leaves finite rows that compare as gradients do.
+// handles those cases, and leaves flat, finite tensors that can be compared as
+// gradients are.
 
 #ifndef LOCKSTEP_EXPECT_INTERNAL_PARITY_COMPARED_BUFFERS_H_
 #define LOCKSTEP_EXPECT_INTERNAL_PARITY_COMPARED_BUFFERS_H_
@@ -17,7 +18,7 @@
 
 namespace lockstep::internal::inline expect {
 
-// An error if a name in `ignored` stands for none of the `buffers`.
+// Returns an error if a name in `ignored` matches none of the `buffers`.
 std::optional<Finding> FindUnknownBuffer(
     const std::vector<Slot>& buffers, const std::vector<std::string>& ignored);
 
@@ -29,17 +30,19 @@ class ComparedBuffers {
 
   const std::vector<Slot>& slots() const { return slots_; }
 
-  // Comes before the reference's step.
+  // Saves the buffers' values. Call it before the reference's step.
   void NoteStart();
 
-  // Their values now, with zeros in the place of those that are not finite.
+  // Returns each buffer as a flat tensor, with zeros for infinities and NaNs.
   std::vector<at::Tensor> Rows() const;
 
-  // Comes after the reference's step. Makes `theirs` comparable with Rows(),
-  // and returns the differences that it had to take out for that.
+  // Makes the ranks' buffers, `theirs`, comparable with Rows(), and returns the
+  // differences that it had to remove for that. Call it after the reference's
+  // step.
   Divergences Align(PartsByName& theirs);
 
-  // Takes the ranks' values, so that rounding does not pile up.
+  // Copies the ranks' values into the reference's buffers, so that rounding
+  // errors do not accumulate over steps.
   void AdoptValues(const PartsByName& theirs) const;
 
  private:

@@ -16,7 +16,8 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// The elements of some ranks, one after another.
+// The elements that some ranks hold, concatenated, beside the expected value
+// and the tolerance of each.
 struct Sample {
   Sample(const Expectation& expectation, const std::vector<RankPart>& parts) {
     std::vector<at::Tensor> rows[3];
@@ -35,8 +36,8 @@ struct Sample {
   }
   at::Tensor Beyond() const { return Distance() > allowed; }
 
-  // Whether `factor` accounts for the difference, and leaves only what is
-  // small.
+  // Whether scaling `expected` by `factor` removes most of the difference, and
+  // leaves the rest within the tolerance.
   bool IsExplainedBy(double factor) const {
     const at::Tensor rest = (actual - factor * expected).abs();
     return (rest <= allowed * std::max(1.0, std::abs(factor)))
@@ -79,7 +80,7 @@ std::optional<Factor> ConstantFactor(const Sample& sample, int world) {
         sample.IsExplainedBy(factor.value))
       return factor;
   }
-  // Any two numbers differ by a factor.
+  // Any two numbers differ by some factor, so one element proves nothing.
   if (sample.expected.ne(0).sum().item<int64_t>() < 2 ||
       !sample.IsExplainedBy(*best))
     return std::nullopt;
@@ -127,7 +128,8 @@ std::string WorstElement(const Expectation& expectation,
       values, margin);
 }
 
-// Those that differ from a lower rank in an element that both hold.
+// Returns the parts that differ from a lower rank's in an element that both
+// hold.
 std::vector<RankPart> DisagreeingParts(const Expectation& expectation,
                                        const std::vector<RankPart>& parts) {
   std::vector<RankPart> disagreeing;
@@ -143,7 +145,7 @@ std::vector<RankPart> DisagreeingParts(const Expectation& expectation,
   return disagreeing;
 }
 
-// For ranks that differ from each other in elements that they share.
+// Explains why ranks differ from each other in elements that they share.
 std::string ExplainDisagreement(const Expectation& expectation,
                                 const std::vector<RankPart>& parts) {
   constexpr const char* kFact =

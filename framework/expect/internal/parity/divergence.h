@@ -1,5 +1,6 @@
-// How what the ranks hold of a tensor differs from one process's. Pure
-// functions. All values are float64 or complex128, in one row.
+// Compares the ranks' parts of a tensor with the reference's tensor, and
+// describes the difference. These are pure functions. All tensors of values are
+// flat, and float64 or complex128.
 
 #ifndef LOCKSTEP_EXPECT_INTERNAL_PARITY_DIVERGENCE_H_
 #define LOCKSTEP_EXPECT_INTERNAL_PARITY_DIVERGENCE_H_
@@ -17,52 +18,58 @@ namespace lockstep::internal::inline expect {
 // One rank's elements of a tensor.
 struct RankPart {
   int rank = 0;
-  // Where they are in the whole: at `positions`, or else from `start` on.
+  // The elements lie at `positions` of the whole tensor. If that is undefined,
+  // they are consecutive from `start`.
   at::Tensor positions;
   int64_t start = 0;
   at::Tensor values;
-  at::ScalarType dtype = at::kDouble;  // That they have on the rank.
+  at::ScalarType dtype = at::kDouble;  // The dtype of the elements on the rank.
 
+  // Returns the elements of `whole` that correspond to this part.
   at::Tensor Select(const at::Tensor& whole) const;
 };
 
-// What the ranks have of each tensor, by its name.
+// The ranks' parts of each tensor, by the tensor's name.
 using PartsByName = std::map<std::string, std::vector<RankPart>>;
 
-// Each element of the result is that of the lowest rank that has it.
+// Builds the whole tensor. Each element comes from the lowest rank that has it,
+// or from `fallback` if none does.
 at::Tensor Assemble(const std::vector<RankPart>& parts,
                     const at::Tensor& fallback);
 
+// The reference's values of one tensor, and how far the ranks may be from them.
 struct Expectation {
   at::Tensor values;
   std::vector<int64_t> shape;
-  at::Tensor allowed;  // For each element.
-  // How far from 1 the factor may be that fits all elements best. Rounding
-  // cancels out in it, so it shows a wrong scale that single elements would
-  // hide.
+  at::Tensor allowed;  // The absolute tolerance of each element.
+  // How far from 1 the BestFactor() of all elements may be. Rounding errors
+  // cancel in that factor, so it reveals a wrong scale that the tolerance of
+  // single elements would hide.
   std::optional<double> allowed_factor;
-  // How far apart ranks may be that hold the same element.
+  // How far apart two ranks may be in an element that both hold.
   std::optional<double> allowed_between_ranks;
-  // Whether it is a sum or a mean over the ranks, so that a wrong collective
-  // can explain a difference.
+  // Whether the tensor is a sum or a mean over the ranks, so that a wrong
+  // collective can explain a difference.
   bool reduced = false;
-  bool too_sensitive = false;  // Rounding can do more than is allowed.
+  // Whether rounding alone may exceed the tolerance.
+  bool too_sensitive = false;
 };
 
-// The factor that brings `expected` nearest to `actual`, unless that is all
-// zeros.
+// Returns the least-squares factor that brings `expected` nearest to `actual`,
+// or nothing if `expected` is all zeros.
 std::optional<double> BestFactor(const at::Tensor& actual,
                                  const at::Tensor& expected);
 
 struct Divergence {
   std::vector<int> ranks;
   std::string predicate;  // "is 2 times (W) that of one process"
-  std::string details;    // Whole lines.
+  std::string details;    // Each line ends with a newline.
   // Whether only a few elements are off, and no factor explains them.
   bool in_few_elements = false;
 };
 
-// `world` is the W by which factors are named.
+// Returns nothing if all `parts` meet the expectation. `world` is the number of
+// ranks, which the text calls W when it names a factor.
 std::optional<Divergence> FindDivergence(const Expectation& expectation,
                                          const std::vector<RankPart>& parts,
                                          int world);

@@ -18,7 +18,7 @@ std::string WhatAgrees(const Evidence& evidence) {
                       evidence.gradients, ".");
 }
 
-// Empty if nothing is known.
+// Returns an empty string if the evidence does not explain the loss.
 std::string WhyTheLossDiffers(const Evidence& evidence) {
   if (!evidence.ranks_with_loss_not_finite.empty()) {
     return absl::StrCat("The loss is not finite on ",
@@ -48,7 +48,8 @@ std::string WhyTheLossDiffers(const Evidence& evidence) {
          "tokens, or it is no mean of a term for each row.";
 }
 
-// Empty if nothing points to rounding.
+// Returns a hint about precision, or an empty string if nothing suggests
+// rounding.
 std::string WhatRoundingMayDo(const Evidence& evidence) {
   if (evidence.gradients_that_differ == 0) return "";
   if (IsNarrow(evidence.precision)) {

@@ -1,4 +1,4 @@
-// The words of a failed parity check. Pure functions.
+// Writes the failure message of a parity check. These are pure functions.
 
 #ifndef LOCKSTEP_EXPECT_INTERNAL_PARITY_PARITY_REPORT_H_
 #define LOCKSTEP_EXPECT_INTERNAL_PARITY_PARITY_REPORT_H_
@@ -20,10 +20,11 @@ namespace lockstep::internal::inline expect {
 inline constexpr std::string_view kGradientOf = "the gradient of ";
 inline constexpr std::string_view kTheBuffer = "the buffer ";
 
-// Each with what it is of, such as `the gradient of "weight"`.
+// Pairs each divergence with its subject, such as `the gradient of "weight"`.
 using Divergences = std::vector<std::pair<std::string, Divergence>>;
 
-// Nothing if there is no divergence. `closing` ends the details.
+// Describes the first divergence in full and lists the others, or returns
+// nothing if there is none. `closing` is appended to the details.
 std::optional<Finding> ReportDivergences(const std::string& when,
                                          const Divergences& all,
                                          const std::string& closing);
@@ -39,12 +40,12 @@ struct Evidence {
   at::ScalarType precision = at::kFloat;
 
   std::vector<int> ranks_with_loss_not_finite;
-  int64_t rows = 0;  // Of the batch's first tensor.
+  int64_t rows = 0;  // The number of rows of the batch's first tensor.
   int world = 1;
   // Whether the ranks' mean loss is what one process gets if it takes each
   // rank's rows by themselves.
   bool loss_is_mean_over_shares = false;
-  bool has_batch_norm = false;  // In training mode.
+  bool has_batch_norm = false;  // Counts only layers in training mode.
   bool draws_random_numbers = false;
   bool repeatable = true;
 
@@ -56,7 +57,7 @@ struct Evidence {
   bool on_gpu = false;
 };
 
-// What agrees, and the likely causes, one on each line.
+// Says what agrees, and then the likely causes, one on each line.
 std::string AdviceFor(const Evidence& evidence);
 
 }  // namespace lockstep::internal::inline expect

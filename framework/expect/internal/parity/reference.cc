@@ -17,8 +17,9 @@
 namespace lockstep::internal::inline expect {
 namespace {
 
-// How often the reference runs again, on nudged values, before it reports. In
-// 16 bits so many values lie at a kink that one round would miss some.
+// How often the reference runs again on perturbed values before it reports a
+// difference. In 16 bits so many values lie at a kink, such as a ReLU's, that
+// one round would miss some.
 constexpr int kPerturbationsPerRound = 16;
 constexpr int kRoundsIn16Bits = 4;
 
@@ -46,6 +47,7 @@ void Assign(const std::vector<Slot>& slots,
   }
 }
 
+// Fails unless the ranks together hold every element of `slot`. In the message,
 // `what` comes before the parameter's name.
 std::optional<Finding> FindMissingElements(const Slot& slot,
                                            const PartsByName& parts_by_name,
@@ -104,7 +106,8 @@ std::optional<Finding> Reference::Begin(const RanksStep& ranks,
     if (auto gap = FindMissingElements(slot, ranks.parameters, "")) return gap;
     if (auto gap = FindMissingElements(slot, ranks.gradients, kGradientOf))
       return gap;
-    // Such an update may have master weights, and Adam cannot work in float16.
+    // A scheme's own update may keep master weights, and Adam cannot work in
+    // float16. So the reference updates a float32 copy.
     if (own_update && IsNarrow(slot.tensor.scalar_type())) {
       slot.tensor = slot.tensor.detach().to(at::kFloat).requires_grad_();
     }
@@ -145,7 +148,8 @@ std::optional<Finding> Reference::Step(int step, Batch batch,
   };
   Divergences divergences = CompareResults(
       Expect(results, ranks, precision_, /*with_floor=*/false), ranks);
-  // Changes that come without a nudge are no rounding, and allow nothing.
+  // If the results change even without a perturbation, the cause is not
+  // rounding, and the tolerances must not be widened.
   const bool repeatable = divergences.empty() || Repeats(results, rerun, ranks);
   if (!divergences.empty() && repeatable)
     divergences = CompareWithNoise(results, rerun, ranks);
@@ -254,7 +258,7 @@ Reduction Reference::ReductionOf(size_t result, const RanksStep& ranks,
     reduction.terms =
         std::max(reduction.terms, tensor.defined() ? tensor.numel() : 0);
   if (result >= FirstBuffer()) {
-    // Whole numbers are exact.
+    // An integer buffer must match exactly.
     const at::ScalarType own =
         compared_.slots()[result - FirstBuffer()].tensor.scalar_type();
     reduction.dtype = EpsilonOf(own) > 0
@@ -287,7 +291,8 @@ std::vector<Expectation> Reference::Expect(const Results& results,
 bool Reference::Repeats(const Results& results, const Rerun& rerun,
                         const RanksStep& ranks) const {
   const Results again = rerun(CopyOfBatch(batch_));
-  // A GPU may add up in another order each time.
+  // The two runs are compared with a tolerance, because a GPU may add in
+  // another order each time.
   std::vector<Expectation> expectations =
       Expect(results, ranks, precision_, /*with_floor=*/true);
   for (size_t i = 0; i < again.size(); ++i) {
@@ -313,7 +318,7 @@ Divergences Reference::CompareWithNoise(const Results& results,
       part =
           rerun(PartRepeated(CopyOfBatch(batch_), std::max(world_, 2), probe));
     } catch (const std::exception&) {
-      break;  // Its tensors are not rows that can be picked at will.
+      break;  // The user's loss does not accept an arbitrary choice of rows.
     }
     for (size_t i = 0; i < part.size(); ++i) noises[i].ObservePart(part[i]);
   }
@@ -363,8 +368,8 @@ Divergences Reference::CompareResults(std::vector<Expectation> expectations,
   return divergences;
 }
 
-// With the ranks' own gradients: Adam would make a whole step of their last
-// bits.
+// The optimizer is given the ranks' gradients and not the reference's, because
+// Adam would amplify a difference in their last bits to a whole step.
 std::optional<Finding> Reference::Update(const std::string& when,
                                          const std::vector<bool>& reached,
                                          const RanksStep& ranks) {
@@ -406,8 +411,9 @@ std::optional<Finding> Reference::Update(const std::string& when,
               : ""));
 }
 
-// Compares the change from `before` to `after`, or just `after` if there is no
-// `before`. Then takes the ranks' values.
+// Compares the ranks' update of a parameter with the change from `before` to
+// `after`, or their value with `after` if `before` is undefined. Also copies
+// the ranks' value into the reference's parameter.
 void Reference::CompareAndAdopt(const Slot& slot, const at::Tensor& before,
                                 const at::Tensor& after,
                                 const PartsByName& parameters,

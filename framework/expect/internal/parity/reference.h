@@ -1,4 +1,4 @@
-// The one process of a parity check.
+// The single-process training that a parity check compares the ranks with.
 
 #ifndef LOCKSTEP_EXPECT_INTERNAL_PARITY_REFERENCE_H_
 #define LOCKSTEP_EXPECT_INTERNAL_PARITY_REFERENCE_H_
@@ -20,34 +20,47 @@
 
 namespace lockstep::internal::inline expect {
 
+// Trains a plain copy of the model on the whole batch. Only the lowest rank of
+// the check has one, and it does not communicate.
+//
+// Step() computes the loss, gradients and buffers, and compares the ranks' with
+// them under the tolerances of rounding.h. If they differ, it measures what
+// rounding alone can do, by running again on perturbed weights and batches, and
+// compares once more under the widened tolerances. If they agree, it runs its
+// optimizer on the ranks' gradients and compares the updates. It then adopts
+// the ranks' parameters and buffers, so that rounding errors do not accumulate
+// over steps.
 class Reference {
  public:
   Reference(BoundModel model, const ParityOptions& options, int world);
 
-  // Takes the values of `given`, the model that the scheme is given.
+  // Copies the values of `given`, the model that the scheme's set-up will get.
   std::optional<Finding> TakeValuesOf(const torch::nn::Module& given);
 
-  // Compares the parameters with which the ranks begin, and sees that they hold
-  // all of them and of their gradients.
+  // Compares the parameters with which the ranks begin, and checks that the
+  // ranks together hold every element of each parameter and gradient.
   std::optional<Finding> Begin(const RanksStep& ranks, bool own_update);
 
-  // Takes the same step, from the same `random` state, and compares.
+  // Takes the step that the ranks took, from the same `random` state, and
+  // compares the results.
   std::optional<Finding> Step(int step, Batch batch, const RandomState& random,
                               RanksStep ranks);
 
  private:
   // The loss, each parameter's gradient, and then each buffer that is compared.
-  // Each is one row of float64.
+  // Each is a flat float64 tensor.
   using Results = std::vector<at::Tensor>;
-  // Computes them again from the step's start, on a batch.
+  // Computes the results again from the start of the step, on the given batch.
   using Rerun = std::function<Results(const Batch&)>;
 
   Results Compute(const Batch& batch, const RandomState& random);
   size_t FirstBuffer() const { return 1 + parameters_.size(); }
   double LargestGradient(const Results& results) const;
-  // For each result, what rounding can leave of terms that cancel.
+  // For each result, the absolute error that rounding can leave where large
+  // terms cancel.
   std::vector<double> Floors(const Results& results, const RanksStep& ranks,
                              at::ScalarType precision) const;
+  // Fails if a result is not finite, or if all gradients of step 1 are zero.
   std::optional<Finding> FindUnusableResult(int step,
                                             const Results& results) const;
   Reduction ReductionOf(size_t result, const RanksStep& ranks,
@@ -56,12 +69,16 @@ class Reference {
                                   const RanksStep& ranks,
                                   at::ScalarType precision,
                                   bool with_floor) const;
+  // Whether a second run gives the same results.
   bool Repeats(const Results& results, const Rerun& rerun,
                const RanksStep& ranks) const;
+  // Compares under tolerances that are widened by the measured Noise.
   Divergences CompareWithNoise(const Results& results, const Rerun& rerun,
                                const RanksStep& ranks);
   Divergences CompareResults(std::vector<Expectation> expectations,
                              const RanksStep& ranks) const;
+  // Runs the optimizer and compares the updates. `reached` says for each
+  // parameter whether backward gave it a gradient.
   std::optional<Finding> Update(const std::string& when,
                                 const std::vector<bool>& reached,
                                 const RanksStep& ranks);
@@ -70,13 +87,14 @@ class Reference {
                        Divergences& divergences);
 
   const BoundModel model_;
-  Batch batch_;  // Of this step.
+  Batch batch_;  // The batch of the current step.
   const ParityOptions& options_;
   const int world_;
   std::vector<Slot> parameters_;
   std::vector<Slot> buffers_;
   ComparedBuffers compared_;
-  std::vector<Slot> stepped_;  // The parameters, or float32 copies of them.
+  // What the optimizer updates: the parameters, or float32 copies of them.
+  std::vector<Slot> stepped_;
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
   at::ScalarType precision_ = at::kDouble;
 };

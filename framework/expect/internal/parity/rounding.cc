@@ -14,20 +14,25 @@
 namespace lockstep::internal::inline expect {
 namespace {
 
-// How many times the largest change that a nudge made is put down to rounding.
+// Differences of up to this many times the largest change that a perturbation
+// made are attributed to rounding.
 constexpr double kMargin = 2;
-// The most that nudges add to a tensor's scale, and to all of its elements.
+// Perturbations can widen the tolerance of a tensor's scale, and the tolerance
+// that all its elements share, by at most this fraction.
 constexpr double kMostOfScale = 0.25;
-// A tensor within so many floors of its model may be nothing but rounding.
+// A tensor smaller than this many times FloorOfModel() may be nothing but
+// rounding error.
 constexpr double kFloorsOfNoise = 8;
 
-// Kernels add narrow dtypes up in float32. Backends do not.
+// The relative error of a sum within one kernel. Kernels add narrow dtypes in
+// float32, which backends do not.
 double RelativeErrorInKernels(const Reduction& reduction) {
   return 4 * std::min(EpsilonOf(reduction.dtype), EpsilonOf(at::kFloat)) *
          std::sqrt(static_cast<double>(reduction.terms));
 }
 
-// How far off a sum may be, as a share of the partial sums that make it up.
+// How far off a sum over the ranks may be, relative to the partial sums that
+// make it up.
 double RelativeError(const Reduction& reduction) {
   return RelativeErrorInKernels(reduction) +
          EpsilonOf(reduction.dtype) * std::sqrt(reduction.ranks + 2);
@@ -62,7 +67,7 @@ double Largest(const at::Tensor& row) {
 bool HasDigitsOf16Bits(const at::Tensor& row, int ranks) {
   // float16 has 11 bits, and a sum of a few such numbers has some more.
   constexpr double kSteps = 1 << 17;
-  // In those steps, what a division in float32 can have changed.
+  // The most that a division in float32 can have changed, in those steps.
   constexpr double kSlack = 0.02;
   const at::Tensor sizes = row.abs().masked_select(row.ne(0));
   return std::ranges::any_of(std::array{1, ranks}, [&](int factor) {
@@ -93,10 +98,11 @@ Expectation ExpectUpdate(const at::Tensor& before, const at::Tensor& after,
   const double epsilon = EpsilonOf(dtype);
   const at::Tensor last_bit =
       epsilon * at::maximum(before.abs(), after.abs()).log2().floor().exp2();
-  // In a narrow dtype a whole step may be no more than two last bits.
+  // In a narrow dtype, a whole update may be only two units in the last place.
   const int bits = IsNarrow(dtype) ? 1 : 2;
   const at::Tensor change = after - before;
-  // Half the digits of the step: Adam's corrections lose the rest.
+  // Only half the digits of the update must agree, because Adam's bias
+  // corrections lose the rest.
   return {.values = change,
           .allowed = bits * last_bit + std::sqrt(epsilon) * Largest(change)};
 }
@@ -157,7 +163,7 @@ void Noise::ObservePart(const at::Tensor& values) {
 void Noise::ObservePerturbed(const at::Tensor& values) {
   if (!values.isfinite().all().item<bool>()) return;
   of_elements_ = at::maximum(of_elements_, (values - values_).abs());
-  // Zeros that a nudge makes anything else have no scale at all.
+  // If a perturbation makes an all-zero tensor nonzero, it has no stable scale.
   const double factor =
       BestFactor(values, values_).value_or(Largest(values) > 0 ? 0 : 1);
   of_factor_ = std::max(of_factor_, std::abs(factor - 1));
@@ -167,8 +173,9 @@ Expectation Noise::Widened() const {
   if (values_.numel() == 0) return ExpectSums(values_, reduction_);
   const double largest = Largest(values_);
   const double of_noise = kFloorsOfNoise * floor_of_model_;
-  // As the gradient of a bias before a normalisation is. One that is small but
-  // steady is held to its own size.
+  // A tensor is pure noise if it is tiny and has no stable scale, like the
+  // gradient of a bias before a normalisation. A tensor that is tiny but stable
+  // gets a tolerance relative to its own size.
   const bool is_noise = largest < of_noise && of_factor_ > kMostOfScale;
   const double of_parts =
       std::min(RelativeError(reduction_) * largest_part_,
@@ -179,8 +186,8 @@ Expectation Noise::Widened() const {
   Expectation wider =
       ExpectSums(values_, reduction_, std::max(of_parts, of_model));
 
-  // A few nudges may happen to leave an element alone, so none gets less than
-  // most.
+  // A few perturbations may happen to leave an element unchanged, so every
+  // element gets at least the median tolerance.
   const double typical = kMargin * of_elements_.median().item<double>();
   const double common = std::min(typical, kMostOfScale * largest + of_noise);
   wider.allowed = wider.allowed +

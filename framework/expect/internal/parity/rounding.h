@@ -1,5 +1,6 @@
-// How far rounding alone can take a loss, a gradient or an update from that of
-// one process. Pure functions, on values in one row of float64.
+// The tolerances of a parity check: how far rounding alone can take a loss, a
+// gradient or an update from the reference's. These are pure functions on flat
+// float64 tensors.
 
 #ifndef LOCKSTEP_EXPECT_INTERNAL_PARITY_ROUNDING_H_
 #define LOCKSTEP_EXPECT_INTERNAL_PARITY_ROUNDING_H_
@@ -12,60 +13,65 @@
 
 namespace lockstep::internal::inline expect {
 
-// The distance from 1 to the next number of `dtype`; 0 for whole numbers.
+// The distance from 1 to the next number of `dtype`, or 0 for an integer dtype.
 double EpsilonOf(at::ScalarType dtype);
 
-// Whether it is coarser than float32.
+// Whether `dtype` is less precise than float32.
 bool IsNarrow(at::ScalarType dtype);
 
-// Of the absolute values; 0 if there is none.
+// The largest absolute value in `row`, or 0 if it is empty.
 double Largest(const at::Tensor& row);
 
 // Whether most elements of `row` that are not zero have as few digits as a sum
 // or a mean over `ranks` of numbers in a 16-bit dtype.
 bool HasDigitsOf16Bits(const at::Tensor& row, int ranks);
 
+// Describes how a value was summed, which bounds its rounding error.
 struct Reduction {
   at::ScalarType dtype;
-  int64_t terms;  // How many are added up for one element, at most.
+  int64_t terms;  // The most terms that are added for one element.
   int ranks;
 };
 
-// For sums that should be `values`. `floor` is allowed on top of the share of
-// their own size.
+// The tolerances for sums that should equal `values`: their relative error
+// times the largest value, plus the absolute error `floor`.
 Expectation ExpectSums(const at::Tensor& values, const Reduction& reduction,
                        double floor = 0);
 
-// What rounding can leave of terms that cancel, if they are as large as the
-// model's `largest_gradient`.
+// The absolute error that rounding can leave where terms cancel, if those are
+// as large as the model's `largest_gradient`.
 double FloorOfModel(double largest_gradient, const Reduction& reduction);
 
-// For the change from `before` to `after`, in a parameter stored as `dtype`.
+// The tolerances for an optimizer's update from `before` to `after`, in a
+// parameter stored as `dtype`.
 Expectation ExpectUpdate(const at::Tensor& before, const at::Tensor& after,
                          at::ScalarType dtype);
 
-// Each element moved up or down by the least that `precision` can. Probes 2n
-// and 2n + 1 move in opposite ways. Whole numbers of a batch stay, as they may
-// be labels.
+// Moves each element up or down by the least amount that `precision` can
+// represent. Probes 2n and 2n + 1 move in opposite directions. With `of_batch`,
+// whole numbers are left alone, as they may be labels.
 std::vector<at::Tensor> Perturbed(std::vector<at::Tensor> tensors,
                                   at::ScalarType precision, int probe,
                                   bool of_batch);
 
-// The batch in its own shape, with one of `parts` parts of its rows repeated:
-// the first or the last run of rows for probes 0 and 1, and the first or the
-// last of every `parts` rows for probes 2 and 3.
+// PartRepeated() splits the batch's rows into `parts` parts, and repeats one of
+// them until the batch has its old shape. Probes 0 and 1 take the first and the
+// last block of consecutive rows. Probes 2 and 3 take the first and the last of
+// every `parts` rows.
 constexpr int kPartProbes = 4;
 std::vector<at::Tensor> PartRepeated(std::vector<at::Tensor> batch, int parts,
                                      int probe);
 
-// No formula knows of terms that cancel, of a ReLU at its kink, or of how a
-// model amplifies an error. This widens ExpectSums() by what probes were seen
-// to do, but never so far that a wrong scale could pass.
+// Measures how sensitive one tensor is to rounding. No formula can foresee
+// terms that cancel, a ReLU at its kink, or how a model amplifies an error. So
+// this widens ExpectSums() by the changes that were observed in probe runs, but
+// never so far that a wrong scale could pass.
 class Noise {
  public:
   Noise(at::Tensor values, const Reduction& reduction, double floor_of_model);
 
-  // What the values were on a PartRepeated() batch, and after a nudge.
+  // These record the tensor's values in a run on a PartRepeated() batch, and in
+  // a run on Perturbed() weights and batch.
   void ObservePart(const at::Tensor& values);
   void ObservePerturbed(const at::Tensor& values);
 
@@ -76,6 +82,8 @@ class Noise {
   Reduction reduction_;
   double floor_of_model_;
   double largest_part_ = 0;
+  // The largest change that a perturbation made to each element, and to the
+  // scale of the whole tensor.
   at::Tensor of_elements_;
   double of_factor_ = 0;
 };

@@ -25,7 +25,7 @@ std::optional<Divergence> Judge(Expectation expectation,
       {{.rank = 0, .values = on_rank_0}, {.rank = 1, .values = on_rank_1}}, 2);
 }
 
-// As if nudges had changed the values by `change`.
+// The tolerances after perturbations have changed the values by `change`.
 Expectation Widened(const at::Tensor& values, const at::Tensor& change) {
   Noise noise(values, kInBfloat16, FloorOfModel(1, kInBfloat16));
   noise.ObservePerturbed(values + change);
@@ -96,7 +96,7 @@ TEST(Rounding, FollowsThePartsOfASumThatCancels) {
   EXPECT_EQ(allowed(0, 0), 0);
   EXPECT_EQ(allowed(0, NAN), 0);
   EXPECT_NEAR(allowed(0, 0.01), 0.01 / 64, 1e-6);
-  // However large they are.
+  // The tolerance is capped, however large the parts are.
   EXPECT_EQ(allowed(0, 1e9), 1e-3);
   EXPECT_NEAR(allowed(1, 1e9), 0.25 + 1.0 / 64, 1e-4);
 }

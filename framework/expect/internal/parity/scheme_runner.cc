@@ -14,14 +14,14 @@
 namespace lockstep::internal::inline expect {
 namespace {
 
-// A key is one of the first three and a name. In Placements(), it also comes
-// after each of the other two.
+// The key of a tensor that is sent is one of the first three prefixes and its
+// name. Placements() also sends that key behind each of the last two prefixes.
 constexpr std::string_view kValues = "values ";
 constexpr std::string_view kGradient = "gradient ";
 constexpr std::string_view kBuffer = "buffer ";
 constexpr std::string_view kStart = "start ";
 constexpr std::string_view kPositions = "positions ";
-// Keys on their own.
+// These keys are complete, and are followed by no name.
 constexpr const char* kLoss = "loss";
 constexpr const char* kChanged = "changed";
 
@@ -194,7 +194,7 @@ ModelState SchemeRunner::Step(const Batch& batch,
     if (!slot.tensor.equal(before[i])) results[kChanged] = at::ones({});
   }
   for (const auto& [slot, name, of_values, unused] : buffers_) {
-    // One that has grown or shrunk, as a cache may, is taken to be whole.
+    // A buffer that has grown or shrunk, as a cache may, is taken to be whole.
     results[absl::StrCat(kBuffer, name)] =
         slot.tensor.sizes() == of_values.shape
             ? of_values.ElementsOf(slot.tensor, Quoted(slot.name))

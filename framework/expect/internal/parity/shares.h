@@ -14,11 +14,11 @@
 
 namespace lockstep::internal::inline expect {
 
-// What OwnRows() gives the rank at `index` of a group of `count`.
+// Returns the rows that OwnRows() gives to rank `index` of `count` ranks.
 Batch ShareOf(const Batch& batch, int count, int index);
 
-// Notices ranks that OwnRows() has never given different rows. They compute the
-// same gradients, so a parity check would pass without any collective.
+// Detects ranks to which OwnRows() has always given equal rows. They compute
+// the same gradients, so a parity check would pass without any collective.
 class ShareLog {
  public:
   // Runs `work`, and notes the calls of OwnRows() on any thread meanwhile.
@@ -28,11 +28,11 @@ class ShareLog {
 
   std::optional<Finding> FindEqualShares() const;
 
-  // Only for OwnRows().
+  // Records how `batch` is split among `count` ranks. OwnRows() calls this.
   void Note(const Batch& batch, int count);
 
  private:
-  // By the size of the group, a digest of all rows that each rank of it got.
+  // For each group size, a digest of all the rows that each rank got.
   std::map<int, std::vector<std::string>> digests_;
 };
 
