@@ -14,25 +14,25 @@ namespace lockstep::internal::inline parallel {
 namespace {
 
 namespace optim = torch::optim;
-using Members = std::map<std::string, at::Tensor*>;
+using FieldPointers = std::map<std::string, at::Tensor*>;
 
-Members MembersOf(optim::SGDParamState& state) {
+FieldPointers PointersTo(optim::SGDParamState& state) {
   return {{"momentum_buffer", &state.momentum_buffer()}};
 }
 
-Members MembersOf(optim::RMSpropParamState& state) {
+FieldPointers PointersTo(optim::RMSpropParamState& state) {
   return {{"square_avg", &state.square_avg()},
           {"momentum_buffer", &state.momentum_buffer()},
           {"grad_avg", &state.grad_avg()}};
 }
 
-Members MembersOf(optim::AdagradParamState& state) {
+FieldPointers PointersTo(optim::AdagradParamState& state) {
   return {{"sum", &state.sum()}};
 }
 
 // This overload serves Adam and AdamW.
 template <typename State>
-Members MembersOf(State& state) {
+FieldPointers PointersTo(State& state) {
   return {{"exp_avg", &state.exp_avg()},
           {"exp_avg_sq", &state.exp_avg_sq()},
           {"max_exp_avg_sq", &state.max_exp_avg_sq()}};
@@ -97,7 +97,7 @@ StateFields FieldsFor(const optim::Optimizer& optimizer,
                                                     const State& /*blank*/) {
     auto& state = dynamic_cast<State&>(*found->second);
     StateFields fields;
-    for (const auto& [name, member] : MembersOf(state)) {
+    for (const auto& [name, member] : PointersTo(state)) {
       if (member->defined()) fields[name] = *member;
     }
     if constexpr (requires { state.step(); }) {
@@ -119,7 +119,7 @@ std::unique_ptr<optim::OptimizerParamState> MakeState(
         } else if (fields.empty()) {
           return nullptr;
         }
-        const Members members = MembersOf(state);
+        const FieldPointers members = PointersTo(state);
         for (const auto& [field, values] : fields) {
           if constexpr (requires { state.step(); }) {
             if (field == kStepField) {
