@@ -20,7 +20,7 @@ enum class FailureKind {
   kSanitizer,
   kError,  // The test could not be run as it was asked for.
 
-  // The checker's.
+  // The checker reports the remaining kinds.
   kCollectiveMismatch,
   kDeadlock,
   kUnwaitedWork,
@@ -34,9 +34,10 @@ using Kind = FailureKind;
 
 inline constexpr int kKindCount = static_cast<int>(Kind::kStridedTensor) + 1;
 
-// As in reports: "early-exit".
+// Returns the name that reports use for `kind`, such as "early-exit".
 std::string_view KindName(Kind kind);
 
+// Whether `kind` is one of the mistakes that the checker finds.
 bool IsTheCheckers(Kind kind);
 
 }  // namespace internal::inline check

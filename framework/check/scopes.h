@@ -1,7 +1,8 @@
 // Scopes that tell the checker about the calls in them.
 //
 // They need no GoogleTest and have no effect outside a test, so they can stay
-// in the code under test. No other rank need enter them, and none blocks.
+// in the code under test. They affect only the calling rank: other ranks do not
+// have to enter them, and they never block.
 
 #ifndef LOCKSTEP_CHECK_SCOPES_H_
 #define LOCKSTEP_CHECK_SCOPES_H_
@@ -15,17 +16,18 @@
 
 namespace lockstep {
 
-// Names the calls that this thread makes while it lives. Calls that meet must
-// have the same label, which tells apart those of the same shape:
+// Labels the calls that this thread makes while the object lives. Calls that
+// are matched with each other must have the same label, so the checker can tell
+// apart calls whose tensors have the same shape:
 //
 //   for (auto& [name, value] : metrics) {
 //     const lockstep::CallLabel label(name);
 //     group->allreduce(value)->wait();
 //   }
 //
-// Labels nest, as in "eval/loss". Between a send and its receive they count
-// only if both have one. The callbacks of a call's future have the label under
-// which the future was taken.
+// Labels nest, as in "eval/loss". The labels of a send and its receive are
+// compared only if both have one. The callbacks of a call's future run under
+// the label that was in effect when the future was taken.
 class [[nodiscard]] CallLabel {
  public:
   [[nodiscard]] explicit CallLabel(std::string_view label);
@@ -37,16 +39,18 @@ class [[nodiscard]] CallLabel {
   size_t outer_size_;
 };
 
-// Lets all threads of this rank make one kind of mistake while it lives, for a
-// test that misbehaves on purpose. The backend gets such calls as they are.
+// Lets all threads of this rank make one kind of mistake while the object
+// lives, for a test that misbehaves on purpose. Such calls are passed to the
+// backend unchanged.
 //
 //   const lockstep::Allow allow(lockstep::FailureKind::kUnwaitedWork);
 //
 // FailureKind::kException lets a call fail although its error is neither thrown
-// to the program nor read from its work. A test needs that if it learns of the
-// error only from a future, as the checker cannot see a look at hasError().
+// to the program nor read from its work. A test needs this if it learns of the
+// error only from a future, because the checker cannot see calls of hasError().
 //
-// Throws std::invalid_argument for any other kind that is not the checker's.
+// Throws std::invalid_argument for any other kind that the checker does not
+// report.
 class [[nodiscard]] Allow {
  public:
   [[nodiscard]] explicit Allow(FailureKind kind);
@@ -60,15 +64,17 @@ class [[nodiscard]] Allow {
 
 namespace internal::inline check {
 
+// A set of failure kinds, with one bit for each.
 using KindSet = uint32_t;
 
 inline bool Has(KindSet kinds, Kind kind) {
   return ((kinds >> static_cast<int>(kind)) & 1) != 0;
 }
 
+// Returns the kinds for which an Allow currently exists in this process.
 KindSet AllowedNow();
 
-// The calling thread's.
+// Returns the calling thread's current label, such as "eval/loss".
 std::string& LabelNow();
 
 }  // namespace internal::inline check

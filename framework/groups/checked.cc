@@ -62,7 +62,10 @@ void RequireFit(const c10d::Backend& backend, const std::string& name,
           "rank ", recorder.rank(), " is member ", member, " of the backend");
 }
 
-// Each call takes copies of its tensors' handles, for shadows to replace.
+// The backend that Checked() returns. Each method copies its tensor handles, so
+// that shadows can replace them without affecting the caller. It has the
+// Describer turn the arguments into a Request, and gives that to
+// CheckedCalls::Run() with a lambda that makes the real call.
 class CheckedBackend final : public ForwardingBackend {
  public:
   CheckedBackend(BackendPtr backend, Recorder& recorder, std::string name,
@@ -123,8 +126,9 @@ class CheckedBackend final : public ForwardingBackend {
                [&] { return real()->allgather_coalesced(out, in, options); });
   }
 
-  // LibTorch 2.14 has new names for the next ones. There each name leads to the
-  // other, so the old ones serve for all releases.
+  // LibTorch 2.14 has new names for the following methods. There the old and
+  // the new name forward to each other, so overriding the old ones works for
+  // all releases.
 
   WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
                           const c10d::AllgatherOptions& options) override {
@@ -194,8 +198,8 @@ class CheckedBackend final : public ForwardingBackend {
     return HandleWithRank(real()->get_reconfigure_handle(), recorder_.rank());
   }
 
-  // It is a new group from then on. As on the backend itself, no call may be
-  // made meanwhile.
+  // After this the checker treats the backend as a new group. As on the real
+  // backend, no other call may be made meanwhile.
   WorkPtr reconfigure(const c10d::ReconfigureOptions& options) override {
     c10d::ReconfigureOptions plain = options;
     const std::optional<std::vector<int>> ranks = TakeRanksFromHandles(plain);
@@ -305,7 +309,8 @@ class CheckedBackend final : public ForwardingBackend {
                    RanksAfterShrink(facts_.ranks, excluded));
   }
 
-  // The members come from different groups, so the name tells of none.
+  // The members come from different groups, so the new name mentions none of
+  // them.
   BackendPtr merge(const c10::intrusive_ptr<c10d::Store>& store,
                    const c10::intrusive_ptr<Options>& options, const int& rank,
                    const int& size) override {
@@ -356,7 +361,7 @@ class CheckedBackend final : public ForwardingBackend {
     return calls_.Run(std::move(request), blocks, pass_on);
   }
 
-  // False in a process that the rank has forked.
+  // Returns false in a process that the rank has forked.
   bool IsActive() const { return ActiveRecorder() == &recorder_; }
 
   void NoteAborted() {

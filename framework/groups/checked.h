@@ -1,5 +1,5 @@
-// Puts Lockstep's checker around a backend that your code has made. Group() and
-// NewGroup() have it already.
+// Wraps a backend that your own code has created in Lockstep's checker. The
+// groups from Group() and NewGroup() are already wrapped.
 //
 //   auto backend = lockstep::Checked(
 //       c10::make_intrusive<c10d::ProcessGroupGloo>(store, rank, size,
@@ -20,21 +20,21 @@
 
 namespace lockstep {
 
-// Returns a backend that checks each call and passes it on. Outside a test's
-// ranks, with the checker off, and if it is checked already, that is `backend`.
+// Returns a backend that checks each call and passes it on to `backend`.
+// Returns `backend` itself outside a test's ranks, when the checker is off, and
+// if it is already checked.
 //
-// `global_ranks` are the members' ranks in the world, in the backend's order;
-// none stands for the whole world. All members must make the call, with the
-// same name and ranks, or the test fails with an error. The call does not wait
-// for them.
+// `global_ranks` are the members' world ranks, in the backend's order. An empty
+// list means the whole world. Every member must call Checked() with the same
+// name and ranks, or the test fails with an error. The call does not block.
 //
 // In a test, throws std::invalid_argument if the ranks do not fit the backend.
 c10::intrusive_ptr<c10d::Backend> Checked(
     c10::intrusive_ptr<c10d::Backend> backend, const std::string& name,
     std::vector<int> global_ranks = {});
 
-// The real backend, for a downcast. Calls on it are not checked. Returns any
-// other backend as it is.
+// Returns the real backend inside a checked one, for example for a downcast.
+// Calls on it are not checked. Any other backend is returned unchanged.
 c10::intrusive_ptr<c10d::Backend> Unwrap(
     const c10::intrusive_ptr<c10d::Backend>& backend);
 

@@ -22,7 +22,8 @@
 namespace lockstep::internal::inline groups {
 namespace {
 
-// The group, whether it is a send or a receive, and the serial.
+// Orders calls by group, then collectives before sends and receives, then by
+// serial.
 using Key = std::tuple<uint64_t, bool, int64_t>;
 
 Key KeyOf(const Call& call) {
@@ -65,14 +66,15 @@ bool IsOnGpu(const Request& request, Family family) {
 CallError Describe(const std::exception_ptr& exception, Family family) {
   CallError error{.exception = exception, .message = "it has no message"};
   try {
-    // This throw is not the program's receipt of the error.
+    // This rethrow must not count as the program receiving the error.
     const UnseenRethrow unseen;
     std::rethrow_exception(exception);
   } catch (const std::exception& caught) {
     error.message = MessageWithoutStack(caught);
   } catch (...) {  // NOLINT(bugprone-empty-catch): the default message says so.
   }
-  // We know only Gloo's words for a peer that is gone or silent.
+  // We can recognize a lost peer only in Gloo's error messages. On other
+  // backends, any error may mean one.
   error.from_a_peer = family != Family::kGloo ||
                       TellsOfLostConnection(error.message) ||
                       TellsOfTimeout(error.message);
@@ -85,7 +87,8 @@ void CallState::TakeOrders(Injector::Orders orders, const Request& request) {
   orders_ = std::move(orders);
   if (!orders_.corrupt) return;
   const Use& payload = *PayloadOf(request);
-  // Most ranks of a reduce get only scraps back.
+  // Only the root of a reduce gets a meaningful output, so for a reduce we
+  // corrupt the input.
   if (payload.written && request.call.signature.op != "reduce") {
     to_corrupt_ = *payload.tensor;
     return;
@@ -104,9 +107,9 @@ InFlightCall::RaceTest CallState::MakeRaceTest() {
     if (!call || OwnThreadId() != caller || in_backend || !call->real_)
       return false;
     return !call->on_gpu_ ||
-           (call->family_ != Family::kOther && !call->flight_->observed() &&
+           (call->family_ != Family::kOther && !call->in_flight_->observed() &&
             ProcessLocal<Listed>().last_synchronized <
-                call->flight_->call().serial &&
+                call->in_flight_->call().serial &&
             !call->real_->isCompleted());
   };
 }
@@ -117,12 +120,12 @@ void CallState::Start(Recorder& recorder, const Request& request, bool watch,
   std::vector<Buffer> buffers;
   if (watch) buffers = shadows_.Replace(request.uses);
   if (!buffers.empty()) watch_.emplace();
-  flight_ = InFlightCall::Start(recorder, request.call, std::move(buffers),
+  in_flight_ = InFlightCall::Start(recorder, request.call, std::move(buffers),
                                 MakeRaceTest());
 
-  // Not a catch, which would hide where the exception came from.
+  // A catch block would hide where the exception was thrown.
   auto on_throw = c10::make_scope_exit([&] {
-    flight_->Fail();
+    in_flight_->Fail();
     NoteCallRefused();
   });
   const Waiting waiting(
@@ -139,20 +142,20 @@ void CallState::StartIfTaken(Recorder& recorder, const Request& request,
   auto on_throw = c10::make_scope_exit(NoteCallRefused);
   real_ = PassToBackend(pass_on);
   on_throw.release();
-  flight_ = InFlightCall::Start(recorder, request.call);
+  in_flight_ = InFlightCall::Start(recorder, request.call);
   List();
 }
 
 void CallState::List() {
   auto& listed = ProcessLocal<Listed>();
   const std::scoped_lock lock(listed.mutex);
-  listed.calls.emplace(KeyOf(flight_->call()), shared_from_this());
+  listed.calls.emplace(KeyOf(in_flight_->call()), shared_from_this());
 }
 
 void CallState::Unlist() {
   auto& listed = ProcessLocal<Listed>();
   const std::scoped_lock lock(listed.mutex);
-  listed.calls.erase(KeyOf(flight_->call()));
+  listed.calls.erase(KeyOf(in_flight_->call()));
 }
 
 CallStates CallState::OfGroup(uint64_t group) {
@@ -161,7 +164,7 @@ CallStates CallState::OfGroup(uint64_t group) {
 
 void CallState::NoteFuture(std::function<void()> complete_now) {
   has_future_ = true;
-  flight_->ObserveByFuture();
+  in_flight_->ObserveByFuture();
   const std::scoped_lock lock(mutex_);
   if (complete_now) complete_future_ = std::move(complete_now);
 }
@@ -192,15 +195,15 @@ void CallState::SettleForFuture(const std::exception_ptr& error) {
 
 bool CallState::IsCollectiveOnGloosCpu() const {
   return family_ == Family::kGloo && !on_gpu_ && real_ &&
-         flight_->call().side == Side::kCollective;
+         in_flight_->call().side == Side::kCollective;
 }
 
 // Gloo's barrier waits for the earlier collectives of its group, and fails with
-// the first that has failed. The work of a reduce-scatter never reads as
-// completed. That of the flat forms copies the result in wait(), and so stays
-// in flight.
+// the first of them that has failed. So a barrier settles those calls too. The
+// work of a reduce-scatter never reports that it is completed. The work of the
+// flat forms copies the result in wait(), so those stay in flight.
 void CallState::SettleEarlierCollectives(bool all_succeeded) const {
-  const Call& barrier = flight_->call();
+  const Call& barrier = in_flight_->call();
   if (family_ != Family::kGloo || barrier.signature.op != "barrier") return;
   for (const auto& call :
        ListedBetween({barrier.group, false, 0}, KeyOf(barrier))) {
@@ -208,30 +211,31 @@ void CallState::SettleEarlierCollectives(bool all_succeeded) const {
     if (call->real_->isCompleted()) {
       call->Settle(call->real_->exception());
     } else if (all_succeeded &&
-               call->flight_->call().signature.op == "reduce_scatter") {
+               call->in_flight_->call().signature.op == "reduce_scatter") {
       call->Settle(nullptr);
     }
   }
 }
 
 void CallState::Succeed() {
-  const Call& call = flight_->call();
-  if (flight_->ended()) return;
+  const Call& call = in_flight_->call();
+  if (in_flight_->ended()) return;
   SettleEarlierCollectives(/*all_succeeded=*/true);
   if (on_gpu_) {
     auto& last = ProcessLocal<Listed>().last_synchronized;
     last = std::max<int64_t>(last, call.serial);
   }
-  if (!flight_->Complete()) return;
+  if (!in_flight_->Complete()) return;
   NoteEnded();
   shadows_.Release();
   if (call.side == Side::kReceive && call.peer == kAnyRank && real_)
-    flight_->recorder().NoteSource(call, real_->sourceRank());
+    in_flight_->recorder().NoteSource(call, real_->sourceRank());
 
   Injector* const injector = ActiveInjector();
   if (injector == nullptr) return;
   if (orders_.corrupt) {
-    // Otherwise the call, which may still be running, would write over it.
+    // Wait first, because the call may still be running and would overwrite the
+    // flipped bit.
     if (on_gpu_ && real_) real_->wait();
     FlipABit(to_corrupt_, injector->injection_plan().seed);
     injector->Fire(*orders_.corrupt);
@@ -240,44 +244,46 @@ void CallState::Succeed() {
 }
 
 void CallState::Fail(const std::exception_ptr& error) {
-  if (!flight_->Fail()) return;
+  if (!in_flight_->Fail()) return;
   NoteEnded();
   if (!error) return;
   SettleEarlierCollectives(/*all_succeeded=*/false);
-  NoteCallError(*flight_, Describe(error, family_));
-  if (forgiven_) ForgetCallError(*flight_);
+  NoteCallError(*in_flight_, Describe(error, family_));
+  if (error_ignored_) ForgetCallError(*in_flight_);
 }
 
-void CallState::Forgive() {
-  forgiven_ = true;
-  ForgetCallError(*flight_);
+void CallState::IgnoreError() {
+  error_ignored_ = true;
+  ForgetCallError(*in_flight_);
 }
 
 void CallState::NoteErrorReceived(const std::exception_ptr& error) {
-  forgiven_ = true;
+  error_ignored_ = true;
   Settle(error);
-  internal::NoteErrorReceived(*flight_, Describe(error, family_));
+  internal::NoteErrorReceived(*in_flight_, Describe(error, family_));
 }
 
 void CallState::NoteTimeout() {
-  forgiven_ = true;
-  flight_->recorder().Excuse(flight_->call());
-  internal::NoteErrorReceived(*flight_, {});
+  error_ignored_ = true;
+  in_flight_->recorder().Excuse(in_flight_->call());
+  internal::NoteErrorReceived(*in_flight_, {});
 }
 
 void CallState::NoteAborted() {
-  Forgive();
+  IgnoreError();
   Fail(nullptr);
 }
 
 void CallState::NoteBackendAborted() {
-  Forgive();
-  flight_->Abandon();
+  IgnoreError();
+  in_flight_->Abandon();
 }
 
-// The result then arrives as it would without the checker.
+// Settles the call as soon as the backend completes it, so that the result
+// arrives as it would without the checker. Returns false if the call has no
+// future.
 bool CallState::SettleByItself() {
-  if (!real_ || flight_->call().side != Side::kCollective) return false;
+  if (!real_ || in_flight_->call().side != Side::kCollective) return false;
   try {
     real_->getFuture()->addCallback(
         [call = shared_from_this()](c10::ivalue::Future& done) {
@@ -290,28 +296,31 @@ bool CallState::SettleByItself() {
 }
 
 void CallState::NoteDropped() {
-  Recorder& recorder = flight_->recorder();
+  Recorder& recorder = in_flight_->recorder();
   const bool unwinding = std::uncaught_exceptions() > 0;
-  // A program that has lost a call or a peer is right to wait for no more.
+  // After a call has failed or a peer was lost, a program may stop waiting for
+  // its other calls.
   const bool after_a_failure =
-      unwinding ? recorder.plans_faults() || ReceivedErrorSince(*flight_)
-                : recorder.plans_faults() && ReceivedErrorSince(*flight_);
-  if (after_a_failure) Forgive();
-  if (flight_->ended()) return;
+      unwinding ? recorder.plans_faults() || ReceivedErrorSince(*in_flight_)
+                : recorder.plans_faults() && ReceivedErrorSince(*in_flight_);
+  if (after_a_failure) IgnoreError();
+  if (in_flight_->ended()) return;
 
   if (has_future_ && !after_a_failure) return;
-  // One that was observed and has not ended was aborted, or its wait timed out.
-  const bool given_up = after_a_failure || flight_->observed();
-  if (!given_up && !flight_->Allowed(Kind::kUnwaitedWork))
-    return flight_->Drop(/*may_complete_it=*/IsCollectiveOnGloosCpu());
+  // If a call was observed but has not ended, it was aborted or its wait timed
+  // out.
+  const bool given_up = after_a_failure || in_flight_->observed();
+  if (!given_up && !in_flight_->Allowed(Kind::kUnwaitedWork))
+    return in_flight_->Drop(/*may_complete_it=*/IsCollectiveOnGloosCpu());
 
-  Forgive();
-  given_up ? flight_->Abandon() : flight_->Observe();
-  if (given_up) recorder.Excuse(flight_->call());
+  IgnoreError();
+  given_up ? in_flight_->Abandon() : in_flight_->Observe();
+  if (given_up) recorder.Excuse(in_flight_->call());
   if (has_future_ || SettleByItself()) return;
   if (given_up) return Fail(nullptr);
-  // A send that is allowed to be dropped stays listed, to meet its receive.
-  flight_->Abandon();
+  // A send that may be dropped stays listed, so that its receive can still
+  // complete.
+  in_flight_->Abandon();
   StopWatching();
 }
 
@@ -331,11 +340,11 @@ Waiting::Waiting(const CallStates& calls, const c10::ivalue::Future& future) {
 void Waiting::Begin(const CallStates& calls,
                     absl::FunctionRef<SharedCallTable::Id(const Call&)> post) {
   for (const auto& call : calls) {
-    const InFlightCall& flight = call->flight();
-    if (flight.ended()) continue;
-    recorder_ = &flight.recorder();
+    const InFlightCall& in_flight = call->in_flight();
+    if (in_flight.ended()) continue;
+    recorder_ = &in_flight.recorder();
     NoteComputeThreads();
-    waits_.push_back(post(flight.call()));
+    waits_.push_back(post(in_flight.call()));
   }
 }
 

@@ -1,5 +1,5 @@
-// A call that the backend has taken, from then until the program knows how it
-// ended.
+// The state of a call that the backend has accepted, until the program knows
+// how it ended.
 
 #ifndef LOCKSTEP_GROUPS_INTERNAL_CALL_STATE_H_
 #define LOCKSTEP_GROUPS_INTERNAL_CALL_STATE_H_
@@ -26,53 +26,62 @@ using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 class CallState;
 using CallStates = std::vector<std::shared_ptr<CallState>>;
 
-// A call is listed, and so kept alive, until it has ended and its future has
-// been completed. Gloo would forget a send whose work is destroyed, and its
-// peer would hang. Everything after Start() is thread-safe.
+// Connects the backend's work for one call with the InFlightCall that watches
+// its buffers, and owns the shadow tensors. CheckedWork and the call's futures
+// tell it what the program does. The call is "settled" when the program could
+// first know its outcome, and only then does the program get the outputs.
+//
+// A per-process list keeps each CallState alive until the call has ended and
+// its future has been completed. Without that, Gloo would forget a send whose
+// work is destroyed, and the peer would hang. All methods are thread-safe after
+// Start().
 class CallState : public std::enable_shared_from_this<CallState> {
  public:
   explicit CallState(Family family) : family_(family) {}
 
-  // Carries out the injector's `orders` to corrupt the call, now or as it ends.
+  // Applies an injected corruption, if there is one, either now or when the
+  // call ends.
   void TakeOrders(Injector::Orders orders, const Request& request);
 
-  // Posts the call, puts shadows in the place of its tensors if `watch`, and
-  // gives it to the backend. Throws RefusedCall, or what `pass_on` throws.
+  // Posts the call, replaces its tensors with shadows if `watch` is set, and
+  // calls `pass_on` to give it to the backend. Throws RefusedCall, or whatever
+  // `pass_on` throws.
   void Start(Recorder& recorder, const Request& request, bool watch,
              bool may_block, absl::FunctionRef<WorkPtr()> pass_on);
-  // The same for a call that counts only if the backend takes it. Its buffers
-  // are not watched.
+  // Like Start(), but posts the call only after the backend has accepted it,
+  // and does not watch its buffers.
   void StartIfTaken(Recorder& recorder, const Request& request,
                     absl::FunctionRef<WorkPtr()> pass_on);
 
-  InFlightCall& flight() const { return *flight_; }
+  InFlightCall& in_flight() const { return *in_flight_; }
   const Shadows& shadows() const { return shadows_; }
-  // Null if the backend gave none.
+  // Returns the backend's work, or null if it returned none.
   const WorkPtr& real() const { return real_; }
   bool on_gpu() const { return on_gpu_; }
 
-  // The program has taken a future of the call, which will settle it. If that
-  // future may be held back, `complete_now` ends the hold.
+  // Notes that the program has taken a future, which will settle the call. If
+  // the future's completion may be delayed, `complete_now` ends the delay.
   void NoteFuture(std::function<void()> complete_now);
   void NoteFutureCompleted();
 
-  // The backend is done with the call, without an error if `error` is null.
-  // Settle() first completes a future that is held back, and SettleForFuture()
-  // is for that future itself. Only the first of all such calls has any effect.
+  // Ends the call, successfully if `error` is null. Settle() first completes a
+  // future whose completion is being delayed; that future itself calls
+  // SettleForFuture(). Only the first call of either has an effect.
   void Settle(const std::exception_ptr& error);
   void SettleForFuture(const std::exception_ptr& error);
 
-  // The program has been thrown the call's error, or has read it.
+  // Notes that the call's error was thrown to the program, or read by it.
   void NoteErrorReceived(const std::exception_ptr& error);
-  // A wait has timed out, and the call may still be on its way.
+  // Notes that a wait has timed out. The call may still complete.
   void NoteTimeout();
-  // The program has aborted the call's work, or its whole backend.
+  // These note that the program has aborted the call's work, or its whole
+  // backend.
   void NoteAborted();
   void NoteBackendAborted();
-  // The program has let go of the call's last work.
+  // Notes that the program has destroyed the last work that refers to the call.
   void NoteDropped();
 
-  // The listed calls of a group, the collectives first.
+  // Returns the listed calls of a group, the collectives first.
   static CallStates OfGroup(uint64_t group);
 
  private:
@@ -85,26 +94,27 @@ class CallState : public std::enable_shared_from_this<CallState> {
   void SettleEarlierCollectives(bool all_succeeded) const;
   bool IsCollectiveOnGloosCpu() const;
   bool SettleByItself();
-  void Forgive();
+  void IgnoreError();
   InFlightCall::RaceTest MakeRaceTest();
 
   const Family family_;
   Shadows shadows_;
-  std::shared_ptr<InFlightCall> flight_;
+  std::shared_ptr<InFlightCall> in_flight_;
   WorkPtr real_;
   bool on_gpu_ = false;
   Injector::Orders orders_;
-  at::Tensor to_corrupt_;  // As the call succeeds.
+  at::Tensor to_corrupt_;  // The output to corrupt when the call succeeds.
 
   std::atomic<bool> has_future_ = false;
-  std::atomic<bool> forgiven_ = false;  // Whether its error need not be read.
+  // Whether the program may leave the call's error unread.
+  std::atomic<bool> error_ignored_ = false;
   std::mutex mutex_;
   std::optional<OperatorWatch> watch_;
   std::function<void()> complete_future_;
 };
 
-// Shows on the board, while it lives, that the calling thread or a future waits
-// for those of the calls that have not ended.
+// While it lives, the call table shows that the calling thread, or a future, is
+// waiting for those of the calls that have not ended.
 class Waiting {
  public:
   Waiting(const CallStates& calls, bool timed);

@@ -58,7 +58,8 @@ constexpr absl::Duration kLookInterval = absl::Microseconds(200);
 // Decides which futures of this process are held back.
 class HoldBudget {
  public:
-  // Calls that have `failed` are few, and need no limit on their total.
+  // Returns whether a hold may begin. Calls that have `failed` are rare, so
+  // their total is not limited.
   bool Take(int site, bool failed) {
     const std::scoped_lock lock(mutex_);
     if (running_ >= kMaxRunning) return false;
@@ -70,7 +71,8 @@ class HoldBudget {
     return true;
   }
 
-  // After a hold that `expired`, the program may be polling at that site.
+  // Ends a hold. If it `expired`, the program may be polling, so calls from
+  // that site are not held again.
   void GiveBack(int site, bool expired) {
     const std::scoped_lock lock(mutex_);
     --running_;
@@ -95,9 +97,11 @@ class HoldBudget {
   int expired_ = 0;
 };
 
-class Relay : public std::enable_shared_from_this<Relay> {
+// Passes the result of the backend's future to the future that the program has.
+// If nobody is waiting yet, a helper thread first holds the result back.
+class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
  public:
-  Relay(FuturePtr own, CallStates calls)
+  FutureForwarder(FuturePtr own, CallStates calls)
       : own_(std::move(own)), calls_(std::move(calls)) {}
 
   void OnRealCompletion(Future& real, bool may_hold) {
@@ -108,7 +112,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
     }
     if (may_hold && !IsWanted() &&
         ProcessLocal<HoldBudget>().Take(site(), error_ != nullptr)) {
-      std::thread([relay = shared_from_this()] { relay->Hold(); }).detach();
+      std::thread([forwarder = shared_from_this()] { forwarder->Hold(); }).detach();
     } else {
       Complete();
     }
@@ -120,8 +124,9 @@ class Relay : public std::enable_shared_from_this<Relay> {
     const std::scoped_lock lock(mutex_);
     if (!value_ || std::exchange(completing_, true)) return;
 
-    // The role shows that callbacks are running, which may make calls. Those
-    // have the same label on whichever thread that is.
+    // The role tells the supervisor that callbacks are running, which may make
+    // further calls. The label is restored so that those calls have the same
+    // one on whichever thread they run.
     std::optional<ScopedThreadRole> role(ThreadRole::kCallback);
     waiting_.End();
     const auto end = c10::make_scope_exit(
@@ -138,19 +143,19 @@ class Relay : public std::enable_shared_from_this<Relay> {
       return own_->setError(std::current_exception());
     }
     if (error_ && !IsAwaited(*own_)) {
-      for (const auto& call : calls_) NoteFutureUnattended(call->flight());
+      for (const auto& call : calls_) NoteFutureUnattended(call->in_flight());
     }
     const InCallbacks in_callbacks;
     error_ ? own_->setError(error_) : own_->markCompleted(*value_);
   }
 
  private:
-  int site() const { return calls_.front()->flight().call().site; }
+  int site() const { return calls_.front()->in_flight().call().site; }
 
   bool IsWanted() const {
     return IsAwaited(*own_) || IsFinishingCalls() ||
            std::ranges::all_of(
-               calls_, [](const auto& call) { return call->flight().ended(); });
+               calls_, [](const auto& call) { return call->in_flight().ended(); });
   }
 
   void Hold() {
@@ -177,18 +182,18 @@ class Relay : public std::enable_shared_from_this<Relay> {
 
 void RenewHoldBudget() { ProcessLocal<HoldBudget>().Renew(); }
 
-void RunNodeAgent(Future& real, const FuturePtr& own, const CallStates& calls,
+void ForwardCompletion(Future& real, const FuturePtr& own, const CallStates& calls,
                   bool may_hold) {
-  const auto relay = std::make_shared<Relay>(own, calls);
+  const auto forwarder = std::make_shared<FutureForwarder>(own, calls);
   std::function<void()> complete_now;
   if (may_hold) {
-    complete_now = [weak = std::weak_ptr(relay)] {
+    complete_now = [weak = std::weak_ptr(forwarder)] {
       if (const auto held = weak.lock()) held->Complete();
     };
   }
   for (const auto& call : calls) call->NoteFuture(complete_now);
-  real.addCallback([relay, may_hold](Future& done) {
-    relay->OnRealCompletion(done, may_hold);
+  real.addCallback([forwarder, may_hold](Future& done) {
+    forwarder->OnRealCompletion(done, may_hold);
   });
 }
 

@@ -4,9 +4,10 @@
 // after that wait from one before it. It can, however, hold back the completion
 // of a future that nobody waits for yet, as a slower backend would. The call
 // stays in flight meanwhile, so an early use is found even if the backend was
-// quick. A poll of completed() cannot be seen and has to sit the hold out, so
-// holds are short and few. A future that has failed is held back too, which
-// shows whether the program waits for it, and makes its callbacks run here.
+// quick. A program that polls completed() cannot be detected and has to wait
+// until the hold expires, so holds are short and few. A future that has failed
+// is held back too. That shows whether the program waits for it, and makes its
+// callbacks run under our control.
 
 #ifndef LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_
 #define LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_
@@ -21,10 +22,11 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 // Completes `own` as `real` completes, with the caller's tensors in place of
 // the shadows. The `calls` end before that, so they are no longer in flight
 // when the callbacks of `own` run.
-void RunNodeAgent(c10::ivalue::Future& real, const FuturePtr& own,
+void ForwardCompletion(c10::ivalue::Future& real, const FuturePtr& own,
                   const CallStates& calls, bool may_hold);
 
-// Gives the next test of a rank that is reused as many holds as the first had.
+// Resets the limit on holds, so that each test on a reused rank gets as many as
+// the first.
 void RenewHoldBudget();
 
 }  // namespace lockstep::internal::inline groups

@@ -21,8 +21,8 @@ class WorkHandle {
   WorkHandle(const WorkHandle&) = delete;
 
   ~WorkHandle() {
-    // In a fork of the rank, the call is not ours.
-    if (ActiveRecorder() == &call_->flight().recorder()) call_->NoteDropped();
+    // In a forked child, the call still belongs to the parent.
+    if (ActiveRecorder() == &call_->in_flight().recorder()) call_->NoteDropped();
   }
 
   const std::shared_ptr<CallState>& call() const { return call_; }
@@ -33,18 +33,20 @@ class WorkHandle {
 
 namespace {
 
+// The work that the program gets. It forwards to the real work, and tells the
+// calls' states what the program has learned.
 class CheckedWork final : public c10d::Work {
  public:
-  CheckedWork(WorkPtr real, Claims claims)
+  CheckedWork(WorkPtr real, WorkHandles handles)
       : Work(-1, real->retrieveOpType()),
         real_(std::move(real)),
-        claims_(std::move(claims)) {
-    for (const auto& claim : claims_) calls_.push_back(claim->call());
+        handles_(std::move(handles)) {
+    for (const auto& handle : handles_) calls_.push_back(handle->call());
   }
 
   bool wait(std::chrono::milliseconds timeout) override {
-    for (const auto& call : calls_) call->flight().Observe();
-    // Not a catch, which would hide where the exception came from.
+    for (const auto& call : calls_) call->in_flight().Observe();
+    // A catch block would hide where the exception was thrown.
     auto on_throw = c10::make_scope_exit([&] { NoteThrow(timeout); });
     Waiting waiting(calls_, timeout != kNoTimeout);
     const bool completed = real_->wait(timeout);
@@ -62,7 +64,7 @@ class CheckedWork final : public c10d::Work {
   }
 
   void abort() override {
-    for (const auto& call : calls_) call->flight().Observe();
+    for (const auto& call : calls_) call->in_flight().Observe();
     real_->abort();
     for (const auto& call : calls_) call->NoteAborted();
   }
@@ -80,14 +82,14 @@ class CheckedWork final : public c10d::Work {
     }
     future_ = real->createInstance(real->elementType());
     lock.unlock();
-    RunNodeAgent(*real, future_, calls_, /*may_hold=*/true);
+    ForwardCompletion(*real, future_, calls_, /*may_hold=*/true);
     return future_;
   }
 
   FuturePtr getFutureResult() override {
     const FuturePtr real = real_->getFutureResult();
     const FuturePtr own = real->createInstance(real->elementType());
-    RunNodeAgent(*real, own, calls_, /*may_hold=*/false);
+    ForwardCompletion(*real, own, calls_, /*may_hold=*/false);
     return own;
   }
 
@@ -155,14 +157,14 @@ class CheckedWork final : public c10d::Work {
   }
 
   const WorkPtr real_;
-  const Claims claims_;
+  const WorkHandles handles_;
   CallStates calls_;
   FuturePtr future_;
 };
 
 }  // namespace
 
-bool CheckedCalls::RequireSound(Request& request) {
+bool CheckedCalls::RequireSupported(Request& request) {
   const Call& call = request.call;
   if (!request.wrong_peer.empty() &&
       !Has(call.allowed, Kind::kCollectiveMismatch)) {
@@ -196,17 +198,19 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
     if (orders.fail) {
       injector->Fire(*orders.fail);
       const std::exception_ptr error = InjectedError(orders.call.name);
-      // Nobody would look at the work of these.
+      // The caller never sees a work for such a call, so throw the error.
       if (blocks || batch_) std::rethrow_exception(error);
       return FailedWork(error);
     }
     call->TakeOrders(std::move(orders), request);
   }
 
-  const bool right_layouts = RequireSound(request);
-  // Nobody can answer such a call, where it is allowed.
+  const bool right_layouts = RequireSupported(request);
+  // An Allow has let the wrong peer through. No rank can answer the call, so it
+  // is not posted.
   if (!request.wrong_peer.empty()) return pass_on();
-  // Gloo and NCCL refuse such a call too, but do not say what would be right.
+  // Gloo and NCCL refuse an invalid root too, but do not explain how roots are
+  // numbered.
   const auto pass_on_if_rooted = [&] {
     TORCH_CHECK(request.wrong_root.empty(), request.wrong_root, ". ",
                 request.how_to_name_peers);
@@ -216,7 +220,7 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
   const KindSet allowed = request.call.allowed;
   const bool may_block = blocks || family_ == Family::kOther;
   // A call that the backend refuses on this rank alone must not be counted.
-  if (request.doubtful ||
+  if (request.likely_refused ||
       (!may_block && Has(allowed, Kind::kCollectiveMismatch))) {
     call->StartIfTaken(recorder_, request, pass_on_if_rooted);
   } else {
@@ -225,15 +229,15 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
                 may_block, pass_on_if_rooted);
   }
 
-  const auto claim = std::make_shared<WorkHandle>(call);
+  const auto handle = std::make_shared<WorkHandle>(call);
   const WorkPtr& real = call->real();
   if (batch_) {
-    batch_->push_back(claim);
+    batch_->push_back(handle);
   } else if (!real || (may_block && real->isCompleted())) {
     call->Settle(real ? real->exception() : nullptr);
   }
   if (!real) return nullptr;
-  return c10::make_intrusive<CheckedWork>(real, Claims{claim});
+  return c10::make_intrusive<CheckedWork>(real, WorkHandles{handle});
 }
 
 void CheckedCalls::StartBatch() {
@@ -241,11 +245,11 @@ void CheckedCalls::StartBatch() {
 }
 
 WorkPtr CheckedCalls::EndBatch(WorkPtr real) {
-  Claims claims = std::exchange(batch_, std::nullopt).value_or(Claims());
+  WorkHandles handles = std::exchange(batch_, std::nullopt).value_or(WorkHandles());
   if (real) {
-    return c10::make_intrusive<CheckedWork>(std::move(real), std::move(claims));
+    return c10::make_intrusive<CheckedWork>(std::move(real), std::move(handles));
   }
-  for (const auto& claim : claims) claim->call()->Settle(nullptr);
+  for (const auto& handle : handles) handle->call()->Settle(nullptr);
   return nullptr;
 }
 

@@ -1,4 +1,5 @@
-// Calls on their way through the real backend, and the work that callers get.
+// Runs calls through the checker and the real backend, and wraps the work that
+// callers get.
 
 #ifndef LOCKSTEP_GROUPS_INTERNAL_CHECKED_WORK_H_
 #define LOCKSTEP_GROUPS_INTERNAL_CHECKED_WORK_H_
@@ -15,38 +16,45 @@
 
 namespace lockstep::internal::inline groups {
 
-// False for a backend that is not checked.
+// Returns false if `backend` is not checked.
 bool HasCallsInFlight(const c10d::Backend& backend);
 
-// The caller's hold on a call, which its works share.
+// The program's reference to a call, shared by all works of that call. Its
+// destruction tells the checker that the program has dropped the call.
 class WorkHandle;
-using Claims = std::vector<std::shared_ptr<WorkHandle>>;
+using WorkHandles = std::vector<std::shared_ptr<WorkHandle>>;
 
-// Of one backend. Thread-safe, though a batch is one thread's, as in a backend.
+// Runs the calls of one checked backend. For each call it applies injected
+// faults, refuses wrong peers and layouts, starts a CallState, and returns a
+// work that reports the program's waits to that state.
+//
+// It is thread-safe, except that a batch belongs to one thread, as in a real
+// backend.
 class CheckedCalls {
  public:
   CheckedCalls(Recorder& recorder, Family family)
       : recorder_(recorder), family_(family) {}
 
-  // Checks a stamped request, puts shadows in the place of its tensors, and
-  // then calls `pass_on`. Throws RefusedCall, or what that throws.
+  // Checks an annotated request, replaces its tensors with shadows, and then
+  // calls `pass_on`. Throws RefusedCall, or whatever `pass_on` throws.
   //
-  // `blocks` says that even Gloo or NCCL complete the call before they return.
+  // `blocks` means that even Gloo and NCCL complete this call before returning.
   WorkPtr Run(Request request, bool blocks,
               absl::FunctionRef<WorkPtr()> pass_on);
 
   void StartBatch();
-  // The work for all calls since then. `real` is null if they are complete.
+  // Returns one work for all calls since StartBatch(). `real` is null if they
+  // are already complete.
   WorkPtr EndBatch(WorkPtr real);
 
  private:
-  // Refuses a call that the backend would get wrong without a word. Returns
-  // whether the layouts of its tensors are right.
-  bool RequireSound(Request& request);
+  // Refuses a call that the backend would silently get wrong, unless an Allow
+  // permits it. Returns whether the layouts of its tensors are supported.
+  bool RequireSupported(Request& request);
 
   Recorder& recorder_;
   const Family family_;
-  std::optional<Claims> batch_;
+  std::optional<WorkHandles> batch_;
 };
 
 }  // namespace lockstep::internal::inline groups

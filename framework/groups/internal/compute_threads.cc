@@ -15,7 +15,8 @@
 namespace lockstep::internal::inline groups {
 namespace {
 
-// at::parallel_for() is compiled in its caller, which may be without OpenMP.
+// This uses a TensorIterator, because at::parallel_for() is compiled into its
+// caller, which may be built without OpenMP.
 void OnEachThreadOfTeam(int size, absl::FunctionRef<void()> action) {
   const at::Tensor items = at::detail::empty_cpu({size}, at::kByte);
   at::TensorIterator::borrowing_nullary_op(items).for_each(
@@ -35,7 +36,8 @@ void NoteComputeThreads() {
   }
   const int threads = ThreadCount();
   if (std::exchange(seen_threads, threads) == threads) return;
-  // To start a team that is not there would make a later fork unsafe.
+  // Check that the team already exists. Starting one would make a later fork
+  // unsafe.
   const pid_t caller = gettid();
   const std::vector<ThreadInfo> all = ThreadsOf(caller);
   const auto own = std::ranges::find(all, caller, &ThreadInfo::id);

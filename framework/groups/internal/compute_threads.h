@@ -8,12 +8,12 @@
 
 namespace lockstep::internal::inline groups {
 
-// Finds the calling thread's OpenMP team, which has no names to know it by.
-// Call it before a wait.
+// Gives the threads of the caller's OpenMP team the role kCompute. They cannot
+// be recognized by name. Call it before a wait.
 void NoteComputeThreads();
 
-// Gives `role` to all threads that begin during `start`. No other thread may
-// start any.
+// Gives `role` to all threads that are created while `start` runs. No other
+// thread may create threads meanwhile.
 void NoteThreadsOf(ThreadRole role, absl::FunctionRef<void()> start);
 
 }  // namespace lockstep::internal::inline groups

@@ -8,7 +8,7 @@
 
 namespace lockstep::internal::inline groups {
 
-// As what(), less any stack that LibTorch put there.
+// Returns what(), without any stack trace that LibTorch has added.
 std::string MessageWithoutStack(const std::exception& exception);
 
 }  // namespace lockstep::internal::inline groups

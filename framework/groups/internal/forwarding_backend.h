@@ -1,4 +1,5 @@
-// A backend that passes on to another all that is not communication.
+// A base class that forwards every method that does not communicate to another
+// backend.
 
 #ifndef LOCKSTEP_GROUPS_INTERNAL_FORWARDING_BACKEND_H_
 #define LOCKSTEP_GROUPS_INTERNAL_FORWARDING_BACKEND_H_
@@ -62,7 +63,8 @@ class ForwardingBackend : public c10d::Backend {
     real_->setGroupUid(uid);
   }
   void eagerConnectSingleDevice(at::Device device) override {
-    // Before LibTorch 2.14, setting it is not virtual.
+    // Before LibTorch 2.14, setBoundDeviceId() is not virtual, so it was not
+    // forwarded.
     if (bound_device_id_) real_->setBoundDeviceId(bound_device_id_);
     real_->eagerConnectSingleDevice(device);
   }

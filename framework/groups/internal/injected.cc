@@ -57,7 +57,8 @@ void FlipABit(const at::Tensor& tensor, uint64_t seed) {
         static_cast<int64_t>(seed % tensor.size(dim)) * tensor.stride(dim);
     seed /= tensor.size(dim);
   }
-  // The last byte is the highest. This bit of it is the top of an exponent.
+  // On a little-endian machine the last byte is the most significant. In a
+  // float, bit 0x40 of it is the top bit of the exponent.
   char* const byte = static_cast<char*>(tensor.data_ptr()) +
                      (offset + 1) * tensor.element_size() - 1;
   at::from_blob(byte, {1}, at::TensorOptions(tensor.device()).dtype(at::kByte))

@@ -15,7 +15,7 @@ namespace lockstep::internal::inline groups {
 // The error of a call that a test makes fail.
 std::exception_ptr InjectedError(std::string_view op);
 
-// Work that has failed with `error`.
+// Returns a work that has already failed with `error`.
 c10::intrusive_ptr<c10d::Work> FailedWork(const std::exception_ptr& error);
 
 // The tensor that Fault::Corrupt() acts on, or null if the call has none.

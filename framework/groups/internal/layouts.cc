@@ -15,7 +15,8 @@ std::string StridesText(at::IntArrayRef strides) {
   return absl::StrCat("with strides (", absl::StrJoin(strides, ", "), ")");
 }
 
-// The strides of a copy without gaps, or nothing if that is contiguous.
+// Describes the strides that a copy without gaps would have. Returns "" if that
+// copy would be contiguous.
 std::string OrderOf(const at::Tensor& tensor) {
   if (tensor.is_contiguous()) return "";
   std::vector<int64_t> strides =
@@ -23,7 +24,7 @@ std::string OrderOf(const at::Tensor& tensor) {
   bool usual = true;
   int64_t next = 1;
   for (int64_t i = tensor.dim() - 1; i >= 0; --i) {
-    // That of a dimension of one element means nothing.
+    // The stride of a dimension of size 1 has no effect.
     if (tensor.size(i) == 1) strides[i] = next;
     usual = usual && strides[i] == next;
     next *= tensor.size(i);

@@ -9,8 +9,8 @@
 
 namespace lockstep::internal::inline groups {
 
-// Describes the first such tensor, or returns nothing. Also notes in the call
-// the order of elements that its peers must share.
+// Describes the first tensor with such a layout, or returns "" if there is
+// none. Also sets the call's `signature.order`, which its peers must match.
 std::string CheckLayouts(Request& request);
 
 }  // namespace lockstep::internal::inline groups

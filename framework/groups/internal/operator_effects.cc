@@ -47,7 +47,8 @@ constexpr std::string_view kPickElements[] = {
     "masked_scatter_", "put_", "scatter_", "scatter_add_", "scatter_reduce_",
     "tril_", "triu_"};
 
-// These return views, but of what a backend replaces in a sparse tensor.
+// These return views, but of the parts of a sparse tensor that a backend
+// replaces, so they count as reads.
 constexpr std::string_view kReadSparse[] = {"_indices", "_values", "indices",
                                             "values"};
 

@@ -12,12 +12,12 @@ namespace lockstep::internal::inline groups {
 enum class Effect { kNone, kRead, kWrite };
 
 struct OperatorEffects {
-  // One for each argument of the schema. An operator that only makes views or
-  // looks at shapes has none, and neither has one that leaves all its work to
-  // the operators that it calls.
+  // The effect on each argument in the schema. The list is empty for an
+  // operator that only makes views or reads shapes, and for one that leaves all
+  // its work to the operators that it calls.
   std::vector<Effect> arguments;
-  // Whether its other arguments pick the elements of the first that it touches,
-  // as in index_select().
+  // Whether the operator touches only those elements of its first argument that
+  // the other arguments select, as index_select() does.
   bool picks_elements = false;
   // Whether it leaves some of its arguments to the operators that it calls.
   bool calls_others = false;

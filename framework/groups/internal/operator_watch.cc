@@ -32,21 +32,22 @@ using Conflicts = std::vector<InFlightCall::Conflict>;
 using Inputs = c10::ArrayRef<const c10::IValue>;
 
 struct Race {
-  std::shared_ptr<InFlightCall> flight;
+  std::shared_ptr<InFlightCall> in_flight;
   std::string argument;  // "float32[4]"
   bool writes = false;
 };
 
-// An operator that is not ATen's may wait for a call itself, so what it seems
-// to race with is judged when it ends.
-struct Suspected : at::ObserverContext {
+// An operator from outside ATen may itself wait for a call. So its apparent
+// races are kept here, and reported only if the call is still in flight when
+// the operator ends.
+struct SuspectedRaces : at::ObserverContext {
   std::vector<Race> races;
 };
 
-// The operator of ATen that the program called, which reports name.
+// The ATen operator that the program called directly. Reports name this one.
 thread_local const at::RecordFunction* outermost = nullptr;
-// The operator whose arguments have been checked. Those that it calls in turn
-// would tell nothing new.
+// The running operator whose arguments have been checked. The operators that it
+// calls need no check of their own.
 thread_local const at::RecordFunction* judged = nullptr;
 
 std::optional<c10::OperatorHandle> OperatorOf(const at::RecordFunction& call) {
@@ -54,7 +55,8 @@ std::optional<c10::OperatorHandle> OperatorOf(const at::RecordFunction& call) {
   return name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
 }
 
-// The name of an operator of ATen is in its schema, which never goes away.
+// The cache is keyed by the address of the name. For an ATen operator that is
+// in its schema, which is never freed.
 const OperatorEffects* CachedEffectsOf(const at::RecordFunction& call) {
   thread_local std::unordered_map<const char*, OperatorEffects> known;
   const char* const name = call.name();
@@ -123,7 +125,7 @@ std::vector<Race> FindRaces(const at::RecordFunction& call,
            !PicksAny(call, inputs, tensor, *region, conflicts, writes))) {
         return;
       }
-      races.push_back({conflicts[0].flight, TypeText(tensor), writes});
+      races.push_back({conflicts[0].in_flight, TypeText(tensor), writes});
     };
     if (inputs[i].isList()) {
       std::ranges::for_each(inputs[i].toListRef(), check);
@@ -136,11 +138,11 @@ std::vector<Race> FindRaces(const at::RecordFunction& call,
 
 std::unique_ptr<at::ObserverContext> OnStartOfOther(
     const at::RecordFunction& call) {
-  // The calls of c10d come to the checker by themselves.
+  // The checker sees c10d's operators anyway, when they reach the backend.
   if (absl::StrContains(call.name(), "c10d")) return nullptr;
   const std::optional<c10::OperatorHandle> op = OperatorOf(call);
   if (!op) return nullptr;
-  auto suspected = std::make_unique<Suspected>();
+  auto suspected = std::make_unique<SuspectedRaces>();
   suspected->races = FindRaces(call, EffectsOf(*op));
   return suspected;
 }
@@ -154,7 +156,7 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& call) {
   if (effects == nullptr || effects->arguments.empty()) return nullptr;
   judged = &call;
   for (const Race& race : FindRaces(call, *effects))
-    race.flight->ReportUse(outermost->name(), race.argument, race.writes);
+    race.in_flight->ReportUse(outermost->name(), race.argument, race.writes);
   if (effects->calls_others) judged = nullptr;
   return nullptr;
 }
@@ -163,9 +165,9 @@ void OnEnd(const at::RecordFunction& call, at::ObserverContext* context) {
   if (outermost == &call) outermost = nullptr;
   if (judged == &call) judged = nullptr;
   if (context == nullptr) return;
-  for (const Race& race : static_cast<Suspected*>(context)->races) {
-    if (!race.flight->ended())
-      race.flight->ReportUse(call.name(), race.argument, race.writes);
+  for (const Race& race : static_cast<SuspectedRaces*>(context)->races) {
+    if (!race.in_flight->ended())
+      race.in_flight->ReportUse(call.name(), race.argument, race.writes);
   }
 }
 

@@ -6,8 +6,9 @@
 
 namespace lockstep::internal::inline groups {
 
-// Operators are watched while any of these lives. That slows small ones down,
-// so a call has one only while its buffers are in flight.
+// Operators are watched while any OperatorWatch exists, through a global
+// RecordFunction callback. That slows small operators down, so a call keeps a
+// watch only while its buffers are in flight.
 class OperatorWatch {
  public:
   OperatorWatch();

@@ -12,7 +12,7 @@
 namespace lockstep::internal::inline groups {
 namespace {
 
-// For a backend whose merge() does not wait for the other members.
+// How long to wait for the other members, on a backend whose merge() does not.
 constexpr std::chrono::seconds kMergeWait(30);
 
 std::string MergeKey(int member) {

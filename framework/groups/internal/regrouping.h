@@ -15,13 +15,13 @@
 
 namespace lockstep::internal::inline groups {
 
-// `excluded` are places in `ranks`.
+// `excluded` holds indices into `ranks`.
 std::vector<int> RanksAfterShrink(const std::vector<int>& ranks,
                                   const std::vector<int64_t>& excluded);
 
-// Each member of a merged group leaves its rank in the group's store before the
-// merge, and reads those of all after it. The result is nothing if a member has
-// not done so, as its backend is not checked.
+// Each member of a merged group writes its world rank to the group's store
+// before the merge, and reads everyone's after it. RanksAfterMerge() returns
+// nullopt if a member wrote none, which means that its backend is not checked.
 void AnnounceMerge(c10d::Store& store, int member, int rank);
 std::optional<std::vector<int>> RanksAfterMerge(c10d::Store& store, int size,
                                                 bool all_have_merged);
@@ -31,8 +31,8 @@ std::optional<std::vector<int>> RanksAfterMerge(c10d::Store& store, int size,
 // other members. So a checked backend adds its rank to it.
 std::string HandleWithRank(const std::string& handle, int rank);
 
-// Removes those ranks again, and returns them in the order of the new group.
-// The result is nothing if a handle has none.
+// Removes the ranks from the handles, and returns them in the order of the new
+// group. Returns nullopt if a handle has no rank.
 std::optional<std::vector<int>> TakeRanksFromHandles(
     c10d::ReconfigureOptions& options);
 #endif

@@ -69,7 +69,8 @@ void Writes(Request& request, absl::Span<at::Tensor> tensors, Takes takes) {
   }
 }
 
-// Whether the one list has parts of another size than `own`, as NCCL allows.
+// Whether the call has one list whose parts differ in size from `own`, which
+// NCCL allows.
 bool IsUneven(const Tensors& own, const TensorLists& lists) {
   return own.size() == 1 && lists.size() == 1 &&
          std::ranges::any_of(lists[0], [&](const at::Tensor& part) {
@@ -85,7 +86,7 @@ std::string SplitsAsGiven(const at::Tensor& tensor,
                       " of ", Text(tensor));
 }
 
-// Backends take the rows of each part as one run of elements.
+// Describes each part as a flat tensor, because that is how backends treat it.
 std::vector<std::string> SplitTexts(const at::Tensor& tensor,
                                     const std::vector<int64_t>& splits,
                                     int64_t members) {
@@ -227,7 +228,7 @@ Request Describer::AllGatherCoalesced(TensorLists& outputs,
                                       Tensors& inputs) const {
   Request request = Named("allgather_coalesced", inputs);
   request.call.needs_peers = NeedsAll(inputs);
-  // It has one list for each rank.
+  // `outputs` has one list for each rank.
   const bool has_own = group_.member < std::ssize(outputs) &&
                        outputs[group_.member].size() == inputs.size();
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -340,7 +341,7 @@ Request Describer::AllToAllFlat(
   signature.gives = SplitTexts(input, input_splits, members);
   signature.takes = SplitTexts(output, output_splits, members);
   Reads(request, {&input, 1}, Takes::kAnyLayout);
-  // Gloo refuses such an input itself.
+  // Gloo itself rejects an input that is not contiguous.
   Writes(request, {&output, 1},
          IsDense(input) && input.is_contiguous() ? OnGloo(Takes::kContiguous)
                                                  : Takes::kAnyLayout);
@@ -370,11 +371,11 @@ Request Describer::Transfer(std::string op, Tensors& tensors, int peer,
   // NCCL has no tags.
   call.tag = group_.family == Family::kNccl ? 0 : tag;
   call.needs_peers = group_.family == Family::kGloo;
-  request.doubtful = group_.family == Family::kGloo &&
+  request.likely_refused = group_.family == Family::kGloo &&
                      (tag < 0 || tensors.size() != 1 || !IsDense(tensors[0]) ||
                       !tensors[0].is_contiguous());
 
-  // Gloo refuses all that is not contiguous.
+  // Gloo itself rejects tensors that are not contiguous.
   const Takes takes =
       group_.family == Family::kNccl ? Takes::kNoGaps : Takes::kAnyLayout;
   if (sends) {

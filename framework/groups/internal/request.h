@@ -23,62 +23,68 @@ inline bool IsDense(const at::Tensor& tensor) {
          !tensor.is_nested();
 }
 
-// The backends whose ways the checker knows.
+// The backends whose behavior the checker knows.
 enum class Family { kGloo, kNccl, kOther };
 
 struct GroupFacts {
   Family family = Family::kOther;
   std::string name;
-  std::vector<int> ranks;  // In the world.
+  std::vector<int> ranks;  // The members' world ranks.
   int member = 0;
 };
 
-// The layouts that a backend gets right, or else refuses aloud.
+// The tensor layouts that a backend either handles correctly or rejects with an
+// error.
 enum class Takes {
   kAnyLayout,
-  // For the next two, all tensors of a set have their dimensions in one order,
-  // on all ranks.
+  // The next two also require all tensors of a set to have their dimensions in
+  // the same order in memory, on all ranks.
   kSameOrder,
   kNoGaps,
   kContiguous,
 };
 
+// One tensor argument of a call.
 struct Use {
-  at::Tensor* tensor;  // The argument, for a shadow to take its place.
+  // Points to the argument, so that a shadow can replace it.
+  at::Tensor* tensor;
   bool written = false;
   Takes takes = Takes::kAnyLayout;
-  const char* own_part = nullptr;  // See Buffer.
+  const char* own_part = nullptr;  // See Buffer::own_part.
+  // Tensors of one set must have the same order in memory.
   size_t set = 0;
 };
 
 struct Request {
   Call call;
   std::vector<Use> uses;
-  // A send or a receive that a backend is likely to refuse, on this rank alone.
-  bool doubtful = false;
-  // What is wrong with a peer or a root that cannot be one, and what would be
-  // right. The first completes "rank 1 ...".
+  // Whether this is a send or a receive that the backend will probably refuse,
+  // on this rank alone.
+  bool likely_refused = false;
+  // Error messages for an invalid peer or root, and advice on how to fix it.
+  // They are empty for a valid call. `wrong_peer` completes "rank 1 ...".
   std::string wrong_peer;
   std::string wrong_root;
   std::string how_to_name_peers;
 };
 
-// The arguments must outlive the result. Nothing here throws for bad ones: to
-// refuse those is up to the backend.
+// Builds the Request for each method of c10d::Backend. The arguments must
+// outlive the result. Invalid arguments never throw here, because rejecting
+// them is up to the backend.
 class Describer {
  public:
   explicit Describer(const GroupFacts& group) : group_(group) {}
 
   Request Broadcast(Tensors& tensors,
                     const c10d::BroadcastOptions& options) const;
-  // `op` is one of its three names.
+  // `op` is "allreduce", "allreduce_sparse" or "allreduce_coalesced".
   Request AllReduce(std::string op, Tensors& tensors,
                     const c10d::ReduceOp& reduce) const;
   Request Reduce(Tensors& tensors, const c10d::ReduceOptions& options) const;
 
   Request AllGather(TensorLists& outputs, Tensors& inputs) const;
   Request AllGatherCoalesced(TensorLists& outputs, Tensors& inputs) const;
-  // Each output has the input of the same index from all ranks.
+  // Output i gathers input i of all ranks.
   Request AllGatherFlat(std::string op, absl::Span<at::Tensor> outputs,
                         absl::Span<at::Tensor> inputs) const;
   Request Gather(TensorLists& outputs, Tensors& inputs, int64_t root) const;
@@ -96,21 +102,24 @@ class Describer {
                        const std::vector<int64_t>& output_splits,
                        const std::vector<int64_t>& input_splits) const;
 
-  // `peer` is a member's number, and counts unless `op` is "recvAnysource".
+  // `peer` is an index in the group. It is ignored if `op` is "recvAnysource".
   Request Transfer(std::string op, Tensors& tensors, int peer, int tag) const;
   Request Barrier(std::string op) const;
 
  private:
-  // For a backend of ours, or any layout for another.
+  // These return `takes` on the backends that they name, and kAnyLayout on all
+  // others.
   Takes OnGloo(Takes takes) const;
   Takes OnGlooAndNccl(Takes takes) const;
-  // Whether no rank can have its result before all have given `tensors`.
+  // Whether no rank can get its result before all ranks have contributed
+  // `tensors`.
   bool NeedsAll(absl::Span<const at::Tensor> tensors) const;
   bool IsMember(int64_t member) const;
   std::string RankText(int64_t member) const;
   std::string GroupText() const;
   std::string HowToNamePeers(int64_t given) const;
-  // `words` come before the root in the call's options, as "from " does.
+  // Describes a call that has a root. `words`, such as "from ", precede the
+  // root in the call's options.
   Request Rooted(std::string op, absl::Span<const at::Tensor> tensors,
                  const std::string& words, int64_t root) const;
   const char* OwnPart(const Tensors& parts) const;

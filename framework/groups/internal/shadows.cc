@@ -10,7 +10,7 @@
 namespace lockstep::internal::inline groups {
 namespace {
 
-// Whether its elements are just bytes on the CPU, within its storage.
+// Whether the tensor's elements are plain bytes on the CPU, within its storage.
 bool CanHaveShadow(const at::Tensor& tensor, const Region& region) {
   return IsDense(tensor) && tensor.is_cpu() && !tensor.is_quantized() &&
          tensor.storage_offset() * tensor.element_size() + region.extent() <=
@@ -18,7 +18,8 @@ bool CanHaveShadow(const at::Tensor& tensor, const Region& region) {
 }
 
 Buffer BufferFor(const at::Tensor& tensor, Region region, bool written) {
-  // The tensor stays alive with `moved`, so that no other gets its addresses.
+  // `moved` keeps the tensor alive, so that no other tensor reuses its
+  // addresses.
   return {.region = std::move(region),
           .written = written,
           .on_cpu = tensor.is_cpu(),
@@ -32,10 +33,11 @@ at::Tensor ShadowOf(const at::Tensor& tensor) {
   shadow._set_conj(tensor.is_conj());
   shadow._set_neg(tensor.is_neg());
   shadow.storage().unsafeGetStorageImpl()->set_resizable(false);
-  // With gaps, a huge page would make them resident too.
+  // A huge page would also make the gaps of a strided tensor resident.
   if (tensor.is_non_overlapping_and_dense())
     PreferHugePages(shadow.mutable_data_ptr(), shadow.storage().nbytes());
-  // So that autograd objects to a backend's copy_() as it would without us.
+  // This makes autograd reject a backend's copy_() just as it would without the
+  // checker.
   if (tensor.requires_grad() && tensor.is_leaf()) shadow.requires_grad_();
   return shadow;
 }
@@ -57,7 +59,8 @@ std::vector<Buffer> Shadows::Replace(const std::vector<Use>& uses) {
   std::vector<Buffer> buffers;
   for (const Use& use : uses) {
     const at::Tensor own = *use.tensor;
-    // This gives a lazy clone memory of its own, which the result may go to.
+    // This gives a copy-on-write tensor its own memory, so that the result can
+    // be written there.
     if (IsDense(own) && own.has_storage()) own.storage().mutable_data();
     std::optional<Region> region = RegionOf(own);
     if (!region) continue;
@@ -90,7 +93,8 @@ void Shadows::Release() const {
       pair.own.unsafeGetTensorImpl()->bump_version();
 
     // A work may use its tensors again in each wait(), as Gloo's reduce-scatter
-    // does. So the storage is not left empty, but keeps the caller's alive.
+    // does. So the shadow's storage is not emptied. It is pointed at the
+    // caller's memory, which it keeps alive.
     const std::optional<Region> own = RegionOf(pair.own);
     if (!own || own->extent() != static_cast<int64_t>(pair.memory.nbytes()))
       continue;

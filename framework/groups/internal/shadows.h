@@ -1,4 +1,4 @@
-// The copies that a backend works on, in the place of a caller's CPU tensors.
+// Shadows are the copies of a caller's CPU tensors that the backend works on.
 
 #ifndef LOCKSTEP_GROUPS_INTERNAL_SHADOWS_H_
 #define LOCKSTEP_GROUPS_INTERNAL_SHADOWS_H_
@@ -13,21 +13,22 @@
 
 namespace lockstep::internal::inline groups {
 
-// The addresses of a tensor's elements, on any device, or nothing if it has
-// none. A sparse tensor is known by the address of its TensorImpl, as a backend
-// replaces its elements.
+// Returns the memory of a tensor's elements, on any device, or nullopt if it
+// has none. A sparse tensor is identified by the address of its TensorImpl,
+// because a backend replaces its elements.
 std::optional<Region> RegionOf(const at::Tensor& tensor);
 
+// The shadows of one call.
 class Shadows {
  public:
   // Returns the buffers of `uses`, and replaces each tensor that can have a
-  // shadow. The shadows are still to be filled.
+  // shadow. InFlightCall::Start() copies the elements into the shadows.
   std::vector<Buffer> Replace(const std::vector<Use>& uses);
 
-  // For a call that has succeeded and handed over its outputs. Tells autograd
-  // of the backend's writes that it would have heard of, and frees the copies.
-  // The backend's work then refers to the caller's memory, as it would have
-  // without the checker.
+  // Frees the copies, after the call has succeeded and its outputs were copied
+  // back. It bumps the version of each tensor that autograd would have seen the
+  // backend write to. The backend's work then refers to the caller's memory, as
+  // it would have without the checker.
   void Release() const;
 
   // Turns the shadows in a backend's result, and views of them, into the
@@ -39,7 +40,8 @@ class Shadows {
   struct Pair {
     at::Tensor own;
     at::Tensor shadow;
-    c10::Storage memory;  // The shadow's, whatever a backend does to that.
+    // The shadow's original storage, even if the backend gives it another.
+    c10::Storage memory;
   };
 
   // By the address of `memory`'s StorageImpl.

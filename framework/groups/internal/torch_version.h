@@ -1,4 +1,5 @@
-// For what differs between the supported releases of LibTorch.
+// A version check for code that differs between the supported releases of
+// LibTorch.
 
 #ifndef LOCKSTEP_GROUPS_INTERNAL_TORCH_VERSION_H_
 #define LOCKSTEP_GROUPS_INTERNAL_TORCH_VERSION_H_

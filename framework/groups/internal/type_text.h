@@ -11,7 +11,7 @@
 
 namespace lockstep::internal::inline groups {
 
-// "float32[4, 8]"
+// Returns a text such as "float32[4, 8]".
 inline std::string TypeText(at::ScalarType dtype, at::IntArrayRef sizes) {
   return absl::StrCat(c10::getDtypeNames(dtype).first, "[",
                       absl::StrJoin(sizes, ", "), "]");

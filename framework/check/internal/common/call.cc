@@ -17,7 +17,7 @@ std::string ListText(const std::vector<std::string>& parts) {
   return CutMiddle(absl::StrJoin(parts, ", "), kMaxListBytes);
 }
 
-// "float32[2], int64[]" has two.
+// Counts the tensors in a text such as "float32[2], int64[]".
 size_t TensorCount(std::string_view tensors) {
   return std::ranges::count(tensors, '[');
 }
@@ -58,7 +58,7 @@ std::string PartDifference(const Call& from, const Call& to) {
   return text;
 }
 
-// Empty if there is none.
+// Names the first difference between two calls, or returns "" if they agree.
 std::string Difference(const Call& first, const Call& second) {
   const Signature& a = first.signature;
   const Signature& b = second.signature;

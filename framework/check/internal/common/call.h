@@ -1,4 +1,4 @@
-// What a rank says about one of its calls, and whether two of those agree.
+// The description of one call on a backend, and the comparison of two calls.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_COMMON_CALL_H_
 #define LOCKSTEP_CHECK_INTERNAL_COMMON_CALL_H_
@@ -15,61 +15,66 @@ namespace lockstep::internal::inline check {
 
 enum class Side : uint8_t { kCollective, kSend, kReceive };
 
-// Every backend has a timeout. One as short as this is meant to fire, so a wait
-// that it will end is no deadlock.
+// Every backend has a timeout. If it is at most this long, we assume that the
+// test means it to fire, so a wait that it will end is not a deadlock.
 inline constexpr absl::Duration kLongestOwnTimeout = absl::Seconds(5);
 
 // The peer of a recvAnysource().
 inline constexpr int kAnyRank = -1;
 
-// What must fit the calls of other ranks.
+// The properties of a call that must agree with the matching calls of other
+// ranks. They are stored as the text that reports show.
 struct Signature {
   std::string op;       // "allreduce"
-  std::string tensors;  // "float32[4, 8]". Empty if the next two say it all.
-  // What goes to each member, and what is expected from each, where that may
-  // differ by member. One text stands for all.
+  // The dtypes and shapes, such as "float32[4, 8]". It is empty if `gives` and
+  // `takes` describe the tensors completely.
+  std::string tensors;
+  // What this rank sends to each member and expects from each, for calls where
+  // that may differ by member. A list of one text applies to all members.
   std::vector<std::string> gives;
   std::vector<std::string> takes;
   // The splits of an all_to_all_single as the caller gave them, such as
   // "[1, 2] of float32[3, 8]".
   std::string input_splits;
   std::string output_splits;
-  // For a send or a receive: its tensor with one dimension, as "float32[32]".
+  // For a send or a receive, its tensor flattened to one dimension, such as
+  // "float32[32]".
   std::string flat;
   std::string options;  // "SUM", "from rank 0"
-  // How the tensors lie in memory, where a backend sends that as it is. Empty
-  // for the usual way.
+  // The order of the elements in memory, if the backend sends raw memory. It is
+  // empty for contiguous tensors.
   std::string order;
   std::string label;
 };
 
-// Ranks are those of the world.
+// One collective, send or receive of one rank. All ranks in it are world ranks.
 struct Call {
   Signature signature;
   Side side = Side::kCollective;
   int peer = kAnyRank;
   int tag = 0;
-  // Whether it is known never to complete before all its peers have joined in.
+  // Whether the call is known to complete only after all its peers have made
+  // theirs.
   bool needs_peers = false;
-  // Whether it gives up by itself.
+  // Whether the call has a timeout that is expected to end it.
   bool timed = false;
-  // The number that BeforeCall() knows it by. Unlike `serial`, it also counts
-  // calls that were never posted.
+  // The number by which Injector::BeforeCall() identifies the call. Unlike
+  // `serial`, it also counts calls that were never posted.
   int64_t ordinal = 0;
 
   // The Recorder sets the rest.
   uint64_t group = 0;
   int rank = 0;
-  int member = 0;        // Its place in the group.
-  int64_t serial = 0;    // Among all calls of the rank.
-  int64_t number = 0;    // Among the rank's collectives in the group, from 1.
-  int site = 0;          // Stands for the stack.
+  int member = 0;  // The rank's index in the group.
+  int64_t serial = 0;  // Numbers all posted calls of the rank.
+  int64_t number = 0;  // Numbers the rank's collectives in the group, from 1.
+  int site = 0;  // Identifies the call's stack.
   uint32_t allowed = 0;  // A KindSet.
 };
 
-// "allreduce" and "float32[4] SUM", for a table's two columns.
+// Returns the call's arguments as reports show them: "float32[4] SUM".
 std::string ArgumentsText(const Call& call);
-// Both in one.
+// Returns the operation and its arguments: "allreduce float32[4] SUM".
 std::string CallText(const Call& call);
 
 struct Disagreement {
@@ -77,8 +82,9 @@ struct Disagreement {
   std::string what;  // "the dtype"
 };
 
-// Of two collectives with one number, or of a send and its receive. Nothing if
-// they fit, or if either was allowed not to.
+// Compares two collectives with the same number, or a send and its receive.
+// Returns nullopt if they agree, or if either was made under an Allow for the
+// disagreement.
 std::optional<Disagreement> Compare(const Call& a, const Call& b);
 
 }  // namespace lockstep::internal::inline check

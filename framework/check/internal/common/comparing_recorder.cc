@@ -9,7 +9,8 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-// The open sends of one rank to another with one tag, or the receives for them.
+// Returns the key of the unmatched sends from one rank to another with one tag,
+// or of the unmatched receives for them.
 uint64_t QueueKey(Side side, uint64_t group, int from, int to, int tag) {
   const auto both = [](uint32_t high, uint32_t low) {
     return uint64_t{high} << 32 | low;
@@ -18,7 +19,8 @@ uint64_t QueueKey(Side side, uint64_t group, int from, int to, int tag) {
                both(static_cast<uint32_t>(side), tag));
 }
 
-// Where a send or a receive stays until it is paired, or its peer's does.
+// Returns the key under which `call` waits to be paired if `side` is its own,
+// and otherwise the key under which its peer's call does.
 uint64_t QueueKey(Side side, const Call& call) {
   const bool sends = call.side == Side::kSend;
   return QueueKey(side, call.group, sends ? call.rank : call.peer,
@@ -29,8 +31,9 @@ uint64_t DeferredKey(uint64_t group, int receiver, int tag) {
   return QueueKey(Side::kReceive, group, kAnyRank, receiver, tag);
 }
 
-// Whether all calls that fit this one fit each other.
-bool SpeaksForAll(const Call& call) {
+// Whether all calls that agree with this one also agree with each other, so
+// that one comparison is enough.
+bool AgreementIsTransitive(const Call& call) {
   return call.allowed == 0 &&
          (!call.signature.tensors.empty() || call.signature.gives.empty());
 }
@@ -44,8 +47,8 @@ void ComparingRecorder::AddSite(int site, const std::string& raw_stack) {
 }
 
 std::optional<Problem> ComparingRecorder::Check(const Call& call,
-                                                std::string_view record) {
-  const std::optional<Call> other = FromTableEntry<Call>(record);
+                                                std::string_view entry) {
+  const std::optional<Call> other = FromTableEntry<Call>(entry);
   if (!other) {
     return Problem{.sentence = "found the checker's records overwritten"};
   }
@@ -57,27 +60,27 @@ std::optional<Problem> ComparingRecorder::Check(const Call& call,
 }
 
 std::optional<Problem> ComparingRecorder::PostCollective(
-    Access& table, const Call& call, const std::string& record) {
+    Access& table, const Call& call, const std::string& entry) {
   const uint64_t key =
       KeyOf(TableEntryType::kOpenCall, call.group, call.number);
   const std::vector<SharedCallTable::Id> earlier = table.All(key);
-  // What it gives to itself must fit too.
+  // The part that a rank sends to itself must match what it expects, too.
   std::optional<Problem> problem;
-  if (!SpeaksForAll(call)) problem = Check(call, record);
+  if (!AgreementIsTransitive(call)) problem = Check(call, entry);
   for (const SharedCallTable::Id id : earlier) {
     if (!problem) problem = Check(call, table.Bytes(id));
     if (problem) break;
     const std::optional<Call> other =
         earlier.size() > 1 ? FromTableEntry<Call>(table.Bytes(id))
                            : std::nullopt;
-    if (other && SpeaksForAll(*other) && SpeaksForAll(call)) break;
+    if (other && AgreementIsTransitive(*other) && AgreementIsTransitive(call)) break;
   }
   if (problem || earlier.size() + 1 < MembersOf(call.group).size() ||
       table.First(KeyOf(TableEntryType::kBroken, call.group)) != 0) {
-    Add(table, key, record);
+    Add(table, key, entry);
   } else {
     for (const SharedCallTable::Id id : earlier) table.Remove(id);
-    KeepLast(table, TableEntryType::kAgreedCall, call.group, record);
+    KeepLast(table, TableEntryType::kAgreedCall, call.group, entry);
   }
   return problem;
 }
@@ -103,13 +106,13 @@ std::optional<Problem> ComparingRecorder::Pair(Access& table,
   return problem;
 }
 
-// The backend chooses which open send meets which of these receives. If no pair
-// fits, it cannot choose well.
+// The backend chooses which unmatched send goes to which deferred receive. We
+// report a mismatch only if no possible pair agrees.
 std::optional<Problem> ComparingRecorder::CheckAnySource(Access& table,
                                                          uint64_t group,
                                                          int receiver,
                                                          int tag) {
-  // In a replay, a send may seem open that was made only later.
+  // In a replay, the table may already hold a send that was really made later.
   if (source_ == Source::kReplay) return std::nullopt;
   std::optional<std::pair<Call, SharedCallTable::Id>> mismatch;
   for (const SharedCallTable::Id id :
@@ -145,13 +148,15 @@ std::optional<Problem> ComparingRecorder::PostTransfer(Access& table,
   std::deque<Deferred>& queue = deferred[call.tag];
   queue.push_back({call, Add(table, DeferredKey(call.group, rank(), call.tag),
                              ToTableEntry(TableEntryType::kOpenCall, call))});
-  // On Gloo it may overtake those before it, so nobody knows who met whom.
+  // On Gloo this receive may overtake the earlier ones. The pairing is then
+  // unknown, so none of them can be blamed for a mismatch.
   if (call.peer != kAnyRank) {
     for (Deferred& each : queue) each.call.allowed = ~KindSet{0};
   }
   if (queue.size() > 1 || source_ == Source::kReplay)
     return CheckAnySource(table, call.group, rank(), call.tag);
-  // No open send is spoken for, so the backend may take any of them.
+  // No other receive is waiting for these sends, so the backend may pick any of
+  // them, and each must agree with this receive.
   std::optional<Problem> problem;
   for (const int sender : MembersOf(call.group)) {
     const SharedCallTable::Id send = table.First(
@@ -190,7 +195,8 @@ void ComparingRecorder::NoteSource(const Call& call, int member) {
   if (problem) Refuse(call, *std::move(problem));
 }
 
-// Sends and receives keep one such record for each peer and tag.
+// Notes that no peer has to answer `call`. For sends and receives, only the
+// latest such entry is kept for each peer and tag.
 void ComparingRecorder::AddGivenUp(Access& table, const Call& call) {
   AddOnce(table, TableEntryType::kHadFailedCall, call.group);
   const bool collective = call.side == Side::kCollective;
@@ -230,8 +236,8 @@ void ComparingRecorder::Withdraw(const Call& call) {
 }
 
 std::optional<Problem> ComparingRecorder::Match(Access& table, const Call& call,
-                                                const std::string& record) {
-  return call.side == Side::kCollective ? PostCollective(table, call, record)
+                                                const std::string& entry) {
+  return call.side == Side::kCollective ? PostCollective(table, call, entry)
                                         : PostTransfer(table, call);
 }
 

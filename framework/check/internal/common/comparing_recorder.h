@@ -38,7 +38,8 @@ class ComparingRecorder final : public Recorder {
   void Withdraw(const Call& call) override;
 
  private:
-  // A receive that cannot be paired before an earlier one from any rank is.
+  // A receive that cannot be paired yet, because the sender of an earlier
+  // receive from any rank is still unknown.
   struct Deferred {
     Call call;
     SharedCallTable::Id id = 0;
@@ -46,15 +47,15 @@ class ComparingRecorder final : public Recorder {
 
   // Each of these returns the mismatch that it has found, if there is one.
   std::optional<Problem> Match(Access& table, const Call& call,
-                               const std::string& record) override;
+                               const std::string& entry) override;
   std::optional<Problem> PostCollective(Access& table, const Call& call,
-                                        const std::string& record);
+                                        const std::string& entry);
   std::optional<Problem> PostTransfer(Access& table, const Call& call);
   std::optional<Problem> Pair(Access& table, const Call& call);
   std::optional<Problem> PairDeferred(Access& table, uint64_t group, int tag);
   std::optional<Problem> CheckAnySource(Access& table, uint64_t group,
                                         int receiver, int tag);
-  std::optional<Problem> Check(const Call& call, std::string_view record);
+  std::optional<Problem> Check(const Call& call, std::string_view entry);
 
   void AddGivenUp(Access& table, const Call& call);
 

@@ -1,4 +1,4 @@
-// Several ranks' recorders on one board, in one process.
+// Tests the recorders of several ranks on one table, in one process.
 
 #include "lockstep/check/internal/common/comparing_recorder.h"
 
@@ -73,13 +73,13 @@ TEST_F(Ranks, NeedNoMoreMemoryForAMillionCalls) {
   char buffer[16] = {};
   char shadow[16];
   size_t early = 0;
-  Call stamped[kRanks];
+  Call annotated[kRanks];
   for (int rank = 0; rank < kRanks; ++rank) {
-    ranks_[rank].Stamp(group_, stamped[rank] = Collective());
+    ranks_[rank].Stamp(group_, annotated[rank] = Collective());
   }
   for (int round = 0; table_.calls() < 1'000'000; ++round) {
     for (int rank = 0; rank < kRanks; ++rank) {
-      Call call = stamped[rank];
+      Call call = annotated[rank];
       // Each round has a tag of its own.
       if (round % 2 == 1 && rank < 2) {
         call.side = rank == 0 ? Side::kSend : Side::kReceive;
@@ -88,14 +88,14 @@ TEST_F(Ranks, NeedNoMoreMemoryForAMillionCalls) {
       } else if (round % 2 == 1) {
         continue;
       }
-      const auto flight =
+      const auto in_flight =
           InFlightCall::Start(ranks_[rank], call,
                               {{.region = Region(buffer, 16, {}, {}),
                                 .written = true,
                                 .shadow = shadow,
                                 .moved = [] { return false; }}});
-      ranks_[rank].Remove(ranks_[rank].BeginWait(flight->call(), 1, false));
-      flight->Complete();
+      ranks_[rank].Remove(ranks_[rank].BeginWait(in_flight->call(), 1, false));
+      in_flight->Complete();
     }
     if (round == 100) early = table_.bytes_in_use();
   }
@@ -119,10 +119,10 @@ TEST_F(Ranks, ThatComeAfterAMismatchAreRefusedAndShown) {
 }
 
 TEST_F(Ranks, AreComparedWithAllWhereOneWasAllowedToDiffer) {
-  Call excused = Collective();
-  ranks_[0].Stamp(group_, excused);
-  excused.allowed = ~0U;
-  ranks_[0].Post(excused);
+  Call allowed_to_differ = Collective();
+  ranks_[0].Stamp(group_, allowed_to_differ);
+  allowed_to_differ.allowed = ~0U;
+  ranks_[0].Post(allowed_to_differ);
   Post(1, Collective("int32[4]"));
   EXPECT_THROW(Post(2, Collective("int32[5]")), RefusedCall);
 }

@@ -10,14 +10,14 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-// A byte with the size of an entry, then the entry.
+// A slot holds one byte with the size of the entry, and then the entry.
 constexpr size_t kSlotBytes = 256;
 
 Journal* kept = nullptr;
 int kept_rank = 0;
 pid_t kept_pid = 0;
 
-// Below those of calls.
+// Span ids count down from -1, so that they never equal a call's serial.
 std::atomic<int64_t> last_span_id = 0;
 
 std::atomic_ref<uint64_t> CountIn(char* slot) {

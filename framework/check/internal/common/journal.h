@@ -1,5 +1,6 @@
-// When each rank did what, for a timeline. It is in shared memory, so it
-// outlives a rank that dies, and it keeps only each rank's last entries.
+// A log of when each rank did what, from which timelines are made. It is in
+// shared memory, so it survives a rank's death. Only each rank's latest entries
+// are kept.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_COMMON_JOURNAL_H_
 #define LOCKSTEP_CHECK_INTERNAL_COMMON_JOURNAL_H_
@@ -16,10 +17,11 @@ namespace lockstep::internal::inline check {
 
 struct JournalEntry {
   enum Type : uint8_t {
-    // Each of these begins something that lasts until the end with its `id`.
-    kCall,     // The id is its serial.
-    kBarrier,  // Of the harness.
-    kStep,     // Such as the test body.
+    // Each of the first three begins a span, which lasts until the kEnd or
+    // kGivenUp entry with the same `id`.
+    kCall,  // The id is the call's serial.
+    kBarrier,  // A barrier of the harness.
+    kStep,  // A step of the test, such as its body.
 
     kEnd,
     kGivenUp,  // The end of a call that failed or was abandoned.
@@ -28,17 +30,21 @@ struct JournalEntry {
   };
 
   Type type = kStep;
-  int64_t nanoseconds = 0;  // An Uptime(). AddToJournal() sets it.
+  int64_t nanoseconds = 0;  // The Uptime(), set by AddToJournal().
   int64_t id = 0;
-  // Beginnings with the same pair of these belong together, unless `number` is
-  // 0.
+  // Spans of different ranks with the same `group` and `number` belong
+  // together, unless `number` is 0.
   uint64_t group = 0;
   int64_t number = 0;
-  int64_t ordinal = 0;  // See Call.
+  int64_t ordinal = 0;  // See Call::ordinal.
   int peer = 0;
-  std::string text;  // Cut at kMaxTextBytes.
+  std::string text;  // Truncated to kMaxTextBytes.
 };
 
+// Each rank has a ring of fixed-size slots in one shared file. A writer
+// reserves a slot with an atomic increment, and overwrites the oldest entry
+// once the ring is full. The supervisor reads the rings when it makes a
+// timeline.
 class Journal {
  public:
   static constexpr size_t kEntriesPerRank = 4095;
@@ -51,9 +57,9 @@ class Journal {
   void Write(int rank, JournalEntry entry);
 
   struct Page {
-    std::vector<JournalEntry>
-        entries;       // The oldest first, without damaged ones.
-    bool cut = false;  // Whether older ones were dropped.
+    // The oldest entry comes first. Damaged entries are left out.
+    std::vector<JournalEntry> entries;
+    bool cut = false;  // Whether older entries were overwritten.
   };
   Page Read(int rank) const;
 
@@ -64,16 +70,19 @@ class Journal {
   char* Slot(int rank, size_t index) const;
 
   SharedMemory memory_;
-  size_t slots_;  // Of each rank.
+  size_t slots_;  // The number of slots of each rank.
 };
 
-// Makes this process write as `rank`. `journal` must never die.
+// Makes AddToJournal() write to `journal` as `rank`. `journal` must never be
+// destroyed.
 void KeepJournal(Journal* journal, int rank);
 
-// Does nothing in any other process, its forks included.
+// Does nothing unless this very process has called KeepJournal(). A forked
+// child does not inherit that.
 void AddToJournal(JournalEntry entry);
 
-// Enters a beginning with a new id, and its end.
+// Writes the beginning of a span with a new id when it is constructed, and the
+// end when it is destroyed.
 class JournalSpan {
  public:
   JournalSpan(JournalEntry::Type type, std::string_view text,

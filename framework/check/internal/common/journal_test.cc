@@ -25,7 +25,7 @@ TEST(Journal, KeepsTheLastEntriesOfEachRank) {
             std::string(Journal::kMaxTextBytes, 'x'));
 }
 
-TEST(Journal, WorksWhateverIsScribbledOverIt) {
+TEST(Journal, WorksAfterRandomOverwrites) {
   const Fd file = *SharedMemory::Create("small", 4096);
   Journal journal = *Journal::Map(file, 2);
   const SharedMemory memory = *SharedMemory::Map(file, 0);

@@ -22,14 +22,14 @@ std::string GroupText(const GroupState& group) {
 }
 
 // `otherwise` is the row of a member that has not made the call.
-std::vector<Row> RowsOfCollective(const CallTableSnapshot& records,
+std::vector<Row> RowsOfCollective(const CallTableSnapshot& snapshot,
                                   uint64_t group, int64_t number,
                                   const std::string& otherwise) {
   std::vector<Row> rows;
-  std::set<int> missing = records.groups.at(group).joined;
-  for (const Call& call : records.open) {
+  std::set<int> missing = snapshot.groups.at(group).joined;
+  for (const Call& call : snapshot.open) {
     if (call.group != group || call.number != number) continue;
-    rows.push_back(RowOf(call, records));
+    rows.push_back(RowOf(call, snapshot));
     missing.erase(call.rank);
   }
   for (const int rank : missing) {
@@ -38,12 +38,12 @@ std::vector<Row> RowsOfCollective(const CallTableSnapshot& records,
   return rows;
 }
 
-// The calls that may stay unanswered as a rank gave up on them. A send that
-// finds its receive given up is among them, and the reverse.
+// The calls that may stay unanswered because a rank gave up on them. They
+// include a send whose receive was given up, and the reverse.
 class GivenUp {
  public:
-  explicit GivenUp(const CallTableSnapshot& records) {
-    for (const Call& call : records.given_up) keys_.insert(KeyOf(call));
+  explicit GivenUp(const CallTableSnapshot& snapshot) {
+    for (const Call& call : snapshot.given_up) keys_.insert(KeyOf(call));
   }
 
   bool Covers(const Call& call) const {
@@ -86,11 +86,11 @@ std::string PlacedArguments(const Call& call, const GroupState& group) {
                       PlaceOf(call, group), ")");
 }
 
-Row RowOf(const Call& call, const CallTableSnapshot& records) {
+Row RowOf(const Call& call, const CallTableSnapshot& snapshot) {
   return {.rank = call.rank,
           .action = call.signature.op,
           .arguments = ArgumentsText(call),
-          .raw_stack = records.StackOf(call),
+          .raw_stack = snapshot.StackOf(call),
           .serial = call.serial};
 }
 
@@ -106,14 +106,14 @@ std::vector<std::string> AgreedNotes(const GroupState& group) {
 
 Problem DescribeMismatch(const Call& a, const Call& b,
                          const Disagreement& disagreement,
-                         const CallTableSnapshot& records) {
+                         const CallTableSnapshot& snapshot) {
   const GroupState lost{.name = "?"};
-  const auto found = records.groups.find(a.group);
+  const auto found = snapshot.groups.find(a.group);
   const GroupState& group =
-      found == records.groups.end() ? lost : found->second;
+      found == snapshot.groups.end() ? lost : found->second;
   Problem problem{.kind = disagreement.kind,
                   .whole_sentence = true,
-                  .rows = {RowOf(a, records), RowOf(b, records)},
+                  .rows = {RowOf(a, snapshot), RowOf(b, snapshot)},
                   .notes = AgreedNotes(group),
                   .refusal = true};
   problem.notes.insert(problem.notes.begin(),
@@ -132,18 +132,18 @@ Problem DescribeMismatch(const Call& a, const Call& b,
   return problem;
 }
 
-void AddLatecomers(const CallTableSnapshot& records, Problem& problem) {
-  if (!records.groups.contains(problem.group)) return;
-  std::vector<Row> rows = RowsOfCollective(records, problem.group,
+void AddLatecomers(const CallTableSnapshot& snapshot, Problem& problem) {
+  if (!snapshot.groups.contains(problem.group)) return;
+  std::vector<Row> rows = RowsOfCollective(snapshot, problem.group,
                                            problem.number, "had not got there");
   if (rows.size() >= problem.rows.size()) problem.rows = std::move(rows);
 }
 
-std::optional<Problem> FindUnanswered(const CallTableSnapshot& records) {
+std::optional<Problem> FindUnanswered(const CallTableSnapshot& snapshot) {
   const Call* first = nullptr;
-  const GivenUp given_up(records);
-  for (const Call& call : records.open) {
-    if (!ShouldHaveBeenAnswered(call, records.groups.at(call.group)) ||
+  const GivenUp given_up(snapshot);
+  for (const Call& call : snapshot.open) {
+    if (!ShouldHaveBeenAnswered(call, snapshot.groups.at(call.group)) ||
         given_up.Covers(call)) {
       continue;
     }
@@ -154,13 +154,13 @@ std::optional<Problem> FindUnanswered(const CallTableSnapshot& records) {
   }
   if (first == nullptr) return std::nullopt;
 
-  const GroupState& group = records.groups.at(first->group);
+  const GroupState& group = snapshot.groups.at(first->group);
   Problem problem{.kind = Kind::kCollectiveMismatch,
                   .whole_sentence = true,
                   .notes = AgreedNotes(group)};
   if (first->side == Side::kCollective) {
     problem.sentence = "not all ranks made " + PlaceOf(*first, group);
-    problem.rows = RowsOfCollective(records, first->group, first->number,
+    problem.rows = RowsOfCollective(snapshot, first->group, first->number,
                                     "finished without it");
   } else {
     problem.sentence = absl::StrCat(
@@ -168,14 +168,14 @@ std::optional<Problem> FindUnanswered(const CallTableSnapshot& records) {
                                    : "nobody sent what rank ",
         first->rank, first->side == Side::kSend ? " sent " : " asked for ",
         PlaceOf(*first, group));
-    problem.rows = {RowOf(*first, records)};
+    problem.rows = {RowOf(*first, snapshot)};
   }
   return problem;
 }
 
-std::optional<Problem> FindPartlyChecked(const CallTableSnapshot& records) {
+std::optional<Problem> FindPartlyChecked(const CallTableSnapshot& snapshot) {
   Problem problem{.whole_sentence = true};
-  for (const auto& [id, group] : records.groups) {
+  for (const auto& [id, group] : snapshot.groups) {
     if (group.joined.size() == group.ranks.size() || group.lost_a_member)
       continue;
     for (const int rank : group.joined) {
@@ -197,12 +197,12 @@ std::optional<Problem> FindPartlyChecked(const CallTableSnapshot& records) {
   return problem;
 }
 
-std::vector<Row> LastCalls(const CallTableSnapshot& records) {
+std::vector<Row> LastCalls(const CallTableSnapshot& snapshot) {
   std::vector<Row> rows;
-  rows.reserve(records.last.size());
-  for (const Call& call : records.last) {
-    rows.emplace_back(RowOf(call, records)).arguments =
-        PlacedArguments(call, records.groups.at(call.group));
+  rows.reserve(snapshot.last.size());
+  for (const Call& call : snapshot.last) {
+    rows.emplace_back(RowOf(call, snapshot)).arguments =
+        PlacedArguments(call, snapshot.groups.at(call.group));
   }
   return rows;
 }

@@ -1,4 +1,5 @@
-// Calls that do not fit or never met, as pure functions of the records.
+// Finds and describes calls that disagree or were never matched. These are pure
+// functions of a snapshot of the call table.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_COMMON_MISMATCH_H_
 #define LOCKSTEP_CHECK_INTERNAL_COMMON_MISMATCH_H_
@@ -12,34 +13,38 @@
 
 namespace lockstep::internal::inline check {
 
-// "call 4 in group "world"", or "in group "world"" for a send or a receive.
+// Returns `call 4 in group "world"` for a collective, and `in group "world"`
+// for a send or a receive.
 std::string PlaceOf(const Call& call, const GroupState& group);
 
-// ArgumentsText(), and the place in brackets.
+// Returns ArgumentsText(), followed by PlaceOf() in parentheses.
 std::string PlacedArguments(const Call& call, const GroupState& group);
 
-Row RowOf(const Call& call, const CallTableSnapshot& records);
+Row RowOf(const Call& call, const CallTableSnapshot& snapshot);
 
-// "last agreed: call 3, ...", and the ones before.
+// Returns notes on the last collectives that the group agreed about, the latest
+// first: "last agreed: call 3, ...".
 std::vector<std::string> AgreedNotes(const GroupState& group);
 
-// Compare() has found `disagreement` between `a` and `b`.
+// Describes the `disagreement` that Compare() found between `a` and `b`.
 Problem DescribeMismatch(const Call& a, const Call& b,
                          const Disagreement& disagreement,
-                         const CallTableSnapshot& records);
+                         const CallTableSnapshot& snapshot);
 
-// Gives a mismatch of collectives the rows of all ranks.
-void AddLatecomers(const CallTableSnapshot& records, Problem& problem);
+// A mismatch is found between two ranks. For a collective, this replaces their
+// two rows with a row for every member of the group.
+void AddLatecomers(const CallTableSnapshot& snapshot, Problem& problem);
 
-// When all ranks are done: the first call that a peer never answered.
-std::optional<Problem> FindUnanswered(const CallTableSnapshot& records);
+// Returns the first call that a peer never answered. Call it only after all
+// ranks have finished.
+std::optional<Problem> FindUnanswered(const CallTableSnapshot& snapshot);
 
-// When all ranks are done: the groups that only some of their members have
-// checked, or that they have given different names or ranks.
-std::optional<Problem> FindPartlyChecked(const CallTableSnapshot& records);
+// Reports the groups that only some members passed to Checked(), or passed with
+// different names or ranks. Call it only after all ranks have finished.
+std::optional<Problem> FindPartlyChecked(const CallTableSnapshot& snapshot);
 
-// The last calls of each rank, the oldest first.
-std::vector<Row> LastCalls(const CallTableSnapshot& records);
+// Returns the last calls of each rank, the oldest first.
+std::vector<Row> LastCalls(const CallTableSnapshot& snapshot);
 
 }  // namespace lockstep::internal::inline check
 

@@ -74,8 +74,8 @@ void Recorder::Stamp(uint64_t group, Call& call) {
 }
 
 SharedCallTable::Id Recorder::Add(Access& table, uint64_t key,
-                                  std::string_view record) {
-  const SharedCallTable::Id id = table.Add(key, record);
+                                  std::string_view entry) {
+  const SharedCallTable::Id id = table.Add(key, entry);
   if (id == 0 && !std::exchange(full_, true)) {
     sink_({.sentence = "has more calls that its peers have not answered than "
                        "the checker can hold: about a million for all ranks",
@@ -93,13 +93,13 @@ void Recorder::AddOnce(Access& table, TableEntryType type, uint64_t group) {
 }
 
 void Recorder::KeepLast(Access& table, TableEntryType type, uint64_t owner,
-                        std::string record) {
+                        std::string entry) {
   const uint64_t key = KeyOf(type, owner);
   if (const auto kept = table.All(key); kept.size() >= kLastCalls) {
     table.Remove(kept.front());
   }
-  record[0] = static_cast<char>(type);
-  Add(table, key, record);
+  entry[0] = static_cast<char>(type);
+  Add(table, key, entry);
 }
 
 void Recorder::Post(Call& call) {
@@ -111,7 +111,7 @@ void Recorder::Post(Call& call) {
     call.member = group.member;
     call.serial = ++serial_;
     if (call.side == Side::kCollective) call.number = ++group.collectives;
-    const std::string record = ToTableEntry(TableEntryType::kOpenCall, call);
+    const std::string entry = ToTableEntry(TableEntryType::kOpenCall, call);
     table.CountCall();
     AddToJournal({.type = JournalEntry::kCall,
                   .id = call.serial,
@@ -119,14 +119,15 @@ void Recorder::Post(Call& call) {
                   .number = call.number,
                   .ordinal = call.ordinal,
                   .text = std::move(text)});
-    KeepLast(table, TableEntryType::kLastCall, rank_, record);
-    problem = Match(table, call, record);
+    KeepLast(table, TableEntryType::kLastCall, rank_, entry);
+    problem = Match(table, call, entry);
     if (full_ || table.First(KeyOf(TableEntryType::kBroken, call.group)) != 0) {
       problem = {.sentence = absl::StrCat("could not call ", call.signature.op,
                                           " in a group that had failed"),
                  .is_secondary = true};
     }
-    // Under the lock, so that no later call is taken for a mismatch of its own.
+    // Mark the group while we hold the lock, so that a later call is not
+    // reported as a separate mismatch.
     if (problem) AddOnce(table, TableEntryType::kBroken, call.group);
   }
   if (problem) Refuse(call, *std::move(problem));

@@ -22,18 +22,19 @@
 
 namespace lockstep::internal::inline check {
 
-// Keeps a call from its backend. The test has failed by then.
+// Thrown in place of passing a call to its backend. The test's failure has
+// already been reported by then.
 class RefusedCall : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// A rank has one Recorder. The checking backend stamps each call with its
-// caller and scopes, and posts it. The recorder numbers the call and keeps the
-// rank's waits and thread roles in the table, where the supervisor looks for
-// deadlocks. How a call is matched with its peers' is up to the implementation:
-// ComparingRecorder does it at once, and RelayingRecorder leaves it to another
-// machine.
+// A rank has one Recorder. The checking backend has it annotate each call with
+// its caller and scopes, and then posts the call. The recorder numbers the call
+// and keeps the rank's waits and thread roles in the table, where the
+// supervisor looks for deadlocks. How a call is matched with those of its peers
+// is up to the implementation: ComparingRecorder does it at once, and
+// RelayingRecorder leaves it to another machine.
 //
 // It is thread-safe, and waits for no other rank except on the table's lock.
 class Recorder {
@@ -46,42 +47,49 @@ class Recorder {
   // `hook` is called on the thread of each call, before the call is posted.
   void BeforeEachCall(void (*hook)()) { before_call_ = hook; }
 
-  // The test kills, freezes or delays a rank, or makes a call fail. Any call
-  // may then fail for want of a peer.
+  // Notes that the test kills, freezes or delays a rank, or makes a call fail.
+  // Any call may then fail because a peer is missing.
   void NotePlannedFaults() { plans_faults_ = true; }
   bool plans_faults() const { return plans_faults_; }
 
   int rank() const { return rank_; }
   int world_size() const { return world_size_; }
 
-  // Returns the group's id. A rank's n-th group of one name and list of ranks
-  // is the same as the n-th of its peers.
+  // Registers this rank as a member of a group, and returns the group's id. A
+  // rank's n-th group with a given name and ranks gets the same id as the n-th
+  // such group of its peers.
   uint64_t Join(const std::string& name, const std::vector<int>& ranks);
 
-  // Says who makes the call, from where, and in which scopes.
+  // Fills in the call's group, rank, stack, label and allowed mistakes.
   void Stamp(uint64_t group, Call& call);
 
-  // Numbers and posts a stamped call. Throws RefusedCall if it does not fit a
-  // peer's, or if the group has had a refusal.
+  // Numbers an annotated call and adds it to the table. Throws RefusedCall if
+  // it disagrees with a peer's call, or if an earlier call in the group was
+  // refused.
   void Post(Call& call);
 
-  // For a receive from any rank that has completed. `member` sent it.
+  // Notes that a receive from any rank has completed, and that `member` was the
+  // sender.
   virtual void NoteSource(const Call& call, int member) = 0;
 
-  // For a call whose wait timed out. It may yet complete, but no peer need
-  // answer it any more.
+  // Notes that a wait for `call` has timed out. The call may still complete,
+  // but its peers no longer have to answer it.
   virtual void Excuse(const Call& call) = 0;
-  // The same for a call that has failed or was given up, and meets no peer's.
+  // Notes that `call` has failed or was given up. Its peers do not have to
+  // answer it, and it will not be paired with any of their calls.
   virtual void Withdraw(const Call& call) = 0;
 
-  // From now on, waits in the group may end in an error.
+  // Notes that this rank has shut the group down, so waits in it may now end
+  // with an error.
   void NoteClosed(uint64_t group);
-  // Moreover, all calls in it may stay unanswered.
+  // Notes that this rank has aborted the group. Waits in it may end with an
+  // error, and all its calls may stay unanswered.
   void NoteAborted(uint64_t group);
-  // By any member whose records are on this board.
+  // Whether any member that writes to this table has aborted the group.
   bool WasAborted(uint64_t group);
 
-  // The results of the next three are for Remove().
+  // Each of the next three adds an entry to the table, and returns the id to
+  // pass to Remove() when the wait or the role ends.
   SharedCallTable::Id BeginWait(const Call& call, int thread, bool timed);
   SharedCallTable::Id BeginWait(const Call& call, AddressRange future);
   SharedCallTable::Id AddThread(int thread, ThreadRole role);
@@ -97,7 +105,7 @@ class Recorder {
   // RefusedCall.
   [[noreturn]] void Refuse(const Call& call, Problem problem);
 
-  // The methods above are made of these, which a replay calls directly.
+  // The methods above are built on these three, which a replay calls directly.
   virtual void AddSite(int site, const std::string& raw_stack) = 0;
   void AddNote(TableEntryType type, uint64_t group);
   SharedCallTable::Id AddWait(const Wait& wait);
@@ -114,11 +122,11 @@ class Recorder {
   const std::vector<int>& MembersOf(uint64_t group) {
     return groups_[group].ranks;
   }
-  // Returns 0, and reports that, if the table is full.
-  SharedCallTable::Id Add(Access& table, uint64_t key, std::string_view record);
+  // Adds an entry. If the table is full, reports that and returns 0.
+  SharedCallTable::Id Add(Access& table, uint64_t key, std::string_view entry);
   void AddOnce(Access& table, TableEntryType type, uint64_t group);
   void KeepLast(Access& table, TableEntryType type, uint64_t owner,
-                std::string record);
+                std::string entry);
 
  private:
   struct Group {
@@ -128,10 +136,10 @@ class Recorder {
     int64_t collectives = 0;
   };
 
-  // Matches a numbered call, whose table entry is `record`, with those of its
+  // Matches a numbered call, whose table entry is `entry`, with those of its
   // peers. Returns the mismatch, if there is one.
   virtual std::optional<Problem> Match(Access& table, const Call& call,
-                                       const std::string& record) = 0;
+                                       const std::string& entry) = 0;
 
   // Each is called under the table's lock, as this class changes the table.
   virtual void OnJoin(const std::string& /*name*/,
@@ -152,26 +160,26 @@ class Recorder {
   void (*before_call_)() = nullptr;
   bool plans_faults_ = false;
 
-  // The board's lock guards these.
+  // The table's lock guards these.
   std::map<uint64_t, Group> groups_;
   int64_t serial_ = 0;
   bool full_ = false;
 
   CallPaths paths_;
   std::mutex sites_mutex_;
-  // Not Abseil's table, whose layout under a sanitizer differs from that in
-  // the prebuilt library.
+  // This is not an Abseil hash table, because their layout under a sanitizer
+  // differs from that in the prebuilt library.
   std::unordered_map<std::vector<uintptr_t>, int,
                      absl::Hash<std::vector<uintptr_t>>>
       sites_;
   std::vector<std::string> stacks_ = {""};  // By site.
 };
 
-// Null outside a rank, in a process that a rank forked, and with the checker
-// off.
+// Returns this rank's recorder. Returns null outside a rank, in a process that
+// a rank has forked, and when the checker is off.
 Recorder* ActiveRecorder();
 
-// `recorder` must never die.
+// Sets ActiveRecorder(). `recorder` must never be destroyed.
 void Activate(Recorder* recorder);
 
 }  // namespace lockstep::internal::inline check

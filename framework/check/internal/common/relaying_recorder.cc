@@ -29,7 +29,7 @@ void RelayingRecorder::Withdraw(const Call& call) {
 
 std::optional<Problem> RelayingRecorder::Match(Access& /*table*/,
                                                const Call& call,
-                                               const std::string& /*record*/) {
+                                               const std::string& /*entry*/) {
   relay_(event::Post{call});
   return std::nullopt;
 }

@@ -84,7 +84,7 @@ class RelayingRecorder final : public Recorder {
 
  private:
   std::optional<Problem> Match(Access& table, const Call& call,
-                               const std::string& record) override;
+                               const std::string& entry) override;
   void OnJoin(const std::string& name, const std::vector<int>& ranks) override;
   void OnNote(TableEntryType type, uint64_t group) override;
   void OnWait(SharedCallTable::Id id, const Wait& wait) override;

@@ -15,12 +15,13 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-// An id counts these from the start. A block has a power of two of them.
+// Memory is allocated in units of this many bytes. An id is an offset in units,
+// and the size of a block in units is a power of two.
 constexpr size_t kUnit = 64;
 constexpr size_t kBuckets = 1024;
 constexpr size_t kSizeClasses = 32;
 
-constexpr uint64_t kSeal = 0x4c6f636b73746570;
+constexpr uint64_t kMagic = 0x4c6f636b73746570;
 constexpr int kReadAttempts = 5;
 
 }  // namespace
@@ -31,20 +32,20 @@ struct alignas(kUnit) SharedCallTable::Header {
     Id last;
   };
 
-  uint64_t seal;
+  uint64_t magic;
   pthread_mutex_t mutex;
   std::atomic<uint64_t> version;
-  // kSeal and the checksums of all records, added up. A record that changes
-  // leaves the sum wrong for good.
+  // The sum of kMagic and the checksums of all entries. Once an entry has been
+  // overwritten, the sum stays wrong even after the entry is removed.
   uint64_t checksum;
-  uint64_t half_done;  // kSeal once a process has died within an Access.
+  uint64_t half_done;  // kMagic once a process has died within an Access.
   int64_t calls;
-  Id unused;  // Where the room begins that was never used.
+  Id unused;  // The start of the space that has never been allocated.
   Id free[kSizeClasses];
   Bucket buckets[kBuckets];
 };
 
-// The record's bytes follow it.
+// The header of an entry. The entry's bytes follow it.
 struct SharedCallTable::Block {
   static unsigned SizeClass(size_t size) {
     return std::bit_width((sizeof(Block) + size - 1) / kUnit);
@@ -67,7 +68,7 @@ absl::StatusOr<Fd> SharedCallTable::Create(size_t bytes) {
   pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
   errno = pthread_mutex_init(&table->header_->mutex, &attributes);
   if (errno != 0) return absl::ErrnoToStatus(errno, "cannot make a lock");
-  table->header_->seal = table->header_->checksum = kSeal;
+  table->header_->magic = table->header_->checksum = kMagic;
   table->header_->unused = sizeof(Header) / kUnit;
   return file;
 }
@@ -116,16 +117,16 @@ uint64_t SharedCallTable::Checksum(Id id) const {
 }
 
 absl::StatusOr<std::vector<std::string>> SharedCallTable::ReadAtRest() const {
-  bool intact = header_->seal == kSeal;
+  bool intact = header_->magic == kMagic;
   for (int i = 0; i < kReadAttempts && intact; ++i) {
     const uint64_t before = version();
     if (before % 2 != 0) continue;
-    uint64_t checksum = kSeal;
-    std::vector<std::string> records = Read(checksum);
+    uint64_t checksum = kMagic;
+    std::vector<std::string> entries = Read(checksum);
     const bool fits =
-        checksum == header_->checksum || header_->half_done == kSeal;
+        checksum == header_->checksum || header_->half_done == kMagic;
     if (version() != before) continue;
-    if (fits) return records;
+    if (fits) return entries;
     intact = false;
   }
   if (intact) return absl::UnavailableError("the board is in use");
@@ -140,7 +141,7 @@ std::vector<std::string> SharedCallTable::ReadAll() const {
 }
 
 std::vector<std::string> SharedCallTable::Read(uint64_t& checksum) const {
-  std::vector<std::string> records;
+  std::vector<std::string> entries;
   size_t room = bytes_in_use();
   size_t steps = room / kUnit;
   for (const Header::Bucket& bucket : header_->buckets) {
@@ -148,12 +149,12 @@ std::vector<std::string> SharedCallTable::Read(uint64_t& checksum) const {
       const std::string_view bytes = BytesAt(id);
       if (bytes.size() > room) return false;
       room -= bytes.size();
-      records.emplace_back(bytes);
+      entries.emplace_back(bytes);
       checksum += Checksum(id);
       return true;
     });
   }
-  return records;
+  return entries;
 }
 
 int64_t SharedCallTable::calls() const { return header_->calls; }
@@ -172,10 +173,11 @@ std::unique_lock<std::mutex> SharedCallTable::ShutOutOwnThreads() {
 
 SharedCallTable::Access::Access(SharedCallTable& table) : table_(table) {
   Header& header = *table_.header_;
-  // The holder's death fails the test, whatever it left half done.
+  // If the lock's holder has died, the test fails anyway, so we need not repair
+  // what it left half done.
   if (pthread_mutex_lock(&header.mutex) == EOWNERDEAD) {
     pthread_mutex_consistent(&header.mutex);
-    header.half_done = kSeal;
+    header.half_done = kMagic;
   }
   header.version |= 1;
 }

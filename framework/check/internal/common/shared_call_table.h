@@ -1,5 +1,5 @@
-// Memory in which the ranks of a test post records, for each other and for the
-// supervisor: a map from a key to its records, the oldest first.
+// The shared memory in which the ranks of a test post their calls and waits,
+// for each other and for the supervisor.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_COMMON_SHARED_CALL_TABLE_H_
 #define LOCKSTEP_CHECK_INTERNAL_COMMON_SHARED_CALL_TABLE_H_
@@ -17,33 +17,42 @@
 
 namespace lockstep::internal::inline check {
 
-// A rank may die or scribble at any moment. The records may then be wrong, but
-// no access leaves the board and no walk is endless.
+// A hash table that maps a key to a list of entries, the oldest first. An entry
+// is a byte string; table_entries.h defines what they mean. The table lives in
+// a memfd that every process maps. Writers hold one robust process-shared
+// mutex, through an Access. The supervisor reads without the lock, and uses a
+// version counter to tell whether its copy is consistent.
+//
+// A rank may die or overwrite this memory at any moment. Entries may then be
+// wrong, but no access goes out of bounds and no traversal loops forever. A
+// running checksum reveals stray writes.
 class SharedCallTable {
  public:
-  // Only the pages in use take memory, and a removed record's room is reused.
+  // The default size. Only pages in use take memory, and the space of a removed
+  // entry is reused.
   static constexpr size_t kBytes = size_t{256} << 20;
 
-  // Of a record, until it is removed. Never 0.
+  // Identifies an entry until it is removed. No entry has the id 0.
   using Id = uint32_t;
 
-  // Makes an empty board, for Map(). It has no name and is on no disk.
+  // Creates an empty table to pass to Map(). The file has no name and is not on
+  // a disk.
   static absl::StatusOr<Fd> Create(size_t bytes = kBytes);
   static absl::StatusOr<SharedCallTable> Map(const Fd& file);
 
-  // Shuts out all other threads and processes while it lives.
+  // Holds the table's lock, which excludes all other threads and processes.
   class Access {
    public:
     explicit Access(SharedCallTable& table);
     Access(const Access&) = delete;
     ~Access();
 
-    // Returns 0 if the board is full.
+    // Returns the new entry's id, or 0 if the table is full.
     Id Add(uint64_t key, std::string_view bytes);
-    // Does nothing for 0.
+    // Does nothing if `id` is 0.
     void Remove(Id id);
 
-    // The oldest record of `key`, or 0.
+    // Returns the oldest entry with `key`, or 0 if there is none.
     Id First(uint64_t key) const;
     std::vector<Id> All(uint64_t key) const;
     std::string_view Bytes(Id id) const;
@@ -55,20 +64,23 @@ class SharedCallTable {
     SharedCallTable& table_;
   };
 
-  // While the result lives, no thread of this process has an Access, so it can
-  // be killed or frozen without harm to the others.
+  // While the result lives, no thread of this process has an Access. The
+  // process can then be killed or frozen without blocking other ranks.
   static std::unique_lock<std::mutex> ShutOutOwnThreads();
 
-  // The rest takes no lock, so that a frozen rank cannot hold up its reader.
+  // The remaining methods take no lock, so that a frozen rank cannot block the
+  // reader.
 
-  // Grows with each Access, and is odd during one.
+  // Returns a counter that grows with each Access, and is odd during one.
   uint64_t version() const;
 
-  // All records. They fit together if version() was even and has not changed.
+  // Returns all entries. They are consistent only if version() was even before
+  // the call and is the same after it.
   std::vector<std::string> ReadAll() const;
 
-  // The same if they did fit together, within a few attempts. Fails with
-  // DataLoss if something other than an Access has written to the board.
+  // Like ReadAll(), but tries a few times to get a consistent copy, and fails
+  // with Unavailable otherwise. Fails with DataLoss if something other than an
+  // Access has written to the table.
   absl::StatusOr<std::vector<std::string>> ReadAtRest() const;
 
   int64_t calls() const;
@@ -80,15 +92,15 @@ class SharedCallTable {
 
   explicit SharedCallTable(SharedMemory memory);
 
-  // Of the record and its key.
+  // Returns the checksum of an entry and its key.
   uint64_t Checksum(Id id) const;
   std::vector<std::string> Read(uint64_t& checksum) const;
 
   size_t units() const;
-  // Null unless `id` can be a record's.
+  // Returns null if `id` is out of bounds.
   Block* At(Id id) const;
   std::string_view BytesAt(Id id) const;
-  // Stops when `visit` returns false, or `steps` are used up.
+  // Follows a bucket's list until `visit` returns false or `steps` reaches 0.
   template <typename Visit>
   void Walk(Id first, size_t& steps, Visit visit) const;
 

@@ -74,7 +74,7 @@ TEST_F(SharedCallTableTest, OutlivesAProcessThatDiesWithItsLock) {
   EXPECT_THAT(table_.ReadAll(), ElementsAre("last words", "next"));
 }
 
-TEST_F(SharedCallTableTest, CanBeReadWhateverIsScribbledOverIt) {
+TEST_F(SharedCallTableTest, CanBeReadAfterRandomOverwrites) {
   constexpr int kRanks = 2;
   {
     SharedCallTable::Access access(table_);
@@ -96,17 +96,17 @@ TEST_F(SharedCallTableTest, CanBeReadWhateverIsScribbledOverIt) {
     intact.copy(memory, used);
     for (int i = 0; i < 200; ++i)
       memory[random() % used] = static_cast<char>(random());
-    const CallTableSnapshot records =
+    const CallTableSnapshot snapshot =
         CallTableSnapshot::Parse(table_.ReadAll(), kRanks);
-    for (const Call& call : records.open) {
+    for (const Call& call : snapshot.open) {
       ASSERT_TRUE(call.rank >= 0 && call.rank < kRanks);
-      ASSERT_TRUE(records.groups.contains(call.group));
+      ASSERT_TRUE(snapshot.groups.contains(call.group));
     }
   }
   munmap(memory, used);
 }
 
-TEST_F(SharedCallTableTest, NoticesAnyChangeToARecordAlsoAfterItsRemoval) {
+TEST_F(SharedCallTableTest, NoticesAnyChangeToAnEntryAlsoAfterItsRemoval) {
   const SharedMemory memory = *SharedMemory::Map(file_, 0);
   const SharedCallTable::Id id =
       SharedCallTable::Access(table_).Add(1, "a record");

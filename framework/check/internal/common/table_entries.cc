@@ -14,7 +14,7 @@ class Reader {
     const auto group = FromTableEntry<GroupRecord>(bytes);
     if (group && std::ranges::all_of(group->ranks,
                                      [&](int rank) { return IsRank(rank); })) {
-      records_.groups[group->id] = {.name = group->name, .ranks = group->ranks};
+      snapshot_.groups[group->id] = {.name = group->name, .ranks = group->ranks};
     }
   }
 
@@ -32,18 +32,18 @@ class Reader {
       case TableEntryType::kGivenUpCall:
         return TakeCall(type, bytes);
       case TableEntryType::kWait:
-        if (const auto wait = OfARank<Wait>(bytes)) {
-          records_.waits.push_back(*wait);
+        if (const auto wait = ParseWithValidRank<Wait>(bytes)) {
+          snapshot_.waits.push_back(*wait);
         }
         return;
       case TableEntryType::kSite:
-        if (const auto site = OfARank<Site>(bytes)) {
-          records_.stacks[{site->rank, site->id}] = site->raw_stack;
+        if (const auto site = ParseWithValidRank<Site>(bytes)) {
+          snapshot_.stacks[{site->rank, site->id}] = site->raw_stack;
         }
         return;
       case TableEntryType::kThread:
-        if (const auto note = OfARank<ThreadNote>(bytes)) {
-          ThreadRole& role = records_.roles[note->rank][note->thread];
+        if (const auto note = ParseWithValidRank<ThreadNote>(bytes)) {
+          ThreadRole& role = snapshot_.roles[note->rank][note->thread];
           role = std::max(role, note->role);
         }
         return;
@@ -56,24 +56,24 @@ class Reader {
     const auto order = [](const Call& call) {
       return std::pair(call.rank, call.serial);
     };
-    std::ranges::sort(records_.open, {}, order);
-    std::ranges::sort(records_.last, {}, order);
-    return std::move(records_);
+    std::ranges::sort(snapshot_.open, {}, order);
+    std::ranges::sort(snapshot_.last, {}, order);
+    return std::move(snapshot_);
   }
 
  private:
   bool IsRank(int rank) const { return rank >= 0 && rank < world_size_; }
 
   template <typename T>
-  std::optional<T> OfARank(std::string_view bytes) const {
+  std::optional<T> ParseWithValidRank(std::string_view bytes) const {
     std::optional<T> value = FromTableEntry<T>(bytes);
     return value && IsRank(value->rank) ? value : std::nullopt;
   }
 
   void TakeNote(TableEntryType type, std::string_view bytes) {
-    const auto note = OfARank<Note>(bytes);
-    if (!note || !records_.groups.contains(note->group)) return;
-    GroupState& group = records_.groups[note->group];
+    const auto note = ParseWithValidRank<Note>(bytes);
+    if (!note || !snapshot_.groups.contains(note->group)) return;
+    GroupState& group = snapshot_.groups[note->group];
     if (type == TableEntryType::kMember) group.joined.insert(note->rank);
     if (type == TableEntryType::kHadFailedCall) group.had_failed_call = true;
     if (type == TableEntryType::kAborted)
@@ -83,21 +83,21 @@ class Reader {
   }
 
   void TakeCall(TableEntryType type, std::string_view bytes) {
-    auto call = OfARank<Call>(bytes);
-    if (!call || !records_.groups.contains(call->group) ||
+    auto call = ParseWithValidRank<Call>(bytes);
+    if (!call || !snapshot_.groups.contains(call->group) ||
         (call->peer != kAnyRank && !IsRank(call->peer))) {
       return;
     }
-    (type == TableEntryType::kOpenCall   ? records_.open
-     : type == TableEntryType::kLastCall ? records_.last
+    (type == TableEntryType::kOpenCall   ? snapshot_.open
+     : type == TableEntryType::kLastCall ? snapshot_.last
      : type == TableEntryType::kGivenUpCall
-         ? records_.given_up
-         : records_.groups[call->group].agreed)
+         ? snapshot_.given_up
+         : snapshot_.groups[call->group].agreed)
         .push_back(*std::move(call));
   }
 
   const int world_size_;
-  CallTableSnapshot records_;
+  CallTableSnapshot snapshot_;
 };
 
 }  // namespace

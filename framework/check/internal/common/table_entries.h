@@ -1,4 +1,4 @@
-// What is on the board, as plain data.
+// The entries of the shared call table, as plain data.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_COMMON_TABLE_ENTRIES_H_
 #define LOCKSTEP_CHECK_INTERNAL_COMMON_TABLE_ENTRIES_H_
@@ -16,18 +16,18 @@
 
 namespace lockstep::internal::inline check {
 
-// A record's first byte. The comments say what follows it.
+// The first byte of an entry. Each comment names the struct that follows it.
 enum class TableEntryType : char {
   kGroup,          // GroupRecord
-  kMember,         // Note, of a rank that checks its calls in the group
+  kMember,  // Note: a rank checks its calls in the group
   kHadFailedCall,  // Note: a call has failed or was given up
   kAborted,        // Note: a rank has aborted or reconfigured its backend
   kClosed,         // Note: a rank has shut down or destroyed its backend
   kBroken,         // Note: the checker has refused a call
   kOpenCall,       // Call, until all its peers have made theirs
-  kAgreedCall,     // Call, one of a group's last
-  kLastCall,       // Call, one of a rank's last
-  kGivenUpCall,    // Call, which no peer need answer any more
+  kAgreedCall,  // Call: one of a group's last matched collectives
+  kLastCall,  // Call: one of a rank's last calls
+  kGivenUpCall,  // Call: one that no peer has to answer any more
   kWait,           // Wait
   kSite,           // Site
   kThread,         // ThreadNote
@@ -49,25 +49,28 @@ struct AddressRange {
   uint64_t end = 0;
 };
 
+// A thread or a future that is waiting for a call to complete.
 struct Wait {
   int rank = 0;
-  int64_t serial = 0;  // Of the call.
-  // 0 for a future, whose callbacks run when the call completes.
+  int64_t serial = 0;  // The serial of the awaited call.
+  // The waiting thread, or 0 if a future is waiting to run its callbacks.
   int thread = 0;
   bool timed = false;
-  // The call's, whose own record goes once all its peers have made theirs.
+  // These two are copied from the call, because its own entry is removed once
+  // all its peers have made their calls.
   uint64_t group = 0;
   int peer = kAnyRank;
   AddressRange future;  // Where the future is in the rank's memory.
 };
 
+// A stack from which a rank has made calls.
 struct Site {
   int rank = 0;
   int id = 0;
   std::string raw_stack;
 };
 
-// Of several roles that a thread has, the last in this list counts.
+// What a thread is for. If it has several roles, the last in this list applies.
 enum class ThreadRole : uint8_t {
   kProgram,
   kCompute,   // It works only while another thread waits for it, as in OpenMP.
@@ -83,14 +86,14 @@ struct ThreadNote {
   ThreadRole role = ThreadRole::kProgram;
 };
 
-// The same in every process.
+// Hashes its arguments into a table key, which is the same in every process.
 uint64_t KeyOf(TableEntryType type, uint64_t a, uint64_t b = 0, uint64_t c = 0);
 
 template <typename T>
 std::string ToTableEntry(TableEntryType type, const T& value) {
-  constexpr size_t kUsualBytes = 200;
+  constexpr size_t kTypicalBytes = 200;
   std::string bytes;
-  bytes.reserve(kUsualBytes);
+  bytes.reserve(kTypicalBytes);
   bytes += static_cast<char>(type);
   AppendBytes(value, bytes);
   return bytes;
@@ -106,25 +109,26 @@ struct GroupState {
   std::vector<int> ranks;
   std::set<int> joined;
   bool had_failed_call = false;
-  bool aborted = false;        // Then its calls may stay unanswered.
-  bool lost_a_member = false;  // To a planned death or freeze.
+  bool aborted = false;  // If so, its calls may stay unanswered.
+  bool lost_a_member = false;  // Whether the test killed or froze a member.
   bool closed = false;
   bool broken = false;
-  std::vector<Call> agreed;  // The oldest first.
+  std::vector<Call> agreed;  // The last matched collectives, the oldest first.
 };
 
-// The whole board at one moment.
+// A parsed copy of the whole table at one moment.
 struct CallTableSnapshot {
-  // Leaves out what is damaged, so that all ranks are below `world_size` and
-  // all calls have their group.
+  // Skips damaged entries. In the result, every rank is below `world_size` and
+  // every call's group is in `groups`.
   static CallTableSnapshot Parse(const std::vector<std::string>& all,
                                  int world_size);
 
   std::string StackOf(const Call& call) const;
 
   std::map<uint64_t, GroupState> groups;
-  std::vector<Call> open;  // By rank, then the oldest first.
-  std::vector<Call> last;  // Likewise.
+  // Unmatched calls, sorted by rank and then by serial.
+  std::vector<Call> open;
+  std::vector<Call> last;  // Each rank's last calls, in the same order.
   std::vector<Call> given_up;
   std::vector<Wait> waits;
   std::map<std::pair<int, int>, std::string> stacks;  // By rank and site.

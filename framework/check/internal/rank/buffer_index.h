@@ -1,5 +1,5 @@
-// Finds the regions of memory that overlap a given one, without a look at all
-// of them.
+// An index that finds the regions of memory which overlap a given one, without
+// examining all of them.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_RANK_BUFFER_INDEX_H_
 #define LOCKSTEP_CHECK_INTERNAL_RANK_BUFFER_INDEX_H_
@@ -29,7 +29,7 @@ class BufferIndex {
     classes_[ClassOf(region)].emplace(KeyOf(region), std::move(value));
   }
 
-  // Does nothing for a region that is not there.
+  // Does nothing if `region` is not in the index.
   void Remove(const Region& region) {
     const auto found = classes_.find(ClassOf(region));
     if (found == classes_.end()) return;
@@ -47,7 +47,8 @@ class BufferIndex {
   }
 
  private:
-  // The extents and the runs of its regions are below these powers of two.
+  // The extents and the runs of a class's regions are below these powers of
+  // two.
   struct Class {
     auto operator<=>(const Class&) const = default;
 
@@ -56,8 +57,8 @@ class BufferIndex {
     int64_t period;  // 1 for regions without gaps.
   };
 
-  // Where a region begins: in which block of its class's extent, and how far
-  // into a period.
+  // Where a region begins: the number of the block of memory, with blocks as
+  // large as the class's extent, and the offset into a period.
   using Key = std::tuple<int64_t, int64_t, const Region*>;
   using Entries = std::map<Key, Value>;
 
@@ -91,7 +92,8 @@ class BufferIndex {
       }
       return false;
     };
-    // The offsets at which a region that overlaps may begin. They wrap round.
+    // Compute the offsets into a period at which an overlapping region may
+    // begin. The range may wrap around.
     const int64_t begin = AddressOf(region);
     const int64_t width =
         region.period() % in.period == 0 ? region.run() : region.extent();

@@ -10,7 +10,7 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-// Small ones are the commonest, and many have the same strides.
+// Returns a random region. Most are small, and many have the same strides.
 Region AnyRegion(std::string& memory, std::mt19937& random) {
   const auto below = [&](int64_t limit) {
     return static_cast<int64_t>(random() % limit);

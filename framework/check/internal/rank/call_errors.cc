@@ -33,7 +33,7 @@ struct Failure {
   bool unattended = false;
 };
 
-// The program has got the error of a call.
+// Notes that the program has received the error of a call.
 struct Receipt {
   int64_t serial;
   uint64_t group;
@@ -41,13 +41,13 @@ struct Receipt {
   absl::Duration time;  // An Uptime().
 };
 
-struct Ledger {
+struct CallErrors {
   std::mutex mutex;
   std::map<int64_t, Failure> unreceived;  // By serial.
   // The calls of a batch share one exception.
   std::set<std::pair<uintptr_t, int64_t>> serials_by_exception;
   std::vector<Receipt> receipts;
-  // When the program last received any error, also that of a refused call.
+  // When the program last received any error, including that of a refused call.
   absl::Duration last_receipt = -absl::InfiniteDuration();
 };
 
@@ -59,43 +59,43 @@ uintptr_t AddressOf(const std::exception_ptr& exception) {
   return address;
 }
 
-void Erase(int64_t serial, Ledger& ledger) {
-  if (const auto entry = ledger.unreceived.extract(serial)) {
-    ledger.serials_by_exception.erase(
+void Erase(int64_t serial, CallErrors& errors) {
+  if (const auto entry = errors.unreceived.extract(serial)) {
+    errors.serials_by_exception.erase(
         {AddressOf(entry.mapped().error.exception), serial});
   }
 }
 
 void NoteReceipt(const Call& call, bool from_a_peer, const Recorder& recorder,
-                 Ledger& ledger) {
-  ledger.last_receipt = Uptime();
-  ledger.receipts.push_back(
-      {call.serial, call.group, from_a_peer, ledger.last_receipt});
+                 CallErrors& errors) {
+  errors.last_receipt = Uptime();
+  errors.receipts.push_back(
+      {call.serial, call.group, from_a_peer, errors.last_receipt});
   if (!from_a_peer) return;
-  // A planned death reaches all groups, and a timeout only its own.
+  // An injected death affects all groups, but a timeout only the call's own.
   InFlightCall::AbandonFutures([&](const Call& other) {
     return recorder.plans_faults() || other.group == call.group;
   });
 }
 
 // Notes the receipt of all errors that have this exception.
-void NoteReceipts(const std::exception_ptr& exception, Ledger& ledger) {
+void NoteReceipts(const std::exception_ptr& exception, CallErrors& errors) {
   const uintptr_t address = AddressOf(exception);
   while (exception) {
-    const auto found = ledger.serials_by_exception.lower_bound({address, 0});
-    if (found == ledger.serials_by_exception.end() || found->first != address)
+    const auto found = errors.serials_by_exception.lower_bound({address, 0});
+    if (found == errors.serials_by_exception.end() || found->first != address)
       return;
-    const Failure& failure = ledger.unreceived.at(found->second);
+    const Failure& failure = errors.unreceived.at(found->second);
     NoteReceipt(failure.call, failure.error.from_a_peer, *failure.recorder,
-                ledger);
-    Erase(found->second, ledger);
+                errors);
+    Erase(found->second, errors);
   }
 }
 
 void NoteThrown(const std::exception_ptr& exception) {
-  auto& ledger = ProcessLocal<Ledger>();
-  const std::scoped_lock lock(ledger.mutex);
-  NoteReceipts(exception, ledger);
+  auto& errors = ProcessLocal<CallErrors>();
+  const std::scoped_lock lock(errors.mutex);
+  NoteReceipts(exception, errors);
 }
 
 bool IsInLibTorch(const void* code) {
@@ -143,38 +143,38 @@ Problem Describe(const Failure& failure) {
 
 }  // namespace
 
-void NoteCallError(const InFlightCall& flight, CallError error) {
-  const int64_t serial = flight.call().serial;
-  Failure failure{&flight.recorder(), flight.call(), std::move(error),
-                  flight.start_time(), Uptime()};
+void NoteCallError(const InFlightCall& in_flight, CallError error) {
+  const int64_t serial = in_flight.call().serial;
+  Failure failure{&in_flight.recorder(), in_flight.call(), std::move(error),
+                  in_flight.start_time(), Uptime()};
   failure.call.allowed |= AllowedNow();
 
-  auto& ledger = ProcessLocal<Ledger>();
-  const std::scoped_lock lock(ledger.mutex);
-  ledger.serials_by_exception.emplace(AddressOf(failure.error.exception),
+  auto& errors = ProcessLocal<CallErrors>();
+  const std::scoped_lock lock(errors.mutex);
+  errors.serials_by_exception.emplace(AddressOf(failure.error.exception),
                                       serial);
-  ledger.unreceived.emplace(serial, std::move(failure));
+  errors.unreceived.emplace(serial, std::move(failure));
 }
 
-void NoteFutureUnattended(const InFlightCall& flight) {
-  auto& ledger = ProcessLocal<Ledger>();
-  const std::scoped_lock lock(ledger.mutex);
-  const auto found = ledger.unreceived.find(flight.call().serial);
-  if (found != ledger.unreceived.end()) found->second.unattended = true;
+void NoteFutureUnattended(const InFlightCall& in_flight) {
+  auto& errors = ProcessLocal<CallErrors>();
+  const std::scoped_lock lock(errors.mutex);
+  const auto found = errors.unreceived.find(in_flight.call().serial);
+  if (found != errors.unreceived.end()) found->second.unattended = true;
 }
 
-void NoteErrorReceived(const InFlightCall& flight, const CallError& error) {
-  auto& ledger = ProcessLocal<Ledger>();
-  const std::scoped_lock lock(ledger.mutex);
-  Erase(flight.call().serial, ledger);
-  NoteReceipt(flight.call(), error.from_a_peer, flight.recorder(), ledger);
-  NoteReceipts(error.exception, ledger);
+void NoteErrorReceived(const InFlightCall& in_flight, const CallError& error) {
+  auto& errors = ProcessLocal<CallErrors>();
+  const std::scoped_lock lock(errors.mutex);
+  Erase(in_flight.call().serial, errors);
+  NoteReceipt(in_flight.call(), error.from_a_peer, in_flight.recorder(), errors);
+  NoteReceipts(error.exception, errors);
 }
 
 void NoteCallRefused() {
-  auto& ledger = ProcessLocal<Ledger>();
-  const std::scoped_lock lock(ledger.mutex);
-  ledger.last_receipt = Uptime();
+  auto& errors = ProcessLocal<CallErrors>();
+  const std::scoped_lock lock(errors.mutex);
+  errors.last_receipt = Uptime();
 }
 
 UnseenRethrow::UnseenRethrow() { ++unseen_rethrows; }
@@ -190,7 +190,8 @@ InCallbacks::~InCallbacks() {
 void NoteRethrow(const std::exception_ptr& exception, const void* thrower) {
   if (ActiveRecorder() == nullptr || unseen_rethrows > 0) return;
   if (in_callbacks == nullptr) return NoteThrown(exception);
-  // A callback of LibTorch's, as in collectAll(), throws only to write a log.
+  // LibTorch's own callbacks, as in collectAll(), rethrow only to log the
+  // error.
   if (!IsInLibTorch(thrower)) in_callbacks->thrown_.push_back(exception);
 }
 
@@ -200,24 +201,24 @@ void NoteCapture(const std::exception_ptr& exception) {
   if (!thrown.empty() && thrown.back() == exception) thrown.pop_back();
 }
 
-bool ReceivedErrorSince(const InFlightCall& flight) {
-  auto& ledger = ProcessLocal<Ledger>();
-  const std::scoped_lock lock(ledger.mutex);
-  return ledger.last_receipt >= flight.start_time();
+bool ReceivedErrorSince(const InFlightCall& in_flight) {
+  auto& errors = ProcessLocal<CallErrors>();
+  const std::scoped_lock lock(errors.mutex);
+  return errors.last_receipt >= in_flight.start_time();
 }
 
-void ForgetCallError(const InFlightCall& flight) {
-  auto& ledger = ProcessLocal<Ledger>();
-  const std::scoped_lock lock(ledger.mutex);
-  Erase(flight.call().serial, ledger);
+void ForgetCallError(const InFlightCall& in_flight) {
+  auto& errors = ProcessLocal<CallErrors>();
+  const std::scoped_lock lock(errors.mutex);
+  Erase(in_flight.call().serial, errors);
 }
 
 void ReportUnreceivedErrors() {
-  auto& ledger = ProcessLocal<Ledger>();
-  std::unique_lock lock(ledger.mutex);
-  const auto failures = std::exchange(ledger.unreceived, {});
-  ledger.serials_by_exception.clear();
-  const std::vector<Receipt> receipts = std::exchange(ledger.receipts, {});
+  auto& errors = ProcessLocal<CallErrors>();
+  std::unique_lock lock(errors.mutex);
+  const auto failures = std::exchange(errors.unreceived, {});
+  errors.serials_by_exception.clear();
+  const std::vector<Receipt> receipts = std::exchange(errors.receipts, {});
   lock.unlock();
 
   std::set<int> sites;

@@ -1,8 +1,8 @@
 // Keeps the errors of failed calls until the program has received them.
 //
-// Future::wait() and Work::isCompleted() do not throw, so a program can take a
-// failed call for a good one. All of this is thread-safe, and about the calling
-// process alone.
+// Future::wait() and Work::isCompleted() do not throw, so a program can mistake
+// a failed call for a successful one. These functions are thread-safe, and
+// concern only the calling process.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_RANK_CALL_ERRORS_H_
 #define LOCKSTEP_CHECK_INTERNAL_RANK_CALL_ERRORS_H_
@@ -18,34 +18,39 @@ namespace lockstep::internal::inline check {
 struct CallError {
   std::exception_ptr exception;
   std::string message;
-  // Whether it may stem from a peer that is gone or silent. Such a cause fails
-  // all calls of a group together, and a program learns of it only once.
+  // Whether the cause may be a peer that has died or does not respond. That
+  // fails all calls of a group together, and a program sees the error only
+  // once.
   bool from_a_peer = false;
 };
 
-// The call has failed. If nothing explains that by the end of the test, and the
-// program has not received the error, ReportUnreceivedErrors() reports it.
-void NoteCallError(const InFlightCall& flight, CallError error);
+// Notes that the call has failed. ReportUnreceivedErrors() will report it,
+// unless the program receives the error or something else in the test explains
+// it.
+void NoteCallError(const InFlightCall& in_flight, CallError error);
 
-// The future of a failed call has completed, and nothing had waited for it. The
-// program may have dropped it while it unwound from an earlier call's error.
-void NoteFutureUnattended(const InFlightCall& flight);
+// Notes that the future of a failed call completed while nothing was waiting
+// for it. The program may have dropped the future while it unwound from an
+// earlier call's error.
+void NoteFutureUnattended(const InFlightCall& in_flight);
 
-// The program has been thrown the error of this call, or has read it from a
-// work. The exception may be null.
-void NoteErrorReceived(const InFlightCall& flight, const CallError& error);
-// The backend has thrown instead of taking a call.
+// Notes that the error of this call was thrown to the program, or that the
+// program read it from a work. `error.exception` may be null.
+void NoteErrorReceived(const InFlightCall& in_flight, const CallError& error);
+// Notes that the backend threw an exception instead of accepting a call.
 void NoteCallRefused();
 
-// An exception is about to be thrown again, which is how a future passes its
-// error on. It may be any exception. `thrower` is the address of the code.
+// Notes that an exception is about to be rethrown, which is how a future passes
+// its error on. It is called for every exception, not only for errors of calls.
+// `thrower` is the address of the code that rethrows.
 void NoteRethrow(const std::exception_ptr& exception, const void* thrower);
-// An exception has been caught and is being stored.
+// Notes that an exception has been caught and is being stored in an
+// exception_ptr.
 void NoteCapture(const std::exception_ptr& exception);
 
-// Lives while the calling thread runs the callbacks of a future. There an error
-// counts as received only if it is not stored again, as Future::then() stores
-// it in the next future.
+// Marks the calling thread as running the callbacks of a future. In a callback,
+// an error counts as received only if it is not stored again, because
+// Future::then() catches it just to store it in the next future.
 class InCallbacks {
  public:
   InCallbacks();
@@ -60,7 +65,7 @@ class InCallbacks {
   std::vector<std::exception_ptr> thrown_;
 };
 
-// While one lives, NoteRethrow() ignores the calling thread.
+// While an UnseenRethrow lives, NoteRethrow() ignores the calling thread.
 class UnseenRethrow {
  public:
   UnseenRethrow();
@@ -68,12 +73,13 @@ class UnseenRethrow {
   ~UnseenRethrow();
 };
 
-// Whether the program has received the error of any call since `flight` began.
-bool ReceivedErrorSince(const InFlightCall& flight);
+// Whether the program has received the error of any call since `in_flight` began.
+bool ReceivedErrorSince(const InFlightCall& in_flight);
 
-// The program no longer cares about the outcome of the call.
-void ForgetCallError(const InFlightCall& flight);
+// Drops the call's error, because the program no longer needs its outcome.
+void ForgetCallError(const InFlightCall& in_flight);
 
+// Reports the errors that the program never received, once for each call site.
 void ReportUnreceivedErrors();
 
 }  // namespace lockstep::internal::inline check

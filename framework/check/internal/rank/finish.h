@@ -7,7 +7,8 @@
 
 namespace lockstep::internal::inline check {
 
-// Stands for a future of a call until its callbacks have run.
+// Counts a call's future as open. It is destroyed once the future's callbacks
+// have run.
 class OpenFuture {
  public:
   OpenFuture();
@@ -17,14 +18,15 @@ class OpenFuture {
 
 bool AnyFutureIsOpen();
 
-// Blocks until none is, in the way in which Future::wait() does.
+// Blocks until no future is open. To the supervisor, the thread looks as if it
+// were in Future::wait().
 void AwaitOpenFutures();
 
 // Lets the callbacks of this process's calls run, and then reports the work
 // that nobody observed and the errors that nobody received.
 //
-// If a future is open, it calls `await_futures`. That is to block until none
-// is, or until those that are left can no longer complete.
+// If a future is open, it first calls `await_futures`, which must block until
+// no future is open or the remaining ones can no longer complete.
 void FinishCalls(absl::FunctionRef<void()> await_futures);
 
 // Whether a thread is in FinishCalls().

@@ -16,7 +16,7 @@ namespace lockstep::internal::inline check {
 namespace {
 
 struct Owner {
-  InFlightCall* flight;
+  InFlightCall* in_flight;
   const Buffer* buffer;
 };
 
@@ -25,10 +25,11 @@ struct InFlightBuffers {
   std::mutex mutex;
   BufferIndex<Owner> read;
   BufferIndex<Owner> written;
-  // By serial.
+  // These two are keyed by the call's serial.
   std::map<int64_t, InFlightCall*> unobserved;
   std::map<int64_t, InFlightCall*> with_future;
-  // Kind and site. A mistake in a loop is reported once.
+  // The kinds and sites reported so far, so that a mistake in a loop is
+  // reported only once.
   std::set<std::pair<Kind, int>> reported;
 
   BufferIndex<Owner>& IndexFor(const Buffer& buffer) {
@@ -38,16 +39,17 @@ struct InFlightBuffers {
 
 InFlightBuffers& All() { return ProcessLocal<InFlightBuffers>(); }
 
-// The buffers that share a byte with `region`, where it or they are written.
-// With `cpu_only`, the search ends at the first that has a shadow.
+// Returns the buffers that share a byte with `region`, if at least one of the
+// two is written. With `cpu_only`, other devices are ignored and the search
+// stops at the first buffer that has a shadow.
 std::vector<InFlightCall::Conflict> Overlapping(const Region& region,
                                                 bool writes, bool cpu_only) {
   std::vector<InFlightCall::Conflict> found;
   const auto add = [&](const Owner& owner) {
     if (cpu_only && !owner.buffer->on_cpu) return false;
-    auto flight = owner.flight->weak_from_this().lock();
-    if (!flight) return false;
-    found.push_back({std::move(flight), owner.buffer});
+    auto in_flight = owner.in_flight->weak_from_this().lock();
+    if (!in_flight) return false;
+    found.push_back({std::move(in_flight), owner.buffer});
     return cpu_only && owner.buffer->shadow != nullptr;
   };
   InFlightBuffers& all = All();
@@ -58,14 +60,14 @@ std::vector<InFlightCall::Conflict> Overlapping(const Region& region,
 
 std::vector<std::shared_ptr<InFlightCall>> Listed(
     std::map<int64_t, InFlightCall*> InFlightBuffers::* which) {
-  std::vector<std::shared_ptr<InFlightCall>> flights;
+  std::vector<std::shared_ptr<InFlightCall>> calls;
   InFlightBuffers& all = All();
   const std::scoped_lock lock(all.mutex);
-  for (const auto& [serial, flight] : all.*which) {
-    if (auto alive = flight->weak_from_this().lock())
-      flights.push_back(std::move(alive));
+  for (const auto& [serial, in_flight] : all.*which) {
+    if (auto alive = in_flight->weak_from_this().lock())
+      calls.push_back(std::move(alive));
   }
-  return flights;
+  return calls;
 }
 
 bool IsInPlace(const Buffer& input, const Region& output) {
@@ -83,22 +85,22 @@ constexpr char kWaitOrCopy[] = "wait() for the call first, or give it a copy";
 std::shared_ptr<InFlightCall> InFlightCall::Start(Recorder& recorder, Call call,
                                                   std::vector<Buffer> buffers,
                                                   RaceTest races) {
-  auto flight = std::make_shared<InFlightCall>(
+  auto in_flight = std::make_shared<InFlightCall>(
       recorder, std::move(call), std::move(buffers), std::move(races));
-  flight->RequireApart();
-  recorder.Post(flight->call_);
-  for (const Buffer& buffer : flight->buffers_) {
-    flight->checksums_.push_back(
+  in_flight->RequireNoOverlap();
+  recorder.Post(in_flight->call_);
+  for (const Buffer& buffer : in_flight->buffers_) {
+    in_flight->checksums_.push_back(
         buffer.shadow != nullptr ? buffer.region.CopyTo(buffer.shadow) : 0);
   }
 
   InFlightBuffers& all = All();
   const std::scoped_lock lock(all.mutex);
-  for (const Buffer& buffer : flight->buffers_) {
-    all.IndexFor(buffer).Add(buffer.region, {flight.get(), &buffer});
+  for (const Buffer& buffer : in_flight->buffers_) {
+    all.IndexFor(buffer).Add(buffer.region, {in_flight.get(), &buffer});
   }
-  all.unobserved.emplace(flight->call_.serial, flight.get());
-  return flight;
+  all.unobserved.emplace(in_flight->call_.serial, in_flight.get());
+  return in_flight;
 }
 
 InFlightCall::InFlightCall(Recorder& recorder, Call call,
@@ -113,18 +115,18 @@ InFlightCall::~InFlightCall() {
   if (!ended_) Abandon();
 }
 
-void InFlightCall::RequireApart() {
+void InFlightCall::RequireNoOverlap() {
   std::optional<Problem> problem = FindOwnOverlap();
   for (const Buffer& buffer : buffers_) {
-    // On a GPU, a stream puts two calls in order.
+    // On a GPU, the stream orders the two calls, so they do not race.
     while (!problem && buffer.on_cpu) {
       const std::vector<Conflict> others =
           Overlapping(buffer.region, buffer.written, /*cpu_only=*/true);
       const auto first = std::ranges::find_if(others, [](const Conflict& each) {
-        return each.flight->RacesWithUseOf(*each.buffer);
+        return each.in_flight->RacesWithUseOf(*each.buffer);
       });
       if (first == others.end()) break;
-      InFlightCall& other = *first->flight;
+      InFlightCall& other = *first->in_flight;
       if (other.dropped_) {
         other.ReportUnwaited({recorder_.RowOf(call_)});
         continue;
@@ -209,11 +211,11 @@ void InFlightCall::Abandon() {
 
 void InFlightCall::AbandonFutures(
     absl::FunctionRef<bool(const Call&)> affected) {
-  for (const std::shared_ptr<InFlightCall>& flight :
+  for (const std::shared_ptr<InFlightCall>& in_flight :
        Listed(&InFlightBuffers::with_future)) {
-    if (!affected(flight->call_)) continue;
-    flight->Abandon();
-    flight->recorder_.Excuse(flight->call_);
+    if (!affected(in_flight->call_)) continue;
+    in_flight->Abandon();
+    in_flight->recorder_.Excuse(in_flight->call_);
   }
 }
 
@@ -223,7 +225,7 @@ bool InFlightCall::HasChanged(size_t buffer) const {
          (own.moved() || own.region.Checksum() != checksums_[buffer]);
 }
 
-bool InFlightCall::HandOverOutputs() {
+bool InFlightCall::CopyOutputsBack() {
   // An input may lie in an output, so the inputs are checked first.
   bool changed = false;
   for (size_t i = 0; i < buffers_.size(); ++i)
@@ -232,7 +234,8 @@ bool InFlightCall::HandOverOutputs() {
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const Buffer& buffer = buffers_[i];
     if (!buffer.written || buffer.shadow == nullptr) continue;
-    // The result must not undo what a program wrote after it had given up.
+    // If the program gave up on the call and reused the buffer, the late result
+    // must not overwrite it.
     if (buffer.moved() || (!watched_ && HasChanged(i)) ||
         buffer.region.CopyFrom(buffer.shadow) != checksums_[i]) {
       changed = true;
@@ -246,7 +249,7 @@ bool InFlightCall::End(bool succeeded) {
   if (ended_) return false;
   AddToJournal({.type = succeeded ? JournalEntry::kEnd : JournalEntry::kGivenUp,
                 .id = call_.serial});
-  if (succeeded && HandOverOutputs() && watched_) ReportWrite();
+  if (succeeded && CopyOutputsBack() && watched_) ReportWrite();
   Abandon();
   ended_ = true;
   return true;
@@ -279,10 +282,10 @@ std::vector<InFlightCall::Conflict> InFlightCall::ConflictsWith(
     const Region& region, bool writes) {
   std::vector<Conflict> found = Overlapping(region, writes, /*cpu_only=*/false);
   std::erase_if(found, [&](const Conflict& each) {
-    InFlightCall& flight = *each.flight;
-    if (!flight.Allowed(Kind::kBufferRace))
-      return !flight.RacesWithUseOf(*each.buffer);
-    if (writes) flight.had_allowed_write_ = true;
+    InFlightCall& in_flight = *each.in_flight;
+    if (!in_flight.Allowed(Kind::kBufferRace))
+      return !in_flight.RacesWithUseOf(*each.buffer);
+    if (writes) in_flight.had_allowed_write_ = true;
     return true;
   });
   return found;
@@ -346,9 +349,9 @@ void InFlightCall::ReportUnwaited(std::vector<Row> use) {
 }
 
 void InFlightCall::ReportUnobserved() {
-  for (const std::shared_ptr<InFlightCall>& flight :
+  for (const std::shared_ptr<InFlightCall>& in_flight :
        Listed(&InFlightBuffers::unobserved))
-    flight->ReportUnwaited({});
+    in_flight->ReportUnwaited({});
 }
 
 }  // namespace lockstep::internal::inline check

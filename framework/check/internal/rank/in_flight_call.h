@@ -1,10 +1,5 @@
-// A call and its buffers, from when it is made until the program learns of its
-// completion.
-//
-// On the CPU the backend works on shadow copies. The caller's outputs keep
-// their old values until the call ends, as they could on a slow backend, and a
-// checksum shows a write through a raw pointer. All buffers in flight are in an
-// index, in which the operators of LibTorch look up their arguments.
+// Tracks a call and its buffers, from when the call is made until the program
+// learns that it has completed.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_RANK_IN_FLIGHT_CALL_H_
 #define LOCKSTEP_CHECK_INTERNAL_RANK_IN_FLIGHT_CALL_H_
@@ -27,12 +22,13 @@
 
 namespace lockstep::internal::inline check {
 
+// The memory of one tensor that a call reads or writes.
 struct Buffer {
   Region region;
-  bool written = false;  // By the call.
-  // Memory of the same layout, which must stay until the flight has ended. If
-  // it is null, the backend works on the buffer itself and the region's bytes
-  // are never touched here, so they may be a GPU's.
+  bool written = false;  // Whether the call writes to it.
+  // A copy with the same layout, which must stay valid until the call has
+  // ended. If it is null, the backend works on the buffer itself. The region's
+  // bytes are then never accessed here, so they may be on a GPU.
   char* shadow = nullptr;
   bool on_cpu = true;
   // Whether the owner has freed or replaced the memory since the call.
@@ -42,20 +38,29 @@ struct Buffer {
   const char* own_part = nullptr;
 };
 
-// Thread-safe.
+// Finds buffer races and unwaited work for one call.
+//
+// On the CPU the backend works on shadow copies of the buffers. The caller's
+// outputs keep their old values until the call ends, as they could on a slow
+// backend, and a checksum reveals a write through a raw pointer. All buffers in
+// flight are in a per-process index, in which the arguments of LibTorch's
+// operators are looked up. A call is "observed" once the program waits for it
+// or takes its future. A call that never is observed is `unwaited-work`.
+//
+// This class is thread-safe.
 class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
  public:
   // Says whether the calling thread is sure to race with the call if it now
   // uses a buffer that has no shadow.
   using RaceTest = std::function<bool()>;
 
-  // Posts a stamped call and fills the shadows. Throws RefusedCall for a
-  // mismatch, and for buffers that overlap where a call writes either.
+  // Posts an annotated call and fills the shadows. Throws RefusedCall for a
+  // mismatch, and if a buffer overlaps another while a call writes to either.
   static std::shared_ptr<InFlightCall> Start(Recorder& recorder, Call call,
                                              std::vector<Buffer> buffers = {},
                                              RaceTest races = nullptr);
 
-  // Only for Start().
+  // This is public only for std::make_shared(). Use Start().
   InFlightCall(Recorder& recorder, Call call, std::vector<Buffer> buffers,
                RaceTest races);
   InFlightCall(const InFlightCall&) = delete;
@@ -67,55 +72,65 @@ class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
   bool ended() const { return ended_; }
   bool Allowed(Kind kind) const;
 
-  // The caller has begun to wait for it or aborted it, or has taken its future.
+  // Observe() notes that the caller has begun to wait for the call, or has
+  // aborted it. ObserveByFuture() notes that the caller has taken its future.
   void Observe();
   void ObserveByFuture();
   bool observed() const;
 
-  // The backend is done. Reports a write in flight, and hands over the outputs.
-  // Of Complete() and Fail(), only the first call has any effect, and each
-  // returns whether it was the first.
+  // Ends a call that has succeeded. Reports any write to its buffers while it
+  // was in flight, and copies the outputs from the shadows. Only the first call
+  // of Complete() or Fail() has an effect, and only that one returns true.
   bool Complete();
-  // The call has failed or was given up. Its outputs keep their old values.
+  // Ends a call that has failed or was given up. Its outputs keep their old
+  // values.
   bool Fail();
 
-  // The caller has let go of the work without having observed it. That is
-  // `unwaited-work` at once, unless a later call `may_complete_it`. Then it is
-  // so only if the buffers are used first, or the test ends.
+  // Notes that the caller destroyed the work without observing it. This is
+  // reported as `unwaited-work` at once, unless a later call `may_complete_it`,
+  // as a barrier does on Gloo. In that case it is reported only if the buffers
+  // are used or the test ends before that.
   void Drop(bool may_complete_it);
-  // The caller has let go of the work, and has a good reason not to wait.
+  // Stops watching the call, because the caller has a good reason not to wait
+  // for it.
   void Abandon();
 
   struct Conflict {
-    std::shared_ptr<InFlightCall> flight;
-    const Buffer* buffer;  // One of that flight's.
+    std::shared_ptr<InFlightCall> in_flight;
+    const Buffer* buffer;  // One of that call's buffers.
   };
-  // The buffers in flight with which a use of `region` on this thread races.
+  // Returns the buffers in flight that a use of `region` on this thread would
+  // race with.
   static std::vector<Conflict> ConflictsWith(const Region& region, bool writes);
-  // Reports such a use by the calling thread, in which the operator `name` was
-  // given `argument`.
+  // Reports such a race: the calling thread passed `argument` to the operator
+  // `name`.
   void ReportUse(std::string_view name, std::string_view argument, bool writes);
 
-  // The program has learnt that a peer is gone or silent. It may have let go of
-  // any future since, which cannot be seen. Abandons the `affected` calls that
-  // have one.
+  // Abandons the `affected` calls that have a future. Call it when the program
+  // has learned that a peer has died or does not respond. The program may then
+  // drop any future, and we cannot see that happen.
   static void AbandonFutures(absl::FunctionRef<bool(const Call&)> affected);
 
-  // At the end of a rank's test: reports all work that nobody has observed.
+  // Reports all work that was never observed. Call it at the end of a rank's
+  // test.
   static void ReportUnobserved();
 
  private:
-  void RequireApart();
+  // Refuses the call if its buffers overlap each other or those of a call in
+  // flight, and one of the two is written.
+  void RequireNoOverlap();
   // Whether a use of one of its buffers by the calling thread is sure to race.
   bool RacesWithUseOf(const Buffer& buffer) const;
   // Returns the problem if the call's buffers overlap each other.
   std::optional<Problem> FindOwnOverlap() const;
   bool End(bool succeeded);
-  // Returns whether the program has changed a buffer.
-  bool HandOverOutputs();
+  // Copies the shadows to the outputs. Returns whether the program changed a
+  // buffer while the call was in flight.
+  bool CopyOutputsBack();
   bool HasChanged(size_t buffer) const;
   void ReportWrite();
-  // `use` is what shows that the work was needed, if there is any.
+  // `use` describes the use of a buffer that revealed the mistake, if there was
+  // one.
   void ReportUnwaited(std::vector<Row> use);
   void ReportOnce(const Problem& problem);
   Row RowInFlight() const;

@@ -12,31 +12,33 @@ namespace lockstep::internal::inline check {
 
 class Region {
  public:
-  // Strides count elements, and none is negative.
+  // Strides are in elements, and must not be negative.
   Region(void* data, int64_t element_size, absl::Span<const int64_t> sizes,
          absl::Span<const int64_t> strides);
 
   char* begin() const { return begin_; }
-  // From the first byte to the last, gaps included. 0 without elements.
+  // The distance from the first byte to past the last, including gaps. It is 0
+  // if there are no elements.
   int64_t extent() const { return extent_; }
 
-  // Its bytes lie in runs of run() bytes, which begin at multiples of period()
-  // from begin(). The period is 0 if there is only one run.
+  // The region consists of contiguous runs of run() bytes, which begin at
+  // multiples of period() from begin(). The period is 0 if there is only one
+  // run.
   int64_t run() const { return run_; }
   int64_t period() const;
 
-  // Whether a byte is in both.
+  // Whether the two regions share a byte.
   bool Overlaps(const Region& other) const;
 
-  // Of use only within one process.
+  // Checksums can be compared only within one process.
   uint64_t Checksum() const;
 
-  // Sets to 1 the bytes of `image` that stand for this region's. `image` stands
-  // for the extent of `window`.
+  // `image` has one byte for each byte in the extent of `window`. This sets to
+  // 1 those that belong to this region.
   void MarkIn(const Region& window, char* image) const;
 
-  // `copy` is the beginning of other memory with the same layout. Both return
-  // the Checksum() that the region had before.
+  // Copies the elements to or from other memory with the same layout, which
+  // begins at `copy`. Both return the Checksum() that the region had before.
   uint64_t CopyTo(char* copy) const;
   uint64_t CopyFrom(const char* copy) const;
 
@@ -50,8 +52,8 @@ class Region {
   // Calls visit(offset) for each run of `run_` bytes.
   template <typename Visit>
   void ForEachRun(Visit visit) const;
-  // Cuts the runs into pieces that stay in the cache. Adds each to the checksum
-  // that it returns, and then calls after(offset, size).
+  // Computes the checksum in pieces that fit in the cache, and calls
+  // after(offset, size) for each piece while it is still there.
   template <typename After>
   uint64_t SumPieces(After after) const;
 

@@ -8,13 +8,15 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-// The function and its arguments follow this, as the elements of a tuple.
+// In the mangled name, this prefix is followed by the types of the thread's
+// function and of its arguments.
 constexpr std::string_view kStatePrefix =
     "NSt6thread11_State_implINS_8_InvokerISt5tupleIJ";
 
 // "MN...E" is a pointer to a member of that class, and "ZN..." is a lambda in
-// one of its functions. A thread that is missing here counts as the program's,
-// which can leave a deadlock to the deadline but never makes a false one.
+// one of its functions. A thread that is not listed counts as the program's. A
+// deadlock may then be found only by the test's timeout, but a false one is
+// never reported.
 constexpr std::pair<std::string_view, ThreadRole> kFunctions[] = {
     {"MN4c10d16ProcessGroupGlooEFviE", ThreadRole::kGlooWorker},
     {"MN4gloo9transport", ThreadRole::kBackend},
@@ -41,7 +43,7 @@ ScopedThreadRole::ScopedThreadRole(ThreadRole role) {
 }
 
 ScopedThreadRole::~ScopedThreadRole() {
-  // In a fork of the thread, the record is not ours.
+  // In a forked child, the entry still belongs to the parent's thread.
   if (recorder_ != nullptr && recorder_ == ActiveRecorder())
     recorder_->Remove(id_);
 }

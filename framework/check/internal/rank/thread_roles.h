@@ -1,7 +1,7 @@
 // Tells the threads of a backend and of LibTorch from those of the program.
 //
-// A thread's name says nothing about that, as a program can choose it and new
-// threads inherit it. The function that the thread was started with does.
+// A thread's name is no guide, because a program can choose it and new threads
+// inherit it. We use the function that the thread was started with.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_RANK_THREAD_ROLES_H_
 #define LOCKSTEP_CHECK_INTERNAL_RANK_THREAD_ROLES_H_
@@ -17,8 +17,8 @@ namespace lockstep::internal::inline check {
 // started with, which contains the type of its function.
 ThreadRole RoleOfThread(std::string_view state_type);
 
-// Gives the calling thread a role on the board while it lives. It does nothing
-// where no checker is active.
+// Gives the calling thread a role in the call table while the object lives. It
+// does nothing if no checker is active.
 class ScopedThreadRole {
  public:
   explicit ScopedThreadRole(ThreadRole role);

@@ -13,23 +13,23 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-// One wait of a rank.
+// One wait of a rank, and the ranks that it needs in order to end.
 struct Need {
   int rank = 0;
-  const Call* call = nullptr;  // If it is still on record.
+  const Call* call = nullptr;  // Null if the call is no longer in the table.
   bool at_barrier = false;
   bool of_future = false;
   std::vector<int> missing;
   bool one_will_do = false;
   bool may_end_anyway = false;
-  bool hopeless = false;
+  bool never_ends = false;
 };
 
 class Needs {
  public:
-  Needs(const CallTableSnapshot& records, const std::vector<RankState>& ranks)
-      : records_(records), ranks_(ranks) {
-    for (const Call& call : records.open) {
+  Needs(const CallTableSnapshot& snapshot, const std::vector<RankState>& ranks)
+      : snapshot_(snapshot), ranks_(ranks) {
+    for (const Call& call : snapshot.open) {
       by_serial_[{call.rank, call.serial}] = &call;
       if (call.side == Side::kCollective) {
         present_[{call.group, call.number}].insert(call.rank);
@@ -41,8 +41,8 @@ class Needs {
 
   std::vector<Need> All() const {
     std::vector<Need> needs;
-    needs.reserve(records_.waits.size());
-    for (const Wait& wait : records_.waits)
+    needs.reserve(snapshot_.waits.size());
+    for (const Wait& wait : snapshot_.waits)
       needs.emplace_back(OfWait(wait)).of_future = wait.thread == 0;
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
       if (!ranks_[rank].barrier.empty()) needs.push_back(OfBarrier(rank));
@@ -55,11 +55,11 @@ class Needs {
     const auto found = by_serial_.find({wait.rank, wait.serial});
     if (found == by_serial_.end()) return OfMatchedCall(wait);
     const Call& call = *found->second;
-    const GroupState& group = records_.groups.at(call.group);
+    const GroupState& group = snapshot_.groups.at(call.group);
     Need need{.rank = wait.rank,
               .call = &call,
               .one_will_do = call.side == Side::kReceive,
-              .hopeless = group.broken};
+              .never_ends = group.broken};
     std::vector<int> working = {call.rank};
     bool answered = false;
     for (const int rank : group.ranks) {
@@ -74,8 +74,9 @@ class Needs {
       }
     }
     if (answered) need.missing.clear();
-    // A broadcast may complete before all have come, and a failure may be on
-    // its way. Then only rest shows that the backend has done what it can.
+    // A broadcast may complete before all members have called it, and an error
+    // may be about to arrive. In those cases the wait is stuck only once the
+    // ranks have been idle for a while.
     const bool sure =
         (call.needs_peers && !group.had_failed_call && !group.closed) ||
         std::ranges::all_of(working,
@@ -86,18 +87,19 @@ class Needs {
     return need;
   }
 
-  // All its peers have made their calls, but one may have left in the middle.
+  // Handles a wait for a call that all peers have made. It can still be stuck
+  // if one of them died or froze in the middle.
   Need OfMatchedCall(const Wait& wait) const {
     Need need{.rank = wait.rank, .may_end_anyway = true};
-    const auto group = records_.groups.find(wait.group);
-    if (group == records_.groups.end()) return need;
+    const auto group = snapshot_.groups.find(wait.group);
+    if (group == snapshot_.groups.end()) return need;
     bool all_quiet = true;
     for (const int rank : group->second.ranks) {
       all_quiet = all_quiet && ranks_[rank].quiet;
       if (ranks_[rank].absent && (wait.peer == kAnyRank || wait.peer == rank))
         need.missing.push_back(rank);
     }
-    for (const Call& call : records_.last) {
+    for (const Call& call : snapshot_.last) {
       if (call.rank == wait.rank && call.serial == wait.serial)
         need.call = &call;
     }
@@ -105,7 +107,8 @@ class Needs {
     return need;
   }
 
-  // While a receive from any rank is open, calls that meet both stay open.
+  // Whether `rank` has posted the counterpart of `call`. While a receive from
+  // any rank is unmatched, both calls of such a pair stay in the table.
   bool Answers(int rank, const Call& call) const {
     const auto posted = [&](Side side, int peer) {
       return posted_.contains({call.group, call.tag, side, rank, peer});
@@ -130,24 +133,24 @@ class Needs {
     return need;
   }
 
-  const CallTableSnapshot& records_;
+  const CallTableSnapshot& snapshot_;
   const std::vector<RankState>& ranks_;
   std::map<std::pair<int, int64_t>, const Call*> by_serial_;
-  // By group and number.
+  // The ranks that have made each collective, by its group and number.
   std::map<std::pair<uint64_t, int64_t>, std::set<int>> present_;
-  // Group, tag, side, rank and peer.
+  // The group, tag, side, rank and peer of each unmatched send and receive.
   std::set<std::tuple<uint64_t, int, Side, int, int>> posted_;
 };
 
 bool CanBeMet(const Need& need, const std::vector<bool>& free) {
-  if (need.hopeless) return false;
+  if (need.never_ends) return false;
   const auto is_free = [&](int rank) { return free[rank]; };
   return need.may_end_anyway ||
          (need.one_will_do ? std::ranges::any_of(need.missing, is_free)
                            : std::ranges::all_of(need.missing, is_free));
 }
 
-Row RowOfNeed(const Need& need, const CallTableSnapshot& records,
+Row RowOfNeed(const Need& need, const CallTableSnapshot& snapshot,
               const RankState& state) {
   Row row{.rank = need.rank, .arguments = "at an earlier call"};
   if (need.at_barrier) {
@@ -156,8 +159,8 @@ Row RowOfNeed(const Need& need, const CallTableSnapshot& records,
   } else if (need.call != nullptr) {
     row.arguments = absl::StrCat(
         "at ", CallText(*need.call), " (",
-        PlaceOf(*need.call, records.groups.at(need.call->group)), ")");
-    row.raw_stack = records.StackOf(*need.call);
+        PlaceOf(*need.call, snapshot.groups.at(need.call->group)), ")");
+    row.raw_stack = snapshot.StackOf(*need.call);
     row.serial = need.call->serial;
   }
   row.action =
@@ -167,12 +170,13 @@ Row RowOfNeed(const Need& need, const CallTableSnapshot& records,
   return row;
 }
 
-// A send and a receive that would meet, but for their tags or groups.
-std::string NearMiss(const CallTableSnapshot& records) {
+// Describes a send and a receive that would match if their tags or groups were
+// the same. Returns "" if there are none.
+std::string NearMiss(const CallTableSnapshot& snapshot) {
   constexpr size_t kMaxCompared = 1000;
-  if (records.open.size() > kMaxCompared) return "";
-  for (const Call& send : records.open) {
-    for (const Call& receive : records.open) {
+  if (snapshot.open.size() > kMaxCompared) return "";
+  for (const Call& send : snapshot.open) {
+    for (const Call& receive : snapshot.open) {
       if (send.side != Side::kSend || receive.side != Side::kReceive ||
           send.peer != receive.rank ||
           (receive.peer != send.rank && receive.peer != kAnyRank)) {
@@ -195,9 +199,9 @@ std::string NearMiss(const CallTableSnapshot& records) {
 
 }  // namespace
 
-std::vector<int> StuckRanks(const CallTableSnapshot& records,
+std::vector<int> StuckRanks(const CallTableSnapshot& snapshot,
                             const std::vector<RankState>& ranks) {
-  const std::vector<Need> needs = Needs(records, ranks).All();
+  const std::vector<Need> needs = Needs(snapshot, ranks).All();
   std::vector<bool> free;
   free.reserve(ranks.size());
   for (const RankState& rank : ranks) free.push_back(rank.may_act);
@@ -216,14 +220,14 @@ std::vector<int> StuckRanks(const CallTableSnapshot& records,
   return {stuck.begin(), stuck.end()};
 }
 
-std::set<int> RanksWithCallbacksToRun(const CallTableSnapshot& records,
+std::set<int> RanksWithCallbacksToRun(const CallTableSnapshot& snapshot,
                                       const std::vector<RankState>& ranks) {
   std::set<int> found;
-  for (const Need& need : Needs(records, ranks).All()) {
-    if (need.of_future && need.missing.empty() && !need.hopeless)
+  for (const Need& need : Needs(snapshot, ranks).All()) {
+    if (need.of_future && need.missing.empty() && !need.never_ends)
       found.insert(need.rank);
   }
-  for (const auto& [rank, roles] : records.roles) {
+  for (const auto& [rank, roles] : snapshot.roles) {
     for (const auto& [thread, role] : roles) {
       if (role == ThreadRole::kCallback) found.insert(rank);
     }
@@ -232,15 +236,15 @@ std::set<int> RanksWithCallbacksToRun(const CallTableSnapshot& records,
   return found;
 }
 
-std::vector<Row> WaitRows(const CallTableSnapshot& records,
+std::vector<Row> WaitRows(const CallTableSnapshot& snapshot,
                           const std::vector<RankState>& ranks) {
   std::vector<Row> rows;
   std::set<int> awaited;
-  for (const Need& need : Needs(records, ranks).All()) {
+  for (const Need& need : Needs(snapshot, ranks).All()) {
     if (need.missing.empty() && (need.may_end_anyway || need.at_barrier)) {
       continue;
     }
-    rows.push_back(RowOfNeed(need, records, ranks[need.rank]));
+    rows.push_back(RowOfNeed(need, snapshot, ranks[need.rank]));
     awaited.insert(need.missing.begin(), need.missing.end());
   }
   for (const int rank : awaited) {
@@ -252,7 +256,7 @@ std::vector<Row> WaitRows(const CallTableSnapshot& records,
   return rows;
 }
 
-Problem DescribeDeadlock(const CallTableSnapshot& records,
+Problem DescribeDeadlock(const CallTableSnapshot& snapshot,
                          const std::vector<RankState>& ranks,
                          const std::vector<int>& stuck) {
   Problem problem{.kind = Kind::kDeadlock,
@@ -260,8 +264,8 @@ Problem DescribeDeadlock(const CallTableSnapshot& records,
                       NameRanks(stuck), stuck.size() == 1 ? " waits" : " wait",
                       " for what can no longer happen"),
                   .whole_sentence = true,
-                  .rows = WaitRows(records, ranks)};
-  if (std::string hint = NearMiss(records); !hint.empty()) {
+                  .rows = WaitRows(snapshot, ranks)};
+  if (std::string hint = NearMiss(snapshot); !hint.empty()) {
     problem.notes.push_back(std::move(hint));
   }
   if (std::ranges::any_of(ranks, &RankState::absent)) {
@@ -271,9 +275,9 @@ Problem DescribeDeadlock(const CallTableSnapshot& records,
         "Group()->setTimeout()");
   }
   std::set<uint64_t> groups;
-  for (const Call& call : records.open) groups.insert(call.group);
+  for (const Call& call : snapshot.open) groups.insert(call.group);
   for (const uint64_t id : groups) {
-    const GroupState& group = records.groups.at(id);
+    const GroupState& group = snapshot.groups.at(id);
     if (group.agreed.empty()) continue;
     const Call& call = group.agreed.back();
     problem.notes.push_back(absl::StrCat("last agreed: ", PlaceOf(call, group),

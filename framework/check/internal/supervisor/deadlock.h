@@ -1,4 +1,5 @@
-// Who waits for whom, and whether that can still end, as pure functions.
+// Works out which ranks wait for which, and whether those waits can still end.
+// These are pure functions of a snapshot of the call table.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_DEADLOCK_H_
 #define LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_DEADLOCK_H_
@@ -12,37 +13,43 @@
 
 namespace lockstep::internal::inline check {
 
-// What the records do not say about a rank.
+// The facts about a rank that are not in the call table.
 struct RankState {
-  // Whether it has a thread that is in no known wait, or is about to exit.
+  // Whether the rank has a thread that is not in a known wait, or is about to
+  // exit.
   bool may_act = true;
   // Whether none of its threads has done anything for a while.
   bool quiet = false;
-  bool finished = false;  // Or is out of the test in another way.
-  bool absent = false;    // Dead or frozen for ever, as the test planned.
+  // Whether it has finished the test, or left it in another way.
+  bool finished = false;
+  bool absent = false;  // Whether the test has killed it or frozen it for good.
+  // What a report says about the rank if it is `finished`.
   std::string fate = "had finished";
 
-  // The barrier of the harness at which it waits, if any, and for whom.
+  // The harness barrier at which the rank waits, if any, and the ranks that
+  // take part in it.
   std::string barrier;
-  std::vector<int> barrier_ranks;  // Empty for all.
+  std::vector<int> barrier_ranks;  // Empty if all ranks take part.
   std::string barrier_stack;
 };
 
-// The ranks whose waits can surely never end, ascending.
-std::vector<int> StuckRanks(const CallTableSnapshot& records,
+// Returns the ranks whose waits can certainly never end, in ascending order. It
+// starts from the ranks that may act, and repeatedly adds each rank whose wait
+// they could end. The waiting ranks that remain are stuck.
+std::vector<int> StuckRanks(const CallTableSnapshot& snapshot,
                             const std::vector<RankState>& ranks);
 
-// The ranks with a future that will complete whatever the others do from now
-// on, or whose callbacks are running.
-std::set<int> RanksWithCallbacksToRun(const CallTableSnapshot& records,
+// Returns the ranks that are running callbacks, or have a future that will
+// complete whatever the other ranks do.
+std::set<int> RanksWithCallbacksToRun(const CallTableSnapshot& snapshot,
                                       const std::vector<RankState>& ranks);
 
-// A row for each wait, sure to last or not, and for each finished rank that
-// somebody waits for.
-std::vector<Row> WaitRows(const CallTableSnapshot& records,
+// Returns a row for each wait, whether or not it is stuck, and for each
+// finished rank that another is waiting for.
+std::vector<Row> WaitRows(const CallTableSnapshot& snapshot,
                           const std::vector<RankState>& ranks);
 
-Problem DescribeDeadlock(const CallTableSnapshot& records,
+Problem DescribeDeadlock(const CallTableSnapshot& snapshot,
                          const std::vector<RankState>& ranks,
                          const std::vector<int>& stuck);
 

@@ -8,9 +8,10 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-// By rank, the most of Gloo's workers that can be in checked collectives that
-// cannot end yet. A group has two unless it asks for more, and then a deadlock
-// that keeps more of them busy is left to the deadline.
+// Returns, for each rank, how many of Gloo's worker threads can at most be in
+// checked collectives that cannot end yet. A group has two workers by default.
+// If it has more, a deadlock that occupies them is found only by the test's
+// timeout.
 std::map<int, int> CountStuckWorkers(const CallTableSnapshot& calls,
                                      const std::vector<WatchedRank>& ranks) {
   constexpr int kWorkers = 2;
@@ -23,7 +24,7 @@ std::map<int, int> CountStuckWorkers(const CallTableSnapshot& calls,
         op == "reduce_scatter" || op == "reduce_scatter_single_coalesced";
     by_group[{call.rank, call.group}] += several ? kWorkers : 1;
   }
-  // A call that all have made cannot end either, if one of them is gone.
+  // A call that all members have made cannot end either if one of them is gone.
   for (const auto& [id, group] : calls.groups) {
     if (std::ranges::any_of(group.ranks,
                             [&](int i) { return ranks[i].state.absent; })) {
@@ -63,15 +64,15 @@ std::vector<int> StuckWatch::Look(
   std::vector<RankState> states;
   for (int i = 0; i < std::ssize(ranks); ++i) {
     Rank& seen = ranks_[i];
-    const bool stood_still = ranks[i].progress == seen.progress;
-    if (!stood_still) seen = {.progress = std::move(ranks[i].progress)};
-    // What its threads did counts only if the rank stood still around the look,
-    // so this look's threads count from the next on.
+    const bool no_progress = ranks[i].progress == seen.progress;
+    if (!no_progress) seen = {.progress = std::move(ranks[i].progress)};
+    // A sample of the threads is valid only if the rank made no progress before
+    // and after it. So the sample taken now is first used in the next look.
     RankState& state = states.emplace_back(std::move(ranks[i].state));
     state.may_act = state.may_act || (seen.threads.may_act() && !state.absent);
     state.quiet = seen.threads.quiet() || state.absent;
     known[i].waiting = std::move(ranks[i].waiting);
-    if (stood_still && !known[i].waiting.empty())
+    if (no_progress && !known[i].waiting.empty())
       seen.threads.Look(threads_of(i), known[i]);
   }
   return StuckRanks(calls, states);

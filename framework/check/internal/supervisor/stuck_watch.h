@@ -1,5 +1,5 @@
-// Tells from repeated looks at the board, and at the threads of the ranks,
-// which ranks wait in vain.
+// Finds stuck ranks by repeatedly sampling the call table and the ranks'
+// threads.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_STUCK_WATCH_H_
 #define LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_STUCK_WATCH_H_
@@ -15,24 +15,29 @@
 
 namespace lockstep::internal::inline check {
 
-// What the process that watches a rank knows of it, beside the board.
+// What the watching process knows about a rank, apart from the call table.
 struct WatchedRank {
-  // Here `may_act` says that it may, whatever its threads do. `quiet` is
-  // unused.
+  // If `may_act` is set here, the rank counts as able to act whatever its
+  // threads are doing. `quiet` is ignored.
   RankState state = {.may_act = false};
-  // Changes with each step of the rank that the board does not show.
+  // Counters that change whenever the rank makes progress that the call table
+  // does not show.
   std::vector<int64_t> progress;
-  // Its threads that are in waits which the board does not show.
+  // The rank's threads that are in waits which the call table does not show.
   std::set<int> waiting;
 };
 
+// The supervisor, or a launcher, calls Look() periodically. Each look compares
+// a rank's progress with the previous look. While a rank makes none, a
+// ThreadWatch decides whether one of its threads could still act. StuckRanks()
+// then draws the conclusion.
 class StuckWatch {
  public:
-  // How long to rest after a look that took `last_look`.
+  // Returns how long to pause after a look that took `last_look`.
   static absl::Duration RestAfter(absl::Duration last_look);
 
-  // Returns the ranks whose waits can surely never end. A rank counts only if
-  // it stood still around two earlier looks.
+  // Returns the ranks whose waits can certainly never end. A rank is included
+  // only if it made no progress across two earlier looks.
   std::vector<int> Look(
       const CallTableSnapshot& calls, std::vector<WatchedRank> ranks,
       absl::FunctionRef<std::vector<ThreadInfo>(int rank)> threads_of);

@@ -8,7 +8,9 @@ namespace {
 
 using Rest = ThreadInfo::Rest;
 
-// Gloo's loop wakes every 10 ms, and on a busy machine then waits for a core.
+// A thread counts as working if it is runnable in this many consecutive looks.
+// One is not enough: Gloo's loop wakes every 10 ms, and on a busy machine it
+// then waits for a core.
 constexpr int kAwakeLooksAtWork = 3;
 
 ThreadRole RoleOf(const ThreadInfo& thread, const KnownThreads& known) {
@@ -67,13 +69,15 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
       continue;
     }
 
-    // Future::wait() is out of our sight, but this is how it looks.
+    // We cannot intercept Future::wait(). A thread is assumed to be in it if it
+    // is parked while a call's future is open.
     const bool pooled = role == ThreadRole::kTaskPool;
     acts = acts || !parked || (known.futures.empty() && !pooled) ||
            !NeedsAThreadToWake(thread, known);
     in_future = in_future || !pooled;
   }
-  // A wait for a pool looks like one for a future.
+  // A thread that waits for a busy compute pool looks like one that waits for a
+  // future.
   acts = acts || (in_future && busy_pool) || busy_workers > known.stuck_workers;
 
   idle_looks_ = acts ? 0 : idle_looks_ + 1;

@@ -1,5 +1,5 @@
-// Tells from repeated looks at a rank's threads whether one of them may yet do
-// something.
+// Decides from repeated samples of a rank's threads whether any of them can
+// still do something.
 
 #ifndef LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_THREAD_WATCH_H_
 #define LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_THREAD_WATCH_H_
@@ -15,29 +15,31 @@ namespace lockstep::internal::inline check {
 
 struct KnownThreads {
   std::map<int, ThreadRole> roles;
-  std::set<int> waiting;  // In a wait that the checker or the harness knows.
-  std::vector<AddressRange> futures;  // Those of calls, still to complete.
+  // Threads in a wait that the checker or the harness knows of.
+  std::set<int> waiting;
+  std::vector<AddressRange> futures;  // The incomplete futures of calls.
   // How many of Gloo's workers may be in checked collectives that cannot end.
   int stuck_workers = 0;
 };
 
-// Start a new one whenever the rank has made progress.
+// Replace the watch with a new one whenever the rank has made progress.
 class ThreadWatch {
  public:
-  // So many looks in a row without any work make a rank quiet.
+  // A rank is quiet after this many consecutive looks in which it did no work.
   static constexpr int kQuietLooks = 8;
 
   // `threads` is empty if they could not be listed.
   void Look(const std::vector<ThreadInfo>& threads, const KnownThreads& known);
 
-  // One look can miss a thread that another starts just as it ends.
+  // Two idle looks are needed, because one can miss a thread that another
+  // thread starts just before it exits.
   bool may_act() const { return idle_looks_ < 2; }
   bool quiet() const { return quiet_looks_ >= kQuietLooks; }
 
  private:
   struct Seen {
     ThreadInfo info;
-    int awake_looks = 0;  // In a row.
+    int awake_looks = 0;  // Counts consecutive looks.
   };
 
   std::map<int, Seen> seen_;

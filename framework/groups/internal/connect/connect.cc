@@ -67,7 +67,7 @@ c10::intrusive_ptr<c10d::ProcessGroup> ConnectNccl(
   const c10::intrusive_ptr<c10d::Backend> backend = group->getDefaultBackend();
   group->setBoundDeviceId(options.device);
   backend->setBoundDeviceId(options.device);
-  // Left alone, NCCL would connect in the test's first collective.
+  // Otherwise NCCL would connect during the test's first collective.
   backend->eagerConnectSingleDevice(options.device);
   return group;
 #else

@@ -15,25 +15,27 @@
 namespace lockstep::internal::inline groups {
 
 struct GroupOptions {
-  // Unique among the groups that share a store.
+  // The name must be unique among the groups that share a store.
   std::string name;
-  // The members' ranks in the world, and our place in that list.
+  // The members' world ranks, and this rank's index in that list.
   std::vector<uint64_t> global_ranks;
   int rank = 0;
   c10::Device device = c10::kCPU;
   std::chrono::milliseconds timeout{};
-  // Where Gloo listens: on the interface if one is named.
+  // Gloo listens on `interface` if that is set, and otherwise on `address`.
   std::string address = "127.0.0.1";
   std::string interface;
-  // Whether a test's checker is to see the calls.
+  // Whether to wrap the backend with Checked().
   bool checked = false;
 };
 
-// Every member must make the call, which blocks until all have.
+// Creates a Gloo group. Every member must make the call, which blocks until all
+// have.
 c10::intrusive_ptr<c10d::ProcessGroup> ConnectGloo(
     const c10::intrusive_ptr<c10d::Store>& store, const GroupOptions& options);
 
-// The same for NCCL, on `options.device`. Throws in a build without NCCL.
+// Like ConnectGloo(), for NCCL on `options.device`. Throws in a build without
+// NCCL.
 c10::intrusive_ptr<c10d::ProcessGroup> ConnectNccl(
     const c10::intrusive_ptr<c10d::Store>& store, const GroupOptions& options);
 

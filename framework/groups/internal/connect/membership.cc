@@ -38,7 +38,8 @@ StorePtr JoinMaster(const Cluster& place, int64_t meeting,
   if (place.rank == 0) HostStore(place);
   const StorePtr store =
       ReachStore(place.master_address, place.master_port, timeout);
-  // The server outlives us, so each rank counts its visits.
+  // The server outlives this membership, so each rank counts its connections to
+  // get a fresh key prefix.
   const std::string world = absl::StrCat("lockstep/", place.restarts, "/",
                                          place.world_size, "/", meeting, "/");
   const int64_t visit =
@@ -47,10 +48,12 @@ StorePtr JoinMaster(const Cluster& place, int64_t meeting,
                                                 store);
 }
 
-// Is set once all ranks have come, or to the reason why they never will.
+// This key is set to "" once all ranks have connected, or to the reason why
+// they never will.
 constexpr char kEveryone[] = "everyone";
 
-// Gloo would only say that it timed out.
+// Waits for all ranks, and names the missing ones on a timeout. Gloo would only
+// say that it timed out.
 void AwaitEveryone(c10d::Store& store, const Cluster& place,
                    milliseconds timeout) {
   const auto key = [](int rank) { return absl::StrCat("here/", rank); };
@@ -73,8 +76,9 @@ void AwaitEveryone(c10d::Store& store, const Cluster& place,
   if (!problem.empty()) throw std::runtime_error(problem);
 }
 
-// The master's name may stand for loopback on its own machine, as on Debian.
-// Its ranks then take the address that leads to a rank elsewhere.
+// Returns the address that Gloo should listen on. The master's name may resolve
+// to loopback on its own machine, as on Debian. Ranks there use the address
+// that leads to a rank on another machine.
 std::string OwnAddress(c10d::Store& store, const Cluster& place) {
   const auto key = [](int rank) { return absl::StrCat("address/", rank); };
   std::string own = OrThrow(AddressToward(place.master_address));
@@ -88,7 +92,8 @@ std::string OwnAddress(c10d::Store& store, const Cluster& place) {
 }  // namespace
 
 StorePtr ReachStore(const std::string& host, int port, milliseconds timeout) {
-  // TCPStore would try an unknown host until its timeout.
+  // Fail at once for an unknown host, which TCPStore would retry until its
+  // timeout.
   OrThrow(AddressToward(host));
   return c10::make_intrusive<c10d::TCPStore>(
       host, c10d::TCPStoreOptions{.port = static_cast<uint16_t>(port),
@@ -102,7 +107,8 @@ void HostStore(const Cluster& cluster) {
   const std::scoped_lock lock(hosted.mutex);
   StorePtr& store = hosted.by_port[cluster.master_port];
   if (store) return;
-  // Left to itself, TCPStore listens on all interfaces.
+  // We open the socket ourselves, because TCPStore would listen on all
+  // interfaces.
   const Fd listener =
       OrThrow(Listen(cluster.master_address, cluster.master_port));
   store = c10::make_intrusive<c10d::TCPStore>(

@@ -16,29 +16,32 @@
 
 namespace lockstep::internal::inline groups {
 
-// Serves a TCPStore at the master's address until this process ends, unless it
-// or its launcher does so already.
+// Serves a TCPStore at the master's address until this process ends. Does
+// nothing if this process or its launcher already serves one.
 void HostStore(const Cluster& cluster);
 
-// A client of the TCPStore at that address.
+// Connects to the TCPStore at `host` and `port`.
 c10::intrusive_ptr<c10d::Store> ReachStore(const std::string& host, int port,
                                            std::chrono::milliseconds timeout);
 
-// Touches no device and no socket before it is asked for its store or group.
-// Every rank must ask, and blocks until all have. Thread-safe.
+// Connects a rank to its peers on first use. No device or socket is touched
+// until group() or store() is called. Every rank must call one of them, and the
+// call blocks until all have. This class is thread-safe.
 class Membership {
  public:
   struct Options {
     Cluster place;
-    // Where the ranks meet. If empty, they do so at the master's address.
+    // The file of the rendezvous store. If it is empty, the ranks use a
+    // TCPStore at the master's address.
     std::filesystem::path store_file;
-    // Tells apart the groups that meet at the master's address at one time.
+    // Distinguishes groups that use the master's store at the same time.
     int64_t meeting = 0;
-    // NCCL for a GPU, otherwise Gloo.
+    // The group uses NCCL if this is a GPU, and Gloo otherwise.
     c10::Device device = c10::kCPU;
-    // How long to wait for the other ranks, at first and in each collective.
+    // How long to wait for the other ranks, when connecting and in each
+    // collective.
     absl::Duration timeout;
-    // Whether this process's checker, if it has one, is to see the calls.
+    // Whether to wrap the backend with Checked().
     bool checked = false;
   };
 
@@ -48,11 +51,13 @@ class Membership {
 
   const c10::intrusive_ptr<c10d::ProcessGroup>& group();
 
-  // Empty at first, also where earlier memberships met at the same address.
+  // Returns a store for the user. It starts empty, even if earlier memberships
+  // used the same address.
   c10::intrusive_ptr<c10d::Store> store();
 
-  // Ends an NCCL group. Unless `orderly`, peers may not take part, and those
-  // that wait to connect through a file get an error.
+  // Shuts down an NCCL group. If `orderly` is false, it does not rely on the
+  // peers taking part, and peers that are waiting to connect through a file get
+  // an error.
   void Leave(bool orderly);
 
  private:

@@ -10,9 +10,9 @@
 
 namespace lockstep::internal::inline groups {
 
-// Opens a c10d::FileStore whose waiters wake as soon as a key is set, where the
-// stock one looks every 10 ms. It never removes its files: the owner of the
-// directory does, when all ranks are gone.
+// Opens a c10d::FileStore whose waiters wake as soon as a key is set. The
+// standard one polls every 10 ms. The store never removes its files: the owner
+// of the directory does that when all ranks are gone.
 c10::intrusive_ptr<c10d::Store> OpenRendezvousStore(
     const std::filesystem::path& path, std::chrono::milliseconds timeout);
 

@@ -16,10 +16,10 @@
 
 namespace lockstep::internal::inline groups {
 
-// A worker may take a call the moment that it is queued. So the calls with long
-// names are made on a second backend that has our connections and no workers.
-// Their works get the type of a call with a short name, and move to our queue.
-// They are Gloo's own in all else.
+// A worker may start a call the moment that it is queued. So the calls with
+// long names are made on a second backend that shares our connections and has
+// no workers. Their works are given the type of a call with a short name, and
+// then moved to our queue. Everything else about them is unchanged.
 class SafeGloo : public c10d::ProcessGroupGloo {
  public:
   using ProcessGroupGloo::ProcessGroupGloo;
