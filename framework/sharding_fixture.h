@@ -28,7 +28,7 @@
 
 namespace lockstep {
 
-// How a model is to make its units.
+// The group and options with which a model creates its sharded units.
 struct UnitRecipe {
   c10::intrusive_ptr<c10d::ProcessGroup> group;
   ShardingOptions options;
@@ -66,8 +66,8 @@ class MaybeSharded {
 
 class ShardingTest : public testing::Test {
  public:
-  // Worlds of these sizes on Gloo with the CPU, on NCCL, and on Gloo with one
-  // GPU. Each is skipped on a LibTorch without distributed support.
+  // Returns worlds of these sizes on three backends: Gloo on the CPU, NCCL, and
+  // Gloo on one GPU. They are skipped if LibTorch has no distributed support.
   static World Worlds(const std::vector<int>& sizes = {1, 2, 3, 4});
   // A world on the CPU whose ranks are spawned. It is also skipped under the
   // sanitizers that keep a rank from starting in time.
@@ -78,16 +78,17 @@ class ShardingTest : public testing::Test {
     return {Group(), {.sharding = sharding}};
   }
 
-  // Whether the whole parameters and buffers match, by name: exactly, or within
-  // `tolerance` as in TensorNear(). Every rank must call it. It blocks as
-  // GatherState() does.
+  // Checks that the gathered parameters and buffers match by name. The match is
+  // exact by default, or within `tolerance` as in TensorNear(). Every rank must
+  // call it, and it blocks as GatherState() does.
   static testing::AssertionResult SameState(const torch::nn::Module& actual,
                                             const torch::nn::Module& expected,
                                             const Tolerance& tolerance = {
                                                 .rtol = 0, .atol = 0});
 
-  // Whether there are units, all are idle, and the parameters of each take no
-  // more memory than this rank's share, rounded up. It does not communicate.
+  // Checks that `root` has sharded units, that all are idle, and that the
+  // parameters of each take no more memory than this rank's share, rounded up.
+  // It does not communicate or block.
   static testing::AssertionResult HoldsOnlyShards(
       const torch::nn::Module& root);
 };

@@ -49,7 +49,7 @@ Placement Read(ClusterKind kind, VariableReader& reader) {
 
 void CheckComplete(ClusterKind kind, const Placement& placement,
                    VariableReader& reader) {
-  // In the order of the enumerators.
+  // The variables that each launcher must set, indexed by ClusterKind.
   constexpr std::pair<std::string_view, std::string_view> kNeeded[] = {
       {},
       {"RANK", "WORLD_SIZE"},
@@ -119,7 +119,7 @@ std::optional<int> ValueOf(const Number& number) {
 }
 
 ClusterKind OuterKind(VariableReader& reader) {
-  // srun sets PMI_RANK too, but none of these.
+  // srun also sets PMI_RANK, so first look for variables that only MPI sets.
   if (reader.Has({"OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID"})) {
     return ClusterKind::kMpi;
   }

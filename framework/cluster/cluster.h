@@ -1,11 +1,13 @@
-// A process's place among those that torchrun, Slurm or MPI started with it.
+// Finds a process's place among the processes that torchrun, Slurm or MPI
+// started together.
 //
 //   absl::StatusOr<lockstep::Cluster> cluster = lockstep::DetectCluster();
 //   if (!cluster.ok()) return Fail(cluster.status().message());
 //   std::cout << cluster->rank << " of " << cluster->world_size;
 //
-// Only reads variables: it neither blocks nor talks to another process. Spaces
-// around a value are ignored, and an empty variable counts as unset.
+// These functions only read environment variables. Any process may call them,
+// and they neither block nor communicate. Spaces around a value are ignored,
+// and an empty variable counts as unset.
 
 #ifndef LOCKSTEP_CLUSTER_CLUSTER_H_
 #define LOCKSTEP_CLUSTER_CLUSTER_H_
@@ -19,7 +21,7 @@
 namespace lockstep {
 
 enum class ClusterKind {
-  kLocal,     // A process by itself.
+  kLocal,  // A single process, without a launcher.
   kTorchrun,  // Or anything else that sets RANK and WORLD_SIZE.
   kSlurm,     // A task of srun.
   kMpi,       // Open MPI, MPICH, Intel MPI or MVAPICH.
@@ -29,16 +31,17 @@ struct Cluster {
   ClusterKind kind = ClusterKind::kLocal;
   int rank = 0;
   int world_size = 1;
-  // Among the processes on this node.
+  // The rank among the processes on this node.
   int local_rank = 0;
 
-  // Empty where the launcher does not say.
+  // These are empty if the launcher does not provide them.
   std::optional<int> local_world_size;
   std::optional<int> node_rank;
   std::optional<int> nodes;
 
-  // Where the ranks meet. MASTER_ADDR and MASTER_PORT win. Without them, Slurm
-  // tasks use their first host and a port made from the job and the step.
+  // The address at which the ranks find each other. MASTER_ADDR and MASTER_PORT
+  // take precedence. Without them, Slurm tasks use the first host of their
+  // step, and a port derived from the job and step ids.
   std::string master_address = "127.0.0.1";
   int master_port = 29500;
   // Whether the launcher's own store listens there, as torchrun's does.
@@ -49,17 +52,18 @@ struct Cluster {
 
 using EnvironmentVariables = std::map<std::string, std::string>;
 
-// Those of this process, now.
+// Returns this process's current environment variables.
 EnvironmentVariables ProcessVariables();
 
-// Finds the innermost launcher: torchrun, then MPI, then Slurm. A Slurm batch
-// script or interactive shell is not a task, so what it runs itself is local.
-// A variable that is malformed or missing, or that contradicts another, is an
-// InvalidArgument error that names it.
+// Detects the innermost launcher, trying torchrun, then MPI, then Slurm. A
+// Slurm batch script or interactive shell is not a task, so a program that it
+// runs directly is kLocal. If a variable is malformed, is missing or
+// contradicts another, returns an InvalidArgument error that names it.
 absl::StatusOr<Cluster> DetectCluster(
     const EnvironmentVariables& variables = ProcessVariables());
 
-// The same for a launcher that you know of. Ignores the others' variables.
+// Like DetectCluster(), for a launcher that you already know. The variables of
+// other launchers are ignored.
 absl::StatusOr<Cluster> ReadCluster(
     ClusterKind kind,
     const EnvironmentVariables& variables = ProcessVariables());

@@ -3,7 +3,8 @@
 //   World(3).Inject(Fault::Kill(2, BeforeCall("allreduce", 5)))
 //   World(2).Inject(Fault::Delay(0, AtPoint("saved"), absl::Milliseconds(50)))
 //
-// A fault fires once. One that never fires fails its test.
+// Each fault fires once. If a fault never fires, its test fails. The functions
+// here only describe faults, so they neither block nor communicate.
 
 #ifndef LOCKSTEP_FAULTS_FAULT_H_
 #define LOCKSTEP_FAULTS_FAULT_H_
@@ -32,21 +33,21 @@ enum class MomentKind : uint8_t {
 // are for Lockstep's own use.
 struct Moment {
   internal::MomentKind place = internal::MomentKind::kStart;
-  // From 1, among those with the name, or among all if there is none.
+  // Counts from 1, among the events with `name`, or among all if that is empty.
   int64_t number = 1;
   std::string name;
 
   bool operator==(const Moment&) const = default;
 };
 
-// Just before the rank's n-th call, which the backend has then not seen. Calls
-// count from 1, over all groups that have the checker. With an `op`, as reports
-// name it, only such calls count.
+// The moment just before the rank's n-th call, when the backend has not yet
+// seen the call. Calls are counted from 1, across all checked groups. If `op`
+// is given, spelled as in reports, only calls of that operation are counted.
 Moment BeforeCall(int64_t n);
 Moment BeforeCall(std::string op, int64_t n = 1);
 
-// As the rank learns that the call has succeeded, before its wait() returns or
-// its future completes.
+// The moment when the rank learns that its n-th call has succeeded, before
+// wait() returns or the future completes.
 Moment AfterCall(int64_t n);
 Moment AfterCall(std::string op, int64_t n = 1);
 
@@ -71,41 +72,42 @@ struct PlannedFault {
   int64_t nanoseconds = 0;
 };
 
-// "before call 2", "at point "saved"".
+// Returns a text such as `before call 2` or `at point "saved"`.
 std::string MomentText(const Moment& moment);
 
-// "kill rank 1 before call 2"
+// Returns a text such as "kill rank 1 before call 2".
 std::string FaultText(const PlannedFault& fault);
 
-// What is wrong with the fault in a world of that size, or an empty text.
+// Returns why `fault` is invalid in a world of that size, or "" if it is valid.
 std::string MistakeIn(const PlannedFault& fault, int64_t world_size);
 
 }  // namespace internal::inline faults
 
 class [[nodiscard]] Fault {
  public:
-  // Ends the rank by SIGKILL. Its death is expected: the other ranks go on,
-  // Sync() waits only for them, and the verdict is theirs.
+  // Kills the rank with SIGKILL. Its death does not fail the test: the other
+  // ranks continue, Sync() waits only for them, and they decide the verdict.
   static Fault Kill(int rank, Moment moment);
 
-  // Stops all the rank's threads by SIGSTOP. Its connections stay open. Frozen
-  // for ever, it counts as killed, and is when the others are done.
+  // Stops all the rank's threads with SIGSTOP. Its connections stay open. A
+  // rank that is frozen forever is treated as killed, and is really killed once
+  // the other ranks have finished.
   static Fault Freeze(int rank, Moment moment,
                       absl::Duration duration = absl::InfiniteDuration());
 
-  // Holds up the one thread that gets there.
+  // Delays only the thread that reaches the moment.
   static Fault Delay(int rank, Moment moment, absl::Duration duration);
 
-  // The next two act on the call that a BeforeCall() names, and otherwise on
-  // the rank's first call after the moment.
+  // The next two act on the call that a BeforeCall() names. With any other
+  // moment, they act on the rank's first call after it.
 
   // The backend never sees the call, and its work fails with a
   // c10::DistBackendError. The rank may try again.
   static Fault FailCall(int rank, Moment moment);
 
-  // Flips a high bit of one element, which the seed picks, in what the call
-  // gives this rank. In a send, a reduce, or a call that gives it nothing, the
-  // bit is flipped in what the rank sends.
+  // Flips a high bit of one element of the call's output on this rank. The seed
+  // selects the element. For a send, a reduce, or a call with no output on this
+  // rank, the bit is flipped in the data that the rank sends.
   static Fault Corrupt(int rank, Moment moment);
 
   // For Lockstep's own use.

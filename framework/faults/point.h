@@ -13,8 +13,8 @@
 namespace lockstep {
 
 // Needs no GoogleTest and does nothing outside a rank, so it can stay in the
-// code under test. Any thread may call it, and no other rank need. It blocks
-// only while a fault or a schedule holds it up.
+// code under test. Any thread may call it, and other ranks do not have to. It
+// blocks only while an injected fault or a schedule delays it.
 void FaultPoint(std::string_view name);
 
 }  // namespace lockstep

@@ -48,7 +48,8 @@ bool AsksForHelp(std::string_view argument) {
 
 absl::Duration BazelKillTime(const Flags& flags) {
   int seconds = 0;
-  // `bazel run` sets the variable too, but lets a debugger take its time.
+  // `bazel run` also sets TEST_TIMEOUT, but does not kill the program, which
+  // may be in a debugger.
   if (flags.timeout == absl::InfiniteDuration() ||
       !absl::SimpleAtoi(absl::NullSafeStringView(std::getenv("TEST_TIMEOUT")),
                         &seconds) ||
@@ -58,10 +59,14 @@ absl::Duration BazelKillTime(const Flags& flags) {
   return Uptime() - ProcessAge() + absl::Seconds(seconds);
 }
 
+// The state of Lockstep in one test program. Init() parses the flags and
+// expands the declared tests into cases. A GoogleTest listener then calls
+// Start() as RUN_ALL_TESTS() begins: a spawned rank runs its test from there,
+// and any other process starts the TestSession that supervises the tests.
 class Program {
  public:
-  // Never destroyed: a forked rank, or a test that calls exit(), must not end
-  // the fork server.
+  // The instance is never destroyed, because a forked rank, or a test that
+  // calls exit(), must not shut down the fork server.
   static Program& Get() {
     static auto* const program = new Program;
     return *program;
@@ -99,14 +104,16 @@ class Program {
     if (std::ranges::any_of(arguments, AsksForHelp)) {
       std::fputs(("\n" + FlagHelp()).c_str(), stdout);
     }
-    // GoogleTest filters, lists and shards by name before any event.
+    // Expand the cases now, because GoogleTest filters, lists and shards tests
+    // by name before it sends any event.
     plan_.TakeNewTests(/*may_rename=*/true);
     GTEST_FLAG_SET(filter,
                    FilterForCases(GTEST_FLAG_GET(filter), plan_.split_tests()));
   }
 
  private:
-  // Added before main(), so that it also notices a main() without Init().
+  // This is registered before main(), so that it can also detect a main() that
+  // does not call Init().
   class Listener : public testing::EmptyTestEventListener {
     void OnTestProgramStart(const testing::UnitTest& /*unit*/) override {
       Get().Start();
@@ -151,7 +158,7 @@ class Program {
     if (const absl::Status status = session_.Begin(); !status.ok()) {
       Refuse(Printable(status.message()));
     }
-    // Only there is the status known that main() returns.
+    // The status that main() returns is known only in an exit handler.
     if (flags_.cluster) on_exit(OnExit, nullptr);
   }
 

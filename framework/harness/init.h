@@ -1,4 +1,5 @@
-// For a main() of your own. `dist_cc_test` brings one if you have none.
+// Initialises Lockstep in a main() of your own. `dist_cc_test` supplies a
+// main() if you have none.
 //
 //   int main(int argc, char** argv) {
 //     lockstep::Init(&argc, argv);
@@ -11,12 +12,14 @@
 
 namespace lockstep {
 
-// Takes the place of testing::InitGoogleTest(). Removes GoogleTest's, gMock's
-// and Lockstep's flags from the arguments, and exits with a message if one of
-// Lockstep's is wrong.
+// Call this instead of testing::InitGoogleTest(). It removes GoogleTest's,
+// gMock's and Lockstep's flags from the arguments, and exits with an error
+// message if one of Lockstep's is invalid.
 //
-// A forked rank is a copy of the process as RUN_ALL_TESTS() starts. A spawned
-// rank runs main() again up to there. No rank returns from RUN_ALL_TESTS().
+// The test program calls it once, and becomes the supervisor. A forked rank is
+// a copy of that process from the start of RUN_ALL_TESTS(). A spawned rank runs
+// main() again, including Init(), up to the same point. No rank returns from
+// RUN_ALL_TESTS().
 //
 // It also calls InitLauncher(), if the program links the launcher.
 void Init(int* argc, char** argv);

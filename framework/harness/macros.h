@@ -9,8 +9,9 @@
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
 #include "lockstep/harness/internal/plan/declaration.h"
 
-// As TEST, TEST_F and TEST_P, run on every rank of a lockstep::World. The
-// fixture is built, set up and torn down inside each rank.
+// Like TEST, TEST_F and TEST_P, but the test runs on every rank of a
+// lockstep::World. The fixture is constructed, set up and torn down inside each
+// rank. The expression for the world is evaluated after main() has started.
 //
 //   DIST_TEST(Ring, PassesToken, lockstep::World(2, 3)) { ... }
 //
@@ -44,8 +45,8 @@
 #define DIST_SUITE_P(fixture, ...) \
   LOCKSTEP_DECLARE_(fixture, , LOCKSTEP_WORLD_P_(fixture, __VA_ARGS__))
 
-// As TEST, TEST_F and TEST_P, skipped unless all requirements are met. A
-// skipped test's fixture is not built.
+// Like TEST, TEST_F and TEST_P, but the test is skipped unless all requirements
+// are met. A skipped test's fixture is not constructed.
 //
 //   TEST_IF(Kernel, Runs, lockstep::MinGpus(1), lockstep::GpuBf16()) { ... }
 #define TEST_IF(suite, name, ...)                               \

@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 using ::testing::SizeIs;
 
-// The different values that the ranks gave. Once for each test.
+// Returns the distinct values that the ranks pass. Call it only once in a test.
 std::set<std::string> Distinct(const std::string& value) {
   std::ofstream(SharedDir() / std::to_string(Rank())) << value;
   Sync();

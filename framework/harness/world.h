@@ -7,7 +7,8 @@
 //   World::AllGpus(2)           one case, with a rank per GPU
 //   World(4).Timeout(absl::Seconds(5)).Env("MODE", "fast")
 //
-// A world that makes no sense, such as World(0), fails its test and says why.
+// A World only describes a test, so its methods neither block nor communicate.
+// An invalid one, such as World(0), fails its test with an error message.
 
 #ifndef LOCKSTEP_HARNESS_WORLD_H_
 #define LOCKSTEP_HARNESS_WORLD_H_
@@ -45,7 +46,7 @@ struct ExpectedFailure {
 
 struct WorldOptions {
   std::vector<int64_t> sizes;
-  bool all_gpus = false;  // Then `sizes` holds the least.
+  bool all_gpus = false;  // If so, `sizes` holds the minimum size.
   std::vector<Backend> backends = {Backend::kGloo};
   absl::Duration timeout = absl::Seconds(60);
   std::vector<Requirement> requirements;
@@ -63,7 +64,7 @@ struct WorldOptions {
 
 }  // namespace internal::inline harness
 
-// Each option returns a changed copy, so a world can be shared and varied.
+// Each option returns a modified copy, so one world can be the base of several.
 class [[nodiscard]] World {
  public:
   template <std::integral... Sizes>
@@ -71,11 +72,12 @@ class [[nodiscard]] World {
       : options_{.sizes = {static_cast<int64_t>(sizes)...}} {}
   explicit World(const std::vector<int>& sizes);
 
-  // As many ranks as there are GPUs, on NCCL. Skips if there are fewer than
-  // `at_least`. The case's name is the same on every machine.
+  // Runs one rank for each GPU, on NCCL. The test is skipped if there are fewer
+  // than `at_least`. The case has the same name on every machine.
   static World AllGpus(int at_least = 1);
 
-  // One case for each backend. A case skips where its GPUs are missing.
+  // Runs one case for each backend. A case is skipped if the GPUs that it needs
+  // are missing.
   template <std::same_as<Backend>... More>
   World Backends(Backend first, More... more) const {
     World world = *this;
@@ -83,7 +85,8 @@ class [[nodiscard]] World {
     return world;
   }
 
-  // Skips unless all requirements are met. Adds to earlier ones.
+  // Skips the test unless all requirements are met, including those from
+  // earlier calls.
   template <std::convertible_to<Requirement>... Requirements>
   World RunIf(Requirements... requirements) const {
     World world = *this;
@@ -91,18 +94,20 @@ class [[nodiscard]] World {
     return world;
   }
 
-  // The time for set-up, body and teardown together, counted from when the
-  // ranks are connected. The default is 60 s.
+  // Sets the time limit for set-up, body and teardown together, counted from
+  // when the ranks are connected. The default is 60 s.
   World Timeout(absl::Duration timeout) const;
 
-  // Sets a variable in every rank, also one that Lockstep would set. A variable
-  // that a library reads as it loads takes effect only with Spawn().
+  // Sets an environment variable in every rank, overriding any value that
+  // Lockstep would set. A variable that a library reads as it loads takes
+  // effect only with Spawn().
   World Env(std::string name, std::string value) const;
 
   // Leaves Group() unconnected, for code that connects by itself or not at all.
   World NoGroup() const;
 
-  // LibTorch's compute threads in each rank. The default is 1.
+  // Sets the number of LibTorch's compute threads in each rank. The default is
+  // 1.
   World Threads(int count) const;
 
   // Starts the random number generators of all ranks from Seed(), so that all
@@ -110,30 +115,33 @@ class [[nodiscard]] World {
   // processes do.
   World SameSeed() const;
 
-  // Executes the binary afresh for each rank. Slower than forking, and shows
-  // what that hides: ranks with different addresses and hash orders.
+  // Executes the binary again for each rank. This is slower than forking, but
+  // reveals bugs that forking hides, because the ranks get different addresses
+  // and hash orders.
   World Spawn() const;
 
-  // Lets a case take over the ranks and the group of the case before it, if
-  // that is of the same suite, has the same kind of world and did not fail. It
-  // saves a CUDA context and a communicator, and gives up fresh global state.
-  // Environments and SetUpTestSuite() run once in such ranks.
+  // Lets a case reuse the ranks and the group of the previous case, if that is
+  // in the same suite, has the same kind of world and did not fail. This saves
+  // creating a CUDA context and a communicator, but global state carries over
+  // between the cases. Environments and SetUpTestSuite() run only once in such
+  // ranks.
   World ReuseRanks() const;
 
-  // Turns the verdict round: the test passes only if it fails, all its causes
-  // are of this kind, and its report has each of the `texts`.
+  // Inverts the verdict: the test passes only if it fails, all causes of the
+  // failure are of this kind, and the report contains each of the `texts`.
   //
   //   World(2).FailsWith(FailureKind::kDeadlock, {"waiting for rank 1"})
   //
-  // With the checker off, a test that is to fail with one of its kinds skips.
+  // If the checker is off, a test that expects one of the checker's kinds is
+  // skipped.
   World FailsWith(FailureKind kind, std::vector<std::string> texts = {}) const;
 
-  // The same where each cause may be of any of the `kinds`.
+  // Like FailsWith(), but each cause may be of any of the `kinds`.
   World FailsWithAnyOf(std::vector<FailureKind> kinds,
                        std::vector<std::string> texts = {}) const;
 
-  // Adds faults, at most 64 in all. See fault.h. With the checker off, a test
-  // with a fault that needs a call skips.
+  // Adds faults to inject (see fault.h), at most 64 in total. If the checker is
+  // off, a test with a fault that refers to a call is skipped.
   template <std::same_as<Fault>... More>
   World Inject(const Fault& first, const More&... more) const {
     World world = *this;
@@ -143,12 +151,12 @@ class [[nodiscard]] World {
     return world;
   }
 
-  // The rank must crash or exit by itself, between the start of its set-up and
-  // its verdict. The others go on, as after Fault::Kill().
+  // Expects `rank` to crash or exit by itself, between the start of its set-up
+  // and its verdict. The other ranks continue, as after Fault::Kill().
   World ExpectDeath(int rank) const;
 
-  // After a plain run, runs the test under so many schedules that hold ranks
-  // back, until one fails. --lockstep_explore replaces the number.
+  // After a normal run, runs the test again under this many schedules that hold
+  // ranks back, until one fails. --lockstep_explore overrides the number.
   World Explore(int schedules) const;
 
   // For Lockstep's own use.

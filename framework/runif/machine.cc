@@ -15,8 +15,8 @@ namespace {
 
 const Machine* described_machine = nullptr;
 
-// Asks the running program, as this file may be built with other flags than
-// the test.
+// Looks for the sanitizers' symbols at run time, because this file may be built
+// with different flags than the test.
 std::set<Sanitizer> LinkedSanitizers() {
   const auto linked = [](const char* symbol) {
     return dlsym(RTLD_DEFAULT, symbol) != nullptr;
@@ -31,8 +31,8 @@ std::set<Sanitizer> LinkedSanitizers() {
   return found;
 }
 
-// A rank inherits what its supervisor found, but sees only the GPUs of its
-// lease.
+// The result is cached for each value of CUDA_VISIBLE_DEVICES, because a rank
+// inherits its supervisor's cache but sees only the GPUs of its lease.
 const internal::Gpus& GpusInSight() {
   static std::mutex mutex;
   static absl::NoDestructor<

@@ -1,4 +1,4 @@
-// The description of a machine and a build that requirements are judged by.
+// Describes the machine and the build against which requirements are checked.
 //
 // To see how tests behave on a machine that you do not have, describe it in a
 // main() of your own:
@@ -35,7 +35,7 @@ struct Machine {
 
   // The GPUs that this program can use, within CUDA_VISIBLE_DEVICES.
   int gpus = 0;
-  // Why there are none, if that is known.
+  // Why there are no GPUs, if that is known.
   std::string gpu_note;
   // Whether there are GPUs, and all have bfloat16 in hardware.
   bool gpu_bf16 = false;
@@ -49,18 +49,19 @@ struct Machine {
   // Whether --lockstep_standalone was given.
   bool standalone = false;
 
-  // One for each of the `gpus`. Where they are missing, as may be in a
-  // description, a GPU is known by its entry in CUDA_VISIBLE_DEVICES.
+  // One UUID for each of the `gpus`. A description may leave them out, and a
+  // GPU is then identified by its entry in CUDA_VISIBLE_DEVICES.
   std::vector<std::string> gpu_uuids;
 };
 
-// The innermost ScopedMachine's description, or else the real one. The first
-// call may count GPUs. That happens in a child process, takes at most 30 s and
-// leaves CUDA uninitialised in the caller.
+// Returns the description in the innermost ScopedMachine, or else that of the
+// real machine. Any process may call it. The first call may count GPUs, which
+// happens in a child process, takes at most 30 s and leaves CUDA uninitialised
+// in the caller.
 Machine ThisMachine();
 
-// Replaces what ThisMachine() returns while it lives. Tests' requirements are
-// judged once, as RUN_ALL_TESTS() starts. Not thread-safe.
+// Replaces what ThisMachine() returns while it lives. The requirements of tests
+// are checked once, when RUN_ALL_TESTS() starts. This class is not thread-safe.
 class ScopedMachine {
  public:
   explicit ScopedMachine(Machine machine);
@@ -75,11 +76,11 @@ class ScopedMachine {
 
 namespace internal::inline runif {
 
-// Where higher layers enter what they know of the real machine: LibTorch's
+// The facts about the real machine that higher layers fill in: LibTorch's
 // version and features, and `standalone`.
 Machine& KnownFacts();
 
-// As ThisMachine().platform, without counting GPUs.
+// Returns ThisMachine().platform, without counting GPUs.
 Platform ThisPlatform();
 
 }  // namespace internal::inline runif

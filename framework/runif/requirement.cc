@@ -16,7 +16,7 @@ namespace {
 
 using Reason = std::optional<std::string>;
 
-// In the order of the enumerators.
+// These arrays are indexed by their enums.
 constexpr std::array kPlatformNames = {"Linux", "macOS", "Windows"};
 constexpr std::array kFeatureNames = {"CUDA", "distributed support", "Gloo",
                                       "NCCL", "RPC"};
@@ -65,8 +65,8 @@ std::string FoundLibTorch(const Machine& machine) {
   return "found " + (machine.libtorch ? Format(*machine.libtorch) : "none");
 }
 
-// `lack` returns nothing if the demand is met, or else what was found instead,
-// which may be empty.
+// `lack` returns nullopt if the demand is met. Otherwise it describes what was
+// found instead, or returns "".
 Requirement Demanding(const internal::Demand& demand, Requirement::Check lack) {
   return {demand,
           [need = demand.need,

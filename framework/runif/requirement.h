@@ -1,9 +1,11 @@
-// Conditions under which a test runs; otherwise it is skipped with the reason.
+// Conditions for running a test. If one is not met, the test is skipped with
+// the reason.
 //
 //   DIST_TEST(Fsdp, Trains, World(2).RunIf(MinGpus(2), MinLibTorch("2.12"))) {}
 //   TEST_IF(Paths, UseSlashes, SkipOn(Platform::kWindows)) {}
 //
-// A bad argument throws std::invalid_argument, which fails the test.
+// The supervisor checks requirements before any rank starts. An invalid
+// argument throws std::invalid_argument, which fails the test.
 
 #ifndef LOCKSTEP_RUNIF_REQUIREMENT_H_
 #define LOCKSTEP_RUNIF_REQUIREMENT_H_
@@ -22,7 +24,8 @@ namespace lockstep {
 
 namespace internal::inline runif {
 
-// What a requirement is about, for flags and listings.
+// What a requirement is about, as --lockstep_require, --lockstep_select and
+// --lockstep_list use it.
 struct Demand {
   std::string topic = "predicate";  // One of kTopics.
   std::string need;                 // Completes "needs ...". May be empty.
@@ -35,8 +38,9 @@ inline constexpr std::string_view kTopics[] = {
 
 }  // namespace internal::inline runif
 
-// Says what a machine lacks, as in "needs 2 GPUs, found 0", or nothing. Any
-// function that does so converts to one.
+// A function that returns what a machine lacks, such as "needs 2 GPUs, found
+// 0", or nullopt if it lacks nothing. Any function with that signature converts
+// to a Requirement.
 class Requirement {
  public:
   using Check = std::function<std::optional<std::string>(const Machine&)>;
@@ -61,17 +65,18 @@ class Requirement {
   Check check_;
 };
 
-// A distributed test's ranks see only so many GPUs, which no other test of
-// Lockstep uses meanwhile. On a cluster the count is for each node.
+// Requires `count` GPUs. The ranks of a distributed test see only that many,
+// and no other Lockstep test uses them meanwhile. On a cluster the count is per
+// node.
 Requirement MinGpus(int count);
 
-// GPUs, all of which have bfloat16 in hardware.
+// Requires GPUs that all support bfloat16 in hardware.
 Requirement GpuBf16();
 
 Requirement OnlyOn(Platform platform);
 Requirement SkipOn(Platform platform);
 
-// A LibTorch that was built with `feature`.
+// Requires a LibTorch that was built with `feature`.
 Requirement BuiltWith(Feature feature);
 
 // Versions are written "2", "2.12" or "2.12.1". A suffix such as "+cu130" is
@@ -79,12 +84,13 @@ Requirement BuiltWith(Feature feature);
 Requirement MinLibTorch(std::string_view version);
 Requirement LibTorchBelow(std::string_view version);
 
-// A build without any sanitizer, without that one, or with that one.
+// These require a build without any sanitizer, without the given one, or with
+// the given one.
 Requirement NoSanitizer();
 Requirement NoSanitizer(Sanitizer sanitizer);
 Requirement WithSanitizer(Sanitizer sanitizer);
 
-// Only when --lockstep_standalone is given.
+// Runs the test only if --lockstep_standalone is given.
 Requirement Standalone();
 
 // A condition of your own. `need` completes "needs ...". `holds` is called

@@ -36,7 +36,7 @@ bool ReadDigits(std::string_view text, uint32_t& number) {
          absl::SimpleAtoi(text, &number);
 }
 
-// What stands between two brackets.
+// Expands the text between a pair of brackets, such as "01-02,07".
 absl::StatusOr<Names> ExpandRanges(std::string_view ranges) {
   Names numbers;
   for (const std::string_view range : absl::StrSplit(ranges, ',')) {
@@ -62,7 +62,8 @@ absl::StatusOr<Names> ExpandRanges(std::string_view ranges) {
   return numbers;
 }
 
-// Takes from `rest` a bracket, or all that precedes the next one.
+// Removes the first part from `rest` and expands it. A part is a pair of
+// brackets with its contents, or the text up to the next bracket.
 absl::StatusOr<Names> TakePart(std::string_view& rest) {
   const bool bracket = rest.starts_with('[');
   const size_t end = rest.find(bracket ? ']' : '[');
@@ -99,7 +100,7 @@ absl::StatusOr<Names> ExpandName(std::string_view pattern) {
   return names;
 }
 
-// Where the first name ends: at a comma or a space outside brackets.
+// Returns where the first name ends: at a comma or a space outside brackets.
 size_t EndOfName(std::string_view list) {
   bool inside = false;
   for (size_t i = 0; i < list.size(); ++i) {

@@ -1,4 +1,4 @@
-// Slurm's way to write many hosts in few characters.
+// Expands Slurm's compressed lists of host names.
 
 #ifndef LOCKSTEP_CLUSTER_INTERNAL_HOST_LIST_H_
 #define LOCKSTEP_CLUSTER_INTERNAL_HOST_LIST_H_

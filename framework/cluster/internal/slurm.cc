@@ -15,11 +15,11 @@
 namespace lockstep::internal::inline cluster {
 namespace {
 
-// From slurm.h. Above it are the ids of the batch and interactive steps.
+// This is from slurm.h. The batch and interactive steps have higher ids.
 constexpr int64_t kLastNormalStep = 0xfffffff0;
 constexpr int64_t kLastId = 0xffffffff;
 
-// Below the range from which Linux picks ports for connections.
+// These ports are below the range that Linux uses for outgoing connections.
 constexpr int kFirstPort = 15000;
 constexpr int kPorts = 14000;
 
@@ -27,7 +27,7 @@ std::optional<Named<int64_t>> Step(VariableReader& reader) {
   return reader.InRange({"SLURM_STEP_ID", "SLURM_STEPID"}, 0, kLastId);
 }
 
-// "2(x3),1" stands for 2, 2, 2 and 1. Returns nothing if it is malformed.
+// Expands "2(x3),1" to {2, 2, 2, 1}. Returns nullopt if `text` is malformed.
 std::optional<std::vector<int>> ExpandCounts(std::string_view text) {
   std::vector<int> counts;
   for (const std::string_view item : absl::StrSplit(text, ',')) {
@@ -48,7 +48,8 @@ std::optional<std::vector<int>> ExpandCounts(std::string_view text) {
   return counts;
 }
 
-// Takes `count` for the number of nodes, unless another variable differs.
+// Sets the number of nodes to `count`, or reports an error if another variable
+// has given a different number.
 void NoteNodes(VariableReader& reader, const std::string& name, size_t count,
                Placement& placement) {
   const Named<int> nodes = {"the number of nodes in " + name,

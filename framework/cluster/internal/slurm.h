@@ -1,4 +1,4 @@
-// The variables of a task that srun started.
+// Reads the environment variables of a task that srun started.
 
 #ifndef LOCKSTEP_CLUSTER_INTERNAL_SLURM_H_
 #define LOCKSTEP_CLUSTER_INTERNAL_SLURM_H_
@@ -7,8 +7,8 @@
 
 namespace lockstep::internal::inline cluster {
 
-// False in a batch script and in an interactive shell. They have a task's
-// variables, but no peer is coming.
+// Returns false in a batch script and in an interactive shell. They have a
+// task's variables, but no peers are started with them.
 bool IsSlurmTask(VariableReader& reader);
 
 Placement ReadSlurm(VariableReader& reader);

@@ -1,4 +1,4 @@
-// Reads variables, and remembers the first thing that is wrong with them.
+// Reads environment variables, and remembers the first error in them.
 
 #ifndef LOCKSTEP_CLUSTER_INTERNAL_VARIABLES_H_
 #define LOCKSTEP_CLUSTER_INTERNAL_VARIABLES_H_
@@ -29,7 +29,7 @@ class VariableReader {
   explicit VariableReader(const EnvironmentVariables& variables)
       : variables_(variables) {}
 
-  // Each takes the first of `names` that is set.
+  // Each of these reads the first of `names` that is set.
   bool Has(Names names) const { return Text(names).has_value(); }
   std::optional<Named<std::string>> Text(Names names) const;
   std::optional<Named<int64_t>> InRange(Names names, int64_t least,
@@ -38,7 +38,7 @@ class VariableReader {
   Number Count(Names names) { return From(1, names); }
   bool Flag(std::string_view name);
 
-  // These object only if both numbers are there.
+  // These report an error only if both numbers are present.
   void RequireBelow(const Number& small, const Number& large);
   void RequireAtMost(const Number& small, const Number& large);
 
@@ -52,7 +52,7 @@ class VariableReader {
   absl::Status status_;
 };
 
-// What a launcher says, before it is checked.
+// The values that a launcher provides, before they are validated.
 struct Placement {
   Number rank;
   Number world_size;
@@ -60,12 +60,12 @@ struct Placement {
   Number local_world_size;
   Number node_rank;
   Number nodes;
-  // For when MASTER_ADDR and MASTER_PORT are not set.
+  // The defaults for MASTER_ADDR and MASTER_PORT.
   std::optional<std::string> address;
   std::optional<int> port;
 };
 
-// "RANK=3"
+// Returns a text such as "RANK=3".
 std::string Show(const Named<int>& number);
 
 }  // namespace lockstep::internal::inline cluster

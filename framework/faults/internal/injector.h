@@ -1,5 +1,4 @@
-// A rank's side of faults and schedules: counts its moments, and stops at those
-// that the script names.
+// The rank's side of fault injection and schedules.
 
 #ifndef LOCKSTEP_FAULTS_INTERNAL_INJECTOR_H_
 #define LOCKSTEP_FAULTS_INTERNAL_INJECTOR_H_
@@ -18,35 +17,41 @@
 
 namespace lockstep::internal::inline faults {
 
-// For all ranks of one run.
+// Everything that is to be injected into one run. All ranks get the same plan.
 struct InjectionPlan {
   std::vector<PlannedFault> faults;
   Schedule holds;
   uint64_t seed = 0;
-  std::vector<int> expected_deaths;  // Those that are to die by themselves.
+  std::vector<int> expected_deaths;  // The ranks named by World::ExpectDeath().
 };
 
 // A fault or a hold whose moment has come.
 struct InjectionRequest {
   bool is_hold = false;
-  int index = 0;     // In the script.
-  std::string name;  // Of the call or the point.
+  int index = 0;  // The index in InjectionPlan::holds or faults.
+  std::string name;  // The name of the call or the point.
 };
 
-// Thread-safe.
+// Counts the calls, barriers and fault points that a rank passes. When the rank
+// reaches a moment that the plan names, the injector calls its handler, which
+// asks the supervisor to kill, freeze or delay the rank. Faults that change a
+// call are returned to the checking backend, which applies them. This class is
+// thread-safe.
 class Injector {
  public:
-  // Carries out a cue, and returns when the thread may go on.
+  // Carries out a request, and returns when the calling thread may continue.
   using Handler = std::function<void(const InjectionRequest& request)>;
 
-  // A moment, counted in both ways.
+  // One moment of this rank, numbered among all of its kind and among those
+  // with the same name.
   struct Visit {
     std::string name;
     int64_t number = 0;
     int64_t number_of_name = 0;
   };
 
-  // What is to be done to a call. Pass a cue to Fire() as that is done.
+  // The faults to apply to a call. The caller passes each request to Fire()
+  // when it applies it.
   struct Orders {
     Visit call;
     std::optional<InjectionRequest> fail;
@@ -55,7 +60,7 @@ class Injector {
 
   Injector(InjectionPlan injection_plan, int rank, Handler handler);
 
-  // For places other than those around a call.
+  // Notes a moment that is not before or after a call.
   void Pass(MomentKind place, std::string_view name = "");
 
   Orders BeforeCall(std::string_view op, bool has_payload);
@@ -77,16 +82,17 @@ class Injector {
 
   mutable std::mutex mutex_;
   std::map<MomentKind, int64_t> counts_;
-  // Only of the names in the script, so it does not grow.
+  // This has only the names that the plan mentions, so it does not grow.
   std::map<std::pair<MomentKind, std::string>, int64_t> named_counts_;
   std::map<MomentKind, std::vector<std::string>> first_names_;
-  std::vector<int> armed_;  // Faults that wait for a call.
+  std::vector<int> armed_;  // Faults that will act on the next suitable call.
 };
 
-// Null outside a rank, and in a process that a rank forked.
+// Returns this rank's injector. Returns null outside a rank, and in a process
+// that a rank has forked.
 Injector* ActiveInjector();
 
-// `injector` must never die.
+// Sets ActiveInjector(). `injector` must never be destroyed.
 void Activate(Injector* injector);
 
 }  // namespace lockstep::internal::inline faults

@@ -15,12 +15,13 @@
 namespace lockstep::internal::inline faults {
 namespace {
 
-// By MomentKind.
+// Indexed by MomentKind.
 constexpr std::string_view kWords[] = {"start", "before", "after", "sync",
                                        "point"};
 
-// Of a straggler's moments of one kind, so many are held. They include this
-// many at each end, where set-up and checkpoints are.
+// A straggler is held at no more than kHeldOfAKind moments of one kind. They
+// include the first and last kHeldAtEachEnd, which is where set-up and
+// checkpoints usually are.
 constexpr int64_t kHeldOfAKind = 32;
 constexpr int64_t kHeldAtEachEnd = 8;
 
@@ -44,7 +45,8 @@ std::optional<Hold> ParseHold(std::string_view text) {
   return std::nullopt;
 }
 
-// The standard's distributions differ between libraries.
+// The standard distributions are avoided, because their results differ between
+// standard libraries.
 int64_t Below(int64_t limit, std::mt19937_64& random) {
   return static_cast<int64_t>(random() % limit);
 }
@@ -105,7 +107,8 @@ Schedule MakeSchedule(int index, const std::vector<EventCounts>& ranks,
   if (index < std::ssize(ranks)) return Straggler(index, ranks[index], random);
 
   Schedule schedule;
-  // From 2 to 64 holds, as some races need one rank late and another early.
+  // Draw from 2 to 64 holds, because some races need one rank to be late and
+  // another to be early.
   for (int64_t draws = int64_t{2} << Below(6, random); draws > 0; --draws) {
     const auto rank = static_cast<int>(Below(std::ssize(ranks), random));
     const Schedule choices = Straggler(rank, ranks[rank], random);
@@ -119,7 +122,7 @@ Schedule Shrink(Schedule schedule,
                 absl::FunctionRef<std::optional<bool>(const Schedule&)> fails) {
   for (ptrdiff_t chunk = std::ssize(schedule); chunk > 0;) {
     bool shrunk = false;
-    // From the back, which keeps the holds that Straggler() puts first.
+    // Remove from the back, to keep the holds that Straggler() puts first.
     for (ptrdiff_t end = std::ssize(schedule); end > 0; end -= chunk) {
       Schedule fewer = schedule;
       fewer.erase(fewer.begin() + std::max<ptrdiff_t>(end - chunk, 0),

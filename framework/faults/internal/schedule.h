@@ -1,5 +1,5 @@
-// Schedules that hold ranks back: their text, how they are made, and how they
-// are shrunk. All of it is pure.
+// Pure functions that print, parse, generate and shrink schedules. A schedule
+// is a list of moments at which ranks are held back.
 
 #ifndef LOCKSTEP_FAULTS_INTERNAL_SCHEDULE_H_
 #define LOCKSTEP_FAULTS_INTERNAL_SCHEDULE_H_
@@ -15,26 +15,27 @@
 
 namespace lockstep::internal::inline faults {
 
-// The rank waits there until the others have got as far as they can.
+// A moment at which a rank waits until the other ranks have got as far as they
+// can.
 struct Hold {
   int rank = 0;
   MomentKind place = MomentKind::kStart;
-  int64_t number = 1;  // Among all of the rank's moments at such a place.
+  int64_t number = 1;  // Counts the rank's moments of this kind, from 1.
 
   bool operator==(const Hold&) const = default;
 };
 
-// Of several ranks that are held, the one whose hold comes first here goes on
-// first.
+// If several ranks are held at once, the one whose hold comes first in the
+// schedule is released first.
 using Schedule = std::vector<Hold>;
 
 inline constexpr size_t kMaxHolds = 256;
 
-// "r0.after2,r1.start". Users keep these in bug reports, so a text must mean
-// the same in every later release.
+// Returns a text such as "r0.after2,r1.start". Users keep these in bug reports,
+// so a text must mean the same in every later release.
 std::string ScheduleText(const Schedule& schedule);
 
-// Nothing for a text that is no schedule of 1 to kMaxHolds holds.
+// Returns nullopt unless `text` is a schedule of 1 to kMaxHolds holds.
 std::optional<Schedule> ParseSchedule(std::string_view text);
 
 // How many moments of each kind a rank has had.
@@ -44,18 +45,19 @@ struct EventCounts {
   int64_t calls = 0;
   int64_t syncs = 0;
   int64_t points = 0;
-  // The first that differ.
+  // The first kMaxNames distinct names.
   std::vector<std::string> call_names;
   std::vector<std::string> point_names;
 };
 
-// The first schedules make each rank in turn the straggler, which is held at
-// all its moments, or at 32 of each kind. Later ones hold any ranks at random.
+// Returns schedule number `index`. The first schedules make each rank in turn
+// the straggler, which is held at all its moments, or at 32 of each kind if it
+// has more. Later schedules hold randomly chosen ranks.
 Schedule MakeSchedule(int index, const std::vector<EventCounts>& ranks,
                       uint64_t seed);
 
-// Leaves out holds while `fails` stays true, until no single one can go.
-// `fails` returns nothing to end the search early.
+// Removes holds as long as `fails` stays true, until no single hold can be
+// removed. `fails` may return nullopt to end the search early.
 Schedule Shrink(Schedule schedule,
                 absl::FunctionRef<std::optional<bool>(const Schedule&)> fails);
 

@@ -45,7 +45,8 @@ absl::Status Replace(const fs::path& path, const fs::path& partial,
       std::rename(partial.c_str(), path.c_str()) != 0) {
     return absl::ErrnoToStatus(errno, "cannot put it in place");
   }
-  // Not every file system can do this, and the file is whole either way.
+  // Ignore errors: not every file system can sync a folder, and the file is
+  // complete either way.
   fsync(Fd(open(folder.c_str(), O_RDONLY | O_CLOEXEC)).get());
   return absl::OkStatus();
 }

@@ -1,7 +1,7 @@
-// Files that are either whole or known not to be.
+// Writes files atomically, with a checksum that reveals truncation and damage.
 //
-// The first line is "<kind> <version> <size> <CRC32C>\n", in decimal, where the
-// last two are those of the contents that follow.
+// The first line is "<kind> <version> <size> <CRC32C>\n". The numbers are
+// decimal, and the size and checksum are those of the contents that follow.
 
 #ifndef LOCKSTEP_INTERNAL_BASE_CHECKED_FILE_H_
 #define LOCKSTEP_INTERNAL_BASE_CHECKED_FILE_H_
@@ -20,8 +20,9 @@ struct FileFormat {
   int version;            // The one to write, and the newest to read.
 };
 
-// Makes the folders above `path`. If it fails, or the process or the machine
-// dies, `path` has what it had before or all of `contents`.
+// Writes the file, and creates its parent folders if necessary. Even if the
+// call fails, or the process or the machine dies, `path` has either its old
+// contents or all of the new ones.
 absl::Status WriteCheckedFile(const std::filesystem::path& path,
                               const FileFormat& format,
                               std::string_view contents);

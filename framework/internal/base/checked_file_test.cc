@@ -32,7 +32,7 @@ class CheckedFile : public testing::Test {
     return Read();
   }
 
-  // With room for less than the contents.
+  // Writes the file in a child whose file size limit is too small for it.
   absl::StatusOr<std::string> WriteInChild(void (*on_limit)(int)) const {
     return RunInChild(
         [&] {

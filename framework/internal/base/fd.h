@@ -1,4 +1,4 @@
-// File descriptors with one owner.
+// An RAII owner of file descriptors, and helpers for pipes and polling.
 
 #ifndef LOCKSTEP_INTERNAL_BASE_FD_H_
 #define LOCKSTEP_INTERNAL_BASE_FD_H_
@@ -51,7 +51,7 @@ absl::Duration Uptime();
 // `deadline` first.
 bool PollUntil(absl::Span<pollfd> fds, absl::Duration deadline);
 
-// Lifts this process's limit on open files as far as it may.
+// Raises this process's soft limit on open files to the hard limit.
 void RaiseOpenFileLimit();
 
 }  // namespace lockstep::internal::inline base

@@ -1,4 +1,4 @@
-// Takes a plain struct apart.
+// Visits the fields of a plain struct, without any annotation on the struct.
 
 #ifndef LOCKSTEP_INTERNAL_BASE_FIELDS_H_
 #define LOCKSTEP_INTERNAL_BASE_FIELDS_H_
@@ -29,7 +29,8 @@ struct AnyBaseOf {
 };
 // NOLINTEND(google-explicit-constructor)
 
-// The most values that initialise `T`, if each element of an array counts.
+// Returns the largest number of values that can brace-initialise `T`. Each
+// element of an array counts as one.
 template <typename T, size_t kCount = kMaxFields + 1>
 constexpr size_t CountInitialisers() {
   constexpr bool kFits =
@@ -49,15 +50,16 @@ constexpr bool HasOnlyPlainFields() {
   if constexpr (kCount == 0 || kCount > kMaxFields) {
     return std::is_empty_v<T>;
   } else {
-    // In parentheses, an array takes no single values.
+    // With parentheses there is no brace elision, so this fails if a field is
+    // an array.
     return []<size_t... kIndices>(std::index_sequence<kIndices...>) {
       return std::is_constructible_v<T, AnyField<kIndices>...>;
     }(std::make_index_sequence<kCount>());
   }
 }
 
-// No constructor, no base, and public fields of which none is a C array, a
-// reference or const.
+// A struct with no constructor and no base class, whose fields are all public
+// and are not C arrays, references or const.
 template <typename T>
 concept PlainStruct =
     std::is_class_v<T> && std::is_aggregate_v<T> &&

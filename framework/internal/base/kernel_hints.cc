@@ -13,10 +13,11 @@ namespace lockstep::internal::inline base {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
-// LibTorch needs far less. A program's own data is not worth a second copy.
+// The most heap that is moved. LibTorch needs far less, and a program's own
+// data is not worth copying.
 constexpr size_t kMostPacked = size_t{128} << 20;
 
-// Gives it for the whole huge pages among the bytes.
+// Gives the advice for the huge pages that lie completely within the range.
 void Advise(void* data, size_t bytes, int advice) {
   if (std::align(kHugePage, kHugePage, data, bytes) != nullptr)
     madvise(data, bytes - bytes % kHugePage, advice);

@@ -1,5 +1,5 @@
-// Advice to the kernel that changes only how fast things go. A kernel that
-// does not take it is no error.
+// Performance hints to the kernel. They never change behavior, and it is not an
+// error if the kernel ignores them.
 
 #ifndef LOCKSTEP_INTERNAL_BASE_KERNEL_HINTS_H_
 #define LOCKSTEP_INTERNAL_BASE_KERNEL_HINTS_H_
@@ -8,17 +8,17 @@
 
 namespace lockstep::internal::inline base {
 
-// Keeps the calling thread, and all that it starts, from taking the core of a
-// thread that wakes it. Gloo's loop otherwise preempts the holder of a lock
-// and then spins on that lock for a whole time slice. Leaves alone a policy
-// that somebody has chosen.
+// Switches the calling thread, and all threads and processes that it starts, to
+// SCHED_BATCH, so that they do not preempt a thread that wakes them. Otherwise
+// Gloo's loop preempts the holder of a lock and then spins on that lock for a
+// whole time slice. A policy other than the default is left unchanged.
 void PreferBatchScheduling();
 
-// For a large buffer that is about to be written all over.
+// Asks for huge pages for a large buffer that is about to be written in full.
 void PreferHugePages(void* data, size_t bytes);
 
-// Makes forks of this process quicker to start and to end, at the price of one
-// copy of its heap.
+// Moves the heap into huge pages, so that forks of this process start and exit
+// faster. It costs one copy of the heap.
 void PackHeapForForks();
 
 }  // namespace lockstep::internal::inline base

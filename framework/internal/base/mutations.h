@@ -1,4 +1,5 @@
-// Spoils good input at random, for the property tests of parsers and decoders.
+// Corrupts valid input at random, for the property tests of parsers and
+// decoders.
 
 #ifndef LOCKSTEP_INTERNAL_BASE_MUTATIONS_H_
 #define LOCKSTEP_INTERNAL_BASE_MUTATIONS_H_

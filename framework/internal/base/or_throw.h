@@ -1,4 +1,5 @@
-// Where the base's statuses become the exceptions of the libraries above it.
+// Turns an absl::Status into an exception, for the libraries that users call
+// alongside LibTorch.
 
 #ifndef LOCKSTEP_INTERNAL_BASE_OR_THROW_H_
 #define LOCKSTEP_INTERNAL_BASE_OR_THROW_H_

@@ -8,11 +8,12 @@
 namespace lockstep::internal::inline base {
 namespace {
 
-// 0 while not known.
+// These are 0 until they have been looked up.
 std::atomic<pid_t> known_pid = 0;
 thread_local pid_t known_thread = 0;
 
-// Until this is set, nothing is remembered.
+// The ids are cached only once the handler that clears them in a fork has been
+// registered.
 const bool kForksForget = pthread_atfork(nullptr, nullptr, [] {
                             known_pid = 0;
                             known_thread = 0;

@@ -1,5 +1,5 @@
-// getpid() and gettid() without a system call, for what runs in every
-// collective. Right after any fork(), but not after a bare clone().
+// Cached versions of getpid() and gettid(), for code that runs in every
+// collective. They stay correct after fork(), but not after a bare clone().
 
 #ifndef LOCKSTEP_INTERNAL_BASE_OWN_IDS_H_
 #define LOCKSTEP_INTERNAL_BASE_OWN_IDS_H_

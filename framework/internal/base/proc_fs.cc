@@ -69,11 +69,12 @@ class Stat {
   std::vector<std::string> fields_;
 };
 
-// Reading another process's system call takes the right to trace it.
+// Classifies a sleeping thread by its system call. Reading that needs
+// permission to trace the process.
 ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread,
                                uint64_t& futex) {
   using Rest = ThreadInfo::Rest;
-  // The call's number, then its arguments.
+  // The file has the system call's number, and then its arguments.
   const std::vector<std::string> words =
       absl::StrSplit(Contents(thread / "syscall"), ' ');
   int number = 0;
@@ -95,7 +96,7 @@ ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread,
              : Rest::kOther;
 }
 
-// The value in a line of /proc/<pid>/status, or nothing.
+// Returns the value of a line of /proc/<pid>/status, or "" if it is missing.
 std::string_view StatusValue(std::string_view status, std::string_view name) {
   const std::string key = absl::StrCat("\n", name, ":");
   const size_t start = status.find(key);
@@ -114,8 +115,8 @@ pid_t TracerOf(const std::filesystem::path& process) {
 
 // Returns false if the thread's status cannot be read.
 bool DescribeParked(const std::filesystem::path& thread, ThreadInfo& info) {
-  // A thread brings the first ones on itself. Lockstep asks for stacks with
-  // SIGURG, and 32 and 33 are the C library's own.
+  // A thread causes the first nine of these itself. Lockstep requests stacks
+  // with SIGURG, and the C library reserves 32 and 33.
   constexpr int kNotFromOutside[] = {SIGABRT, SIGBUS, SIGFPE,  SIGILL,
                                      SIGSEGV, SIGSYS, SIGTRAP, SIGPIPE,
                                      SIGXFSZ, SIGURG, 32,      33};
@@ -152,7 +153,7 @@ std::optional<ProcessInfo> InfoOf(pid_t process) {
   const std::filesystem::path path = absl::StrCat("/proc/", process);
   const Stat stat(path);
   constexpr int64_t kExiting = 4;  // The kernel's PF_EXITING. Zombies have it.
-  // With other threads, it is only the main thread that has left.
+  // If other threads remain, only the main thread has exited.
   if (stat.Text(kStateField).empty() ||
       ((stat.Number(kFlagsField).value_or(0) & kExiting) != 0 &&
        stat.Number(kThreadsField) <= 1)) {
@@ -194,7 +195,8 @@ std::vector<ThreadInfo> ThreadsOf(pid_t thread) {
        entry != end; entry.increment(error)) {
     const std::filesystem::path& path = entry->path();
     const Stat stat(path);
-    // One that has just ended counts as awake, as it may have started another.
+    // A thread that has just exited counts as awake, because it may have
+    // started another.
     ThreadInfo info{.name = stat.name(),
                     .cpu_ticks = stat.Number(kUserTimeField).value_or(0) +
                                  stat.Number(kSystemTimeField).value_or(0)};

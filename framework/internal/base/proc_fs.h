@@ -14,20 +14,20 @@
 
 namespace lockstep::internal::inline base {
 
-// The children of `parent`, dead ones that it has not reaped included.
+// Returns the children of `parent`, including zombies.
 std::vector<pid_t> ChildrenOf(pid_t parent);
 
 struct ProcessInfo {
   std::string name;     // At most 15 bytes.
-  std::string command;  // With spaces between its words.
+  std::string command;  // The arguments, joined by spaces.
   pid_t group = 0;
   pid_t tracer = 0;      // The debugger, if one is attached.
-  bool stopped = false;  // By the debugger.
-  // As they were when it was executed, with a NUL after each.
+  bool stopped = false;  // Whether a debugger has stopped it.
+  // The environment variables at the time of exec, each followed by a NUL.
   std::string variables;
 };
 
-// Nothing if it has ended, or the kernel is taking it apart.
+// Returns nullopt if the process has exited or is exiting.
 std::optional<ProcessInfo> InfoOf(pid_t process);
 
 // Returns whether a debugger is attached to the process.
@@ -39,29 +39,31 @@ inline bool IsTraced(pid_t process) {
 // How many threads this process has, or 1 if that is unknown.
 int ThreadCount();
 
-// Those of this process, and one that was open only to list them.
+// Returns this process's open file descriptors. The list also has one that was
+// open only while the list was being made.
 std::vector<int> OpenDescriptors();
 
 struct ThreadInfo {
   enum class Rest {
-    kAwake,    // Running, ready to, stopped, or at a disk.
-    kParked,   // Asleep until its own process wakes it.
+    kAwake,  // Running, runnable, stopped, or waiting for a disk.
+    kParked,  // Asleep on a private futex, without a timeout.
     kNapping,  // Asleep for a set time.
-    kOther,    // Asleep, on anything else or for all that we may know.
+    kOther,  // Asleep on something else, or on something unknown.
   };
 
   int id = 0;
   std::string name;
   Rest rest = Rest::kAwake;
   int64_t cpu_ticks = 0;
-  // The rest is known only if it is parked.
+  // The remaining fields are set only if the thread is parked.
   int64_t sleeps = 0;  // How often it has gone to sleep.
   uint64_t futex = 0;  // The address on which it sleeps.
   // Whether its process has a handler for a signal that can come from outside.
   bool handles_signals = false;
 };
 
-// The live threads of the process that has `thread`, or none if unknown.
+// Returns the live threads of the process that `thread` belongs to, or an empty
+// list if they cannot be read.
 std::vector<ThreadInfo> ThreadsOf(pid_t thread);
 
 // How long ago this process was created, or zero if that is unknown.

@@ -1,4 +1,5 @@
-// State that a fork must not take over, such as servers, sockets and locks.
+// Per-process state that a forked child must not inherit, such as servers,
+// sockets and locks.
 
 #ifndef LOCKSTEP_INTERNAL_BASE_PROCESS_LOCAL_H_
 #define LOCKSTEP_INTERNAL_BASE_PROCESS_LOCAL_H_
@@ -9,8 +10,8 @@
 
 namespace lockstep::internal::inline base {
 
-// The one `T` of this process. A fork gets a new one, and never touches that of
-// its parent. None is ever destroyed.
+// Returns this process's instance of `T`. A forked child gets a new instance,
+// and never touches its parent's. Instances are never destroyed.
 template <typename T>
 T& ProcessLocal() {
   struct Slot {

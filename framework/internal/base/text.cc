@@ -16,7 +16,8 @@
 namespace lockstep::internal::inline base {
 namespace {
 
-// The length of the printable character that `bytes` start with, or 0.
+// Returns the length of the first character of `bytes`, or 0 if it is not
+// printable.
 size_t PrintableLength(std::string_view bytes) {
   const auto lead = static_cast<uint8_t>(bytes[0]);
   if (lead < 0x80) {
@@ -29,7 +30,8 @@ size_t PrintableLength(std::string_view bytes) {
     if ((byte & 0xc0) != 0x80) return 0;
     code = code << 6 | (byte & 0x3f);
   }
-  // Below these lie control characters and overlong forms.
+  // The lowest valid code for each length. Lower ones are control characters or
+  // overlong encodings.
   constexpr uint32_t kLeast[] = {0, 0, 0xa0, 0x800, 0x10000};
   const bool surrogate = code >= 0xd800 && code <= 0xdfff;
   const bool valid = code >= kLeast[length] && code <= 0x10ffff && !surrogate &&

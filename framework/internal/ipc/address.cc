@@ -38,7 +38,7 @@ Endpoint ToEndpoint(const sockaddr* address) {
                   sizeof(port), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return {};
   }
-  // This is how a listener for both families sees IPv4.
+  // A dual-stack listener sees IPv4 addresses with this prefix.
   return {std::string(absl::StripPrefix(host, "::ffff:")), std::stoi(port)};
 }
 
@@ -89,7 +89,7 @@ absl::StatusOr<std::string> AddressToward(const std::string& host) {
   if (!addresses.ok()) return addresses.status();
   for (const addrinfo* address = addresses->get(); address != nullptr;
        address = address->ai_next) {
-    // To connect a datagram socket only picks a route.
+    // Connecting a datagram socket only selects a route.
     const Fd fd(socket(address->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (connect(fd.get(), address->ai_addr, address->ai_addrlen) == 0)
       return OwnEndOf(fd).address;
@@ -117,7 +117,8 @@ absl::StatusOr<Fd> ConnectTo(const std::string& host, int port,
       if (PollUntil({&done, 1}, deadline))
         getsockopt(fd.get(), SOL_SOCKET, SO_ERROR, &error, &size);
     }
-    // With nobody at the port, the kernel may pick that very port for our end.
+    // If nothing listens on the port, the kernel may choose the same port for
+    // our end, and connect the socket to itself.
     if (error == 0 && IsLoopback(host) && OwnEndOf(fd).port == port)
       error = ECONNREFUSED;
     if (error == 0) return fd;

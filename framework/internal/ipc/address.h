@@ -10,18 +10,20 @@
 
 namespace lockstep::internal::inline ipc {
 
-// Whether `host` is spelt as loopback. A machine's own name may resolve to
-// loopback there and to something else on its peers, so names do not count.
+// Whether `host` is "localhost" or a loopback address. Other names are not
+// resolved, because a machine's own name may resolve to loopback there and to
+// something else on its peers.
 bool IsLoopback(const std::string& host);
 
 // Listens on `host` if that is loopback, and otherwise on all addresses.
 absl::StatusOr<Fd> Listen(const std::string& host, int port);
 
-// The address of this machine from which `host` is reached. Sends it nothing.
+// Returns the local address from which this machine would reach `host`. No
+// packet is sent to it.
 absl::StatusOr<std::string> AddressToward(const std::string& host);
 
-// A TCP connection that does not block, unless Uptime() reaches `deadline`
-// first.
+// Connects to `host` and returns a non-blocking TCP socket. Fails if Uptime()
+// reaches `deadline` first.
 absl::StatusOr<Fd> ConnectTo(const std::string& host, int port,
                              absl::Duration deadline);
 
@@ -30,10 +32,10 @@ struct Endpoint {
   int port = 0;
 };
 
-// This machine's end of `socket`. Empty if it has none.
+// Returns the local end of `socket`, or an empty Endpoint if it has none.
 Endpoint OwnEndOf(const Fd& socket);
 
-// The name of the interface that has `address`, or nothing.
+// Returns the name of the interface that has `address`, or "" if none has.
 std::string InterfaceOf(const std::string& address);
 
 }  // namespace lockstep::internal::inline ipc

@@ -17,7 +17,8 @@ namespace lockstep::internal::inline ipc {
 
 absl::StatusOr<Doorbell> Doorbell::Open(const std::filesystem::path& path) {
   const Fd file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  // Without a block of its own, the first ring on a full disk is a SIGBUS.
+  // Allocate the block now. Otherwise the first Ring() on a full disk would
+  // raise SIGBUS.
   int error =
       file.valid() ? posix_fallocate(file.get(), 0, sizeof(Counter)) : errno;
   if (error == 0) {
@@ -42,7 +43,7 @@ bool Doorbell::WaitUntil(absl::FunctionRef<bool()> done,
                          absl::Duration limit) const {
   const absl::Duration deadline = Uptime() + limit;
   while (true) {
-    // Read first, so that a ring during done() is not slept through.
+    // Read the counter first, so that a Ring() during done() is not missed.
     const uint32_t seen = rings_->load();
     if (done()) return true;
     const absl::Duration left = deadline - Uptime();

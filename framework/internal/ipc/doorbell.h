@@ -14,15 +14,18 @@
 
 namespace lockstep::internal::inline ipc {
 
+// A counter in a shared file, on which processes wait with a futex.
 class Doorbell {
  public:
-  // All who open one path, on one machine, share a bell. Creates the file.
+  // All processes on one machine that open the same path share a doorbell. The
+  // file is created if necessary.
   static absl::StatusOr<Doorbell> Open(const std::filesystem::path& path);
 
-  // Call after the change.
+  // Wakes all waiters. Call it after making the change.
   void Ring() const;
 
-  // Tests `done` now and after every ring. Returns false after `limit`.
+  // Blocks until `done` returns true, testing it now and after every Ring().
+  // Returns false if `limit` passes first.
   bool WaitUntil(absl::FunctionRef<bool()> done, absl::Duration limit) const;
 
  private:

@@ -30,7 +30,7 @@ absl::StatusOr<Fd> Bind(int family, const Address& address,
 }  // namespace
 
 absl::StatusOr<Fd> ClaimName(std::string_view what, uint32_t number) {
-  // An abstract socket's name has just these properties.
+  // The name of an abstract Unix socket has exactly these properties.
   sockaddr_un name{.sun_family = AF_UNIX};
   absl::SNPrintF(name.sun_path + 1, sizeof(name.sun_path) - 1, "lockstep-%s-%d",
                  what, number);
@@ -39,7 +39,8 @@ absl::StatusOr<Fd> ClaimName(std::string_view what, uint32_t number) {
 
 absl::StatusOr<ReservedPort> ReservedPort::Reserve() {
   constexpr int kCount = kLast - kFirst + 1;
-  // Any scattered start will do. It must not come from the test's seed.
+  // Start at an arbitrary port. It must not be derived from the test's seed,
+  // which concurrent tests share.
   const int64_t start = absl::ToInt64Nanoseconds(Uptime()) + getpid();
   for (int i = 0; i < kCount; ++i) {
     absl::StatusOr<ReservedPort> port =
@@ -54,7 +55,8 @@ absl::StatusOr<ReservedPort> ReservedPort::Reserve(int port) {
   absl::StatusOr<Fd> claim = ClaimName("port", port);
   if (!claim.ok()) return claim.status();
 
-  // Nothing listens here. The wildcard address finds a user of any address.
+  // This socket never listens. Binding the wildcard address fails if the port
+  // is in use on any address.
   const absl::StatusOr<Fd> trial =
       Bind(AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = htons(port)},
            "port");

@@ -1,4 +1,4 @@
-// TCP ports that tests running side by side do not take from each other.
+// Reserves TCP ports, so that tests that run at the same time do not collide.
 
 #ifndef LOCKSTEP_INTERNAL_IPC_PORT_H_
 #define LOCKSTEP_INTERNAL_IPC_PORT_H_
@@ -12,15 +12,15 @@
 
 namespace lockstep::internal::inline ipc {
 
-// Holds a name among exactly the processes that share this one's ports,
-// whatever files they see, until the result is closed or its owner dies. Fails
-// with AlreadyExists if another holds it.
+// Reserves a name until the result is closed or its owner dies. The name is
+// shared by exactly the processes in this network namespace, whichever files
+// they can see. Fails with AlreadyExists if another process holds it.
 absl::StatusOr<Fd> ClaimName(std::string_view what, uint32_t number);
 
-// A port that was free, and that no other ReservedPort on this machine's
-// network has while this one lives. The port itself is left unbound, so any
-// code can bind it with any options. It lies below the range from which Linux
-// by default picks ports for connections and for port 0.
+// A port that was free when it was reserved. While this object lives, no other
+// ReservedPort in the same network namespace has the same number. The port
+// itself is left unbound, so any code can bind it with any options. It is below
+// the range that Linux by default uses for outgoing connections and for port 0.
 class ReservedPort {
  public:
   static constexpr int kFirst = 15000;

@@ -24,7 +24,7 @@ Fd BindOnLoopback(int port) {
 TEST(ReservedPort, IsNeverGivenTwice) {
   std::vector<ReservedPort> ports;
   std::set<int> numbers;
-  // With as many, chance alone would repeat one nearly every time.
+  // With this many ports, random choice would almost always repeat one.
   while (ports.size() < 500) {
     ports.push_back(ReservedPort::Reserve().value());
     numbers.insert(ports.back().number());

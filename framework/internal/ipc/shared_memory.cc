@@ -21,7 +21,7 @@ absl::Status Failed(int error) {
 }  // namespace
 
 absl::StatusOr<Fd> SharedMemory::Create(const char* label, size_t bytes) {
-  // To go beyond this limit is a fatal signal.
+  // Exceeding this limit would raise SIGXFSZ, which is fatal.
   if (rlimit limit; getrlimit(RLIMIT_FSIZE, &limit) == 0) {
     bytes = std::min<size_t>(bytes, limit.rlim_cur);
   }
@@ -42,7 +42,7 @@ absl::StatusOr<SharedMemory> SharedMemory::Map(const Fd& file,
   void* memory =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) return Failed(errno);
-  // A core dump would bring every page into being.
+  // A core dump would allocate every page.
   madvise(memory, bytes, MADV_DONTDUMP);
   return SharedMemory(static_cast<char*>(memory), bytes);
 }

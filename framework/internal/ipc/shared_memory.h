@@ -1,5 +1,5 @@
-// Memory that processes share by passing a descriptor. It has no name and is on
-// no disk, and only the pages in use take room.
+// Memory that processes share by passing a file descriptor. It has no name and
+// is not on a disk, and only the pages in use take space.
 
 #ifndef LOCKSTEP_INTERNAL_IPC_SHARED_MEMORY_H_
 #define LOCKSTEP_INTERNAL_IPC_SHARED_MEMORY_H_
@@ -14,8 +14,8 @@ namespace lockstep::internal::inline ipc {
 
 class SharedMemory {
  public:
-  // Makes `bytes` of zeros, or as many as the limit on a file's size allows.
-  // Nobody can change the size. `label` shows in /proc.
+  // Creates a zeroed memfd of `bytes`, or of the limit on file size if that is
+  // smaller. Its size is sealed. `label` appears in /proc.
   static absl::StatusOr<Fd> Create(const char* label, size_t bytes);
 
   // Fails if `file` has fewer than `least_bytes`.

@@ -14,7 +14,7 @@
 namespace lockstep::internal::inline ipc {
 namespace {
 
-// Goes before each message.
+// Each message is preceded by its size.
 using Size = uint32_t;
 
 absl::Status TooLong() {
@@ -74,7 +74,7 @@ void Stream::Write(std::string_view bytes, int flags) {
     } else if (errno != EAGAIN && errno != EINTR) {
       const absl::Status error =
           absl::ErrnoToStatus(errno, "the connection broke");
-      Read();  // The peer's last words.
+      Read();  // Keep what the peer sent before the connection broke.
       Fail(error);
     } else if (pollfd ready = {.fd = socket_.get(), .events = POLLIN | POLLOUT};
                PollUntil({&ready, 1}, deadline) && Uptime() < deadline) {

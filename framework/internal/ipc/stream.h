@@ -1,4 +1,4 @@
-// Whole messages between two machines, in order.
+// Sends messages between two machines over TCP, whole and in order.
 
 #ifndef LOCKSTEP_INTERNAL_IPC_STREAM_H_
 #define LOCKSTEP_INTERNAL_IPC_STREAM_H_
@@ -14,13 +14,14 @@
 
 namespace lockstep::internal::inline ipc {
 
-// The first error ends it for good, but what came before can still be read.
+// The first error closes the stream permanently, but messages that arrived
+// before it can still be read.
 class Stream {
  public:
   static constexpr size_t kMaxBytes = size_t{1} << 30;
 
-  // After `patience` without an answer from the other machine's kernel, ours
-  // ends the connection, also one that is idle.
+  // If the other machine's kernel does not respond for `timeout`, ours closes
+  // the connection, even if it is idle.
   Stream(Fd socket, absl::Duration patience);
 
   void SetPatience(absl::Duration patience);
@@ -29,14 +30,15 @@ class Stream {
   const absl::Status& status() const { return status_; }
   void Fail(const absl::Status& status);
 
-  // Blocks while the peer takes nothing, for at most the patience. Reads
-  // meanwhile, so both ends may send at once.
+  // Blocks while the peer accepts no data, for at most the timeout. It keeps
+  // reading meanwhile, so both ends may send at once.
   void Send(std::string_view message);
 
-  // Does not block. A message longer than `limit` is an error.
+  // Returns the next message if one has arrived, without blocking. A message
+  // longer than `limit` is an error.
   std::optional<std::string> Next(size_t limit = kMaxBytes);
 
-  // Whether Next() has a message of which a poll would not tell.
+  // Whether a whole message is already buffered, which poll() would not report.
   bool HasNext() const;
 
   // The Uptime() at which the last bytes were read.
@@ -51,7 +53,7 @@ class Stream {
   absl::Duration patience_;
   absl::Status status_;
   std::string input_;
-  size_t taken_ = 0;  // Of the input.
+  size_t taken_ = 0;  // How many bytes of `input_` have been returned.
   absl::Duration last_heard_ = Uptime();
 };
 

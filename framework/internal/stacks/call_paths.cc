@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kMaxKnown = 4096;
 
-// A sanitizer has no business with the frames of others.
+// This reads the frames of other functions, which sanitizers must not report.
 [[gnu::no_sanitize("address", "thread")]] uintptr_t Peek(
     const uintptr_t* place) {
   return *place;
@@ -20,7 +20,8 @@ constexpr size_t kMaxKnown = 4096;
 void CallPaths::Path::Add(uintptr_t return_address, uintptr_t stack_pointer) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): where x86-64 keeps it.
   const auto* place = reinterpret_cast<const uintptr_t*>(stack_pointer) - 1;
-  // The first is of a call that is over once the stack is unwound.
+  // The first address belongs to a call that has returned once unwinding ends,
+  // so it cannot be checked later.
   if (!addresses.empty())
     places.push_back(Peek(place) == return_address ? place : nullptr);
   // A return address may belong to the line after the call.
@@ -28,7 +29,8 @@ void CallPaths::Path::Add(uintptr_t return_address, uintptr_t stack_pointer) {
 }
 
 bool CallPaths::Path::IsCurrent() const {
-  // Innermost first, as each that fits shows the next to be on this stack.
+  // Check the innermost first. Each match proves that the next place is on this
+  // stack, and so is safe to read.
   for (size_t i = 0; i < places.size(); ++i) {
     if (Peek(places[i]) != addresses[i + 1] + 1) return false;
   }

@@ -1,7 +1,4 @@
-// Call stacks for code that asks for them very often. To unwind one takes
-// longer than a small collective, so each is unwound once. From then on it is
-// enough to see that its return addresses are in the same places. Only a frame
-// whose size varies, as by alloca(), can make one stack pass for another.
+// Captures call stacks quickly, for code that needs them very often.
 
 #ifndef LOCKSTEP_INTERNAL_STACKS_CALL_PATHS_H_
 #define LOCKSTEP_INTERNAL_STACKS_CALL_PATHS_H_
@@ -14,16 +11,20 @@
 
 namespace lockstep::internal::inline stacks {
 
-// Thread-safe.
+// Unwinding a stack takes longer than a small collective, so each stack is
+// unwound only once. After that it is recognized by checking that its return
+// addresses are still in the same places. Only a frame of variable size, as
+// with alloca(), can make one stack be mistaken for another. This class is
+// thread-safe.
 class CallPaths {
  public:
-  // The calling thread's innermost frames, for RawStack::Assign().
+  // Returns the calling thread's innermost frames, for RawStack::Assign().
   [[gnu::noinline]] std::vector<uintptr_t> Capture();
 
-  // How many stacks it would know again.
+  // Returns how many stacks are cached.
   size_t size();
 
-  // Enough to get from a hook in backward() to its caller.
+  // This is enough to reach from a hook in backward() to its caller.
   static constexpr size_t kMaxFrames = 64;
 
  private:
@@ -37,7 +38,7 @@ class CallPaths {
   };
 
   std::mutex mutex_;
-  // By the address of Capture()'s frame.
+  // The key is the address of Capture()'s frame.
   std::multimap<const void*, Path> known_;
 };
 

@@ -13,8 +13,8 @@ namespace {
 
 using Addresses = std::vector<uintptr_t>;
 
-// The bits of `route` below its highest choose the calls, so routes of one
-// length end at the same depth of the stack.
+// The bits of `route` below the highest one select the calls, so routes of
+// equal length end at the same stack depth.
 [[gnu::noinline]] void Descend(unsigned route, CallPaths& paths,
                                Addresses& found) {
   [[maybe_unused]] volatile int after = 0;  // Keeps the calls apart.

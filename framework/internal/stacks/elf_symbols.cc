@@ -15,7 +15,7 @@
 namespace lockstep::internal::inline stacks {
 namespace {
 
-// What lies outside the file reads as empty, or as zeros.
+// Bytes outside the file read as empty here, and as zeros in EntryAt().
 std::string_view Slice(std::string_view bytes, uint64_t offset,
                        uint64_t size = std::string_view::npos) {
   return bytes.substr(std::min<uint64_t>(offset, bytes.size()), size);
@@ -44,7 +44,7 @@ void SearchTable(std::string_view table, std::string_view names,
          address != addresses.end() &&
          *address - symbol.st_value < symbol.st_size;
          ++address) {
-      // Of several names, "read" says more than "__libc_read".
+      // Prefer the shortest of several names: "read" rather than "__libc_read".
       const std::string_view name = NameAt(names, symbol.st_name);
       std::string& best = found.mangled_names[*address];
       if (best.empty() || name.size() < best.size()) best = name;

@@ -15,11 +15,13 @@
 namespace lockstep::internal::inline stacks {
 
 struct ElfSymbols {
-  std::map<uint64_t, std::string> mangled_names;  // By the address asked for.
+  // Keyed by the requested address.
+  std::map<uint64_t, std::string> mangled_names;
   bool has_line_table = false;
 };
 
-// Finds nothing in a file that is missing, damaged or not 64-bit ELF.
+// Returns an empty result for a file that is missing, damaged or not 64-bit
+// ELF.
 ElfSymbols FindElfSymbols(const std::string& path,
                           const std::set<uint64_t>& addresses);
 

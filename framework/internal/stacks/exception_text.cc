@@ -30,7 +30,8 @@ std::string MessageOf(const std::exception& exception) {
 
 ExceptionText Describe(const std::type_info& type, void* object) {
   ExceptionText text{.type = NameOf(type)};
-  // As a catch clause would, this moves `object` to the base that it asks for.
+  // Like a catch clause, this adjusts `object` to point to the wanted base
+  // class.
   const auto is = [&](const std::type_info& wanted) {
     return wanted.__do_catch(&type, &object, 1);
   };

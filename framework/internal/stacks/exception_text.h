@@ -18,10 +18,10 @@ struct ExceptionText {
   std::string message;
 };
 
-// If set, is asked in place of what().
+// If this is set, it is called instead of what().
 inline std::string (*message_of)(const std::exception& exception) = nullptr;
 
-// As it is written in C++.
+// Returns the demangled name of `type`.
 std::string NameOf(const std::type_info& type);
 
 // Runs `action` and swallows what it throws. Calls `on_throw` from within the

@@ -23,7 +23,7 @@ _Unwind_Reason_Code VisitFrame(_Unwind_Context* context, void* data) {
   const uintptr_t address = _Unwind_GetIPInfo(context, &interrupted);
   if (interrupted != 0 && !walk.interrupted) {
     walk.interrupted = true;
-    walk.count = 0;  // What came before is the handler.
+    walk.count = 0;  // The frames so far belong to the signal handler.
   }
   if (address == 0 && interrupted == 0) return _URC_END_OF_STACK;
   // A return address may belong to the line after the call.

@@ -1,4 +1,4 @@
-// Call stacks in a form that another process can give names to.
+// Call stacks in a form that another process can symbolize.
 
 #ifndef LOCKSTEP_INTERNAL_STACKS_RAW_STACK_H_
 #define LOCKSTEP_INTERNAL_STACKS_RAW_STACK_H_
@@ -17,8 +17,8 @@ class RawStack {
  public:
   static constexpr size_t kMaxFrames = 128;
 
-  // Takes the calling thread's stack. In a signal handler, that starts where
-  // the thread was interrupted.
+  // Captures the calling thread's stack. In a signal handler, the stack starts
+  // where the thread was interrupted.
   void Capture();
 
   // `addresses` point into instructions of this process.

@@ -18,7 +18,7 @@ extern "C" {
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
-// For what runs inside a sanitizer's report, under its locks.
+// This marks code that runs during a sanitizer's report, under its locks.
 #define LOCKSTEP_UNINSTRUMENTED_ \
   __attribute__((no_sanitize("address", "thread", "undefined")))
 
@@ -27,7 +27,8 @@ namespace {
 
 enum State : int { kEmpty, kBusy, kFull };
 
-// Used through built-ins, as std::atomic's methods would be instrumented.
+// This is accessed through built-ins, because std::atomic's methods would be
+// instrumented.
 int state = kEmpty;
 volatile char summary[sizeof(SummaryBuffer)];
 
@@ -67,7 +68,7 @@ void CheckForMemoryLeaks() {
 }
 
 void SaveCoverage() {
-  // GCC links the first only into a program that calls it.
+  // GCC links __gcov_dump() only into a program that calls it.
   if (__gcov_dump != nullptr) {
     __gcov_dump();
   } else if (__gcov_exit != nullptr) {
@@ -78,8 +79,9 @@ void SaveCoverage() {
 
 }  // namespace lockstep::internal::inline stacks
 
-// Weak, so that a program may have its own. But Clang links its sanitizers
-// first and statically, and their own weak functions would win.
+// The hooks are weak so that a program may define its own. With Clang they
+// cannot be, because it links its sanitizers first and statically, and their
+// own weak definitions would win.
 #ifdef __clang__
 #define LOCKSTEP_HOOK_ LOCKSTEP_UNINSTRUMENTED_
 #else
@@ -92,7 +94,8 @@ extern "C" {
 
 LOCKSTEP_HOOK_ void __sanitizer_report_error_summary(const char* summary) {
   lockstep::internal::Keep("", summary);
-  // As the function would that this one replaces, and past the interceptors.
+  // Print the summary, as the default hook does. Raw system calls avoid the
+  // sanitizer's interceptors.
   size_t size = 0;
   while (static_cast<const volatile char*>(summary)[size] != 0) ++size;
   syscall(SYS_write, STDERR_FILENO, summary, size);

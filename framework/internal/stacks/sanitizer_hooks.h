@@ -1,5 +1,5 @@
-// What sanitizers and coverage need of a process whose end is ours to make.
-// Without them, nothing here does anything.
+// Supports sanitizers and coverage in a process that Lockstep ends without a
+// normal exit(). In a build without them, these functions do nothing.
 
 #ifndef LOCKSTEP_INTERNAL_STACKS_SANITIZER_HOOKS_H_
 #define LOCKSTEP_INTERNAL_STACKS_SANITIZER_HOOKS_H_
@@ -14,15 +14,17 @@ void BeforeDeathBySanitizer(void (*last_act)());
 
 using SummaryBuffer = std::array<char, 512>;
 
-// The summary of the first report that a sanitizer has printed since the last
-// call, in `buffer`, or an empty text. Safe in a signal handler.
+// Copies into `buffer` and returns the summary of the first sanitizer report
+// since the last call. Returns "" if there was none. It is safe in a signal
+// handler.
 std::string_view TakeSanitizerReport(SummaryBuffer& buffer);
 
-// Lets LeakSanitizer report now, as it would in a complete exit().
+// CheckForMemoryLeaks() runs LeakSanitizer's check now, as a normal exit()
+// would.
 bool CanCheckForMemoryLeaks();
 void CheckForMemoryLeaks();
 
-// Saves the counts of the lines that ran, as a complete exit() would.
+// Writes the coverage counters, as a normal exit() would.
 void SaveCoverage();
 
 }  // namespace lockstep::internal::inline stacks

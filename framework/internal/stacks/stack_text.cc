@@ -61,7 +61,8 @@ bool IsLibrary(const Frame& frame) {
       return text.starts_with(each);
     });
   };
-  // Tests may be written in our namespace, so only the file tells ours apart.
+  // Tests may be written in our namespace, so only the file shows that a frame
+  // is ours.
   const bool in_our_file =
       frame.function.starts_with("lockstep::") &&
       (absl::StrContains(frame.location, "/framework/") ||

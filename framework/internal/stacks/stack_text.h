@@ -10,12 +10,14 @@
 
 namespace lockstep::internal::inline stacks {
 
-// One line for each frame. Leaves out the machinery of throwing and exiting at
-// the top, the harness at the bottom, repeats, and the middle of a deep stack.
+// Returns one line for each frame. It leaves out the frames that throw or exit
+// at the top, the harness at the bottom, repeated frames, and the middle of a
+// deep stack.
 std::string StackText(absl::Span<const Frame> frames);
 
-// The innermost frame that is not Lockstep's, LibTorch's or the runtime's. Its
-// location goes on with that of the next: "a.cc:7 from b.cc:12".
+// Returns the innermost frame that is not in Lockstep, LibTorch or the runtime.
+// The location of the next such frame is appended to its own: "a.cc:7 from
+// b.cc:12".
 Frame CallerIn(absl::Span<const Frame> frames);
 
 }  // namespace lockstep::internal::inline stacks

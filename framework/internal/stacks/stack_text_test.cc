@@ -7,7 +7,8 @@
 namespace lockstep::internal::inline stacks {
 namespace {
 
-// The location that a report gives a call which `frame` made for Train().
+// Returns the location that a report shows for a collective called by `frame`,
+// which was called by Train().
 std::string LocationOfCallBy(const Frame& frame) {
   return CallerIn({{"c10d::ProcessGroup::allreduce", "ProcessGroup.hpp:1"},
                    frame,

@@ -33,7 +33,8 @@ std::vector<Place> Parse(std::string_view raw_stack) {
   return places;
 }
 
-// Their line tables are slow to read, and nobody's bug is in them.
+// The line tables of these libraries are slow to read, and the user's bug is
+// not in them.
 bool IsRuntimeLibrary(std::string_view file_name) {
   return file_name.starts_with("libstdc++.") ||
          file_name.starts_with("libgcc_s.") || file_name.starts_with("libc.");
@@ -68,7 +69,7 @@ std::string FindLines(const std::vector<Place>& places) {
   return lines;
 }
 
-// Returns why that failed, or nothing.
+// Adds source lines to `frames`. Returns why that failed, or "" on success.
 std::string AddLines(const std::vector<Place>& places, absl::Duration limit,
                      std::map<Place, Frame>& frames) {
   if (places.empty()) return "";

@@ -20,12 +20,13 @@ struct Frame {
 };
 
 struct NamedStacks {
-  std::map<std::string, std::vector<Frame>> frames;  // By raw text.
+  // Keyed by the raw stack's text.
+  std::map<std::string, std::vector<Frame>> frames;
   std::string problem;  // Why source lines are missing, if they are.
 };
 
-// Names the texts of RawStack objects. Source lines are looked up in a child
-// process, and left out if that takes longer than `limit`.
+// Symbolizes the texts of RawStack objects. Source lines are looked up in a
+// child process, and are left out if that takes longer than `limit`.
 NamedStacks Symbolize(const std::set<std::string>& raw_stacks,
                       absl::Duration limit);
 

@@ -68,7 +68,8 @@ TEST(Symbolize, WithoutTimeForLinesKeepsTheNamesAndSaysWhy) {
   const std::string raw(stack.text());
   const NamedStacks named = Symbolize({raw}, absl::ZeroDuration());
   EXPECT_THAT(named.frames.at(raw), Contains(Calls("::CaptureHere")));
-  // A child that is done before we first look has met any limit.
+  // The child may finish before we first check the time, even with a limit of
+  // 0.
   const bool has_lines = testing::Value(
       named.frames.at(raw),
       Contains(Field(&Frame::location, HasSubstr("symbolize_test.cc:"))));

@@ -1,8 +1,9 @@
 // Shows an exception before its unwinding starts, while the stack of the throw
 // is intact and no destructor has had the chance to block.
 //
-// The runtime first looks for a handler, and asks the type_info of each catch
-// clause whether it matches. That of Watched is ours.
+// Before unwinding, the runtime searches for a handler by asking the type_info
+// of each catch clause whether it matches. We define the type_info of Watched
+// ourselves, and so get called during that search.
 
 #ifndef LOCKSTEP_INTERNAL_STACKS_THROW_WATCH_H_
 #define LOCKSTEP_INTERNAL_STACKS_THROW_WATCH_H_
@@ -13,8 +14,8 @@
 
 namespace lockstep::internal::inline stacks {
 
-// Matches nothing. Its destructor is defined nowhere, so that no compiler emits
-// a type_info for it.
+// A catch clause for this type matches nothing. Its destructor is deliberately
+// never defined, so that the compiler emits no type_info for it.
 struct Watched {
   virtual ~Watched();
 };
@@ -23,7 +24,7 @@ struct Watched {
 using ThrowWatcher =
     absl::FunctionRef<void(const std::type_info& type, void* object)>;
 
-// Is called for each exception that reaches a `catch (const Watched&)`.
+// This is called for each exception that reaches a `catch (const Watched&)`.
 inline thread_local const ThrowWatcher* throw_watcher = nullptr;
 
 }  // namespace lockstep::internal::inline stacks

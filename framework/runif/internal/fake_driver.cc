@@ -1,5 +1,5 @@
-// Stands in for NVIDIA's driver in gpu_probe_test. $FAKE_GPUS has one digit for
-// each GPU, its compute capability, or is "error" or "crash".
+// A fake of NVIDIA's driver for gpu_probe_test. $FAKE_GPUS has one digit for
+// each GPU, which is its compute capability, or is "error" or "crash".
 
 #include <unistd.h>
 
@@ -18,7 +18,7 @@ pid_t initialised_by = 0;
 
 std::string_view Gpus() { return std::getenv("FAKE_GPUS"); }
 
-// As with the real one, a fork of an initialised process can do nothing.
+// As with the real driver, all calls fail in a fork of an initialised process.
 int State() { return initialised_by == getpid() ? 0 : kNotInitialised; }
 
 }  // namespace

@@ -17,11 +17,13 @@
 namespace lockstep::internal::inline runif {
 namespace {
 
-// No wait for a lock has a deadline, or takes one of several.
+// We poll, because fcntl() can neither wait with a deadline nor wait for any
+// one of several locks.
 constexpr absl::Duration kLookInterval = absl::Milliseconds(5);
 
-// A GPU has two bytes: one for who uses it, and one for whose turn is next.
-// Programs of different releases meet here, so these must never change.
+// Each GPU has two bytes in the file. Its user locks one, and the next process
+// in the queue locks the other. Programs built with different releases share
+// the file, so these offsets must never change.
 off_t UseByte(const Gpu& gpu) {
   return (off_t{1} << 40) +
          2 * off_t{static_cast<uint32_t>(absl::ComputeCrc32c(gpu.id))};
@@ -51,7 +53,8 @@ absl::StatusOr<Fd> Open(std::string path) {
       errno, absl::StrCat("cannot open ", path, " to lease GPUs"));
 }
 
-// The names of `count` GPUs that are now ours, or none.
+// Locks `count` GPUs and returns their names. If too few are free, locks none
+// and returns an empty list.
 absl::StatusOr<std::vector<std::string>> TryToUse(
     const Fd& file, const std::vector<Gpu>& candidates, int count) {
   std::vector<std::string> names;
@@ -96,8 +99,9 @@ absl::StatusOr<GpuLease> GpuLease::Take(
   if (!opened.ok()) return opened.status();
   GpuLease lease(*std::move(opened));
 
-  // All take their turns in one order, and who uses a GPU waits for nothing. So
-  // there is no deadlock, and small tests cannot keep a large one waiting.
+  // All processes lock the turn bytes in the same order, and a process that is
+  // using a GPU waits for nothing. So there is no deadlock, and small tests
+  // cannot starve a large one.
   std::set<off_t> turns;
   for (const Gpu& gpu : candidates) turns.insert(TurnByte(gpu));
   for (auto turn = turns.begin(); lease.names_.empty();) {
@@ -122,7 +126,7 @@ absl::StatusOr<GpuLease> GpuLease::Take(
 }
 
 GpuLease::~GpuLease() {
-  // To close the file is not enough while a fork has it open.
+  // Closing the file is not enough while a forked child still has it open.
   if (file_.valid()) SetLock(file_, F_UNLCK, 0, /*length=*/0);
 }
 

@@ -1,8 +1,8 @@
-// Keeps tests that run side by side off each other's GPUs.
+// Prevents tests that run at the same time from using the same GPUs.
 //
-// A lease is a lock on some bytes of one file, which the kernel lifts when its
-// holder dies. The file is a device by default, as Bazel's sandboxes share
-// those, and neither /tmp nor /dev/shm.
+// A lease is a lock on some bytes of one file, which the kernel releases when
+// its holder dies. By default the file is a device, because Bazel's sandboxes
+// share devices but neither /tmp nor /dev/shm.
 
 #ifndef LOCKSTEP_RUNIF_INTERNAL_GPU_LEASE_H_
 #define LOCKSTEP_RUNIF_INTERNAL_GPU_LEASE_H_
@@ -19,8 +19,9 @@
 namespace lockstep::internal::inline runif {
 
 struct Gpu {
-  std::string name;  // For CUDA_VISIBLE_DEVICES.
-  std::string id;    // The same in all processes, whatever they call it.
+  std::string name;  // Its entry in CUDA_VISIBLE_DEVICES.
+  // Identifies it across processes, whose names for it may differ.
+  std::string id;
 };
 
 // `visible` is the value of CUDA_VISIBLE_DEVICES, or null.
@@ -28,9 +29,10 @@ std::vector<Gpu> GpusOf(const Machine& machine, const char* visible);
 
 class GpuLease {
  public:
-  // Takes `count` of the `candidates` at once, in turn with others who wait for
-  // any of them. While it waits it keeps calling `may_wait`, whose error ends
-  // that. An empty `file` stands for the default.
+  // Leases `count` of the `candidates`, all at once. It queues with other
+  // processes that wait for any of them. While waiting it calls `may_wait`
+  // repeatedly, and gives up if that returns an error. An empty `file` means
+  // the default.
   static absl::StatusOr<GpuLease> Take(
       const std::string& file, const std::vector<Gpu>& candidates, int count,
       absl::FunctionRef<absl::Status()> may_wait);
@@ -39,7 +41,7 @@ class GpuLease {
   GpuLease& operator=(GpuLease&&) = delete;
   ~GpuLease();
 
-  // A value for CUDA_VISIBLE_DEVICES.
+  // Returns the leased GPUs as a value for CUDA_VISIBLE_DEVICES.
   const std::string& names() const { return names_; }
 
  private:

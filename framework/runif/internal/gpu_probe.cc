@@ -14,7 +14,7 @@
 namespace lockstep::internal::inline runif {
 namespace {
 
-// From cuda.h, which a build without CUDA does not have.
+// These are from cuda.h, which a build without CUDA does not have.
 constexpr int kSuccess = 0;
 constexpr int kErrorNoDevice = 100;
 constexpr int kComputeCapabilityMajor = 75;
@@ -54,7 +54,7 @@ Gpus AskDriver(void* driver) {
     Call(driver, "cuDeviceGetAttribute", &major, kComputeCapabilityMajor,
          device);
     gpus.bf16 = gpus.bf16 && major >= kFirstCapabilityWithBf16;
-    // Unlike the first version, this one tells the parts of a MIG device apart.
+    // Unlike cuDeviceGetUuid(), _v2 distinguishes the parts of a MIG device.
     char uuid[16] = {};
     if (Call(driver, "cuDeviceGetUuid_v2", &uuid[0], device) == kSuccess)
       gpus.uuids.push_back(absl::BytesToHexString({uuid, sizeof(uuid)}));
@@ -75,13 +75,13 @@ bool CudaIsInitialised(const std::string& driver) {
 }
 
 Gpus ProbeGpus(const std::string& driver) {
-  // Loading is safe before a fork. The handle is kept: a driver that the
-  // program may use later is not made to be unloaded.
+  // Loading the driver is safe before a fork. It is never unloaded, because it
+  // is not designed for that and the program may use it later.
   void* handle = dlopen(driver.c_str(), RTLD_LAZY);
   if (handle == nullptr)
     return {.note = "this machine has no GPU, or no NVIDIA driver"};
 
-  // If this process has initialised CUDA already, a child could not ask.
+  // If this process has already initialised CUDA, a child could not use it.
   if (CudaIsInitialised(driver)) return AskDriver(handle);
 
   const absl::StatusOr<std::string> answer = RunInChild(

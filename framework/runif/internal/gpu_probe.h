@@ -15,11 +15,11 @@ struct Gpus {
   std::vector<std::string> uuids;  // In hex.
 };
 
-// CUDA cannot be used in a fork of a process that has initialised it, so this
-// leaves that to a child. `driver` is given to dlopen().
+// CUDA cannot be used in a fork of a process that has initialised it, so the
+// driver is queried in a child process. `driver` is passed to dlopen().
 Gpus ProbeGpus(const std::string& driver = "libcuda.so.1");
 
-// Whether this process has initialised CUDA. Asking changes nothing.
+// Returns whether this process has initialised CUDA, without initialising it.
 bool CudaIsInitialised(const std::string& driver = "libcuda.so.1");
 
 }  // namespace lockstep::internal::inline runif

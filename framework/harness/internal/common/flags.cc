@@ -16,7 +16,7 @@
 namespace lockstep::internal::inline harness {
 namespace {
 
-// Lower case, with underscores for dashes.
+// Converts to lower case, and replaces dashes with underscores.
 std::string Normalize(std::string_view text) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(text), {{"-", "_"}});
 }
@@ -53,7 +53,7 @@ bool ParseStart(std::string_view text, Flags& flags) {
 }
 
 bool ParseTime(std::string_view text, absl::Duration& time) {
-  // Where several match, the longest is replaced.
+  // If several patterns match, StrReplaceAll() uses the longest.
   std::string word =
       absl::StrReplaceAll(absl::AsciiStrToLower(text), {{" ", ""},
                                                         {"hours", "h"},
@@ -236,7 +236,8 @@ absl::Status UnknownFlag(std::string_view typed) {
       })));
 }
 
-// Returns how many of `rest` make up one flag of ours: 0, 1 or 2.
+// Parses one flag from the start of `rest`. Returns how many arguments it used,
+// which is 0 if the first is not a Lockstep flag.
 absl::StatusOr<size_t> ParseOne(absl::Span<char* const> rest, Flags& flags) {
   const std::string_view argument = absl::StripAsciiWhitespace(rest[0]);
   const size_t equals = argument.find('=');
@@ -323,7 +324,7 @@ std::vector<std::string> FlagsToRerun(const Flags& flags) {
     texts.push_back("--lockstep_timeout=" +
                     absl::FormatDuration(*flags.timeout));
   }
-  // The command may be what failed.
+  // Keep the wrapper command, because it may be what caused the failure.
   if (!flags.run_under.empty()) {
     texts.push_back(
         absl::StrCat("--lockstep_debug=", flags.debug_rank.value_or(0)));

@@ -1,4 +1,6 @@
-// The --lockstep_* flags and their LOCKSTEP_* variables.
+// The --lockstep_* flags, and the LOCKSTEP_* environment variables that set the
+// same options. To add one, add a field to Flags and a row to kFlags in
+// flags.cc.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_COMMON_FLAGS_H_
 #define LOCKSTEP_HARNESS_INTERNAL_COMMON_FLAGS_H_
@@ -20,7 +22,7 @@ enum class RankStart { kFork, kSpawn };
 
 struct Flags {
   uint64_t seed = 1234;
-  Schedule schedule;  // To replay. It comes with the seed.
+  Schedule schedule;  // The schedule to replay, from --lockstep_seed.
   std::optional<int> explore;
   std::optional<RankStart> start;
   bool standalone = false;
@@ -30,14 +32,15 @@ struct Flags {
   bool live_output = false;
   std::string output_dir;
   bool timeline = false;
-  std::optional<int> debug_rank;  // Set if `run_under` is.
+  std::optional<int> debug_rank;  // This is always set if `run_under` is.
   std::string run_under;
 
   Selection require;
   Selection select;
   bool list = false;
   bool reuse = true;
-  // The file of the leases: empty for the default, and nothing for no leases.
+  // The lock file for GPU leases. "" means the default file, and nullopt turns
+  // leases off.
   std::optional<std::string> gpu_lock = "";
 
   bool cluster = false;
@@ -46,13 +49,14 @@ struct Flags {
   absl::Duration cluster_silence = absl::Seconds(15);
 };
 
-// Reads the variables through `get_variable`, then the flags, which win. Our
-// flags are removed from `arguments`. Those after a "--" are left alone.
+// Reads the environment variables through `get_variable`, and then the flags,
+// which take precedence. Lockstep's flags are removed from `arguments`, except
+// those after a "--".
 absl::StatusOr<Flags> ParseFlags(
     std::vector<char*>& arguments,
     absl::FunctionRef<const char*(const char*)> get_variable);
 
-// The flags with which a test runs in the same way again.
+// Returns the flags that make a test run the same way again.
 std::vector<std::string> FlagsToRerun(const Flags& flags);
 
 std::string FlagHelp();

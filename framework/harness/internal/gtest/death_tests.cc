@@ -26,7 +26,7 @@ void MarkChildrenOfThisRank() {
 
 void RefuseDeathTestOfARank() {
   const char* rank = std::getenv(kVariable);
-  // "<file>|<line>|<index>|<descriptor for the outcome>"
+  // The flag's value is "<file>|<line>|<index>|<descriptor for the outcome>".
   const std::string order = GTEST_FLAG_GET(internal_run_death_test);
   int fd;
   if (rank == nullptr || rank != absl::StrCat(getppid()) ||
@@ -38,7 +38,7 @@ void RefuseDeathTestOfARank() {
       "the program that it executes is no rank. The statement was not run. "
       "Remove the line that sets death_test_style.\n",
       stderr);
-  WriteAll(fd, "L").IgnoreError();  // The statement lived.
+  WriteAll(fd, "L").IgnoreError();  // "L" means that the statement lived.
   _exit(EXIT_FAILURE);
 }
 

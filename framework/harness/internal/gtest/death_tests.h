@@ -1,17 +1,18 @@
 // Death tests inside a rank.
 //
-// The threadsafe style executes the program again. That process is no rank, so
-// it would die of its first Rank(), and any death test would pass.
+// The threadsafe style executes the program again. That process is not a rank,
+// so it would die at its first call of Rank(), and every death test would pass.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_GTEST_DEATH_TESTS_H_
 #define LOCKSTEP_HARNESS_INTERNAL_GTEST_DEATH_TESTS_H_
 
 namespace lockstep::internal::inline gtest {
 
-// Undoes a choice of the threadsafe style.
+// Selects the fast style, even if the threadsafe style was chosen.
 void PreferFastDeathTests();
 
-// For the rank to call, so that the next function can recognise its children.
+// A rank calls this so that RefuseDeathTestOfARank() can recognise its
+// children.
 void MarkChildrenOfThisRank();
 
 // If this process was executed for a rank's death test, fails that test with

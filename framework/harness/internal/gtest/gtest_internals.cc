@@ -26,8 +26,8 @@ using Reporter = testing::TestPartResultReporterInterface;
 constexpr char kUnknownVersion[] =
     "Lockstep does not know this version of GoogleTest. Use 1.12 to 1.18.";
 
-// An explicit instantiation may name a private member. This one hands it on as
-// the result of Member(Tag()).
+// An explicit instantiation may name a private member. This template makes that
+// member available as the result of Member(Tag()).
 template <typename Tag, auto kMember>
 struct Expose {
   friend constexpr auto Member(Tag /*tag*/) { return kMember; }
@@ -64,7 +64,7 @@ LOCKSTEP_EXPOSE_(Impl, UnitTest::impl_);
 template <typename Tag>
 constexpr auto kMember = Member(static_cast<Tag*>(nullptr));
 
-// The beginning of testing::internal::UnitTestImpl.
+// Has the layout of the beginning of testing::internal::UnitTestImpl.
 struct UnitTestImplMirror {
   void* vtable;
   UnitTest* parent;
@@ -78,7 +78,7 @@ struct UnitTestImplMirror {
   std::vector<TestSuite*> suites;
 };
 
-// testing::internal::TestEventRepeater.
+// Has the layout of testing::internal::TestEventRepeater.
 struct RepeaterMirror {
   void* vtable;
   bool forwarding_enabled;
@@ -108,7 +108,8 @@ class TestStartInterrupter : public testing::EmptyTestEventListener {
   void OnTestStart(const TestInfo& /*test*/) override { throw Interruption(); }
 };
 
-// Holds what GoogleTest no longer owns but others still point to.
+// Keeps reachable an object that GoogleTest no longer owns but that is still
+// referred to.
 void KeepAlive(const void* object) {
   static absl::NoDestructor<std::vector<const void*>> objects;
   objects->push_back(object);

@@ -1,8 +1,8 @@
 // All that Lockstep needs of GoogleTest beyond its public interface.
 //
-// Private members are reached by name, so a release that changes one fails to
-// compile. Three layouts that no header shows are mirrored, and
-// gtest_internals_test notices when they move.
+// Private members are accessed by name, so a release that changes one fails to
+// compile. Three classes that no header defines are mirrored by structs with
+// the same layout, and gtest_internals_test fails if a layout changes.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_GTEST_GTEST_INTERNALS_H_
 #define LOCKSTEP_HARNESS_INTERNAL_GTEST_GTEST_INTERNALS_H_
@@ -33,11 +33,12 @@ testing::TestInfo* AddCopy(testing::TestSuite& suite,
                            const testing::TestInfo& test,
                            const std::string& name);
 
-// The result stays valid after SetMaker().
+// Returns the test's maker, which stays valid after SetMaker().
 FixtureMaker MakerOf(const testing::TestInfo& test);
 void SetMaker(testing::TestInfo& test, FixtureMaker maker);
 
-// A fixture that does nothing, for a maker that does the test's work itself.
+// Returns a fixture that does nothing, for a maker that does the test's work
+// itself.
 testing::Test* NewIdleFixture();
 
 // Runs `action` in place of the test's fixture and body.
@@ -49,7 +50,7 @@ void SetHooks(testing::TestSuite& suite, SuiteHooks hooks);
 // The list that testing::AddGlobalTestEnvironment() appends to.
 std::vector<testing::Environment*>& Environments();
 
-// Ends the effect of EXPECT_NONFATAL_FAILURE and its like on the calling
+// Ends the effect of EXPECT_NONFATAL_FAILURE and similar macros on the calling
 // thread.
 void UseDefaultReporters();
 
@@ -57,9 +58,9 @@ void CallSetUp(testing::Test& fixture);
 void CallTestBody(testing::Test& fixture);
 void CallTearDown(testing::Test& fixture);
 
-// Runs `action` with `test` as the current test, whatever the filter says.
-// `action` must exit the process. The user's listeners hear of its assertions
-// and of no other event. All other listeners are dropped.
+// Runs `action` with `test` as the current test, regardless of the filter.
+// `action` must exit the process. The user's listeners are notified of its
+// assertions, but of no other event. All other listeners are removed.
 [[noreturn]] void RunAsTest(testing::TestSuite& suite, testing::TestInfo& test,
                             const std::function<void()>& action);
 
@@ -67,44 +68,46 @@ void CallTearDown(testing::Test& fixture);
 // or telling any listener. Call it only from the `action` of RunAsTest().
 void SetCurrentTest(testing::TestInfo& test);
 
-// Leaves `test` out of the run. Reports have it as not run.
+// Leaves `test` out of the run. Reports show it as not run.
 void Deselect(testing::TestSuite& suite, testing::TestInfo& test);
 
-// Those of `suite` that the filter lets run, in this shard or in another.
+// Returns the tests of `suite` that pass the filter, in this shard or another.
 std::vector<testing::TestInfo*> TestsOfAllShards(
     const testing::TestSuite& suite);
 
-// Moves one of those into this shard, or out of it.
+// Moves one of those tests into this shard, or out of it.
 void SetInThisShard(testing::TestSuite& suite, testing::TestInfo& test,
                     bool here);
 
-// Takes back the skips that `test` has recorded.
+// Removes the skips that `test` has recorded.
 void DropSkips(const testing::TestInfo& test);
 
-// Marks as not run all that come after `last` in this iteration, or all for
-// null.
+// Marks all tests after `last` in this iteration as not run. If `last` is null,
+// marks all tests.
 void CancelTestsAfter(const testing::TestInfo* last);
 
-// Gives a test that is cut short the time that it has taken so far.
+// Sets the elapsed time of a test that is being cut short.
 void StopClockOf(const testing::TestInfo& test);
 
 // The list that TestEventListeners::Append() appends to.
 std::vector<testing::TestEventListener*>& Listeners();
 
-// Empties that list and destroys nothing.
+// Empties that list without destroying the listeners.
 void DropListeners();
 
-// Those in the list that are neither GoogleTest's own nor Lockstep's.
+// Returns the listeners that are neither GoogleTest's nor Lockstep's.
 std::vector<testing::TestEventListener*> UsersListeners();
 
-// As ADD_FAILURE_AT(), for any type of result and with no words of its own.
+// Like ADD_FAILURE_AT(), but for any type of result, and without adding text to
+// `message`.
 void AddResult(testing::TestPartResult::Type type, const char* file, int line,
                const std::string& message);
 
-// Whether this process was forked by EXPECT_DEATH or its like.
+// Whether this process was forked by EXPECT_DEATH or a similar macro.
 bool InDeathTest();
 
-// Equal for tests whose fixtures are one class, under whatever names.
+// Returns the same id for tests whose fixtures are the same class, even through
+// aliases.
 testing::internal::TypeId FixtureIdOf(const testing::TestInfo& test);
 
 // Whether TEST_P defined `test`.
@@ -118,8 +121,9 @@ struct ParameterOfType;
 
 }  // namespace lockstep::internal::inline gtest
 
-// Has the layout of every factory for this type of parameter and, being one of
-// them, may call SetParam().
+// This specialization has the same layout as every factory for this type of
+// parameter. Because it is a ParameterizedTestFactory, it may call the private
+// SetParam().
 template <typename Parameter>
 class testing::internal::ParameterizedTestFactory<
     lockstep::internal::ParameterOfType<Parameter>>
@@ -136,7 +140,7 @@ class testing::internal::ParameterizedTestFactory<
 namespace lockstep::internal::inline gtest {
 
 // Makes GetParam() return the value of `test`, without building its fixture.
-// UndefinedBehaviorSanitizer would see that the factory is no mirror.
+// The vptr check is off, because the factory's real type is not `Mirror`.
 template <typename Parameter>
 [[gnu::no_sanitize("vptr")]] void SelectParameter(
     const testing::TestInfo& test) {

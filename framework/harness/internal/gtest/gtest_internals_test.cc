@@ -58,7 +58,7 @@ void FailAsAnotherTest() {
 }
 
 TEST(GtestInternals, ChangeTheCurrentTest) {
-  // Not EXPECT_EXIT, in whose child listeners hear of nothing.
+  // EXPECT_EXIT would not work, because listeners get no events in its child.
   const pid_t child = fork();
   if (child == 0) FailAsAnotherTest();
   int status = -1;

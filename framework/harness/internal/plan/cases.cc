@@ -45,7 +45,7 @@ std::string FindMistakeInFaults(const WorldOptions& world) {
   return "";
 }
 
-// Returns what is wrong with `world`, or nothing.
+// Returns what is wrong with `world`, or "" if it is valid.
 std::string FindMistake(const WorldOptions& world) {
   if (world.sizes.empty()) return "the World has no size: write World(2)";
   for (const int64_t size : world.sizes) {

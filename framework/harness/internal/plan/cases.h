@@ -15,20 +15,22 @@
 namespace lockstep::internal::inline plan {
 
 struct CaseShape {
-  std::string suffix;  // Of the test's name: "", "/2ranks", "/2ranks/nccl".
-  int size = 1;        // With `all_gpus`, the least.
+  // The end of the case's name: "", "/2ranks" or "/2ranks/nccl".
+  std::string suffix;
+  int size = 1;  // With `all_gpus`, this is the minimum size.
   Backend backend = Backend::kGloo;
 };
 
-// "gloo"
+// Returns the backend's part of a case's name, such as "gloo".
 std::string_view CaseName(Backend backend);
 
-// Fails, with what to change, if `world` makes no sense.
+// Returns a shape for each size and backend. If `world` is invalid, returns an
+// error that says how to fix it.
 absl::StatusOr<std::vector<CaseShape>> ShapesOf(const WorldOptions& world);
 
-// What a case needs for its size and its backend. `with_libtorch` says whether
-// the program has LibTorch, without which no group is connected. GPUs are
-// counted for each of the `nodes`.
+// Returns the requirements that follow from a case's size and backend.
+// `with_libtorch` says whether the program links LibTorch, without which no
+// group is connected. The GPUs are divided among the `nodes`.
 std::vector<Requirement> ImpliedRequirements(const WorldOptions& world,
                                              const CaseShape& shape,
                                              bool with_libtorch, int nodes = 1);

@@ -12,15 +12,15 @@
 
 namespace lockstep::internal::inline plan {
 
-// The functions are not called before Init(), so that their expressions may use
-// any global.
+// The functions are not called before Init(), so the expressions in them may
+// use any global variable.
 struct Declaration {
   std::string_view fixture;
   std::string_view test;  // Empty for all tests of the fixture.
   const char* file = nullptr;
   int line = 0;
 
-  // One of these two is set.
+  // Exactly one of these two is set.
   World (*world)() = nullptr;
   std::vector<Requirement> (*requirements)() = nullptr;
 
@@ -28,7 +28,7 @@ struct Declaration {
   void (*select_parameter)(const testing::TestInfo&) = nullptr;
 };
 
-// Returns true, to initialise a global with.
+// Registers a declaration. It returns true so that it can initialise a global.
 bool Declare(const Declaration& declaration);
 
 }  // namespace lockstep::internal::inline plan

@@ -12,7 +12,7 @@
 namespace lockstep::internal::inline plan {
 namespace {
 
-// A suite's name has no namespace.
+// Strips the namespace from a fixture's name, because a suite's name has none.
 std::string_view Unqualified(std::string_view name) {
   return absl::StripAsciiWhitespace(name.substr(name.rfind(':') + 1));
 }
@@ -190,7 +190,7 @@ std::vector<testing::TestInfo*> Plan::TakeTest(testing::TestSuite& suite,
       test_case.test = AddCopy(suite, test, test.name() + shape.suffix);
     }
     tests.push_back(test_case.test);
-    // Ranks find their test by its name. GoogleTest allows two of one name.
+    // Ranks find their test by name, but GoogleTest allows duplicate names.
     std::string name = FullName(*test_case.test);
     while (cases_.contains(name)) name += '\'';
     by_test_[tests.back()] =
@@ -209,7 +209,7 @@ void Plan::GroupForReuse(std::vector<testing::TestInfo*>& tests) const {
   });
 }
 
-// Those for the test itself come before those for its suite.
+// Entries for the test itself come before those for its suite.
 std::vector<Plan::Entry*> Plan::EntriesFor(const testing::TestInfo& test) {
   const std::string_view name = test.name();
   std::vector<Entry*> found;

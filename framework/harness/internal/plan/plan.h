@@ -1,4 +1,4 @@
-// Applies the declarations to GoogleTest's tests.
+// Matches the declarations from Lockstep's macros with GoogleTest's tests.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_PLAN_PLAN_H_
 #define LOCKSTEP_HARNESS_INTERNAL_PLAN_PLAN_H_
@@ -22,59 +22,71 @@
 
 namespace lockstep::internal::inline plan {
 
+// The result of checking one requirement.
 struct Judgement {
   Demand demand;
-  std::optional<std::string> lack;  // "needs 2 GPUs, found 0"
+  std::optional<std::string> lack;  // Such as "needs 2 GPUs, found 0".
 };
 
-// The value of a declaration. Cases that share it share its verdict too.
+// The evaluated world or requirements of a declaration. The requirements are
+// checked only once, for all cases that share them.
 struct Declared {
   absl::Status status;
-  WorldOptions options;  // Of a declaration without a world, the requirements.
+  // A declaration without a world sets only `options.requirements`.
+  WorldOptions options;
   std::optional<std::vector<Judgement>> judgements;
 };
 
-// A test of GoogleTest's that is distributed, or conditional, or both.
+// A GoogleTest test that is distributed, conditional, or both.
 struct Case {
   testing::TestSuite* suite = nullptr;
   testing::TestInfo* test = nullptr;
   FixtureMaker make_fixture;
   SuiteHooks hooks;
 
-  absl::Status status;  // If this is an error, the rest may be unset.
+  absl::Status status;  // If this is an error, the fields below may be unset.
   std::shared_ptr<Declared> world;  // Null for a plain test.
   CaseShape shape;
   std::vector<std::shared_ptr<Declared>> conditions;
 };
 
-// The name that the test's macro gives its suite, without a prefix or a type.
+// Returns the suite's name as written in the test's macro, without the prefix
+// of an instantiation or the index of a type.
 std::string_view FixtureOf(const testing::TestInfo& test);
 
-// "Suite.Name"
+// Returns "Suite.Name".
 std::string FullName(const testing::TestInfo& test);
 
-// What all requirements of the case are about. Calls no predicate.
+// Returns what each requirement of the case is about, without calling any
+// predicate.
 std::vector<Demand> DemandsOf(const Case& test_case, int nodes = 1);
 
-// Judges each of them, for so many `nodes` like `machine`. An error if the case
-// makes no sense, or a predicate threw.
+// Checks each requirement of the case, for `nodes` machines like `machine`.
+// Returns an error if the case is invalid or a predicate threw.
 absl::StatusOr<std::vector<Judgement>> JudgeRequirements(const Machine& machine,
                                                          const Case& test_case,
                                                          int nodes = 1);
 
-// Whether JudgeRequirements() fails without even asking a predicate.
+// Whether JudgeRequirements() would fail even before calling a predicate.
 bool MakesNoSense(const Case& test_case);
 
+// The list of all cases in the program. The macros Add() their declarations
+// during static initialisation. TakeNewTests() later finds the tests that each
+// declaration applies to, and evaluates the worlds. A test whose world has
+// several sizes or backends is replaced in GoogleTest by one copy for each. The
+// supervisor and its ranks have the same plan, so a rank finds its case by
+// name.
 class Plan {
  public:
   void Add(const Declaration& declaration);
 
-  // Makes cases of the tests that are new since the last call. A test with
-  // several is replaced by them if `may_rename`, and is an error otherwise.
+  // Makes cases of the tests registered since the last call. A test with
+  // several cases is replaced by them if `may_rename`, and is an error
+  // otherwise.
   void TakeNewTests(bool may_rename);
 
-  // Fails if a declaration for a suite has applied to no test. Its tests would
-  // otherwise pass without ranks, under a name that was mistyped.
+  // Fails if a declaration for a suite matches no test. Otherwise a mistyped
+  // suite name would let the tests pass without ranks.
   absl::Status CheckAllUsed() const;
 
   // Whether a DIST_SUITE names `fixture`.
@@ -89,7 +101,8 @@ class Plan {
  private:
   struct Entry {
     Declaration declaration;
-    std::shared_ptr<Declared> value;  // Unless it depends on a parameter.
+    // Cached, unless it depends on a parameter.
+    std::shared_ptr<Declared> value;
     bool used = false;
   };
 
@@ -97,13 +110,13 @@ class Plan {
   std::vector<testing::TestInfo*> TakeTest(testing::TestSuite& suite,
                                            testing::TestInfo& test,
                                            bool may_rename);
-  // Puts next to each other the cases that can share their ranks.
+  // Reorders `tests` so that cases which can share their ranks are adjacent.
   void GroupForReuse(std::vector<testing::TestInfo*>& tests) const;
   std::vector<Entry*> EntriesFor(const testing::TestInfo& test);
   static std::shared_ptr<Declared> ValueOf(Entry& entry,
                                            const testing::TestInfo& test);
 
-  // By fixture, and by test or an empty name.
+  // The key is the fixture and the test. The test is empty for a whole suite.
   std::multimap<std::pair<std::string_view, std::string_view>, Entry> entries_;
   std::set<const testing::TestInfo*> seen_;
   std::map<std::string, Case> cases_;
