@@ -40,7 +40,7 @@ std::string_view KindName(Kind kind) {
   return "error";
 }
 
-bool IsTheCheckers(Kind kind) {
+bool IsCheckerKind(Kind kind) {
   return kind >= Kind::kCollectiveMismatch && kind <= Kind::kStridedTensor;
 }
 

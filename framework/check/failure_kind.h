@@ -38,7 +38,7 @@ inline constexpr int kKindCount = static_cast<int>(Kind::kStridedTensor) + 1;
 std::string_view KindName(Kind kind);
 
 // Whether `kind` is one of the mistakes that the checker finds.
-bool IsTheCheckers(Kind kind);
+bool IsCheckerKind(Kind kind);
 
 }  // namespace internal::inline check
 }  // namespace lockstep

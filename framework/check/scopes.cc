@@ -21,7 +21,7 @@ CallLabel::CallLabel(std::string_view label) : outer_size_(labels.size()) {
 CallLabel::~CallLabel() { labels.resize(outer_size_); }
 
 Allow::Allow(FailureKind kind) : kind_(kind) {
-  if (!internal::IsTheCheckers(kind) && kind != FailureKind::kException) {
+  if (!internal::IsCheckerKind(kind) && kind != FailureKind::kException) {
     throw std::invalid_argument(absl::StrCat(
         "lockstep::Allow takes a kind that the checker finds, and ",
         internal::KindName(kind), " is none. See World::FailsWith()"));

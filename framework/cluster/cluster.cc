@@ -58,8 +58,9 @@ void CheckComplete(ClusterKind kind, const Placement& placement,
   const auto [rank, size] = kNeeded[static_cast<int>(kind)];
   if (placement.rank && placement.world_size) return;
   const Number& other = placement.rank ? placement.rank : placement.world_size;
-  reader.Object(absl::StrCat(placement.rank ? size : rank, " is not set",
-                             other ? ", though " + Show(*other) + " is" : ""));
+  reader.AddError(
+      absl::StrCat(placement.rank ? size : rank, " is not set",
+                   other ? ", though " + Show(*other) + " is" : ""));
 }
 
 void CheckConsistent(const Placement& p, VariableReader& reader) {
@@ -97,7 +98,7 @@ void ReadMaster(const Placement& placement, VariableReader& reader,
           return absl::ascii_isalnum(c) || absl::StrContains("-._:%", c);
         });
     if (!valid) {
-      reader.Object(absl::StrCat(
+      reader.AddError(absl::StrCat(
           "MASTER_ADDR is \"", absl::CEscape(host),
           "\", and must be one host's name or address, without a port"));
     }
@@ -105,7 +106,7 @@ void ReadMaster(const Placement& placement, VariableReader& reader,
   } else if (placement.address) {
     cluster.master_address = *placement.address;
   } else if (SpansNodes(placement)) {
-    reader.Object(
+    reader.AddError(
         "MASTER_ADDR is not set, though the ranks are on several nodes. Set it "
         "to the host of rank 0");
   }
@@ -153,7 +154,7 @@ ClusterKind DetectKind(VariableReader& reader) {
     return ClusterKind::kTorchrun;
   const auto require_equal = [&](const Number& own, const Number& tasks) {
     if (!own || own->value == tasks->value) return;
-    reader.Object(
+    reader.AddError(
         absl::StrCat(Show(*own), " contradicts ", Show(*tasks),
                      ". Unset RANK and WORLD_SIZE if they are left over"));
   };

@@ -21,7 +21,7 @@
 namespace lockstep {
 
 enum class ClusterKind {
-  kLocal,  // A single process, without a launcher.
+  kLocal,     // A single process, without a launcher.
   kTorchrun,  // Or anything else that sets RANK and WORLD_SIZE.
   kSlurm,     // A task of srun.
   kMpi,       // Open MPI, MPICH, Intel MPI or MVAPICH.

@@ -357,7 +357,7 @@ class CheckedBackend final : public ForwardingBackend {
     if (!IsActive()) return pass_on();
     request.call.timed =
         timeout == c10d::kUnsetTimeout ? short_timeout_.load() : true;
-    recorder_.Stamp(id_, request.call);
+    recorder_.Annotate(id_, request.call);
     return calls_.Run(std::move(request), blocks, pass_on);
   }
 

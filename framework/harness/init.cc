@@ -37,7 +37,7 @@
 namespace lockstep::internal::inline harness {
 namespace {
 
-[[noreturn]] void Refuse(std::string_view message) {
+[[noreturn]] void ExitWithError(std::string_view message) {
   std::fputs(absl::StrCat("[lockstep] error: ", message, "\n").c_str(), stderr);
   std::exit(EXIT_FAILURE);
 }
@@ -86,7 +86,7 @@ class Program {
 
     std::vector<char*> arguments(argv, argv + *argc);
     const absl::StatusOr<Flags> flags = ParseFlags(arguments, std::getenv);
-    if (!flags.ok()) Refuse(flags.status().message());
+    if (!flags.ok()) ExitWithError(flags.status().message());
     flags_ = *flags;
     CheckLaunches(flags_.check);
     invocation_.kill_time = BazelKillTime(flags_);
@@ -144,7 +144,7 @@ class Program {
 
   void Start() {
     if (!initialised_) {
-      Refuse(
+      ExitWithError(
           "main() did not call lockstep::Init(&argc, argv). Call it in place "
           "of testing::InitGoogleTest(), or drop your main() and gtest_main: "
           "dist_cc_test brings one");
@@ -152,11 +152,11 @@ class Program {
     plan_.TakeNewTests(/*may_rename=*/false);
     if (RankLinkIsOpen()) RunRank(plan_);
     if (const absl::Status status = plan_.CheckAllUsed(); !status.ok()) {
-      Refuse(status.message());
+      ExitWithError(status.message());
     }
     RefuseDerivedFixtures(plan_);
     if (const absl::Status status = session_.Begin(); !status.ok()) {
-      Refuse(Printable(status.message()));
+      ExitWithError(Printable(status.message()));
     }
     // The status that main() returns is known only in an exit handler.
     if (flags_.cluster) on_exit(OnExit, nullptr);

@@ -33,7 +33,7 @@ std::set<Sanitizer> LinkedSanitizers() {
 
 // The result is cached for each value of CUDA_VISIBLE_DEVICES, because a rank
 // inherits its supervisor's cache but sees only the GPUs of its lease.
-const internal::Gpus& GpusInSight() {
+const internal::Gpus& VisibleGpus() {
   static std::mutex mutex;
   static absl::NoDestructor<
       std::map<std::optional<std::string>, internal::Gpus>>
@@ -57,7 +57,7 @@ Machine ThisMachine() {
     machine.gpu_note = "this build has no CUDA";
     return machine;
   }
-  const internal::Gpus& gpus = GpusInSight();
+  const internal::Gpus& gpus = VisibleGpus();
   machine.gpus = gpus.count;
   machine.gpu_note = gpus.note;
   machine.gpu_bf16 = gpus.bf16;

@@ -55,7 +55,7 @@ void NoteNodes(VariableReader& reader, const std::string& name, size_t count,
   const Named<int> nodes = {"the number of nodes in " + name,
                             static_cast<int>(count)};
   if (placement.nodes && placement.nodes->value != nodes.value) {
-    reader.Object(
+    reader.AddError(
         absl::StrCat(Show(*placement.nodes), " contradicts ", Show(nodes)));
   }
   if (!placement.nodes) placement.nodes = nodes;
@@ -67,7 +67,7 @@ void ReadHosts(VariableReader& reader, Placement& placement) {
   if (!list) return;
   const auto hosts = ExpandHostList(list->value);
   if (!hosts.ok()) {
-    return reader.Object(absl::StrCat(
+    return reader.AddError(absl::StrCat(
         list->name, " is no host list: ", hosts.status().message()));
   }
   NoteNodes(reader, list->name, hosts->size(), placement);
@@ -80,16 +80,16 @@ void ReadTasksPerNode(VariableReader& reader, Placement& placement) {
   if (!text) return;
   const std::optional<std::vector<int>> counts = ExpandCounts(text->value);
   if (!counts) {
-    return reader.Object(absl::StrCat(text->name, " is \"",
-                                      absl::CEscape(text->value),
-                                      "\", and must read like 2(x3),1"));
+    return reader.AddError(absl::StrCat(text->name, " is \"",
+                                        absl::CEscape(text->value),
+                                        "\", and must read like 2(x3),1"));
   }
   NoteNodes(reader, text->name, counts->size(), placement);
   const int64_t sum = std::reduce(counts->begin(), counts->end(), int64_t{0});
   if (placement.world_size && sum != placement.world_size->value) {
-    reader.Object(absl::StrCat(text->name, " adds up to ", sum,
-                               ", which contradicts ",
-                               Show(*placement.world_size)));
+    reader.AddError(absl::StrCat(text->name, " adds up to ", sum,
+                                 ", which contradicts ",
+                                 Show(*placement.world_size)));
   }
   if (placement.node_rank && placement.node_rank->value < std::ssize(*counts)) {
     placement.local_world_size = {"this node's count in " + text->name,

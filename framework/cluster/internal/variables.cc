@@ -32,9 +32,9 @@ std::optional<Named<int64_t>> VariableReader::InRange(Names names,
       value <= most) {
     return {{text->name, value}};
   }
-  Object(absl::StrCat(text->name, " is \"", absl::CEscape(text->value),
-                      "\", and must be a whole number from ", least, " to ",
-                      most));
+  AddError(absl::StrCat(text->name, " is \"", absl::CEscape(text->value),
+                        "\", and must be a whole number from ", least, " to ",
+                        most));
   return std::nullopt;
 }
 
@@ -48,23 +48,23 @@ bool VariableReader::Flag(std::string_view name) {
   const std::optional<Named<std::string>> text = Text({name});
   bool value = false;
   if (text && !absl::SimpleAtob(text->value, &value)) {
-    Object(absl::StrCat(name, " is \"", absl::CEscape(text->value),
-                        "\", and must be true or false"));
+    AddError(absl::StrCat(name, " is \"", absl::CEscape(text->value),
+                          "\", and must be true or false"));
   }
   return value;
 }
 
 void VariableReader::RequireBelow(const Number& small, const Number& large) {
   if (!small || !large || small->value < large->value) return;
-  Object(absl::StrCat(Show(*small), " must be less than ", Show(*large)));
+  AddError(absl::StrCat(Show(*small), " must be less than ", Show(*large)));
 }
 
 void VariableReader::RequireAtMost(const Number& small, const Number& large) {
   if (!small || !large || small->value <= large->value) return;
-  Object(absl::StrCat(Show(*small), " must not exceed ", Show(*large)));
+  AddError(absl::StrCat(Show(*small), " must not exceed ", Show(*large)));
 }
 
-void VariableReader::Object(std::string_view message) {
+void VariableReader::AddError(std::string_view message) {
   status_.Update(absl::InvalidArgumentError(message));
 }
 

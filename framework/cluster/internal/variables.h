@@ -42,7 +42,7 @@ class VariableReader {
   void RequireBelow(const Number& small, const Number& large);
   void RequireAtMost(const Number& small, const Number& large);
 
-  void Object(std::string_view message);
+  void AddError(std::string_view message);
   const absl::Status& status() const { return status_; }
 
  private:

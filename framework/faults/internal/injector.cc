@@ -70,28 +70,29 @@ void Injector::Pass(MomentKind place, std::string_view name) {
   Reach(place, Count(place, name));
 }
 
-Injector::Orders Injector::BeforeCall(std::string_view op, bool has_payload) {
-  Orders orders{.call = Count(MomentKind::kBeforeCall, op)};
-  Reach(MomentKind::kBeforeCall, orders.call);
+Injector::CallFaults Injector::BeforeCall(std::string_view op,
+                                          bool has_payload) {
+  CallFaults faults{.call = Count(MomentKind::kBeforeCall, op)};
+  Reach(MomentKind::kBeforeCall, faults.call);
 
   // Returns whether the call can take the fault.
   const auto take = [&](int index) {
     const bool fails = plan_.faults[index].action == PlannedFault::kFailCall;
     std::optional<InjectionRequest>& request =
-        fails ? orders.fail : orders.corrupt;
+        fails ? faults.fail : faults.corrupt;
     if (request || (!fails && !has_payload)) return false;
-    request = {.index = index, .name = orders.call.name};
+    request = {.index = index, .name = faults.call.name};
     return true;
   };
   for (int i = 0; i < std::ssize(plan_.faults); ++i) {
     const PlannedFault& fault = plan_.faults[i];
     if (fault.ActsOnACall() &&
-        IsDue(fault, MomentKind::kBeforeCall, orders.call))
+        IsDue(fault, MomentKind::kBeforeCall, faults.call))
       take(i);
   }
   const std::scoped_lock lock(mutex_);
   std::erase_if(armed_, take);
-  return orders;
+  return faults;
 }
 
 EventCounts Injector::event_counts() const {

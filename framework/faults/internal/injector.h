@@ -28,7 +28,7 @@ struct InjectionPlan {
 // A fault or a hold whose moment has come.
 struct InjectionRequest {
   bool is_hold = false;
-  int index = 0;  // The index in InjectionPlan::holds or faults.
+  int index = 0;     // The index in InjectionPlan::holds or faults.
   std::string name;  // The name of the call or the point.
 };
 
@@ -52,7 +52,7 @@ class Injector {
 
   // The faults to apply to a call. The caller passes each request to Fire()
   // when it applies it.
-  struct Orders {
+  struct CallFaults {
     Visit call;
     std::optional<InjectionRequest> fail;
     std::optional<InjectionRequest> corrupt;
@@ -63,7 +63,7 @@ class Injector {
   // Notes a moment that is not before or after a call.
   void Pass(MomentKind place, std::string_view name = "");
 
-  Orders BeforeCall(std::string_view op, bool has_payload);
+  CallFaults BeforeCall(std::string_view op, bool has_payload);
   void AfterCall(const Visit& call) { Reach(MomentKind::kAfterCall, call); }
   void Fire(const InjectionRequest& request) const { handler_(request); }
 

@@ -18,16 +18,19 @@ class InjectorTest : public testing::Test {
     InjectionPlan injection_plan{.holds = std::move(holds)};
     for (const Fault& fault : faults)
       injection_plan.faults.push_back(fault.internal_plan());
-    return {injection_plan, 1, [this](const InjectionRequest& request) {
-              cues_.push_back(absl::StrCat(request.is_hold ? "hold " : "fault ",
+    return {
+        injection_plan, 1, [this](const InjectionRequest& request) {
+          requests_.push_back(absl::StrCat(request.is_hold ? "hold " : "fault ",
                                            request.index, " ", request.name));
-            }};
+        }};
   }
 
-  std::vector<std::string> Cues() { return std::exchange(cues_, {}); }
+  std::vector<std::string> TakeRequests() {
+    return std::exchange(requests_, {});
+  }
 
  private:
-  std::vector<std::string> cues_;
+  std::vector<std::string> requests_;
 };
 
 TEST_F(InjectorTest, CountsAllCallsOrThoseOfOneName) {
@@ -35,23 +38,23 @@ TEST_F(InjectorTest, CountsAllCallsOrThoseOfOneName) {
                                Fault::Kill(1, BeforeCall("send", 2)),
                                Fault::Kill(0, BeforeCall(1))});
   injector.BeforeCall("send", true);
-  EXPECT_THAT(Cues(), IsEmpty());
+  EXPECT_THAT(TakeRequests(), IsEmpty());
   injector.BeforeCall("recv", true);
-  EXPECT_THAT(Cues(), ElementsAre("fault 0 recv"));
+  EXPECT_THAT(TakeRequests(), ElementsAre("fault 0 recv"));
   injector.BeforeCall("send", true);
   injector.BeforeCall("send", true);
-  EXPECT_THAT(Cues(), ElementsAre("fault 1 send"));
+  EXPECT_THAT(TakeRequests(), ElementsAre("fault 1 send"));
   EXPECT_EQ(injector.event_counts().calls, 4);
 }
 
 TEST_F(InjectorTest, KnowsACallByItsNumberWheneverItCompletes) {
   Injector injector = OfRank1({Fault::Kill(1, AfterCall("recv"))},
                               {{1, MomentKind::kAfterCall, 2}});
-  const Injector::Orders first = injector.BeforeCall("recv", true);
+  const Injector::CallFaults first = injector.BeforeCall("recv", true);
   injector.AfterCall(injector.BeforeCall("recv", true).call);
-  EXPECT_THAT(Cues(), ElementsAre("hold 0 recv"));
+  EXPECT_THAT(TakeRequests(), ElementsAre("hold 0 recv"));
   injector.AfterCall(first.call);
-  EXPECT_THAT(Cues(), ElementsAre("fault 0 recv"));
+  EXPECT_THAT(TakeRequests(), ElementsAre("fault 0 recv"));
 }
 
 TEST_F(InjectorTest, APointArmsTheNextCallThatCanTakeTheFault) {

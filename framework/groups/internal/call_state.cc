@@ -76,16 +76,17 @@ CallError Describe(const std::exception_ptr& exception, Family family) {
   // We can recognize a lost peer only in Gloo's error messages. On other
   // backends, any error may mean one.
   error.from_a_peer = family != Family::kGloo ||
-                      TellsOfLostConnection(error.message) ||
-                      TellsOfTimeout(error.message);
+                      MentionsLostConnection(error.message) ||
+                      MentionsTimeout(error.message);
   return error;
 }
 
 }  // namespace
 
-void CallState::TakeOrders(Injector::Orders orders, const Request& request) {
-  orders_ = std::move(orders);
-  if (!orders_.corrupt) return;
+void CallState::ApplyFaults(Injector::CallFaults faults,
+                            const Request& request) {
+  faults_ = std::move(faults);
+  if (!faults_.corrupt) return;
   const Use& payload = *PayloadOf(request);
   // Only the root of a reduce gets a meaningful output, so for a reduce we
   // corrupt the input.
@@ -95,7 +96,7 @@ void CallState::TakeOrders(Injector::Orders orders, const Request& request) {
   }
   if (!payload.written) *payload.tensor = payload.tensor->clone();
   FlipABit(*payload.tensor, ActiveInjector()->injection_plan().seed);
-  ActiveInjector()->Fire(*std::exchange(orders_.corrupt, std::nullopt));
+  ActiveInjector()->Fire(*std::exchange(faults_.corrupt, std::nullopt));
 }
 
 // The backend's own threads work on a buffer that has no shadow, so only the
@@ -121,7 +122,7 @@ void CallState::Start(Recorder& recorder, const Request& request, bool watch,
   if (watch) buffers = shadows_.Replace(request.uses);
   if (!buffers.empty()) watch_.emplace();
   in_flight_ = InFlightCall::Start(recorder, request.call, std::move(buffers),
-                                MakeRaceTest());
+                                   MakeRaceTest());
 
   // A catch block would hide where the exception was thrown.
   auto on_throw = c10::make_scope_exit([&] {
@@ -233,14 +234,14 @@ void CallState::Succeed() {
 
   Injector* const injector = ActiveInjector();
   if (injector == nullptr) return;
-  if (orders_.corrupt) {
+  if (faults_.corrupt) {
     // Wait first, because the call may still be running and would overwrite the
     // flipped bit.
     if (on_gpu_ && real_) real_->wait();
     FlipABit(to_corrupt_, injector->injection_plan().seed);
-    injector->Fire(*orders_.corrupt);
+    injector->Fire(*faults_.corrupt);
   }
-  injector->AfterCall(orders_.call);
+  injector->AfterCall(faults_.call);
 }
 
 void CallState::Fail(const std::exception_ptr& error) {
@@ -265,7 +266,7 @@ void CallState::NoteErrorReceived(const std::exception_ptr& error) {
 
 void CallState::NoteTimeout() {
   error_ignored_ = true;
-  in_flight_->recorder().Excuse(in_flight_->call());
+  in_flight_->recorder().AllowUnanswered(in_flight_->call());
   internal::NoteErrorReceived(*in_flight_, {});
 }
 
@@ -315,7 +316,7 @@ void CallState::NoteDropped() {
 
   IgnoreError();
   given_up ? in_flight_->Abandon() : in_flight_->Observe();
-  if (given_up) recorder.Excuse(in_flight_->call());
+  if (given_up) recorder.AllowUnanswered(in_flight_->call());
   if (has_future_ || SettleByItself()) return;
   if (given_up) return Fail(nullptr);
   // A send that may be dropped stays listed, so that its receive can still

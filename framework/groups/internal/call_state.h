@@ -41,7 +41,7 @@ class CallState : public std::enable_shared_from_this<CallState> {
 
   // Applies an injected corruption, if there is one, either now or when the
   // call ends.
-  void TakeOrders(Injector::Orders orders, const Request& request);
+  void ApplyFaults(Injector::CallFaults faults, const Request& request);
 
   // Posts the call, replaces its tensors with shadows if `watch` is set, and
   // calls `pass_on` to give it to the backend. Throws RefusedCall, or whatever
@@ -102,7 +102,7 @@ class CallState : public std::enable_shared_from_this<CallState> {
   std::shared_ptr<InFlightCall> in_flight_;
   WorkPtr real_;
   bool on_gpu_ = false;
-  Injector::Orders orders_;
+  Injector::CallFaults faults_;
   at::Tensor to_corrupt_;  // The output to corrupt when the call succeeds.
 
   std::atomic<bool> has_future_ = false;

@@ -112,7 +112,9 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
     }
     if (may_hold && !IsWanted() &&
         ProcessLocal<HoldBudget>().Take(site(), error_ != nullptr)) {
-      std::thread([forwarder = shared_from_this()] { forwarder->Hold(); }).detach();
+      std::thread([forwarder = shared_from_this()] {
+        forwarder->Hold();
+      }).detach();
     } else {
       Complete();
     }
@@ -154,8 +156,9 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
 
   bool IsWanted() const {
     return IsAwaited(*own_) || IsFinishingCalls() ||
-           std::ranges::all_of(
-               calls_, [](const auto& call) { return call->in_flight().ended(); });
+           std::ranges::all_of(calls_, [](const auto& call) {
+             return call->in_flight().ended();
+           });
   }
 
   void Hold() {
@@ -182,8 +185,8 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
 
 void RenewHoldBudget() { ProcessLocal<HoldBudget>().Renew(); }
 
-void ForwardCompletion(Future& real, const FuturePtr& own, const CallStates& calls,
-                  bool may_hold) {
+void ForwardCompletion(Future& real, const FuturePtr& own,
+                       const CallStates& calls, bool may_hold) {
   const auto forwarder = std::make_shared<FutureForwarder>(own, calls);
   std::function<void()> complete_now;
   if (may_hold) {

@@ -23,7 +23,7 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 // the shadows. The `calls` end before that, so they are no longer in flight
 // when the callbacks of `own` run.
 void ForwardCompletion(c10::ivalue::Future& real, const FuturePtr& own,
-                  const CallStates& calls, bool may_hold);
+                       const CallStates& calls, bool may_hold);
 
 // Resets the limit on holds, so that each test on a reused rank gets as many as
 // the first.

@@ -22,7 +22,8 @@ class WorkHandle {
 
   ~WorkHandle() {
     // In a forked child, the call still belongs to the parent.
-    if (ActiveRecorder() == &call_->in_flight().recorder()) call_->NoteDropped();
+    if (ActiveRecorder() == &call_->in_flight().recorder())
+      call_->NoteDropped();
   }
 
   const std::shared_ptr<CallState>& call() const { return call_; }
@@ -192,17 +193,17 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
                           absl::FunctionRef<WorkPtr()> pass_on) {
   const auto call = std::make_shared<CallState>(family_);
   if (Injector* const injector = ActiveInjector()) {
-    Injector::Orders orders = injector->BeforeCall(
+    Injector::CallFaults faults = injector->BeforeCall(
         request.call.signature.op, PayloadOf(request) != nullptr);
-    request.call.ordinal = orders.call.number;
-    if (orders.fail) {
-      injector->Fire(*orders.fail);
-      const std::exception_ptr error = InjectedError(orders.call.name);
+    request.call.ordinal = faults.call.number;
+    if (faults.fail) {
+      injector->Fire(*faults.fail);
+      const std::exception_ptr error = InjectedError(faults.call.name);
       // The caller never sees a work for such a call, so throw the error.
       if (blocks || batch_) std::rethrow_exception(error);
       return FailedWork(error);
     }
-    call->TakeOrders(std::move(orders), request);
+    call->ApplyFaults(std::move(faults), request);
   }
 
   const bool right_layouts = RequireSupported(request);
@@ -245,9 +246,11 @@ void CheckedCalls::StartBatch() {
 }
 
 WorkPtr CheckedCalls::EndBatch(WorkPtr real) {
-  WorkHandles handles = std::exchange(batch_, std::nullopt).value_or(WorkHandles());
+  WorkHandles handles =
+      std::exchange(batch_, std::nullopt).value_or(WorkHandles());
   if (real) {
-    return c10::make_intrusive<CheckedWork>(std::move(real), std::move(handles));
+    return c10::make_intrusive<CheckedWork>(std::move(real),
+                                            std::move(handles));
   }
   for (const auto& handle : handles) handle->call()->Settle(nullptr);
   return nullptr;

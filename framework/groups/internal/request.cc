@@ -371,9 +371,10 @@ Request Describer::Transfer(std::string op, Tensors& tensors, int peer,
   // NCCL has no tags.
   call.tag = group_.family == Family::kNccl ? 0 : tag;
   call.needs_peers = group_.family == Family::kGloo;
-  request.likely_refused = group_.family == Family::kGloo &&
-                     (tag < 0 || tensors.size() != 1 || !IsDense(tensors[0]) ||
-                      !tensors[0].is_contiguous());
+  request.likely_refused =
+      group_.family == Family::kGloo &&
+      (tag < 0 || tensors.size() != 1 || !IsDense(tensors[0]) ||
+       !tensors[0].is_contiguous());
 
   // Gloo itself rejects tensors that are not contiguous.
   const Takes takes =

@@ -14,21 +14,21 @@ thread_local pid_t known_thread = 0;
 
 // The ids are cached only once the handler that clears them in a fork has been
 // registered.
-const bool kForksForget = pthread_atfork(nullptr, nullptr, [] {
-                            known_pid = 0;
-                            known_thread = 0;
-                          }) == 0;
+const bool kClearedOnFork = pthread_atfork(nullptr, nullptr, [] {
+                              known_pid = 0;
+                              known_thread = 0;
+                            }) == 0;
 
 }  // namespace
 
 pid_t OwnPid() {
-  if (!kForksForget) return getpid();
+  if (!kClearedOnFork) return getpid();
   if (known_pid == 0) known_pid = getpid();
   return known_pid;
 }
 
 pid_t OwnThreadId() {
-  if (!kForksForget) return gettid();
+  if (!kClearedOnFork) return gettid();
   if (known_thread == 0) known_thread = gettid();
   return known_thread;
 }

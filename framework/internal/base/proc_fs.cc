@@ -71,9 +71,9 @@ class Stat {
 
 // Classifies a sleeping thread by its system call. Reading that needs
 // permission to trace the process.
-ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread,
-                               uint64_t& futex) {
-  using Rest = ThreadInfo::Rest;
+ThreadInfo::State StateOfSleeper(const std::filesystem::path& thread,
+                                 uint64_t& futex) {
+  using State = ThreadInfo::State;
   // The file has the system call's number, and then its arguments.
   const std::vector<std::string> words =
       absl::StrSplit(Contents(thread / "syscall"), ' ');
@@ -82,18 +82,18 @@ ThreadInfo::Rest RestOfSleeper(const std::filesystem::path& thread,
   if (words.size() < 5 || !absl::SimpleAtoi(words[0], &number) ||
       !absl::SimpleHexAtoi(words[1], &futex) ||
       !absl::SimpleHexAtoi(words[2], &operation)) {
-    return Rest::kOther;
+    return State::kOther;
   }
   if (number == SYS_nanosleep || number == SYS_clock_nanosleep) {
-    return Rest::kNapping;
+    return State::kSleeping;
   }
   const int command = static_cast<int>(operation) & ~FUTEX_CLOCK_REALTIME;
   const bool timed = words[4] != "0x0";
   return number == SYS_futex && !timed &&
                  (command == FUTEX_WAIT_PRIVATE ||
                   command == FUTEX_WAIT_BITSET_PRIVATE)
-             ? Rest::kParked
-             : Rest::kOther;
+             ? State::kParked
+             : State::kOther;
 }
 
 // Returns the value of a line of /proc/<pid>/status, or "" if it is missing.
@@ -202,9 +202,9 @@ std::vector<ThreadInfo> ThreadsOf(pid_t thread) {
                                  stat.Number(kSystemTimeField).value_or(0)};
     if (!absl::SimpleAtoi(path.filename().native(), &info.id)) continue;
     if (stat.Text(kStateField) == "S")
-      info.rest = RestOfSleeper(path, info.futex);
-    if (info.rest == ThreadInfo::Rest::kParked && !DescribeParked(path, info))
-      info.rest = ThreadInfo::Rest::kOther;
+      info.state = StateOfSleeper(path, info.futex);
+    if (info.state == ThreadInfo::State::kParked && !DescribeParked(path, info))
+      info.state = ThreadInfo::State::kOther;
     threads.push_back(std::move(info));
   }
   return error ? std::vector<ThreadInfo>() : threads;

@@ -44,16 +44,16 @@ int ThreadCount();
 std::vector<int> OpenDescriptors();
 
 struct ThreadInfo {
-  enum class Rest {
-    kAwake,  // Running, runnable, stopped, or waiting for a disk.
-    kParked,  // Asleep on a private futex, without a timeout.
-    kNapping,  // Asleep for a set time.
-    kOther,  // Asleep on something else, or on something unknown.
+  enum class State {
+    kAwake,     // Running, runnable, stopped, or waiting for a disk.
+    kParked,    // Asleep on a private futex, without a timeout.
+    kSleeping,  // Asleep for a set time.
+    kOther,     // Asleep on something else, or on something unknown.
   };
 
   int id = 0;
   std::string name;
-  Rest rest = Rest::kAwake;
+  State state = State::kAwake;
   int64_t cpu_ticks = 0;
   // The remaining fields are set only if the thread is parked.
   int64_t sleeps = 0;  // How often it has gone to sleep.

@@ -97,12 +97,12 @@ std::string PrefixLines(std::string_view text, std::string_view prefix) {
   return result;
 }
 
-bool TellsOfTimeout(std::string_view text) {
+bool MentionsTimeout(std::string_view text) {
   return absl::StrContainsIgnoreCase(text, "timed out") ||
          absl::StrContainsIgnoreCase(text, "timeout");
 }
 
-bool TellsOfLostConnection(std::string_view text) {
+bool MentionsLostConnection(std::string_view text) {
   constexpr std::string_view kPhrases[] = {
       "connection closed by",
       "connection reset by peer",

@@ -32,10 +32,10 @@ std::string PrefixLines(std::string_view text, std::string_view prefix);
 
 // Whether `text` looks like an error from Gloo, TCPStore, NCCL or the kernel
 // about a lost peer.
-bool TellsOfLostConnection(std::string_view text);
+bool MentionsLostConnection(std::string_view text);
 
 // Whether `text` looks like a backend's error about a timeout.
-bool TellsOfTimeout(std::string_view text);
+bool MentionsTimeout(std::string_view text);
 
 // Quotes `word`, if necessary, so that a POSIX shell reads it as one word.
 std::string ShellQuote(std::string_view word);

@@ -29,7 +29,7 @@ absl::StatusOr<Fd> Bind(int family, const Address& address,
 
 }  // namespace
 
-absl::StatusOr<Fd> ClaimName(std::string_view what, uint32_t number) {
+absl::StatusOr<Fd> ReserveName(std::string_view what, uint32_t number) {
   // The name of an abstract Unix socket has exactly these properties.
   sockaddr_un name{.sun_family = AF_UNIX};
   absl::SNPrintF(name.sun_path + 1, sizeof(name.sun_path) - 1, "lockstep-%s-%d",
@@ -52,8 +52,8 @@ absl::StatusOr<ReservedPort> ReservedPort::Reserve() {
 }
 
 absl::StatusOr<ReservedPort> ReservedPort::Reserve(int port) {
-  absl::StatusOr<Fd> claim = ClaimName("port", port);
-  if (!claim.ok()) return claim.status();
+  absl::StatusOr<Fd> reservation = ReserveName("port", port);
+  if (!reservation.ok()) return reservation.status();
 
   // This socket never listens. Binding the wildcard address fails if the port
   // is in use on any address.
@@ -61,7 +61,7 @@ absl::StatusOr<ReservedPort> ReservedPort::Reserve(int port) {
       Bind(AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = htons(port)},
            "port");
   if (!trial.ok()) return trial.status();
-  return ReservedPort(port, *std::move(claim));
+  return ReservedPort(port, *std::move(reservation));
 }
 
 }  // namespace lockstep::internal::inline ipc

@@ -15,7 +15,7 @@ namespace lockstep::internal::inline ipc {
 // Reserves a name until the result is closed or its owner dies. The name is
 // shared by exactly the processes in this network namespace, whichever files
 // they can see. Fails with AlreadyExists if another process holds it.
-absl::StatusOr<Fd> ClaimName(std::string_view what, uint32_t number);
+absl::StatusOr<Fd> ReserveName(std::string_view what, uint32_t number);
 
 // A port that was free when it was reserved. While this object lives, no other
 // ReservedPort in the same network namespace has the same number. The port
@@ -34,11 +34,11 @@ class ReservedPort {
   int number() const { return number_; }
 
  private:
-  ReservedPort(int number, Fd claim)
-      : number_(number), claim_(std::move(claim)) {}
+  ReservedPort(int number, Fd reservation)
+      : number_(number), reservation_(std::move(reservation)) {}
 
   int number_;
-  Fd claim_;
+  Fd reservation_;
 };
 
 }  // namespace lockstep::internal::inline ipc

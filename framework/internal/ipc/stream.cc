@@ -24,22 +24,21 @@ absl::Status TooLong() {
 
 }  // namespace
 
-Stream::Stream(Fd socket, absl::Duration patience)
-    : socket_(std::move(socket)) {
-  SetPatience(patience);
+Stream::Stream(Fd socket, absl::Duration timeout) : socket_(std::move(socket)) {
+  SetTimeout(timeout);
 }
 
-void Stream::SetPatience(absl::Duration patience) {
-  patience_ = patience;
+void Stream::SetTimeout(absl::Duration timeout) {
+  timeout_ = timeout;
   const auto set = [&](int level, int option, int64_t value) {
     const int number = static_cast<int>(std::max<int64_t>(value, 1));
     setsockopt(socket_.get(), level, option, &number, sizeof(number));
   };
   set(IPPROTO_TCP, TCP_NODELAY, 1);
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, absl::ToInt64Seconds(patience / 3));
+  set(IPPROTO_TCP, TCP_KEEPIDLE, absl::ToInt64Seconds(timeout / 3));
   set(IPPROTO_TCP, TCP_KEEPINTVL, 1);
-  set(IPPROTO_TCP, TCP_USER_TIMEOUT, absl::ToInt64Milliseconds(patience));
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, absl::ToInt64Milliseconds(timeout));
 }
 
 void Stream::Fail(const absl::Status& status) {
@@ -64,13 +63,13 @@ void Stream::Read() {
 }
 
 void Stream::Write(std::string_view bytes, int flags) {
-  absl::Duration deadline = Uptime() + patience_;
+  absl::Duration deadline = Uptime() + timeout_;
   while (!bytes.empty() && status_.ok()) {
     const ssize_t size = send(socket_.get(), bytes.data(), bytes.size(),
                               flags | MSG_DONTWAIT | MSG_NOSIGNAL);
     if (size >= 0) {
       bytes.remove_prefix(size);
-      deadline = Uptime() + patience_;
+      deadline = Uptime() + timeout_;
     } else if (errno != EAGAIN && errno != EINTR) {
       const absl::Status error =
           absl::ErrnoToStatus(errno, "the connection broke");
@@ -81,7 +80,7 @@ void Stream::Write(std::string_view bytes, int flags) {
       Read();
     } else {
       Fail(absl::DeadlineExceededError(absl::StrCat(
-          "it took no message for ", absl::FormatDuration(patience_))));
+          "it took no message for ", absl::FormatDuration(timeout_))));
     }
   }
 }

@@ -22,9 +22,9 @@ class Stream {
 
   // If the other machine's kernel does not respond for `timeout`, ours closes
   // the connection, even if it is idle.
-  Stream(Fd socket, absl::Duration patience);
+  Stream(Fd socket, absl::Duration timeout);
 
-  void SetPatience(absl::Duration patience);
+  void SetTimeout(absl::Duration timeout);
 
   const Fd& socket() const { return socket_; }
   const absl::Status& status() const { return status_; }
@@ -50,7 +50,7 @@ class Stream {
   std::optional<size_t> NextSize() const;
 
   Fd socket_;
-  absl::Duration patience_;
+  absl::Duration timeout_;
   absl::Status status_;
   std::string input_;
   size_t taken_ = 0;  // How many bytes of `input_` have been returned.

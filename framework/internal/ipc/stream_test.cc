@@ -66,7 +66,7 @@ TEST_F(Streams, RefuseALongMessageByItsSizeAlone) {
 }
 
 TEST_F(Streams, GiveUpOnAPeerThatTakesNothing) {
-  near_.SetPatience(absl::Milliseconds(100));
+  near_.SetTimeout(absl::Milliseconds(100));
   near_.Send(std::string(size_t{64} << 20, 'x'));
   EXPECT_FALSE(near_.status().ok());
 }

@@ -43,9 +43,9 @@ LOCKSTEP_UNINSTRUMENTED_ void Keep(const char* start, const char* rest) {
 
 }  // namespace
 
-void BeforeDeathBySanitizer(void (*last_act)()) {
+void BeforeDeathBySanitizer(void (*callback)()) {
   if (__sanitizer_set_death_callback != nullptr) {
-    __sanitizer_set_death_callback(last_act);
+    __sanitizer_set_death_callback(callback);
   }
 }
 

@@ -9,8 +9,8 @@
 
 namespace lockstep::internal::inline stacks {
 
-// From now on, a sanitizer that ends the process first calls `last_act`.
-void BeforeDeathBySanitizer(void (*last_act)());
+// From now on, a sanitizer that ends the process first calls `callback`.
+void BeforeDeathBySanitizer(void (*callback)());
 
 using SummaryBuffer = std::array<char, 512>;
 

@@ -25,7 +25,8 @@ void LaunchChecker::Add(int rank, Problem problem) {
 
 std::optional<CallTableSnapshot> LaunchChecker::Read(
     const WorkerRecords& workers) const {
-  const absl::StatusOr<std::vector<std::string>> bytes = table_.ReadAtRest();
+  const absl::StatusOr<std::vector<std::string>> bytes =
+      table_.ReadConsistent();
   if (!whole_world_ || !bytes.ok()) return std::nullopt;
   return CallTableSnapshot::Parse(*bytes, static_cast<int>(workers.size()));
 }
@@ -43,7 +44,7 @@ std::optional<LaunchError> LaunchChecker::Look(const WorkerRecords& workers) {
     stuck = watch_.Look(*calls, std::move(ranks),
                         [&](int i) { return ThreadsOf(workers[i].pid); });
   }
-  next_look_ = Uptime() + StuckWatch::RestAfter(Uptime() - start);
+  next_look_ = Uptime() + StuckWatch::PauseAfter(Uptime() - start);
   if (stuck.empty() || !calls) return std::nullopt;
   const Problem problem =
       DescribeDeadlock(*calls, std::vector<RankState>(workers.size()), stuck);
@@ -81,7 +82,7 @@ void LaunchChecker::Report(const WorkerRecords& workers) {
   std::set<std::string> said;
   for (auto& [rank, problem] : std::exchange(problems_, {})) {
     if (!said.insert(problem.sentence).second) continue;
-    if (calls) AddLatecomers(*calls, problem);
+    if (calls) AddRowsOfAllMembers(*calls, problem);
     problem.sentence = absl::StrCat(
         "in a launch, ",
         problem.whole_sentence ? "" : absl::StrCat("rank ", rank, " "),

@@ -45,7 +45,7 @@ Failure FromEnd(const WorkerRecord& worker, ExitStatus status,
                   .time = time,
                   .predicate = status.ToString(),
                   .lost_connection = status.signal() == SIGPIPE ||
-                                     TellsOfLostConnection(worker.last_words)};
+                                     MentionsLostConnection(worker.last_words)};
   if (worker.returned) {
     failure.predicate += " after its function returned";
   } else if (status.signal() == 0 && worker.arrived) {
@@ -66,7 +66,7 @@ std::optional<Failure> FailureOf(const WorkerRecord& worker) {
              .time = thrown->time,
              .predicate =
                  absl::StrCat("threw ", thrown->type, ": ", thrown->message),
-             .lost_connection = TellsOfLostConnection(thrown->message)}};
+             .lost_connection = MentionsLostConnection(thrown->message)}};
   }
   if (worker.fault) {
     return FromEnd(worker, ExitStatus::Killed(worker.fault->signal),

@@ -25,7 +25,7 @@ inline constexpr int kAnyRank = -1;
 // The properties of a call that must agree with the matching calls of other
 // ranks. They are stored as the text that reports show.
 struct Signature {
-  std::string op;       // "allreduce"
+  std::string op;  // "allreduce"
   // The dtypes and shapes, such as "float32[4, 8]". It is empty if `gives` and
   // `takes` describe the tensors completely.
   std::string tensors;
@@ -65,10 +65,10 @@ struct Call {
   // The Recorder sets the rest.
   uint64_t group = 0;
   int rank = 0;
-  int member = 0;  // The rank's index in the group.
-  int64_t serial = 0;  // Numbers all posted calls of the rank.
-  int64_t number = 0;  // Numbers the rank's collectives in the group, from 1.
-  int site = 0;  // Identifies the call's stack.
+  int member = 0;        // The rank's index in the group.
+  int64_t serial = 0;    // Numbers all posted calls of the rank.
+  int64_t number = 0;    // Numbers the rank's collectives in the group, from 1.
+  int site = 0;          // Identifies the call's stack.
   uint32_t allowed = 0;  // A KindSet.
 };
 

@@ -73,7 +73,8 @@ std::optional<Problem> ComparingRecorder::PostCollective(
     const std::optional<Call> other =
         earlier.size() > 1 ? FromTableEntry<Call>(table.Bytes(id))
                            : std::nullopt;
-    if (other && AgreementIsTransitive(*other) && AgreementIsTransitive(call)) break;
+    if (other && AgreementIsTransitive(*other) && AgreementIsTransitive(call))
+      break;
   }
   if (problem || earlier.size() + 1 < MembersOf(call.group).size() ||
       table.First(KeyOf(TableEntryType::kBroken, call.group)) != 0) {
@@ -209,7 +210,7 @@ void ComparingRecorder::AddGivenUp(Access& table, const Call& call) {
   Add(table, key, ToTableEntry(TableEntryType::kGivenUpCall, call));
 }
 
-void ComparingRecorder::Excuse(const Call& call) {
+void ComparingRecorder::AllowUnanswered(const Call& call) {
   Access table = Lock();
   AddGivenUp(table, call);
 }

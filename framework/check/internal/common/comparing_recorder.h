@@ -34,7 +34,7 @@ class ComparingRecorder final : public Recorder {
 
   void AddSite(int site, const std::string& raw_stack) override;
   void NoteSource(const Call& call, int member) override;
-  void Excuse(const Call& call) override;
+  void AllowUnanswered(const Call& call) override;
   void Withdraw(const Call& call) override;
 
  private:

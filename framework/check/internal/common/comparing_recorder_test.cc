@@ -46,7 +46,7 @@ class Ranks : public testing::Test {
   }
 
   Call Post(int rank, Call call) {
-    ranks_[rank].Stamp(group_, call);
+    ranks_[rank].Annotate(group_, call);
     ranks_[rank].Post(call);
     return call;
   }
@@ -75,7 +75,7 @@ TEST_F(Ranks, NeedNoMoreMemoryForAMillionCalls) {
   size_t early = 0;
   Call annotated[kRanks];
   for (int rank = 0; rank < kRanks; ++rank) {
-    ranks_[rank].Stamp(group_, annotated[rank] = Collective());
+    ranks_[rank].Annotate(group_, annotated[rank] = Collective());
   }
   for (int round = 0; table_.calls() < 1'000'000; ++round) {
     for (int rank = 0; rank < kRanks; ++rank) {
@@ -114,13 +114,13 @@ TEST_F(Ranks, ThatComeAfterAMismatchAreRefusedAndShown) {
   EXPECT_THROW(Post(2, Collective()), RefusedCall);
   ASSERT_EQ(problems_.size(), 2);
   EXPECT_TRUE(problems_[1].is_secondary);
-  AddLatecomers(Now(), problems_[0]);
+  AddRowsOfAllMembers(Now(), problems_[0]);
   EXPECT_EQ(problems_[0].rows.at(2).arguments, "float32[4]");
 }
 
 TEST_F(Ranks, AreComparedWithAllWhereOneWasAllowedToDiffer) {
   Call allowed_to_differ = Collective();
-  ranks_[0].Stamp(group_, allowed_to_differ);
+  ranks_[0].Annotate(group_, allowed_to_differ);
   allowed_to_differ.allowed = ~0U;
   ranks_[0].Post(allowed_to_differ);
   Post(1, Collective("int32[4]"));

@@ -19,9 +19,9 @@ struct JournalEntry {
   enum Type : uint8_t {
     // Each of the first three begins a span, which lasts until the kEnd or
     // kGivenUp entry with the same `id`.
-    kCall,  // The id is the call's serial.
+    kCall,     // The id is the call's serial.
     kBarrier,  // A barrier of the harness.
-    kStep,  // A step of the test, such as its body.
+    kStep,     // A step of the test, such as its body.
 
     kEnd,
     kGivenUp,  // The end of a call that failed or was abandoned.

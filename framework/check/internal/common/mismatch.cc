@@ -132,7 +132,7 @@ Problem DescribeMismatch(const Call& a, const Call& b,
   return problem;
 }
 
-void AddLatecomers(const CallTableSnapshot& snapshot, Problem& problem) {
+void AddRowsOfAllMembers(const CallTableSnapshot& snapshot, Problem& problem) {
   if (!snapshot.groups.contains(problem.group)) return;
   std::vector<Row> rows = RowsOfCollective(snapshot, problem.group,
                                            problem.number, "had not got there");

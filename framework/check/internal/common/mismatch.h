@@ -33,7 +33,7 @@ Problem DescribeMismatch(const Call& a, const Call& b,
 
 // A mismatch is found between two ranks. For a collective, this replaces their
 // two rows with a row for every member of the group.
-void AddLatecomers(const CallTableSnapshot& snapshot, Problem& problem);
+void AddRowsOfAllMembers(const CallTableSnapshot& snapshot, Problem& problem);
 
 // Returns the first call that a peer never answered. Call it only after all
 // ranks have finished.

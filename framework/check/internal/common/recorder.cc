@@ -41,7 +41,7 @@ uint64_t Recorder::Join(const std::string& name,
                                             ranks.begin())};
   if (table.First(id) == 0) {
     Add(table, id,
-        ToTableEntry(TableEntryType::kGroup, GroupRecord{id, name, ranks}));
+        ToTableEntry(TableEntryType::kGroup, GroupEntry{id, name, ranks}));
   }
   Add(table, KeyOf(TableEntryType::kMember, id),
       ToTableEntry(TableEntryType::kMember, Note{id, rank_}));
@@ -64,7 +64,7 @@ int Recorder::SiteOfCaller() {
   return site;
 }
 
-void Recorder::Stamp(uint64_t group, Call& call) {
+void Recorder::Annotate(uint64_t group, Call& call) {
   if (before_call_ != nullptr) before_call_();
   call.group = group;
   call.rank = rank_;

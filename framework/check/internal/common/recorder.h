@@ -61,7 +61,7 @@ class Recorder {
   uint64_t Join(const std::string& name, const std::vector<int>& ranks);
 
   // Fills in the call's group, rank, stack, label and allowed mistakes.
-  void Stamp(uint64_t group, Call& call);
+  void Annotate(uint64_t group, Call& call);
 
   // Numbers an annotated call and adds it to the table. Throws RefusedCall if
   // it disagrees with a peer's call, or if an earlier call in the group was
@@ -74,7 +74,7 @@ class Recorder {
 
   // Notes that a wait for `call` has timed out. The call may still complete,
   // but its peers no longer have to answer it.
-  virtual void Excuse(const Call& call) = 0;
+  virtual void AllowUnanswered(const Call& call) = 0;
   // Notes that `call` has failed or was given up. Its peers do not have to
   // answer it, and it will not be paired with any of their calls.
   virtual void Withdraw(const Call& call) = 0;

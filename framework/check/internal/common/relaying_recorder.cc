@@ -19,8 +19,8 @@ void RelayingRecorder::NoteSource(const Call& call, int member) {
   LockAndRelay(event::NoteSource{call, member});
 }
 
-void RelayingRecorder::Excuse(const Call& call) {
-  LockAndRelay(event::Excuse{call});
+void RelayingRecorder::AllowUnanswered(const Call& call) {
+  LockAndRelay(event::AllowUnanswered{call});
 }
 
 void RelayingRecorder::Withdraw(const Call& call) {
@@ -63,7 +63,7 @@ void RecorderReplay::Apply(RecorderEvent event) {
           [&](event::AddSite& e) { recorder_.AddSite(e.site, e.raw_stack); },
           [&](event::Post& e) { recorder_.Post(e.call); },
           [&](event::NoteSource& e) { recorder_.NoteSource(e.call, e.member); },
-          [&](event::Excuse& e) { recorder_.Excuse(e.call); },
+          [&](event::AllowUnanswered& e) { recorder_.AllowUnanswered(e.call); },
           [&](event::Withdraw& e) { recorder_.Withdraw(e.call); },
           [&](event::AddNote& e) { recorder_.AddNote(e.type, e.group); },
           [&](event::AddWait& e) { ids_[e.id] = recorder_.AddWait(e.wait); },

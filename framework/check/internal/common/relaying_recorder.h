@@ -36,7 +36,7 @@ struct NoteSource {
   Call call;
   int member = 0;
 };
-struct Excuse {
+struct AllowUnanswered {
   Call call;
 };
 struct Withdraw {
@@ -62,7 +62,7 @@ struct Remove {
 using RecorderEvent =
     std::variant<recorder_event::Join, recorder_event::AddSite,
                  recorder_event::Post, recorder_event::NoteSource,
-                 recorder_event::Excuse, recorder_event::Withdraw,
+                 recorder_event::AllowUnanswered, recorder_event::Withdraw,
                  recorder_event::AddNote, recorder_event::AddWait,
                  recorder_event::AddThread, recorder_event::Remove>;
 
@@ -79,7 +79,7 @@ class RelayingRecorder final : public Recorder {
 
   void AddSite(int site, const std::string& raw_stack) override;
   void NoteSource(const Call& call, int member) override;
-  void Excuse(const Call& call) override;
+  void AllowUnanswered(const Call& call) override;
   void Withdraw(const Call& call) override;
 
  private:

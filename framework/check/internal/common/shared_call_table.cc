@@ -116,7 +116,8 @@ uint64_t SharedCallTable::Checksum(Id id) const {
   return At(id)->key ^ std::hash<std::string_view>()(BytesAt(id));
 }
 
-absl::StatusOr<std::vector<std::string>> SharedCallTable::ReadAtRest() const {
+absl::StatusOr<std::vector<std::string>> SharedCallTable::ReadConsistent()
+    const {
   bool intact = header_->magic == kMagic;
   for (int i = 0; i < kReadAttempts && intact; ++i) {
     const uint64_t before = version();
@@ -163,7 +164,7 @@ size_t SharedCallTable::bytes_in_use() const {
   return std::min<size_t>(header_->unused, units()) * kUnit;
 }
 
-std::unique_lock<std::mutex> SharedCallTable::ShutOutOwnThreads() {
+std::unique_lock<std::mutex> SharedCallTable::LockOutOwnThreads() {
   // A forked worker must not inherit the lock from another thread.
   struct Lock {
     std::mutex mutex;

@@ -60,13 +60,13 @@ class SharedCallTable {
     void CountCall();
 
    private:
-    std::unique_lock<std::mutex> own_threads_ = ShutOutOwnThreads();
+    std::unique_lock<std::mutex> own_threads_ = LockOutOwnThreads();
     SharedCallTable& table_;
   };
 
   // While the result lives, no thread of this process has an Access. The
   // process can then be killed or frozen without blocking other ranks.
-  static std::unique_lock<std::mutex> ShutOutOwnThreads();
+  static std::unique_lock<std::mutex> LockOutOwnThreads();
 
   // The remaining methods take no lock, so that a frozen rank cannot block the
   // reader.
@@ -81,7 +81,7 @@ class SharedCallTable {
   // Like ReadAll(), but tries a few times to get a consistent copy, and fails
   // with Unavailable otherwise. Fails with DataLoss if something other than an
   // Access has written to the table.
-  absl::StatusOr<std::vector<std::string>> ReadAtRest() const;
+  absl::StatusOr<std::vector<std::string>> ReadConsistent() const;
 
   int64_t calls() const;
   size_t bytes_in_use() const;

@@ -79,7 +79,7 @@ TEST_F(SharedCallTableTest, CanBeReadAfterRandomOverwrites) {
   {
     SharedCallTable::Access access(table_);
     access.Add(0, ToTableEntry(TableEntryType::kGroup,
-                               GroupRecord{7, "world", {0, 1}}));
+                               GroupEntry{7, "world", {0, 1}}));
     for (int i = 0; i < 100; ++i) {
       access.Add(i % 9, ToTableEntry(TableEntryType::kOpenCall,
                                      Call{.group = 7, .rank = 1}));
@@ -110,17 +110,17 @@ TEST_F(SharedCallTableTest, NoticesAnyChangeToAnEntryAlsoAfterItsRemoval) {
   const SharedMemory memory = *SharedMemory::Map(file_, 0);
   const SharedCallTable::Id id =
       SharedCallTable::Access(table_).Add(1, "a record");
-  ASSERT_TRUE(table_.ReadAtRest().ok());
+  ASSERT_TRUE(table_.ReadConsistent().ok());
   const size_t start =
       std::string_view(memory.data(), memory.size()).find("a record");
   for (size_t i = start; i < start + 8; ++i) {
     ++memory.data()[i];
-    EXPECT_TRUE(absl::IsDataLoss(table_.ReadAtRest().status()));
+    EXPECT_TRUE(absl::IsDataLoss(table_.ReadConsistent().status()));
     --memory.data()[i];
   }
   ++memory.data()[start];
   SharedCallTable::Access(table_).Remove(id);
-  EXPECT_TRUE(absl::IsDataLoss(table_.ReadAtRest().status()));
+  EXPECT_TRUE(absl::IsDataLoss(table_.ReadConsistent().status()));
 }
 
 }  // namespace

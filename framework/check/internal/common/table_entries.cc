@@ -11,10 +11,11 @@ class Reader {
   explicit Reader(int world_size) : world_size_(world_size) {}
 
   void TakeGroup(std::string_view bytes) {
-    const auto group = FromTableEntry<GroupRecord>(bytes);
+    const auto group = FromTableEntry<GroupEntry>(bytes);
     if (group && std::ranges::all_of(group->ranks,
                                      [&](int rank) { return IsRank(rank); })) {
-      snapshot_.groups[group->id] = {.name = group->name, .ranks = group->ranks};
+      snapshot_.groups[group->id] = {.name = group->name,
+                                     .ranks = group->ranks};
     }
   }
 

@@ -18,22 +18,22 @@ namespace lockstep::internal::inline check {
 
 // The first byte of an entry. Each comment names the struct that follows it.
 enum class TableEntryType : char {
-  kGroup,          // GroupRecord
-  kMember,  // Note: a rank checks its calls in the group
+  kGroup,          // GroupEntry
+  kMember,         // Note: a rank checks its calls in the group
   kHadFailedCall,  // Note: a call has failed or was given up
   kAborted,        // Note: a rank has aborted or reconfigured its backend
   kClosed,         // Note: a rank has shut down or destroyed its backend
   kBroken,         // Note: the checker has refused a call
   kOpenCall,       // Call, until all its peers have made theirs
-  kAgreedCall,  // Call: one of a group's last matched collectives
-  kLastCall,  // Call: one of a rank's last calls
-  kGivenUpCall,  // Call: one that no peer has to answer any more
+  kAgreedCall,     // Call: one of a group's last matched collectives
+  kLastCall,       // Call: one of a rank's last calls
+  kGivenUpCall,    // Call: one that no peer has to answer any more
   kWait,           // Wait
   kSite,           // Site
   kThread,         // ThreadNote
 };
 
-struct GroupRecord {
+struct GroupEntry {
   uint64_t id = 0;
   std::string name;
   std::vector<int> ranks;
@@ -109,7 +109,7 @@ struct GroupState {
   std::vector<int> ranks;
   std::set<int> joined;
   bool had_failed_call = false;
-  bool aborted = false;  // If so, its calls may stay unanswered.
+  bool aborted = false;        // If so, its calls may stay unanswered.
   bool lost_a_member = false;  // Whether the test killed or froze a member.
   bool closed = false;
   bool broken = false;

@@ -167,7 +167,8 @@ void NoteErrorReceived(const InFlightCall& in_flight, const CallError& error) {
   auto& errors = ProcessLocal<CallErrors>();
   const std::scoped_lock lock(errors.mutex);
   Erase(in_flight.call().serial, errors);
-  NoteReceipt(in_flight.call(), error.from_a_peer, in_flight.recorder(), errors);
+  NoteReceipt(in_flight.call(), error.from_a_peer, in_flight.recorder(),
+              errors);
   NoteReceipts(error.exception, errors);
 }
 

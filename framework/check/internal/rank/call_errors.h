@@ -73,7 +73,8 @@ class UnseenRethrow {
   ~UnseenRethrow();
 };
 
-// Whether the program has received the error of any call since `in_flight` began.
+// Whether the program has received the error of any call since `in_flight`
+// began.
 bool ReceivedErrorSince(const InFlightCall& in_flight);
 
 // Drops the call's error, because the program no longer needs its outcome.

@@ -215,7 +215,7 @@ void InFlightCall::AbandonFutures(
        Listed(&InFlightBuffers::with_future)) {
     if (!affected(in_flight->call_)) continue;
     in_flight->Abandon();
-    in_flight->recorder_.Excuse(in_flight->call_);
+    in_flight->recorder_.AllowUnanswered(in_flight->call_);
   }
 }
 

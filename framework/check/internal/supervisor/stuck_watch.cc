@@ -39,7 +39,7 @@ std::map<int, int> CountStuckWorkers(const CallTableSnapshot& calls,
 
 }  // namespace
 
-absl::Duration StuckWatch::RestAfter(absl::Duration last_look) {
+absl::Duration StuckWatch::PauseAfter(absl::Duration last_look) {
   // With many ranks, looks take at most a tenth of a core.
   return std::max(absl::Milliseconds(20), 10 * last_look);
 }

@@ -34,7 +34,7 @@ struct WatchedRank {
 class StuckWatch {
  public:
   // Returns how long to pause after a look that took `last_look`.
-  static absl::Duration RestAfter(absl::Duration last_look);
+  static absl::Duration PauseAfter(absl::Duration last_look);
 
   // Returns the ranks whose waits can certainly never end. A rank is included
   // only if it made no progress across two earlier looks.

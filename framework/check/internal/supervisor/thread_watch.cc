@@ -6,7 +6,7 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-using Rest = ThreadInfo::Rest;
+using State = ThreadInfo::State;
 
 // A thread counts as working if it is runnable in this many consecutive looks.
 // One is not enough: Gloo's loop wakes every 10 ms, and on a busy machine it
@@ -43,10 +43,10 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
     const bool is_new = earlier == before.end();
     const Seen last = is_new ? Seen{thread} : earlier->second;
     Seen& now = seen_[thread.id] = {
-        thread, thread.rest == Rest::kAwake ? last.awake_looks + 1 : 0};
+        thread, thread.state == State::kAwake ? last.awake_looks + 1 : 0};
     // Threads that keep waking each other may each be parked when we look.
-    const bool unchanged = thread.rest == Rest::kParked &&
-                           last.info.rest == Rest::kParked &&
+    const bool unchanged = thread.state == State::kParked &&
+                           last.info.state == State::kParked &&
                            thread.sleeps == last.info.sleeps;
     const bool parked = unchanged && !is_new;
 
@@ -57,7 +57,7 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
     }
     ticks += thread.cpu_ticks - last.info.cpu_ticks;
     works = works || now.awake_looks >= kAwakeLooksAtWork ||
-            (thread.rest == Rest::kNapping && role != ThreadRole::kBackend);
+            (thread.state == State::kSleeping && role != ThreadRole::kBackend);
     if (known.waiting.contains(thread.id) || role == ThreadRole::kBackend)
       continue;
 
@@ -65,7 +65,7 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
     // collective that is stuck, it sleeps on a futex with a timeout.
     if (role == ThreadRole::kGlooWorker) {
       if (!unchanged) ++busy_workers;
-      acts = acts || (!unchanged && thread.rest != Rest::kOther);
+      acts = acts || (!unchanged && thread.state != State::kOther);
       continue;
     }
 

@@ -5,7 +5,7 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-using Rest = ThreadInfo::Rest;
+using State = ThreadInfo::State;
 
 constexpr AddressRange kFuture = {1000, 1100};
 
@@ -17,7 +17,7 @@ ThreadWatch Watch(const Other& other, KnownThreads known = {}) {
   for (int look = 0; look < 2 * ThreadWatch::kQuietLooks; ++look) {
     ThreadInfo second = other(look);
     second.id = 2;
-    watch.Look({{.id = 1, .rest = Rest::kParked}, second}, known);
+    watch.Look({{.id = 1, .state = State::kParked}, second}, known);
   }
   return watch;
 }
@@ -29,19 +29,19 @@ auto Always(const ThreadInfo& info) {
 KnownThreads With(ThreadRole role) { return {.roles = {{2, role}}}; }
 
 TEST(ThreadWatch, CountsAUsersThreadUnlessItMayBeInAFuture) {
-  const auto parked = Always({.rest = Rest::kParked});
+  const auto parked = Always({.state = State::kParked});
   const KnownThreads open = {.futures = {kFuture}};
   EXPECT_TRUE(Watch(parked).may_act());
   EXPECT_FALSE(Watch(parked, open).may_act());
-  EXPECT_TRUE(Watch(Always({.rest = Rest::kOther}), open).may_act());
+  EXPECT_TRUE(Watch(Always({.state = State::kOther}), open).may_act());
   const auto woken = [](int look) {
-    return ThreadInfo{.rest = Rest::kParked, .sleeps = look};
+    return ThreadInfo{.state = State::kParked, .sleeps = look};
   };
   EXPECT_TRUE(Watch(woken, open).may_act());
 }
 
 TEST(ThreadWatch, ExpectsASignalToWakeAThreadUnlessItIsInTheFutureItself) {
-  ThreadInfo thread = {.rest = Rest::kParked};
+  ThreadInfo thread = {.state = State::kParked};
   thread.handles_signals = true;
   thread.futex = kFuture.end;
   EXPECT_TRUE(Watch(Always(thread), {.futures = {kFuture}}).may_act());
@@ -50,27 +50,28 @@ TEST(ThreadWatch, ExpectsASignalToWakeAThreadUnlessItIsInTheFutureItself) {
 }
 
 TEST(ThreadWatch, TakesNoWaitForAPoolOrAnUncheckedGroupForAFuture) {
-  const auto may_act = [](ThreadRole role, Rest rest, int stuck_workers) {
+  const auto may_act = [](ThreadRole role, State state, int stuck_workers) {
     ThreadWatch watch;
     for (int look = 0; look < 4; ++look) {
-      watch.Look({{.id = 1, .rest = Rest::kParked}, {.id = 3, .rest = rest}},
-                 {.roles = {{3, role}},
-                  .futures = {kFuture},
-                  .stuck_workers = stuck_workers});
+      watch.Look(
+          {{.id = 1, .state = State::kParked}, {.id = 3, .state = state}},
+          {.roles = {{3, role}},
+           .futures = {kFuture},
+           .stuck_workers = stuck_workers});
     }
     return watch.may_act();
   };
-  EXPECT_FALSE(may_act(ThreadRole::kCompute, Rest::kParked, 1));
-  EXPECT_TRUE(may_act(ThreadRole::kCompute, Rest::kAwake, 1));
-  EXPECT_FALSE(may_act(ThreadRole::kGlooWorker, Rest::kOther, 1));
-  EXPECT_TRUE(may_act(ThreadRole::kGlooWorker, Rest::kOther, 0));
-  EXPECT_TRUE(may_act(ThreadRole::kGlooWorker, Rest::kNapping, 1));
+  EXPECT_FALSE(may_act(ThreadRole::kCompute, State::kParked, 1));
+  EXPECT_TRUE(may_act(ThreadRole::kCompute, State::kAwake, 1));
+  EXPECT_FALSE(may_act(ThreadRole::kGlooWorker, State::kOther, 1));
+  EXPECT_TRUE(may_act(ThreadRole::kGlooWorker, State::kOther, 0));
+  EXPECT_TRUE(may_act(ThreadRole::kGlooWorker, State::kSleeping, 1));
 }
 
 TEST(ThreadWatch, CountsAPoolsThreadWhileItHasATask) {
   const KnownThreads pool = With(ThreadRole::kTaskPool);
-  EXPECT_FALSE(Watch(Always({.rest = Rest::kParked}), pool).may_act());
-  EXPECT_TRUE(Watch(Always({.rest = Rest::kNapping}), pool).may_act());
+  EXPECT_FALSE(Watch(Always({.state = State::kParked}), pool).may_act());
+  EXPECT_TRUE(Watch(Always({.state = State::kSleeping}), pool).may_act());
 }
 
 TEST(ThreadWatch, TellsABackendThatPollsFromOneThatWorks) {
@@ -78,7 +79,7 @@ TEST(ThreadWatch, TellsABackendThatPollsFromOneThatWorks) {
     return Watch(
         [=](int look) {
           return ThreadInfo{
-              .rest = look % 4 < awake_of_four ? Rest::kAwake : Rest::kOther,
+              .state = look % 4 < awake_of_four ? State::kAwake : State::kOther,
               .cpu_ticks = look * ticks};
         },
         With(ThreadRole::kBackend));

@@ -27,10 +27,10 @@ void MarkChildrenOfThisRank() {
 void RefuseDeathTestOfARank() {
   const char* rank = std::getenv(kVariable);
   // The flag's value is "<file>|<line>|<index>|<descriptor for the outcome>".
-  const std::string order = GTEST_FLAG_GET(internal_run_death_test);
+  const std::string flag = GTEST_FLAG_GET(internal_run_death_test);
   int fd;
   if (rank == nullptr || rank != absl::StrCat(getppid()) ||
-      !absl::SimpleAtoi(order.substr(order.rfind('|') + 1), &fd)) {
+      !absl::SimpleAtoi(flag.substr(flag.rfind('|') + 1), &fd)) {
     return;
   }
   std::fputs(

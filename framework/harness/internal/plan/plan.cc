@@ -102,7 +102,7 @@ absl::StatusOr<std::vector<Judgement>> JudgeRequirements(const Machine& machine,
   return all;
 }
 
-bool MakesNoSense(const Case& test_case) {
+bool IsInvalid(const Case& test_case) {
   return !test_case.status.ok() ||
          std::ranges::any_of(DeclaredFor(test_case), [](const auto& declared) {
            return !declared->status.ok();

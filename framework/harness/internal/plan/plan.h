@@ -68,7 +68,7 @@ absl::StatusOr<std::vector<Judgement>> JudgeRequirements(const Machine& machine,
                                                          int nodes = 1);
 
 // Whether JudgeRequirements() would fail even before calling a predicate.
-bool MakesNoSense(const Case& test_case);
+bool IsInvalid(const Case& test_case);
 
 // The list of all cases in the program. The macros Add() their declarations
 // during static initialisation. TakeNewTests() later finds the tests that each

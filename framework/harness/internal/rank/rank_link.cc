@@ -121,7 +121,7 @@ void AwaitInjection(const InjectionRequest& request) {
     if (action == PlannedFault::kKill || action == PlannedFault::kFreeze) {
       TellSanitizerReport();
       TellEventCounts();
-      table_lock = SharedCallTable::ShutOutOwnThreads();
+      table_lock = SharedCallTable::LockOutOwnThreads();
     }
   }
   // A rank that went on with the fault half done could pass.

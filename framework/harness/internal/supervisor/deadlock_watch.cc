@@ -28,7 +28,7 @@ CallTableSnapshot Parse(const std::vector<std::string>& bytes,
 DeadlockWatch::DeadlockWatch(RankProcesses& processes)
     : processes_(processes),
       last_hope_(Uptime()),
-      next_look_(Uptime() + StuckWatch::RestAfter(absl::ZeroDuration())) {}
+      next_look_(Uptime() + StuckWatch::PauseAfter(absl::ZeroDuration())) {}
 
 absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
   const absl::Duration start = Uptime();
@@ -36,7 +36,7 @@ absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
   if (std::ranges::all_of(record.ranks, &RankRecord::HasBegun) &&
       !AllFinished(record)) {
     const absl::StatusOr<std::vector<std::string>> bytes =
-        processes_.table()->ReadAtRest();
+        processes_.table()->ReadConsistent();
     if (absl::IsDataLoss(bytes.status())) return bytes.status();
     if (bytes.ok()) {
       const CallTableSnapshot calls = Parse(*bytes, record);
@@ -49,7 +49,7 @@ absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
   const absl::Duration now = Uptime();
   if (stuck.empty()) last_hope_ = now;
   if (record.spans_nodes && now < last_hope_ + kNetworkDelay) stuck.clear();
-  next_look_ = now + StuckWatch::RestAfter(now - start);
+  next_look_ = now + StuckWatch::PauseAfter(now - start);
   return stuck;
 }
 
@@ -107,7 +107,7 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
 
 absl::StatusOr<CallTableSnapshot> ReadCallTable(const SharedCallTable& table,
                                                 const TestRecord& record) {
-  const absl::StatusOr<std::vector<std::string>> bytes = table.ReadAtRest();
+  const absl::StatusOr<std::vector<std::string>> bytes = table.ReadConsistent();
   if (absl::IsDataLoss(bytes.status())) return bytes.status();
   return Parse(bytes.ok() ? *bytes : table.ReadAll(), record);
 }

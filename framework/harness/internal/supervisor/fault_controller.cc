@@ -91,8 +91,8 @@ absl::Duration FaultController::HoldLimit() const {
 
 bool FaultController::AllAtRest() const {
   const auto rests = [](const ThreadInfo& thread) {
-    return thread.rest == ThreadInfo::Rest::kParked ||
-           thread.rest == ThreadInfo::Rest::kOther;
+    return thread.state == ThreadInfo::State::kParked ||
+           thread.state == ThreadInfo::State::kOther;
   };
   for (int rank = 0; rank < std::ssize(record_.ranks); ++rank) {
     if (record_.ranks[rank].end || record_.ranks[rank].IsAbsent()) continue;

@@ -20,7 +20,7 @@ absl::Duration FutureWatch::Advance() {
   const absl::Duration now = Uptime();
   if (now < next_look_) return next_look_;
 
-  if (const auto bytes = processes_.table()->ReadAtRest(); bytes.ok()) {
+  if (const auto bytes = processes_.table()->ReadConsistent(); bytes.ok()) {
     const CallTableSnapshot calls = CallTableSnapshot::Parse(
         *bytes, static_cast<int>(record_.ranks.size()));
     for (const int rank : DoneWithFutures(record_, calls, now)) {

@@ -81,7 +81,7 @@ void TestSession::ApplySelection() const {
       const Case& test_case = known != nullptr ? *known : plain;
       // Nobody knows what such a one would need, so it fails in every
       // selection.
-      if (MakesNoSense(test_case) || flags_.select.Covers(DemandsOf(test_case)))
+      if (IsInvalid(test_case) || flags_.select.Covers(DemandsOf(test_case)))
         continue;
       Deselect(*suite, *test);
     }

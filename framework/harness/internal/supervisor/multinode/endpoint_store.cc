@@ -61,8 +61,8 @@ absl::StatusOr<Fd> EndpointStore::Claim() const {
   if (file_.empty()) return Fd();
   // The first nodes of two such jobs are both on the master's host.
   absl::StatusOr<Fd> claim =
-      ClaimName("invitation", static_cast<uint32_t>(absl::ComputeCrc32c(
-                                  file_.lexically_normal().native())));
+      ReserveName("invitation", static_cast<uint32_t>(absl::ComputeCrc32c(
+                                    file_.lexically_normal().native())));
   if (!absl::IsAlreadyExists(claim.status())) return claim;
   return absl::AlreadyExistsError(absl::StrCat(
       "another job meets in ", file_.parent_path().native(),

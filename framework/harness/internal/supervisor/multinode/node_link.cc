@@ -25,7 +25,7 @@ NodeLink::NodeLink(Fd socket, absl::Duration silence)
 
 void NodeLink::SetSilence(absl::Duration silence) {
   silence_ = silence;
-  stream_.SetPatience(silence);
+  stream_.SetTimeout(silence);
 }
 
 void NodeLink::Send(Packet packet) {

@@ -35,7 +35,7 @@ std::string Shortfall(const ExpectedFailure& expected, const Verdict& verdict,
 }
 
 bool NeedsTheChecker(const ExpectedFailure& expected) {
-  return std::ranges::all_of(expected.kinds, IsTheCheckers);
+  return std::ranges::all_of(expected.kinds, IsCheckerKind);
 }
 
 }  // namespace lockstep::internal::inline verdict

@@ -22,7 +22,7 @@ RankFailure FromFailure(const Result& failure) {
             .where = failure.where,
             .lost_connection =
                 problem->kind == Kind::kException &&
-                std::ranges::any_of(problem->notes, TellsOfLostConnection),
+                std::ranges::any_of(problem->notes, MentionsLostConnection),
             .problem = problem};
   }
   const bool thrown = failure.type == kException;
@@ -45,7 +45,7 @@ RankFailure FromFailure(const Result& failure) {
           .file = failure.file,
           .line = failure.line,
           .detail = {.text = failure.message, .raw_stack = failure.raw_stack},
-          .lost_connection = TellsOfLostConnection(failure.message)};
+          .lost_connection = MentionsLostConnection(failure.message)};
 }
 
 std::string WhyNoStack(const RankRecord& rank, int signal) {
@@ -70,8 +70,8 @@ RankFailure FromEnd(const RankRecord& rank, const RankEnd& end,
       .detail = {.text = rank.last_words,
                  .raw_stack = rank.final_stack.value_or("")},
       // Gloo gets SIGPIPE if it writes to a peer that has just died.
-      .lost_connection =
-          status.signal() == SIGPIPE || TellsOfLostConnection(rank.last_words)};
+      .lost_connection = status.signal() == SIGPIPE ||
+                         MentionsLostConnection(rank.last_words)};
   if (status.signal() == 0) {
     incident.predicate +=
         rank.finished ? ", after its verdict" : ", before its verdict";

@@ -59,7 +59,7 @@ std::vector<Cause> GroupIntoCauses(std::vector<RankFailure> incidents,
     Cause& cause = causes[index->second];
     AddDetail(std::move(incident.detail), cause.details);
     if (std::optional<Problem>& problem = incident.problem) {
-      AddLatecomers(calls, *problem);
+      AddRowsOfAllMembers(calls, *problem);
       cause.rows.insert(cause.rows.end(), problem->rows.begin(),
                         problem->rows.end());
       if (is_new) cause.notes = std::move(problem->notes);
@@ -284,7 +284,7 @@ bool AnyIs(const std::vector<Cause>& causes,
 // Gloo closes its connections when a call times out.
 bool TellsOfFailedWait(const Cause& cause) {
   const auto tells = [](const std::string& text) {
-    return TellsOfTimeout(text) || TellsOfLostConnection(text);
+    return MentionsTimeout(text) || MentionsLostConnection(text);
   };
   return std::ranges::any_of(cause.details, tells, &Detail::text) ||
          (cause.kind == Kind::kException &&
