@@ -77,9 +77,9 @@ DIST_TEST(Fresh, NorDoesAnEarlierRank, World(1, 2)) {
 
 DIST_TEST(Sync, LetsNoRankAhead, World(4)) {
   for (int round = 1; round <= 50; ++round) {
-    std::ofstream(SharedDir() / "tally", std::ios::app) << 'x';
+    std::ofstream(SharedDir() / "counter", std::ios::app) << 'x';
     Sync();
-    ASSERT_EQ(fs::file_size(SharedDir() / "tally"), round * WorldSize());
+    ASSERT_EQ(fs::file_size(SharedDir() / "counter"), round * WorldSize());
     Sync();
   }
 }

@@ -17,7 +17,8 @@ struct Tried {
   Result result;
 };
 
-// The lowest rank with the worst outcome reports it.
+// Compares each trial's worst outcome over all ranks with the expected one.
+// Only the lowest rank that had that outcome reports a difference.
 void Compare(const std::vector<Tried>& all) {
   std::string own;
   for (const Tried& each : all) own += static_cast<char>(each.result.outcome);
@@ -58,7 +59,8 @@ DIST_TEST_P(BackendSuite, Trials, GetParam().backend.world) {
       subject.connect ? subject.connect() : Group()->getDefaultBackend(),
       "under test");
   ASSERT_TRUE(backend) << "connect() has returned null.";
-  // What the backend does with each layout is the question here.
+  // The trials test what the backend does with each layout, so the checker must
+  // let all of them through.
   const Allow allow(FailureKind::kStridedTensor);
   std::vector<Tried> all;
   for (const Trial& trial : TrialsOf(GetParam().op)) {

@@ -1,5 +1,6 @@
-// Every call, dtype, reduce op and layout against exact values, at 1 to 4
-// ranks. To run it on a backend of your own:
+// A conformance suite for c10d backends. It compares every call, dtype, reduce
+// op and layout with exact values, on 1 to 4 ranks. To run it on a backend of
+// your own:
 //
 //   namespace suite = lockstep::backend_suite;
 //
@@ -11,9 +12,9 @@
 //                                         : suite::Outcome::kRight;
 //       }});
 //
-// The suite puts the checker around the backend, and labels each call with its
-// trial. Where one ends in a deadlock or a crash, as when only some ranks
-// refuse it, record it as kUntried to leave it out.
+// The suite wraps the backend in the checker, and labels each call with its
+// trial. If a trial ends in a deadlock or a crash, as when only some ranks
+// refuse it, return kUntried for it from `expect` to leave it out.
 //
 // The target is @lockstep//suites/backend:suite.
 
@@ -43,12 +44,14 @@
 namespace lockstep::backend_suite {
 
 struct BackendUnderTest {
-  // Of at most 4 ranks. Tensors are on Device().
+  // The world may have at most 4 ranks. Tensors are on Device().
   World world = World(1, 2, 3, 4);
-  // Called once on every rank. The default is the backend of Group().
+  // Creates the backend. It is called once on every rank. By default the suite
+  // uses the backend of Group().
   std::function<c10::intrusive_ptr<c10d::Backend>()> connect;
-  // What the worst rank gets. The default is kRight for all trials. A case
-  // fails for any other outcome, so it tells you when a known defect is gone.
+  // Returns the expected outcome of a trial on the rank where it is worst. By
+  // default all trials must be kRight. A case also fails if the outcome is
+  // better than expected, which tells you that a known defect has been fixed.
   std::function<Outcome(const Trial& trial, int ranks)> expect;
 };
 
@@ -65,7 +68,8 @@ std::vector<Case> CasesOf(const BackendUnderTest& backend);
 
 class BackendSuite : public testing::TestWithParam<Case> {};
 
-// What Gloo does on the CPU, in the LibTorch that this was built with.
+// Returns the outcome of `trial` on Gloo with the CPU, in the LibTorch that
+// this was built with.
 Outcome ExpectOfGloo(const Trial& trial, int ranks);
 
 }  // namespace lockstep::backend_suite

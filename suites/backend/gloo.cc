@@ -21,10 +21,10 @@ bool RefusesTypes(const Trial& trial) {
                                          : trial.reduce == Reduce::AVG;
 }
 
-// Whether these ops give up for a tensor that is not contiguous.
+// Whether `op` rejects an input that is not contiguous.
 bool WantsContiguousInput(Op op) { return op >= Op::kAllToAllSingle; }
 
-// Known defect: these take a tensor's memory as if it were contiguous.
+// Known defect: these calls treat a tensor's memory as if it were contiguous.
 bool IgnoresLayout(const Trial& trial, int ranks) {
   const auto either = [&](Layout layout) {
     return trial.input == layout || trial.output == layout;
@@ -37,7 +37,7 @@ bool IgnoresLayout(const Trial& trial, int ranks) {
     case Op::kReduce:
       return ranks > 1 && (mixed || either(kGapped));
     case Op::kScatter:
-      // The root is the last rank, and has a copy of its own to get wrong.
+      // The root is the last rank, and its local copy can go wrong too.
       return crossed || either(kGapped) ||
              (mixed && (trial.output == kMixed || ranks % 2 == 0));
     case Op::kReduceScatter:
@@ -53,7 +53,7 @@ bool IgnoresLayout(const Trial& trial, int ranks) {
   }
 }
 
-// Known defect: true + true is 2, which is no bool.
+// Known defect: true + true gives the byte 2, which is not a valid bool.
 bool AddsBoolsAsBytes(const Trial& trial, int ranks) {
   return trial.dtype == at::kBool && trial.reduce == Reduce::SUM && ranks > 1 &&
          trial.input != kEmpty &&

@@ -43,29 +43,30 @@ constexpr at::ScalarType kDtypes[] = {
     at::kChar,  at::kByte,   at::kShort,       at::kInt,
     at::kLong,  at::kBool,   at::kComplexFloat};
 
-// In no result. In a bool it is true.
+// Memory is first filled with this value, which no result contains. As a bool
+// it is true.
 constexpr int kUntouched = 125;
 constexpr int64_t kRows = 6;
 constexpr int64_t kColumns = 3;
 
 bool InPlace(Op op) { return op <= Op::kReduce; }
 
-// The tensors of one trial on one rank. Their values are first worked out in
-// int64, where a complex number is its real part.
-class Bench {
+// Runs one trial on one rank, and owns its tensors. Their values are first
+// computed in int64, where a complex number is represented by its real part.
+class TrialRunner {
  public:
-  Bench(const Trial& trial, c10d::Backend& backend, c10::Device device)
+  TrialRunner(const Trial& trial, c10d::Backend& backend, c10::Device device)
       : trial_(trial), backend_(backend), device_(device) {}
 
-  // Makes the call, and waits.
+  // Makes the call and waits for it.
   void Run();
-  // Nothing if all is as it should be.
+  // Describes the first wrong result, or returns "" if all are right.
   std::string Judge() const;
 
  private:
   struct Placed {
     at::Tensor memory;
-    at::Tensor expected;  // Undefined where anything goes.
+    at::Tensor expected;  // Undefined if any contents are acceptable.
   };
 
   at::Tensor Values(int rank, int part, int64_t rows = kRows) const;
@@ -96,7 +97,7 @@ class Bench {
 };
 
 // With 4 ranks, every result fits an int8 and is exact in a bfloat16.
-at::Tensor Bench::Values(int rank, int part, int64_t rows) const {
+at::Tensor TrialRunner::Values(int rank, int part, int64_t rows) const {
   const bool flags = trial_.dtype == at::kBool;
   const bool product = trial_.reduce == Reduce::PRODUCT;
   const int64_t scale = trial_.reduce == Reduce::AVG && !flags ? size_ : 1;
@@ -110,7 +111,7 @@ at::Tensor Bench::Values(int rank, int part, int64_t rows) const {
                      at::kLong);
 }
 
-at::Tensor Bench::Reduced(int part) const {
+at::Tensor TrialRunner::Reduced(int part) const {
   at::Tensor result = Values(0, part);
   for (int rank = 1; rank < size_; ++rank) {
     const at::Tensor next = Values(rank, part);
@@ -142,13 +143,13 @@ at::Tensor Bench::Reduced(int part) const {
              : result;
 }
 
-Tensors Bench::ByRank(const std::function<at::Tensor(int)>& make) const {
+Tensors TrialRunner::ByRank(const std::function<at::Tensor(int)>& make) const {
   Tensors tensors;
   for (int rank = 0; rank < size_; ++rank) tensors.push_back(make(rank));
   return tensors;
 }
 
-at::Tensor Bench::Cast(const at::Tensor& values, int power) const {
+at::Tensor TrialRunner::Cast(const at::Tensor& values, int power) const {
   at::Tensor cast = values.to(device_, trial_.dtype, false, /*copy=*/true);
   for (int i = 0; i < power && cast.is_complex(); ++i) {
     cast *= c10::complex<double>(1, 2);
@@ -156,7 +157,7 @@ at::Tensor Bench::Cast(const at::Tensor& values, int power) const {
   return cast;
 }
 
-at::Tensor Bench::Place(Layout layout, const at::Tensor& before,
+at::Tensor TrialRunner::Place(Layout layout, const at::Tensor& before,
                         const at::Tensor& after) {
   if (layout == Layout::kMixed && rank_ % 2 == 1) layout = Layout::kTransposed;
   const int64_t rows = before.size(0);
@@ -182,23 +183,23 @@ at::Tensor Bench::Place(Layout layout, const at::Tensor& before,
   return view(memory);
 }
 
-at::Tensor Bench::Input(const at::Tensor& values) {
+at::Tensor TrialRunner::Input(const at::Tensor& values) {
   return Place(trial_.input, Cast(values, 1), Cast(values, 1));
 }
 
-at::Tensor Bench::Output(const at::Tensor& result) {
+at::Tensor TrialRunner::Output(const at::Tensor& result) {
   const int power = trial_.reduce == Reduce::PRODUCT ? size_ : 1;
   return Place(trial_.output, Cast(at::full_like(result, kUntouched), 0),
                Cast(result, power));
 }
 
-at::Tensor Bench::Both(const at::Tensor& values, const at::Tensor& result) {
+at::Tensor TrialRunner::Both(const at::Tensor& values, const at::Tensor& result) {
   const int power = trial_.reduce == Reduce::PRODUCT ? size_ : 1;
   return Place(trial_.input, Cast(values, 1),
                result.defined() ? Cast(result, power) : result);
 }
 
-WorkPtr Bench::StartInPlace() {
+WorkPtr TrialRunner::StartInPlace() {
   const at::Tensor own = Values(rank_, 0);
   if (trial_.op == Op::kBroadcast) {
     Tensors tensors = {Both(own, Values(root_, 0))};
@@ -217,7 +218,7 @@ WorkPtr Bench::StartInPlace() {
   return backend_.allreduce_coalesced(tensors, {{.reduceOp = trial_.reduce}});
 }
 
-WorkPtr Bench::StartGather() {
+WorkPtr TrialRunner::StartGather() {
   const auto list = [&] {
     return ByRank([&](int rank) { return Output(Values(rank, 0)); });
   };
@@ -256,7 +257,7 @@ WorkPtr Bench::StartGather() {
   }
 }
 
-WorkPtr Bench::StartScatter() {
+WorkPtr TrialRunner::StartScatter() {
   const auto parts = [&] {
     return ByRank([&](int rank) { return Input(Values(rank_, rank)); });
   };
@@ -284,7 +285,7 @@ WorkPtr Bench::StartScatter() {
   return backend_.reduce_scatter_tensor_coalesced(outputs, inputs, options);
 }
 
-WorkPtr Bench::StartAllToAll() {
+WorkPtr TrialRunner::StartAllToAll() {
   const bool uneven = trial_.op == Op::kAllToAllUneven;
   const auto part = [&](int from, int to) {
     return Values(from, to, kRows + (uneven ? (from + 2 * to) % 3 : 0));
@@ -308,7 +309,7 @@ WorkPtr Bench::StartAllToAll() {
 }
 
 // Rank 0 sends first, so this needs no buffering in the backend.
-void Bench::Ring() {
+void TrialRunner::Ring() {
   const int previous = (rank_ + size_ - 1) % size_;
   Tensors input = {Input(Values(rank_, 0))};
   Tensors output = {Output(Values(previous, 0))};
@@ -326,7 +327,7 @@ void Bench::Ring() {
   if (rank_ != 0) send();
 }
 
-void Bench::Run() {
+void TrialRunner::Run() {
   const Op op = trial_.op;
   if (op >= Op::kSendRecv) return Ring();
   const WorkPtr work = InPlace(op)          ? StartInPlace()
@@ -336,11 +337,11 @@ void Bench::Run() {
   if (work) work->wait();
 }
 
-std::string Bench::Judge() const {
+std::string TrialRunner::Judge() const {
   if (wrong_source_ >= 0) return c10::str("sourceRank() is ", wrong_source_);
   for (const auto& [memory, expected] : placed_) {
     if (!expected.defined()) continue;
-    // A bool that is neither 0 nor 1 shows only as a byte.
+    // A bool that is neither 0 nor 1 can be detected only as a byte.
     const auto dtype = memory.dtype() == at::kBool ? at::kByte : trial_.dtype;
     if (memory.view(dtype).equal(expected.view(dtype))) continue;
     return c10::str("memory that should hold ",
@@ -407,13 +408,13 @@ std::vector<Trial> TrialsOf(Op op) {
 }
 
 Result Try(const Trial& trial, c10d::Backend& backend, c10::Device device) {
-  Bench bench(trial, backend, device);
+  TrialRunner runner(trial, backend, device);
   try {
-    bench.Run();
+    runner.Run();
   } catch (const std::exception& error) {
     return {Outcome::kRefused, internal::MessageWithoutStack(error)};
   }
-  std::string detail = bench.Judge();
+  std::string detail = runner.Judge();
   return {detail.empty() ? Outcome::kRight : Outcome::kWrong,
           std::move(detail)};
 }

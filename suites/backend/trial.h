@@ -1,4 +1,5 @@
-// One call on a backend, with small whole numbers whose result is exact.
+// A trial is one call on a backend. Its inputs are small integers, so its
+// result is exact.
 
 #ifndef LOCKSTEP_SUITES_BACKEND_TRIAL_H_
 #define LOCKSTEP_SUITES_BACKEND_TRIAL_H_
@@ -29,7 +30,7 @@ enum class Op {
   kReduceScatterSingleCoalesced,
   kAllToAll,
   kAllToAllSingle,
-  kAllToAllUneven,  // The same with split sizes.
+  kAllToAllUneven,  // kAllToAllSingle with split sizes.
   kSendRecv,
   kSendRecvAnySource,
 };
@@ -47,16 +48,16 @@ struct Trial {
   Op op = Op::kAllReduce;
   at::ScalarType dtype = at::kFloat;
   c10d::ReduceOp::RedOpType reduce = c10d::ReduceOp::SUM;
-  // Equal for a call that works in place.
+  // These are equal for a call that works in place.
   Layout input = Layout::kContiguous;
   Layout output = Layout::kContiguous;
 };
 
-// From the best to the worst.
+// Ordered from the best to the worst.
 enum class Outcome {
   kRight,
   kRefused,  // The call or its wait() throws.
-  kWrong,    // Silently: a wrong result, or a write beside it.
+  kWrong,  // No error, but a wrong result or a write outside the output.
   kUntried,  // It would crash or hang.
 };
 
@@ -67,7 +68,8 @@ void PrintTo(const Trial& trial, std::ostream* out);
 
 std::vector<Op> AllOps();
 
-// Each dtype with each reduce op, and each layout with each of both.
+// Returns the trials of `op`. Each dtype is combined with each reduce op, and
+// each layout with each dtype and each reduce op.
 std::vector<Trial> TrialsOf(Op op);
 
 struct Result {
@@ -75,7 +77,8 @@ struct Result {
   std::string detail;
 };
 
-// On this rank. All members must make the call, which blocks until it is done.
+// Runs the trial and returns this rank's result. Every member must make the
+// call, which blocks until the backend has completed it.
 Result Try(const Trial& trial, c10d::Backend& backend, c10::Device device);
 
 }  // namespace lockstep::backend_suite

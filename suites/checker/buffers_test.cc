@@ -17,7 +17,8 @@ World Fails(FailureKind kind, const std::string& text) {
   return Ranks(2).FailsWith(kind, {text});
 }
 
-// Rank 0's call cannot complete while `meanwhile` runs there.
+// Starts an allreduce, and runs `meanwhile` on rank 0 at a time when its call
+// cannot yet complete.
 WorkPtr WhileInFlight(const at::Tensor& tensor,
                       const std::function<void(const WorkPtr&)>& meanwhile) {
   if (Rank() != 0) Sync();
@@ -264,8 +265,9 @@ DIST_TEST(Legal, AreParametersAndInferenceTensors, Ranks(2)) {
   EXPECT_THAT(sum, TensorEq(SumOfRankValues({4})));
 }
 
-// Whether it throws to gather into a parameter, and into a saved tensor.
-std::vector<bool> AutogradsObjections(c10d::Backend& backend) {
+// Returns whether autograd throws after a gather into a saved tensor, and after
+// a gather into a parameter.
+std::vector<bool> AutogradThrows(c10d::Backend& backend) {
   const auto throws = [&](const at::Tensor& output, const at::Tensor& loss) {
     Lists lists = {{output, at::empty({4})}};
     Tensors inputs = {at::ones({4})};
@@ -284,8 +286,8 @@ std::vector<bool> AutogradsObjections(c10d::Backend& backend) {
 
 DIST_TEST(Shadows, HideNothingFromAutograd, Ranks(2)) {
   const auto backend = Group()->getDefaultBackend();
-  EXPECT_EQ(AutogradsObjections(*backend),
-            AutogradsObjections(*Unwrap(backend)));
+  EXPECT_EQ(AutogradThrows(*backend),
+            AutogradThrows(*Unwrap(backend)));
 }
 
 DIST_TEST(Shadows, AreFreedOnceTheirWorkHasBeenWaitedFor, Ranks(2)) {

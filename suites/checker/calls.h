@@ -17,7 +17,8 @@ using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using enum FailureKind;
 
-// So that a finding that is missed shows soon, as a timeout.
+// The timeout is short, so that a bug that the checker misses fails the test
+// soon.
 inline World Ranks(int size) { return World(size).Timeout(absl::Seconds(20)); }
 
 inline WorkPtr AllReduce(const at::Tensor& tensor = at::ones({4}),

@@ -1,5 +1,5 @@
-// Waits that can never end, and those that still can. Where a rank sleeps here,
-// being slow is what it is tested for.
+// Waits that can never end, and waits that still can. A rank sleeps here only
+// to test that a slow rank is not taken for a deadlock.
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -25,7 +25,7 @@ World Deadlocks(std::vector<std::string> texts, int size = 2) {
   return Ranks(size).FailsWith(kDeadlock, std::move(texts));
 }
 
-// Several times as long as a deadlock takes to be found.
+// Sleeps several times as long as it takes to find a deadlock.
 void BeSlow() { absl::SleepFor(absl::Milliseconds(600)); }
 
 DIST_TEST(
@@ -182,7 +182,8 @@ DIST_TEST(NoDeadlock, InAGroupWithAShortTimeout, Ranks(2)) {
   }
 }
 
-// Both ranks wait to receive, and `later` has each send.
+// Both ranks first wait to receive. `later` must arrange for each rank's send
+// to run while it waits.
 void ReceiveFirst(const std::function<void(std::function<void()>)>& later) {
   const auto sent = std::make_shared<std::promise<void>>();
   later([sent] {

@@ -41,7 +41,7 @@ DIST_TEST(OnEachBackend, ADeadlockAtSyncIsFound,
   if (Rank() == 0) Sync();
 }
 
-// On NCCL it is the copy to the host that never returns.
+// On NCCL, the call that never returns is the copy to the host.
 DIST_TEST(OnEachBackend, AStuckRankIsReportedAndKilled,
           Everywhere(2)
               .Timeout(absl::Seconds(1))

@@ -11,13 +11,13 @@ namespace {
 
 using Future = c10::ivalue::Future;
 
-// Gloo takes it, and then fails it on all ranks.
+// Returns a call that Gloo accepts and then fails on all ranks.
 WorkPtr FailingCall() {
   Tensors tensors = {at::ones({4})};
   return Group()->allreduce(tensors, {.reduceOp = c10d::ReduceOp::BAND});
 }
 
-// For a call that no peer makes.
+// Returns a call that times out, provided that no peer makes it.
 WorkPtr TimingOut(const GroupPtr& group) {
   Tensors tensors = {at::ones({4})};
   return group->allreduce(tensors, {.timeout = std::chrono::milliseconds(50)});

@@ -1,4 +1,4 @@
-// Calls that do not fit their peers', and some that only look as if.
+// Calls that disagree with those of their peers, and some that only appear to.
 
 #include <cstdio>
 #include <functional>
@@ -184,7 +184,8 @@ DIST_TEST(Mismatch, OfAReceiveInATransposedShape, Disagree({"in the shape"})) {
       ->wait();
 }
 
-// Whichever comes later finds it.
+// The mismatch is found by whichever rank calls second. The parameter is the
+// rank that calls first.
 class EitherFirst : public testing::TestWithParam<int> {
  protected:
   static void InTurn(const std::function<WorkPtr()>& call) {

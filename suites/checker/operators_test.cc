@@ -36,7 +36,7 @@ at::Tensor Indices(const std::vector<int64_t>& indices) {
   return at::tensor(indices, at::kLong);
 }
 
-// The name of each is that of the operator which the report must name.
+// `name` is the operator that the report must mention.
 struct NamedUse {
   std::string name;
   Use use;
@@ -136,7 +136,8 @@ DIST_TEST(AnEarlyRead, BeforeTheWaitForAFutureIsFound, Reads("aten::sum")) {
   const at::Tensor sum = at::ones({4});
   const WorkPtr work = AllReduce(sum);
   const auto future = work->getFuture();
-  // On the backend's own group, to be sure that Gloo is done with the call.
+  // This barrier bypasses the checker. It ensures that Gloo has completed the
+  // call.
   Unwrap(Group()->getDefaultBackend())->barrier()->wait();
   sum.sum();
   future->wait();
@@ -236,8 +237,9 @@ DIST_TEST(Legal, IsAUseAfterAPollOfTheFutureOrAWaitForTheWork, Ranks(2)) {
   }
 }
 
-// The seam for a GPU. Under NCCL's name the checker takes a wait() to order
-// only a stream, and a sparse tensor has no shadow, as one on a GPU has none.
+// Tests the checker's GPU logic without a GPU. For a backend named "nccl", the
+// checker assumes that wait() only orders a stream. A sparse tensor has no
+// shadow, just like a tensor on a GPU.
 class LikeNccl : public c10d::Backend {
  public:
   LikeNccl() : Backend(Rank(), WorldSize()) {}

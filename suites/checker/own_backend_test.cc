@@ -88,7 +88,7 @@ DIST_TEST(Checked, OnOneRankAloneIsAnError,
       Rank() == 0 ? Checked(NewGloo(), "own") : NewGloo();
   Sum(backend, at::ones({4}))->wait();
   Sync();
-  backend->abort();  // That excuses calls, and not this.
+  backend->abort();  // An abort excuses unanswered calls, but not this mistake.
 }
 
 DIST_TEST(Checked, UnderDifferentNamesIsAnError,
@@ -99,7 +99,7 @@ DIST_TEST(Checked, UnderDifferentNamesIsAnError,
   Sync();
 }
 
-// Its calls differ in a way that Gloo does not notice.
+// Makes calls that disagree in a way that Gloo does not notice.
 void Disagree(const BackendPtr& backend) {
   Sum(backend, at::ones({4}, backend->getRank() == 0 ? at::kFloat : at::kInt))
       ->wait();
@@ -225,7 +225,8 @@ DIST_TEST(Checked, TakesAWaitForAllPendingWorks, Ranks(2)) {
   EXPECT_THAT(sum, TensorEq(SumOfRankValues({4})));
 }
 
-// Gloo has no batches. These are as NCCL's: the calls in one give no work.
+// Gloo does not support batches, so this imitates NCCL: the calls in a batch
+// return no work of their own.
 class Batching : public c10d::Backend {
  public:
   Batching() : Backend(Rank(), WorldSize()) {}

@@ -60,7 +60,7 @@ struct Step {
   std::string label;
   int delay = 0;  // How many later calls come before the wait.
   bool by_future = false;
-  Flaw fault = Flaw::kNone;  // If it is one of those that Run() commits.
+  Flaw fault = Flaw::kNone;  // Set only for flaws that RunProgram() introduces.
 };
 
 struct Program {
@@ -70,7 +70,8 @@ struct Program {
 
 int SizeOfWorld(int number) { return 2 + number % 3; }
 
-// One order of all calls, of which each rank makes its own, cannot deadlock.
+// Generates one global order of calls, from which each rank takes its own. Such
+// a program cannot deadlock.
 class Generator {
  public:
   explicit Generator(int number) : random_(Seed() * 1000 + number) {}
@@ -90,7 +91,7 @@ class Generator {
           step.op == Op::kTransfer
               ? std::vector{members[step.root], members[step.other]}
               : members;
-      const int culprit = i == faulty ? ranks[Below(std::ssize(ranks))] : -1;
+      const int faulty_rank = i == faulty ? ranks[Below(std::ssize(ranks))] : -1;
       for (const int rank : ranks) {
         step.delay = Below(4);
         step.by_future = Below(3) == 0 && step.op != Op::kTransfer &&
@@ -99,7 +100,7 @@ class Generator {
         second.size += 1;
         std::vector<Step> own = {step};
         if (i == faulty && fault == Flaw::kSwapped) own.push_back(second);
-        if (rank == culprit) Spoil(fault, std::ssize(members), own);
+        if (rank == faulty_rank) AddFlaw(fault, std::ssize(members), own);
         std::ranges::copy(own, std::back_inserter(program.steps[rank]));
       }
     }
@@ -155,7 +156,7 @@ class Generator {
     }
   }
 
-  static void Spoil(Flaw fault, int64_t members, std::vector<Step>& steps) {
+  static void AddFlaw(Flaw fault, int64_t members, std::vector<Step>& steps) {
     Step& step = steps[0];
     switch (fault) {
       case Flaw::kShape:

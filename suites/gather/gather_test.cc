@@ -20,14 +20,15 @@ using ::testing::ThrowsMessage;
 constexpr Backprop kModes[] = {Backprop::kGlobal, Backprop::kLocal,
                                Backprop::kNone};
 
-// Any rank can make any rank's input: 0, 1, 2, ... plus the rank.
+// Any rank can compute any rank's input, which is 0, 1, 2, ... plus the rank.
 at::Tensor InputOf(int rank, int64_t rows = 4) {
   return at::arange(rows * 8, at::TensorOptions(Device()).dtype(at::kFloat))
              .view({rows, 8}) +
          rank;
 }
 
-// Differs by rank, by the output that is looked at, and by element.
+// Returns a loss that weights each rank, each gathered tensor and each element
+// differently.
 at::Tensor LossOf(int rank, const std::vector<at::Tensor>& gathered) {
   at::Tensor loss = at::zeros({}, gathered[0].options());
   for (int i = 0; i < std::ssize(gathered); ++i) {
@@ -49,8 +50,8 @@ at::Tensor ReferenceGradient(const std::vector<at::Tensor>& inputs, int rank,
   return leaves[rank].grad();
 }
 
-// Gathers this rank's one of `inputs` in every mode, and compares values and
-// gradients with those of one process.
+// Gathers this rank's element of `inputs` in every mode, and compares the
+// values and gradients with those of one process.
 void ExpectSameAsOneProcess(
     const std::vector<at::Tensor>& inputs,
     const c10::intrusive_ptr<c10d::ProcessGroup>& group = Group()) {

@@ -94,19 +94,20 @@ TEST_P(Workers, MayDropWorkAsTheyThrow) {
                LaunchError);
 }
 
-// Returns once the worker of a launch of one rank is gone. Before that worker
-// does its deed it gets signal 0, which must not count as a request to end.
-Launch<void> StartAndAwaitEnd(const Launcher& launcher, void (*deed)()) {
+// Starts a launch of one rank, and returns once its worker has exited. Before
+// the worker runs `action` it is sent signal 0, which must not count as a
+// request to end it.
+Launch<void> StartAndAwaitEnd(const Launcher& launcher, void (*action)()) {
   const at::Tensor pid = at::zeros({}, at::kInt);
   const at::Tensor go = at::zeros({}, at::kBool);
   Launch<void> launch = launcher.Start(
       [](const Worker&, const at::Tensor& pid, const at::Tensor& go,
-         void (*deed)()) {
+         void (*action)()) {
         pid.fill_(getpid());
         while (!go.item<bool>()) std::this_thread::yield();
-        deed();
+        action();
       },
-      pid, go, deed);
+      pid, go, action);
   launch.Kill(0);
   go.fill_(true);
   while (pid.item<int>() == 0 || kill(pid.item<int>(), 0) == 0)

@@ -19,7 +19,8 @@
 #include "gtest/gtest-spi.h"
 #include "suites/models/launches.h"
 
-// Watches the real calls, in whichever process of this program makes them.
+// Replaces the C library's kill(), to log the real calls in whichever process
+// of this program makes them.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" int kill(pid_t pid, int signal) {
   if (const char* log = std::getenv("KILL_LOG");
@@ -49,13 +50,13 @@ auto FailsAs(int rank, Cause cause, const Matchers&... message) {
             Property("what", &LaunchError::what, AllOf(message...))));
 }
 
-// Rank 1 does `deed` while the others wait for it.
-void WhilePeersWait(const Worker& worker, void (*deed)()) {
-  if (worker.rank() == 1) return deed();
+// Rank 1 runs `action` while the others wait for it.
+void WhilePeersWait(const Worker& worker, void (*action)()) {
+  if (worker.rank() == 1) return action();
   Barrier(worker);
 }
 
-// Lets the parent wait until its workers have come to a point.
+// Lets the parent wait until its workers have reached a point.
 class Arrivals {
  public:
   Arrivals() { EXPECT_EQ(mkfifo(path.c_str(), 0600), 0); }
@@ -72,11 +73,11 @@ class Arrivals {
 
 class Failures : public EachStartMethod {
  protected:
-  static auto Doing(void (*deed)(),
+  static auto Doing(void (*action)(),
                     absl::Duration timeout = absl::InfiniteDuration()) {
     return [=] {
       Launcher({.ranks = 3, .start = GetParam(), .timeout = timeout})
-          .Run(WhilePeersWait, deed);
+          .Run(WhilePeersWait, action);
     };
   }
 };
@@ -134,7 +135,7 @@ void Hang() {
   while (true) pause();
 }
 
-// Nothing tells of the moment at which a process blocks.
+// This polls, because there is no event for when a process blocks.
 void AwaitBlocked(pid_t pid) {
   std::string stat;
   while (!absl::StrContains(stat, ") S ")) {
@@ -144,8 +145,8 @@ void AwaitBlocked(pid_t pid) {
 }
 
 TEST_P(Failures, AHangIsBlamedOnTheRankThatWaitsForNoPeer) {
-  // Wait() judges the timeout, so the workers are in place however slow they
-  // are.
+  // The timeout is checked only in Wait(), so the workers get to their places
+  // however slow they are.
   const Arrivals arrivals;
   const at::Tensor pids = at::zeros({3}, at::kInt);
   auto launch =
@@ -178,10 +179,10 @@ TEST_P(Failures, ARankThatReturnsWhileOthersWaitHangsNobody) {
 }
 
 TEST_P(Failures, AFailedExpectFailsTheTest) {
-  const auto launch = [](void (*deed)()) {
+  const auto launch = [](void (*action)()) {
     On(2).Run([](const Worker& worker,
                  void (*own)()) { worker.rank() == 1 ? own() : void(); },
-              deed);
+              action);
   };
   EXPECT_NONFATAL_FAILURE(launch([] { EXPECT_EQ(1, 2); }),
                           "In launched rank 1:");
@@ -275,7 +276,7 @@ LOCKSTEP_LAUNCHING_SUITE(Signals);
 TEST_P(Signals, GoToEachLiveWorkerInRankOrder) {
   Launch<int> launch = StartWaiting(4);
   ASSERT_EQ(kill(PidOf(1), SIGUSR2), 0);
-  // Nothing tells a grandparent that a process has been reaped.
+  // This polls, because a grandparent is not notified when a process is reaped.
   while (kill(PidOf(1), 0) == 0) std::this_thread::yield();
 
   launch.Kill(SIGUSR1);

@@ -20,7 +20,7 @@ using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-// What this process's models were asked.
+// The calls that this process's models have received.
 int weights_asked = 0;
 std::vector<Strictness> loads;
 
@@ -120,7 +120,8 @@ TEST_P(Launching, TheParentLoadsTheWeightsOnceAndNotStrictly) {
       })};
   Trainer(options).Fit(model, MakeData(8));
 
-  // Only now, as a backward initialises CUDA, and a fork would be refused.
+  // Compute this only after the fit, because a backward pass initialises CUDA,
+  // and a fork would then be refused.
   Weights expected = ReferenceFit(MakeData(8), {.batch_size = 4}, 1);
   for (const auto& item : NewModel()->output->named_parameters())
     expected["output." + item.key()] = item.value();

@@ -1,4 +1,4 @@
-// Uses the launcher without GoogleTest: program <scene> <start method>
+// Uses the launcher without GoogleTest: program <scenario> <start method>
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -26,8 +26,8 @@ void HoldOn(const Worker& worker, const at::Tensor& /*shared*/) {
   pause();
 }
 
-void Play(const std::string& scene, const lockstep::Launcher& launcher) {
-  if (scene == "hang") return launcher.Run(HoldOn, at::ones({1 << 20}));
+void RunScenario(const std::string& scenario, const lockstep::Launcher& launcher) {
+  if (scenario == "hang") return launcher.Run(HoldOn, at::ones({1 << 20}));
   std::cout << "before\n";
   const int64_t sum = launcher.Run(SumOfRows, at::arange(1, 4))[0];
   std::cout << "sum " << sum << "\n";
@@ -39,17 +39,17 @@ void Play(const std::string& scene, const lockstep::Launcher& launcher) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::string scene = argc == 3 ? argv[1] : "";
-  if (scene.empty()) return 2;
-  // As if only the parent met the condition under which main() hands over.
+  const std::string scenario = argc == 3 ? argv[1] : "";
+  if (scenario.empty()) return 2;
+  // In the "conditional" scenario, only the parent calls InitLauncher().
   const bool is_parent = std::getenv("PARENT_HAS_RUN") == nullptr;
   setenv("PARENT_HAS_RUN", "1", /*replace=*/1);
-  if (scene != "forgetful" && (scene != "conditional" || is_parent)) {
+  if (scenario != "forgetful" && (scenario != "conditional" || is_parent)) {
     lockstep::InitLauncher(argc, argv);
   }
   std::cout << "main goes on\n";
   try {
-    Play(scene,
+    RunScenario(scenario,
          lockstep::Launcher(
              {.ranks = 3, .start = lockstep::ParseStartMethod(argv[2])}));
   } catch (const std::exception& error) {

@@ -33,7 +33,7 @@ INSTANTIATE_TEST_SUITE_P(, Programs,
 TEST_P(Programs, NeedNoGoogleTestAndPrintEverythingOnce) {
   const Outcome outcome = RunProgram(PathOf("program"), {"sum", GetParam()});
   EXPECT_EQ(outcome.status, ExitStatus::Exited(0));
-  // The Gloo of LibTorch 2.10 tells of each connection.
+  // In LibTorch 2.10, Gloo prints a line for each connection.
   const auto not_gloos = [](std::string_view line) {
     return !line.starts_with("[Gloo]");
   };
@@ -92,18 +92,18 @@ TEST_P(Programs, FailTheTestWhoseWorkerFailsAnAssertion) {
 }
 
 TEST_P(Programs, ThrowForAFailedAssertionWithoutTheHarness) {
-  for (const std::string deed : {"FAIL", "SKIP", "THROW"}) {
+  for (const std::string action : {"FAIL", "SKIP", "THROW"}) {
     EXPECT_THAT(
         RunProgram(PathOf("failing_workers"), {},
-                   {{"METHOD", GetParam()}, {"NO_HARNESS", "1"}, {deed, "1"}}),
+                   {{"METHOD", GetParam()}, {"NO_HARNESS", "1"}, {action, "1"}}),
         AllOf(FailsWith({}), SaysLike("rank 1 threw [^\n]*assertion failed"),
               Says("its own words")))
-        << deed;
+        << action;
   }
 }
 
 TEST(Compiler, SaysWhatCannotTravel) {
-  // Each error follows the line of ours that required it.
+  // Each error comes after the line of refused_types.inc that caused it.
   std::map<int, std::string> errors;
   int line_number = 0;
   const std::string output = ReadFile(PathOf("refused_types.txt"));

@@ -1,4 +1,4 @@
-// How workers are started, and what they find.
+// How workers are started, and the environment that they start in.
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -53,7 +53,7 @@ void ExpectStartedBy(StartMethod method) {
   }
 }
 
-// Returns the sum of the ranks plus one each.
+// Returns the sum of rank + 1 over all ranks.
 int SumOverRanks(const Worker& worker) {
   std::vector<at::Tensor> sum = {
       at::full({1}, worker.rank() + 1, worker.device())};

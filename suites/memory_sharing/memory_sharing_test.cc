@@ -15,7 +15,7 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-// Values that no factory gives.
+// Returns a model with values that its factory would not produce.
 Portable<TiedNet> ParentsModel() {
   Portable<TiedNet> model = NewModel<TiedNet>();
   model->small.copy_(at::arange(3) + 7);

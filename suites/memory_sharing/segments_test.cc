@@ -35,7 +35,7 @@ constexpr int64_t kMiB = 1 << 20;
 constexpr std::string_view kSegment = "/memfd:lockstep";
 
 // The number after `name` in a file of /proc/self.
-int64_t Figure(const std::string& file, const std::string& name) {
+int64_t ProcValue(const std::string& file, const std::string& name) {
   std::ifstream words("/proc/self/" + file);
   std::string word;
   while (words >> word && word != name) {
@@ -45,10 +45,10 @@ int64_t Figure(const std::string& file, const std::string& name) {
   return value;
 }
 
-int64_t PrivateBytes() { return Figure("status", "RssAnon:") * 1024; }
-int64_t BytesWritten() { return Figure("io", "wchar:"); }
+int64_t PrivateBytes() { return ProcValue("status", "RssAnon:") * 1024; }
+int64_t BytesWritten() { return ProcValue("io", "wchar:"); }
 
-// Its descriptors and mappings of segments.
+// Returns the process's descriptors and mappings of shared segments.
 std::vector<std::string> SegmentsOf(const fs::path& process) {
   std::vector<std::string> found;
   std::ifstream maps(process / "maps");
@@ -63,7 +63,7 @@ std::vector<std::string> SegmentsOf(const fs::path& process) {
   return found;
 }
 
-// Those of this process and all its descendants.
+// Returns the segments of a process and of all its descendants.
 std::vector<std::string> AllSegments(
     const std::string& pid = std::to_string(getpid())) {
   std::vector<std::string> found = SegmentsOf("/proc/" + pid);
@@ -75,7 +75,8 @@ std::vector<std::string> AllSegments(
   return found;
 }
 
-// A segment without a name cannot outlive those who have it.
+// Whether the tensor is in a memfd segment. Such a segment has no name, so it
+// cannot outlive the processes that hold it.
 bool IsNameless(const at::Tensor& tensor) {
   const auto address = reinterpret_cast<uintptr_t>(tensor.data_ptr());
   for (const std::string& line : SegmentsOf("/proc/self")) {
@@ -106,7 +107,7 @@ TEST_P(Segments, AGibibyteIsCopiedOnceForFourRanks) {
   EXPECT_THAT(On(4).Run(ReadAll, tensor), Each(Lt(400 * kMiB)));
   EXPECT_LT(PrivateBytes(), 400 * kMiB);
 
-  // Nor again for a later launch, nor on its way back.
+  // The tensor is not copied again for a later launch, or when it is returned.
   const void* address = tensor.data_ptr();
   const auto back =
       On(2).Run([](const Worker&, at::Tensor own) { return own; }, tensor);
@@ -157,7 +158,8 @@ TEST_P(Segments, TensorsOfManyEarlierLaunchesTravelTogether) {
     tensors.push_back(at::full({1}, i));
     Launcher({.start = StartMethod::kForkServer}).Run(sum, tensors);
   }
-  // Fewer than are on their way to the workers.
+  // The limit is lower than the number of descriptors in transit to the
+  // workers.
   rlimit limit;
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = 128;
@@ -190,7 +192,7 @@ TEST_P(Segments, EndWhenWorkersAreKilled) {
 }
 
 TEST_P(Segments, EndWhenTheParentIsKilled) {
-  // The orphans come to this process, which can then wait for their ends.
+  // This process adopts the orphans, so that it can wait for them to exit.
   ASSERT_EQ(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
   const pid_t parent = fork();
   if (parent == 0) {
@@ -207,7 +209,7 @@ TEST_P(Segments, EndWhenTheParentIsKilled) {
   int status = 0;
   ASSERT_EQ(waitpid(parent, &status, 0), parent);
   EXPECT_EQ(WTERMSIG(status), SIGKILL);
-  // Whoever lives on with the segment keeps this loop from its end.
+  // This loop never ends if any process survives with the segment.
   while (wait(nullptr) > 0) {
   }
 }
@@ -216,7 +218,7 @@ TEST_P(Segments, RunningOutIsAnErrorThatLosesNothing) {
   const auto launch = [](const at::Tensor& tensor) {
     On(2).Run([](const Worker&, const at::Tensor&) {}, tensor);
   };
-  // More than any machine has, in pages that do not exist yet.
+  // This is more memory than any machine has. Its pages are never allocated.
   constexpr int64_t kHuge = int64_t{1} << 45;
   void* pages = mmap(nullptr, kHuge, PROT_READ,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

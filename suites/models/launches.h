@@ -17,7 +17,8 @@ inline void PrintTo(StartMethod method, std::ostream* out) {
   *out << NameOf(method);
 }
 
-// One fresh process, in which no launcher has set a variable.
+// Returns a world of one fresh process, with no launcher's variables set, from
+// which a test can launch workers.
 inline World Parent(StartMethod method = StartMethod::kSpawn) {
   const World world = World(1).NoGroup().Env("RANK", "").Env("WORLD_SIZE", "");
   return method == StartMethod::kSpawn

@@ -1,4 +1,4 @@
-// Small models, their data, and a callback for trying things inside a fit.
+// Small models, their data, and a callback that runs test code during a fit.
 
 #ifndef LOCKSTEP_SUITES_MODELS_MODELS_H_
 #define LOCKSTEP_SUITES_MODELS_MODELS_H_
@@ -24,7 +24,7 @@ inline World Parent(Strategy strategy) {
                                                : StartMethod::kSpawn);
 }
 
-// Float64 inputs of width 4 and targets of width 4, different in every row.
+// Returns float64 inputs and targets, both of width 4. All rows differ.
 Dataset MakeData(int64_t rows);
 
 // Two linear layers with one weight between them, and buffers: a small one, a
@@ -58,7 +58,8 @@ class Regression : public TrainableModule {
   const double dropout_;
 };
 
-// The same weights each time, which are not those that its factory draws.
+// Returns a model with fixed weights, which differ from those that its factory
+// draws.
 template <typename Model = Regression, typename... Arguments>
 Portable<Model> NewModel(Arguments... arguments) {
   Portable<Model> model = MakePortable<Model>(arguments...);
@@ -72,10 +73,11 @@ Portable<Model> NewModel(Arguments... arguments) {
 
 Weights CopyOf(const Weights& weights);
 
-// To within the rounding of float64 sums.
+// Expects the weights to be equal, apart from the rounding of float64 sums.
 void ExpectSameWeights(const Weights& actual, const Weights& expected);
 
-// What a loop without Lockstep's trainer or DDP makes of NewModel().
+// Returns the weights of NewModel() after a plain training loop, without
+// Lockstep's trainer or DDP.
 Weights ReferenceFit(const Dataset& data, const SamplerOptions& sampler,
                      int64_t epochs);
 

@@ -1,4 +1,4 @@
-// What the suites of sharding and parity share.
+// Helpers for the sharding and parity suites.
 
 #ifndef LOCKSTEP_SUITES_MODELS_SHARDING_CHECKS_H_
 #define LOCKSTEP_SUITES_MODELS_SHARDING_CHECKS_H_
@@ -21,15 +21,15 @@ inline at::TensorOptions Float64() {
   return at::device(Device()).dtype(at::kDouble);
 }
 
-// Of a function that throws a c10::Error with all of `texts`.
+// Matches a function that throws a c10::Error that contains all of `texts`.
 template <typename... Texts>
 auto Refuses(const Texts&... texts) {
   return testing::ThrowsMessage<c10::Error>(
       testing::AllOf(testing::HasSubstr(texts)...));
 }
 
-// Its weight decay moves a parameter whose gradient is zero, but not one
-// without.
+// The weight decay changes a parameter whose gradient is zero, but not one that
+// has no gradient, so tests can tell the two apart.
 inline std::shared_ptr<torch::optim::Optimizer> Momentum(
     const std::vector<at::Tensor>& parameters) {
   return std::make_shared<torch::optim::SGD>(
@@ -42,7 +42,7 @@ inline std::shared_ptr<torch::optim::Optimizer> Adam(
                                               torch::optim::AdamOptions(0.01));
 }
 
-// Returns it.
+// Runs the backward pass, and returns `loss`.
 inline at::Tensor Backward(const at::Tensor& loss) {
   loss.backward();
   return loss;

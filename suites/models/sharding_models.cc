@@ -98,7 +98,7 @@ TransformerModelImpl::TransformerModelImpl(
 
 at::Tensor TransformerModelImpl::forward(const at::Tensor& source,
                                          const at::Tensor& target) {
-  // The stock layers want the position first.
+  // LibTorch's layers take the position as the first dimension.
   at::Tensor memory = embedding(source.t()) + offsets;
   for (auto& layer : encoder) memory = layer(memory);
   at::Tensor hidden = embedding(target.t());

@@ -35,7 +35,7 @@ class NestedBlockImpl : public torch::nn::Module {
 TORCH_MODULE(NestedBlock);
 
 // Linear 8→4, a unit of a NestedBlock, a unit of Linear 16→4, and Linear 4→8.
-// It is not a unit itself. Of 1 to 4 ranks, only 3 need padding.
+// It is not a unit itself. Of the world sizes 1 to 4, only 3 needs padding.
 class NestedModelImpl : public torch::nn::Module {
  public:
   explicit NestedModelImpl(const std::optional<UnitRecipe>& recipe,
@@ -50,7 +50,8 @@ class NestedModelImpl : public torch::nn::Module {
 TORCH_MODULE(NestedModel);
 
 // Two encoder and two decoder layers, each a unit, without dropout. The output
-// projection is tied to the embedding. To be wrapped in a unit itself.
+// projection is tied to the embedding. The whole model is meant to be wrapped
+// in a unit too.
 class TransformerModelImpl : public torch::nn::Module {
  public:
   static constexpr int64_t kVocabulary = 23;
@@ -59,7 +60,8 @@ class TransformerModelImpl : public torch::nn::Module {
   explicit TransformerModelImpl(const std::optional<UnitRecipe>& recipe,
                                 const at::TensorOptions& options = {});
 
-  // Tokens by row and position give scores by row, position and token.
+  // Takes tokens of shape [rows, positions], and returns scores of shape [rows,
+  // positions, kVocabulary].
   at::Tensor forward(const at::Tensor& source, const at::Tensor& target);
 
   torch::nn::Embedding embedding;
@@ -67,33 +69,33 @@ class TransformerModelImpl : public torch::nn::Module {
   std::vector<MaybeSharded<torch::nn::TransformerDecoderLayer>> decoder;
   torch::nn::Linear projection = nullptr;
   at::Tensor offsets;  // A float buffer.
-  at::Tensor ranking;  // An integer one.
+  at::Tensor ranking;  // An integer buffer.
 };
 TORCH_MODULE(TransformerModel);
 
 enum class ExampleKind { kNested, kTransformer };
 void PrintTo(ExampleKind kind, std::ostream* out);
 
-// Either model, behind one face.
+// A common interface to both models.
 struct ExampleModel {
-  // Where the recipe puts the root in a unit, that unit.
+  // The model, or the unit around it if its root is sharded.
   std::shared_ptr<torch::nn::Module> root;
   std::function<at::Tensor(const Batch&)> loss;
 
   const std::shared_ptr<torch::nn::Module>& ptr() const { return root; }
 };
 
-// With the same values each time.
+// Returns a model with the same initial values each time.
 ExampleModel MakeExample(ExampleKind kind,
                          const std::optional<UnitRecipe>& recipe,
                          const at::TensorOptions& options = Device());
 
-// The same, with the nested model's root in a unit of Sharding::kNone, so that
-// all gradients are averaged.
+// Like MakeExample(), but the nested model's root is in a unit with
+// Sharding::kNone, so that all gradients are averaged.
 ExampleModel MakeTrainableExample(ExampleKind kind, const UnitRecipe& recipe,
                                   const at::TensorOptions& options = Device());
 
-// Twelve different rows, which 1 to 4 ranks share evenly.
+// Returns twelve different rows, which divide evenly among 1 to 4 ranks.
 Batch ExampleBatch(ExampleKind kind,
                    const at::TensorOptions& options = Device(),
                    uint64_t seed = 0);

@@ -7,7 +7,8 @@
 
 namespace lockstep {
 
-// On the CPU, with a GPU for each rank, and with one GPU for all.
+// Returns a world with three backends: Gloo on the CPU, NCCL with a GPU for
+// each rank, and Gloo with one GPU for all.
 template <typename... Sizes>
 World Everywhere(Sizes... sizes) {
   return World(sizes...).Backends(Backend::kGloo, Backend::kNccl,

@@ -229,7 +229,7 @@ TEST_F(Parity, TakesANewBatchForEachStep) {
       Reports("parity: in step 2 of 3"));
 }
 
-// It keeps the mean of its inputs and counts its calls, and has a mask.
+// The buffers are a running mean of the inputs, a count of calls, and a mask.
 Mlp NewMlpWithBuffers() {
   Mlp model;
   model->up->register_buffer("mean", at::zeros({6}, Device()));
@@ -244,9 +244,9 @@ void Track(Mlp& model, const at::Tensor& mean) {
 }
 
 TEST_F(Parity, ComparesBuffers) {
-  // A mean that is only rounding must pass too.
+  // A mean that is zero apart from rounding errors must pass too.
   for (const double share : {0.0, 1.0}) {
-    const auto check = [&](const auto& spoil, const ParityOptions& options) {
+    const auto check = [&](const auto& corrupt, const ParityOptions& options) {
       const Batch batch = {batch_[0] - share * batch_[0].mean(0), batch_[1]};
       const auto loss = [](Mlp& model, const Batch& whole) {
         Track(model, whole[0].mean(0));
@@ -254,7 +254,7 @@ TEST_F(Parity, ComparesBuffers) {
       };
       const auto step = [&](Mlp& model, const Batch& whole) {
         Track(model, SumOverRanks(OwnRows(whole)[0].mean(0)) / WorldSize());
-        if (Rank() == 1) spoil(model->named_buffers());
+        if (Rank() == 1) corrupt(model->named_buffers());
         return Averaged(model, whole);
       };
       return FailureOf([&] {
@@ -293,7 +293,7 @@ TEST_F(Parity, GivesNoHintWithoutEvidence) {
                 return loss;
               }),
               AllOf(Reports("the gradient of"), no_hint));
-  // The ranks differ from each other, but not for want of a collective.
+  // The ranks differ from each other, but not because a collective is missing.
   EXPECT_THAT(Checking([](Mlp& model, const Batch& batch) {
                 const at::Tensor loss = Averaged(model, batch);
                 model->up->weight.grad().add_(Rank());
@@ -391,12 +391,12 @@ TEST_F(Parity, TellsALostTieFromOneAcrossStages) {
 }
 
 TEST_F(Parity, DoesNotTakeALossThatChangesForRounding) {
-  const auto restless = [calls = 0](Mlp& model, const Batch& batch) mutable {
+  const auto changing = [calls = 0](Mlp& model, const Batch& batch) mutable {
     return MlpLoss(model, batch) * ++calls;
   };
   EXPECT_THAT(
       FailureOf([&] {
-        EXPECT_PARITY(NewMlp, batch_, restless,
+        EXPECT_PARITY(NewMlp, batch_, changing,
                       [](Mlp& model, const Batch& batch) {
                         return DataParallel(model, batch, 1);
                       });

@@ -20,7 +20,8 @@ namespace nn = torch::nn;
 constexpr int64_t kWidth = 3;
 constexpr int kTreesPerWorld = 8;
 
-// All is drawn from `random`, in one order whether there are units or not.
+// Every choice is drawn from `random`, in the same order whether or not there
+// are units.
 class Node : public nn::Module {
  public:
   Node(std::mt19937_64& random, int depth) {
@@ -48,7 +49,8 @@ class Node : public nn::Module {
       child.calls = chance(70) ? 1 : static_cast<int>(random() % 3);
       if (chance(60)) child.sharding = static_cast<Sharding>(random() % 3);
     }
-    // Ties are to a node's own layer, so to a unit that is around the other.
+    // A child is tied only to this node's own layer, so the weight's owner is
+    // always a unit that encloses the borrower.
     for (Child& child : children_) {
       Node& other = *child.node;
       if (!chance(35) || !layer_ || !other.layer_ || other.tied_) continue;
@@ -93,7 +95,7 @@ class Node : public nn::Module {
   std::vector<Child> children_;
 };
 
-std::shared_ptr<Node> Grow(uint64_t seed) {
+std::shared_ptr<Node> MakeTree(uint64_t seed) {
   std::mt19937_64 random(seed);
   const auto tree = std::make_shared<Node>(random, /*depth=*/3);
   tree->to(Device(), at::kDouble);
@@ -101,8 +103,8 @@ std::shared_ptr<Node> Grow(uint64_t seed) {
 }
 
 void CheckTree(uint64_t seed) {
-  const std::shared_ptr<Node> plain = Grow(seed);
-  const std::shared_ptr<Node> tree = Grow(seed);
+  const std::shared_ptr<Node> plain = MakeTree(seed);
+  const std::shared_ptr<Node> tree = MakeTree(seed);
   SetState(*tree, GatherState(*plain));
   tree->MakeUnits();
   Sharded root(tree, Group(), {static_cast<Sharding>(seed % 3)});
@@ -111,7 +113,8 @@ void CheckTree(uint64_t seed) {
   const auto reference = make_optimizer(plain->parameters());
   const auto optimizer = make_optimizer(root->parameters());
   for (int step = 0; step < 2; ++step) {
-    // So that there is a backward even if all that is used is frozen.
+    // The input requires a gradient, so that there is a backward pass even if
+    // all used parameters are frozen.
     const at::Tensor rows =
         RankValues({int64_t{2} * WorldSize(), kWidth}, at::kDouble, 0, step)
             .sin()
@@ -130,10 +133,10 @@ void CheckTree(uint64_t seed) {
 
   (seed / 2 % 2 == 0 ? SaveFullCheckpoint : SaveShardedCheckpoint)(
       *root, SharedDir() / std::to_string(seed), optimizer.get());
-  const std::shared_ptr<Node> loaded = Grow(seed);
+  const std::shared_ptr<Node> loaded = MakeTree(seed);
   const auto resumed = make_optimizer(loaded->parameters());
   LoadCheckpoint(*loaded, SharedDir() / std::to_string(seed), resumed.get());
-  // One more step shows the optimizer's state too.
+  // One more step also checks the optimizer's state.
   for (const auto& [model, own] :
        {std::pair(plain, reference), {loaded, resumed}}) {
     own->zero_grad();

@@ -37,7 +37,7 @@ inline at::Tensor MlpLoss(Mlp& model, const Batch& batch) {
   return at::mse_loss(model(batch[0]), batch[1]);
 }
 
-// In place.
+// Sums `tensor` over all ranks, in place.
 inline at::Tensor SumOverRanks(const at::Tensor& tensor) {
   std::vector<at::Tensor> tensors = {tensor};
   Group()->allreduce(tensors)->wait();

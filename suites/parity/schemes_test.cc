@@ -1,5 +1,5 @@
-// In every dtype and with no tuning, the parity check passes each correct
-// scheme and fails its faulty twin.
+// In every dtype and without tuning, the parity check passes each correct
+// scheme and fails a faulty version of it.
 
 #include "suites/parity/schemes.h"
 
@@ -98,7 +98,8 @@ TEST_P(Schemes, ASumOfSignsThatCancel) {
 }
 
 TEST_P(Schemes, AGradientFarSmallerThanTheOthers) {
-  // As the first layer of a deep model has. Less would underflow in float16.
+  // The first layer of a deep model has such a gradient. A smaller factor would
+  // underflow in float16.
   const double damping = GetParam() == at::kHalf ? 0x1p-7 : 0x1p-24;
   const auto loss = [&](Mlp& model, const Batch& batch) {
     const at::Tensor hidden = model->up(batch[0]).relu();
@@ -106,12 +107,12 @@ TEST_P(Schemes, AGradientFarSmallerThanTheOthers) {
         model->down(hidden.detach() + (hidden - hidden.detach()) * damping),
         batch[1]);
   };
-  const auto check = [&](const auto& spoil) {
+  const auto check = [&](const auto& corrupt) {
     const auto step = [&](Mlp& model, const Batch& batch) {
       at::Tensor own = Backward(loss(model, OwnRows(batch)));
       const at::Tensor local = model->up->bias.grad().clone();
       AverageGradients(model);
-      spoil(model->up->bias.grad(), local);
+      corrupt(model->up->bias.grad(), local);
       return own;
     };
     return Checking(step, {}, loss);
@@ -237,7 +238,8 @@ Scheme Zero2(Mlp model, bool forgets_a_layer) {
 }
 
 TEST_P(Schemes, ShardedMasterWeights) {
-  // Where a step of Adam is little more than the last bit of bfloat16.
+  // At this value, a step of Adam is little more than the last bit of a
+  // bfloat16.
   const auto make = [] {
     Mlp model = Make();
     model->down->bias.detach().fill_(1.02);

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kSteps = 5;
 
-// No Sharding stands for DDP.
+// A missing Sharding means DDP.
 using Case = std::tuple<ExampleKind, std::optional<Sharding>>;
 
 class Training : public ShardingTest, public testing::WithParamInterface<Case> {
@@ -74,7 +74,8 @@ TEST_P(Training, HasParityInFloat32AndBfloat16) {
   ExpectParity(at::kBFloat16, Adam);
 }
 
-// Without the parity check, and without ever taking the other's values.
+// This compares the final weights directly. Unlike the parity check, it never
+// copies values from one model to the other.
 TEST_P(Training, EndsWhereOneProcessDoes) {
   for (const auto make_optimizer : {Momentum, Adam}) {
     const ExampleModel plain = MakeExample(Kind(), std::nullopt, Float64());

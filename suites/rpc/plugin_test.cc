@@ -16,7 +16,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-// The stock plugin, whose workers train. Counts calls in its rank's row.
+// The standard plugin, except that its workers train. It counts the calls of
+// each hook in its rank's row of `counts`.
 class Counting : public TensorPipePlugin {
  public:
   enum Hook { kSave, kConnect, kStep, kIsMain, kExit, kBarrier, kHooks };
@@ -157,9 +158,9 @@ DIST_TEST(Hooks, AreCountedOnNccl,
       HasTheCountsOf(Rank()));
 }
 
-class Wilful : public RpcPlugin {
+class FixedAnswers : public RpcPlugin {
  public:
-  Wilful(bool is_main, bool workers_return)
+  FixedAnswers(bool is_main, bool workers_return)
       : is_main_(is_main), workers_return_(workers_return) {}
   bool IsMainProcess(const TrainingRun& /*run*/) override { return is_main_; }
   bool WorkersReturn() override { return workers_return_; }
@@ -173,7 +174,7 @@ DIST_TEST(Hooks, ThatWouldHangTheRanksAreRefused, World(2)) {
   const auto fit = [](bool is_main, bool workers_return) {
     return [=] {
       Trainer({.strategy = Strategy::kDdp,
-               .rpc_plugin = MakePortable<Wilful>(is_main, workers_return)},
+               .rpc_plugin = MakePortable<FixedAnswers>(is_main, workers_return)},
               Group())
           .Fit(NewModel(), MakeData(4));
     };

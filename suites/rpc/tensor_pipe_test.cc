@@ -20,7 +20,7 @@
 #include "torch/csrc/distributed/c10d/FileStore.hpp"
 #include "torch/optim/sgd.h"
 
-// Unlike the names of many machines, it does not stand for 127.0.0.1.
+// Unlike the host names of many machines, this does not resolve to 127.0.0.1.
 const char* host_name = "127.0.0.2";
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
@@ -47,7 +47,7 @@ RpcMessage AddRank(const RpcMessage& request) {
 }
 
 DIST_TEST(Calls, GoFromEveryRankToEveryRank, WithRpc(World(1, 3).NoGroup())) {
-  // Twice, as one store must serve one agent after another.
+  // There are two rounds, because one store must serve several agents in turn.
   for (int round = 0; round < 2; ++round) {
     Rpc rpc(Store(), Rank(), WorldSize(), {{"add", AddRank}});
     const std::string text("a\0b", 3);
@@ -153,7 +153,8 @@ DIST_TEST(Shutdown, DrainsPendingCalls, WithRpc(World(2).NoGroup())) {
   }
 }
 
-// The peer is a launch of its own, whose death does not end the caller.
+// The peer runs in a separate launch, so that its death does not end the
+// caller.
 class DeadPeer : public testing::TestWithParam<int> {};
 INSTANTIATE_TEST_SUITE_P(, DeadPeer, testing::Values(0, 1),
                          testing::PrintToStringParamName());

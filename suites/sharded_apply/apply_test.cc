@@ -27,7 +27,8 @@ void FillLinear(Module& module) {
   }
 }
 
-// By shape, position and old value, so that none of those can be mistaken.
+// The new values depend on the shape, the position and the old values, so a
+// mistake in any of them shows.
 void Scramble(Module& module) {
   const at::NoGradGuard no_grad;
   for (const at::Tensor& parameter : module.parameters(/*recurse=*/false)) {
@@ -107,7 +108,8 @@ DIST_TEST_P(BothModels, NothingMayBeginWithinASummon, ShardingTest::Worlds()) {
 }
 
 DIST_TEST_P(BothModels, NoSummonWithinABackward, ShardingTest::Worlds()) {
-  // The loss comes before all units, and a parameter's hook between them.
+  // A hook on the loss runs before all units, and a hook on a parameter runs
+  // between them.
   for (const bool of_loss : {true, false}) {
     const at::Tensor loss = sharded_.loss(batch_);
     const at::Tensor hooked = of_loss ? loss : model_.parameters()[2];
@@ -130,7 +132,8 @@ class Nested : public ShardingTest {
     return NestedModel(recipe, Device());
   }
 
-  // Of the three units, from the outside in and from the first to the last.
+  // Returns a mark for each of the three units: "#" if it is gathered and "-"
+  // if not. The order is from the outside in, and from first to last.
   std::string Gathered() {
     std::string marks;
     for (const at::Tensor& weight :
@@ -315,7 +318,7 @@ TEST_F(Nested, AnExceptionEndsASummonWithoutACollective) {
   const auto throw_within = [&] {
     const SummonFullParams summon(*model_);
     before = Collectives();
-    // The peers stay in theirs until this rank has left.
+    // The peers stay in their summons until this rank has left its own.
     if (Rank() != 0) return Sync();
     Weight().detach().zero_();
     throw std::runtime_error("on purpose");
@@ -345,7 +348,8 @@ TEST_F(Nested, WhatWasTakenInASummonOutlivesIt) {
   at::Tensor view;
   {
     const SummonFullParams summon(*model_);
-    view = Weight().t();  // With a history, of the whole.
+    // This view has an autograd history, of the whole weight.
+    view = Weight().t();
   }
   model_(ExampleBatch(ExampleKind::kNested)[0]).sum().backward();
   EXPECT_EQ(Weight().grad().sizes(), Weight().sizes());
@@ -370,7 +374,7 @@ TEST_F(Nested, ARankHoldsOnlyItsShard) {
   loss.backward();
   optimizer->step();
   EXPECT_EQ(shard_sizes(), by_world[WorldSize() - 1]);
-  // It has a mark for each parameter too.
+  // The gradient's storage also has one flag for each parameter.
   EXPECT_LE(Weight().grad().storage().nbytes() / sizeof(float),
             by_world[WorldSize() - 1][0] + 2);
   EXPECT_TRUE(HoldsOnlyShards(*model_));
@@ -380,7 +384,7 @@ DIST_TEST_P(BothModels, MayMoveBeforeOrAfterItIsWrapped,
             ShardingTest::Worlds()) {
   const ExampleModel before = MakeExample(GetParam(), Units(), Float64());
   const ExampleModel after = MakeExample(GetParam(), Units(), at::kCPU);
-  // On a CPU alone, to convert them is what makes the parameters move.
+  // Without a GPU, only the change of dtype makes the parameters move.
   after.root->to(Device(), at::kDouble);
   for (const at::Tensor& piece : after.root->parameters())
     EXPECT_EQ(piece.device(), Device());

@@ -26,7 +26,7 @@ using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 using MakeOptimizer = std::function<std::shared_ptr<optim::Optimizer>(
     const std::vector<at::Tensor>&)>;
 
-// A model with its optimizer. Plain if there is no group.
+// A model with its optimizer. The model is not sharded if `group` is null.
 struct Training {
   explicit Training(const GroupPtr& group, const MakeOptimizer& make = Adam,
                     Sharding sharding = Sharding::kFull,
@@ -88,7 +88,8 @@ class Checkpoints : public ShardingTest,
     });
   }
 
-  // The load must throw, and the training go on as if it had not been tried.
+  // Expects the load to throw, and training to continue as if it had not been
+  // attempted.
   template <typename... Texts>
   void ExpectRefusal(const Texts&... texts) const {
     const Training training(Group());
@@ -232,7 +233,8 @@ DIST_TEST_P(Checkpoints, StayWholeWhenASaveFails, ShardingTest::Worlds({3})) {
   Load(loaded);
   EXPECT_TRUE(SameState(loaded.model(), earlier.model()));
 
-  // What a killed save left goes with the old shards, and nothing else does.
+  // A save removes the old shards and the partial files of a killed save, and
+  // nothing else.
   OnRankZero([&] {
     std::ofstream(folder / "notes.shard") << "mine";
     if (!IsFull())

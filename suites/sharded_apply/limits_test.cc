@@ -95,7 +95,7 @@ TEST_F(TwoRanks, UnitsRefuseRanksThatDiffer) {
                 {.sharding = Rank() == 0 ? Sharding::kFull : Sharding::kNone});
       },
       Refuses("sharding full", "sharding none"));
-  // Of one size, so that no backend would notice.
+  // The units have the same size, so that no backend would notice the mix-up.
   std::vector<Sharded<Pair>> units = {Sharded(Pair(), Group()),
                                       Sharded(Pair(), Group())};
   EXPECT_THAT(

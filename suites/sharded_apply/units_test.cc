@@ -20,8 +20,9 @@ class Unit : public EachSharding {
     return Sharded(module, Group(), Units().options);
   }
 
-  // Trains a unit around make() as one process trains the module itself.
-  // loss(module, call, input) runs it by call(function).
+  // Checks that a unit around make() trains as the plain module does in one
+  // process. loss(module, call, input) must run the module inside
+  // call(function).
   template <typename Make, typename Loss>
   static void ExpectParity(Make make, Loss loss, const Batch& batch = Rows()) {
     using Model = decltype(make());
@@ -80,7 +81,8 @@ TEST_P(Unit, LeavesFrozenParametersAlone) {
   };
   ExpectParity(partly_frozen, kOnce);
 
-  // Backward needs these weights, although it has nothing for them.
+  // The backward pass needs these weights, although it computes no gradient for
+  // them.
   nn::Linear frozen = Placed(nn::Linear(3, 2));
   for (const at::Tensor& parameter : frozen->parameters())
     parameter.set_requires_grad(false);
@@ -158,7 +160,7 @@ TEST_P(Unit, TakesAKeptGraphAndGrad) {
                                        : whole.slice(0, 0, 0)));
   EXPECT_THAT([&] { loss.backward({}, true, /*create_graph=*/true); },
               Refuses("create_graph"));
-  // A term on the pieces adds to their gradients.
+  // A loss term that uses the shards directly adds to their gradients.
   (loss + piece.sum()).backward();
   EXPECT_THAT(piece.grad(), TensorNear(gradient + 1));
 }

@@ -142,7 +142,8 @@ class InAWorker : public EachStartMethod {};
 LOCKSTEP_LAUNCHING_SUITE(InAWorker);
 
 TEST_P(InAWorker, TheNumbersAreThoseThatTheParentWouldDrawNext) {
-  // Building it again draws numbers, and must not use these up.
+  // Rebuilding the model in a worker draws random numbers, which must not
+  // advance the restored generator.
   const Portable<Regression> model = NewModel();
   SeedCpu(123);
   for (int launch = 0; launch < 2; ++launch) {

@@ -25,14 +25,15 @@ TrainerOptions Saving(TrainerLimits limits) {
           .checkpoint_dir = SharedDir()};
 }
 
-// A fit of it ends right only if it has read its weights from a checkpoint.
+// Returns a model of zeros. Its fit gives the right result only if it loads the
+// weights from a checkpoint.
 Portable<Regression> BlankModel(double dropout = 0) {
   Portable<Regression> model = NewModel(dropout);
   for (const auto& [name, tensor] : model->GetWeights()) tensor.zero_();
   return model;
 }
 
-// Its state is no UTF-8.
+// Its state is deliberately not valid UTF-8.
 class StepCounter : public Callback {
  public:
   void OnBatchEnd(TrainingRun& /*run*/) override { marks += '\xff'; }
@@ -68,7 +69,7 @@ DIST_TEST_P(Resuming, EndsAsAFitThatNeverStopped, Parent(GetParam())) {
   const Weights uninterrupted = fit(11, "");
   fs::remove(Last());
   fit(4, "");      // At the end of an epoch.
-  fit(7, Last());  // Within one.
+  fit(7, Last());  // Within an epoch.
   ExpectSameWeights(fit(11, Last()), uninterrupted);
 }
 
@@ -220,7 +221,7 @@ TEST_F(Checkpoints, OfOtherParameterGroupsChangeNothing) {
 }
 
 // The file is the last.ckpt of Saving({.steps = 3}) on NewModel() and
-// MakeData(4), with a StepCounter. It must never be written again.
+// MakeData(4), with a StepCounter. Never regenerate it.
 TEST_F(Checkpoints, OfFormatVersionOneStillResume) {
   const Portable<Regression> model = BlankModel();
   const Portable<StepCounter> counter = MakePortable<StepCounter>();

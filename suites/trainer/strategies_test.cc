@@ -116,7 +116,7 @@ DIST_TEST(Ddp2, FollowsWhatACallbackUnfreezesOrPutsInEvalMode, Parent()) {
     run.model->eval();
   };
   const auto fit = [&](int devices) {
-    // In the first step, it drops everything.
+    // In the first step, dropout zeroes all activations.
     const Portable<Regression> model = NewModel(/*dropout=*/1.0);
     model->hidden->weight.set_requires_grad(false);
     Trainer({.strategy = Strategy::kDdp2,

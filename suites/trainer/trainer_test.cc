@@ -68,7 +68,7 @@ TEST_F(Training, EvaluatesInEvalModeAndWithinItsLimit) {
               ElementsAre(Key("test_loss"), Key("val_loss")));
 }
 
-class Diary : public Callback {
+class HookLog : public Callback {
  public:
   void OnFitStart(TrainingRun& run) override { Note("start", run); }
   void OnBatchEnd(TrainingRun& run) override { Note("batch", run); }
@@ -87,14 +87,14 @@ class Diary : public Callback {
 
 TEST_F(Training, CallsItsCallbacksInOrderAndGetsTheirStateBack) {
   for (const Strategy strategy : {Strategy::kSingle, Strategy::kDdpSpawn}) {
-    const Portable<Diary> diary = MakePortable<Diary>();
-    diary->LoadState("parent ");
+    const Portable<HookLog> hook_log = MakePortable<HookLog>();
+    hook_log->LoadState("parent ");
     Trainer trainer({.strategy = strategy,
                      .sampler = {.batch_size = 2},
                      .limits = {.steps = 3},
-                     .callbacks = {diary}});
+                     .callbacks = {hook_log}});
     trainer.Fit(NewModel(), MakeData(4), MakeData(2));
-    EXPECT_EQ(diary->SaveState(),
+    EXPECT_EQ(hook_log->SaveState(),
               "parent start00 batch01 batch02 evaluation02 epoch12 batch13 "
               "evaluation13 end13 ");
   }
@@ -129,7 +129,7 @@ TEST_F(Training, RefusesWhatMakesNoSense) {
               refuses("RANK is \"one\""));
 }
 
-// What a fit prints to stderr, if that is `writer`.
+// Runs a fit with stderr redirected to `writer`, and returns what it printed.
 std::string Printed(int reader, int writer, TrainerOptions options) {
   options.sampler.batch_size = 2;
   options.limits.epochs = 2;

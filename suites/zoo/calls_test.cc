@@ -15,7 +15,7 @@ namespace {
 // Lightning-AI/pytorch-lightning#20946
 EXHIBIT(MetricsInAnotherOrder, Everywhere(3), kCollectiveMismatch,
         "they differ in the label", "\"accuracy\"", "\"loss\"") {
-  // In the order in which each rank first logged them.
+  // The metrics are in the order in which each rank first logged them.
   std::vector<std::pair<std::string, at::Tensor>> metrics = {
       {"loss", at::full({}, 2.0)}, {"accuracy", at::full({}, 0.5)}};
   if (Rank() == 1) std::swap(metrics[0], metrics[1]);
@@ -64,8 +64,8 @@ EXHIBIT(FewerBatches, World(2), kCollectiveMismatch, "rank 1  barrier",
         "rank 0  allreduce  float32[5] SUM", "calls_test.cc:") {
   DistributedDataParallel ddp(torch::nn::Linear(4, 1), Group());
   constexpr int kBatches = 7;
-  const int dealt = Buggy() ? kBatches : kBatches - kBatches % WorldSize();
-  for (int batch = Rank(); batch < dealt; batch += WorldSize()) {
+  const int used_batches = Buggy() ? kBatches : kBatches - kBatches % WorldSize();
+  for (int batch = Rank(); batch < used_batches; batch += WorldSize()) {
     ddp.forward(at::full({2, 4}, batch + 1.0)).sum().backward();
   }
   Group()->barrier()->wait();  // Before the evaluation.

@@ -12,11 +12,11 @@ namespace {
 
 World Explored(int size) { return World(size).Explore(20); }
 
-// Stands for work that takes far longer than a small file does, and so hides
+// Simulates work that takes far longer than writing a small file, and so hides
 // each race.
 void Evaluate() { absl::SleepFor(absl::Milliseconds(30)); }
 
-// 0 if there is none.
+// Returns 0 if the file does not exist.
 int ReadStep(const std::filesystem::path& path) {
   int step = 0;
   std::ifstream(path) >> step;
@@ -48,7 +48,7 @@ EXHIBIT(CheckpointDeletedWhileItIsNeeded, Explored(3), kAssertion,
 EXHIBIT(ResultsTakenInTheOrderOfArrival, Explored(3), kAssertion,
         "rank 0 failed") {
   if (Rank() != 0) {
-    // The last rank has the odd batch.
+    // The last rank has one extra batch.
     if (Rank() == 2) Evaluate();
     Tensors result = {at::full({1}, Rank())};
     Group()->send(result, 0, 0)->wait();

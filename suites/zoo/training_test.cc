@@ -37,7 +37,8 @@ at::Tensor Backward(const at::Tensor& loss) {
   return loss;
 }
 
-// Each query is to pick its own key among all. `first` is that of query 0.
+// In this loss, each query should select its own key among all keys. `first` is
+// the index of the key for query 0.
 at::Tensor Contrast(const at::Tensor& queries, const at::Tensor& keys,
                     int64_t first) {
   return at::cross_entropy_loss(queries.mm(keys.t()),
@@ -242,7 +243,7 @@ EXHIBIT(TheSameDropoutMaskOnEveryRank, World(3), kAssertion,
   EXPECT_DISTINCT(mask);
 }
 
-// Each process seeds itself, so the replicas begin apart.
+// Each process seeds itself, so the replicas start with different weights.
 EXHIBIT(NoInitialBroadcast, World(2), kReplicaDrift, "unseeded generators") {
   const Linear model = NewLinear();
   for (const at::Tensor& each : model->parameters()) {
@@ -252,8 +253,8 @@ EXHIBIT(NoInitialBroadcast, World(2), kReplicaDrift, "unseeded generators") {
   EXPECT_REPLICATED(model);
 }
 
-// Each rank takes its part of an order of its own, so rows are lost and
-// doubled.
+// Each rank takes its share from a different shuffle, so some rows are lost and
+// others are duplicated.
 EXHIBIT(UnseededShuffle, World(2), kAssertion, "unseeded generators") {
   constexpr int64_t kRows = 64;
   if (!Buggy()) at::manual_seed(Seed());
@@ -262,7 +263,7 @@ EXHIBIT(UnseededShuffle, World(2), kAssertion, "unseeded generators") {
   EXPECT_THAT(seen, TensorEq(at::ones({kRows}, at::kLong)));
 }
 
-// The ranks of a split model each go on from a token of their own.
+// The ranks of a split model each continue from a different sampled token.
 EXHIBIT(SampledTokenNeverBroadcast, World(2), kReplicaDrift, "token") {
   Tensors token = {at::ones({1 << 16}).multinomial(4)};
   if (!Buggy()) Group()->broadcast(token)->wait();

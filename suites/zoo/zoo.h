@@ -1,11 +1,12 @@
-// Each exhibit is a short program with a bug that people have really had, and
-// its corrected twin:
+// Each exhibit is a short program with a bug that people have really had, and a
+// corrected version of it:
 //
 //   EXHIBIT(Name, world, kind, "words of the report"...) {
 //     if (Buggy()) { ... } else { ... }
 //   }
 //
-// The case Bug must fail with that kind and those words. Twin must pass.
+// The case named Bug must fail with that kind and those words. The case named
+// Twin is the corrected version, and must pass.
 
 #ifndef LOCKSTEP_SUITES_ZOO_ZOO_H_
 #define LOCKSTEP_SUITES_ZOO_ZOO_H_
@@ -34,7 +35,7 @@ inline bool Buggy() {
   return std::string_view(test->name()).starts_with("Bug");
 }
 
-// Both in place.
+// Both of these sum in place.
 inline WorkPtr StartSum(const at::Tensor& tensor) {
   Tensors tensors = {tensor};
   return Group()->allreduce(tensors);
