@@ -236,11 +236,11 @@ DIST_TEST(OwnConnection, ThroughOurStoreBesideOurGroup, World(2)) {
 }
 
 TEST(ThisMachine, KnowsThisLibTorch) {
-  EXPECT_THAT(internal::Unmet(
-                  {MinLibTorch("2.10"), LibTorchBelow("3"),
-                   BuiltWith(Feature::kGloo), BuiltWith(Feature::kDistributed)},
-                  ThisMachine()),
-              testing::IsEmpty());
+  for (const Requirement& each :
+       {MinLibTorch("2.10"), LibTorchBelow("3"), BuiltWith(Feature::kGloo),
+        BuiltWith(Feature::kDistributed)}) {
+    EXPECT_EQ(each(ThisMachine()), std::nullopt);
+  }
 }
 
 }  // namespace

@@ -9,49 +9,49 @@ namespace lockstep {
 using internal::MomentKind;
 using internal::PlannedFault;
 
-Moment BeforeCall(int64_t n) { return {MomentKind::kBeforeCall, n}; }
+Moment BeforeCall(int64_t n) { return Moment({MomentKind::kBeforeCall, n}); }
 Moment BeforeCall(std::string op, int64_t n) {
-  return {MomentKind::kBeforeCall, n, std::move(op)};
+  return Moment({MomentKind::kBeforeCall, n, std::move(op)});
 }
 
-Moment AfterCall(int64_t n) { return {MomentKind::kAfterCall, n}; }
+Moment AfterCall(int64_t n) { return Moment({MomentKind::kAfterCall, n}); }
 Moment AfterCall(std::string op, int64_t n) {
-  return {MomentKind::kAfterCall, n, std::move(op)};
+  return Moment({MomentKind::kAfterCall, n, std::move(op)});
 }
 
 Moment AtPoint(std::string name, int64_t n) {
-  return {MomentKind::kPoint, n, std::move(name)};
+  return Moment({MomentKind::kPoint, n, std::move(name)});
 }
 
 // An infinite duration becomes kForEver.
-Fault::Fault(PlannedFault::Action action, int rank, Moment moment,
+Fault::Fault(PlannedFault::Action action, int rank, const Moment& moment,
              absl::Duration duration)
-    : plan_{action, rank, std::move(moment),
+    : plan_{action, rank, moment.internal_plan(),
             absl::ToInt64Nanoseconds(duration)} {}
 
-Fault Fault::Kill(int rank, Moment moment) {
-  return {PlannedFault::kKill, rank, std::move(moment)};
+Fault Fault::Kill(int rank, const Moment& moment) {
+  return {PlannedFault::kKill, rank, moment};
 }
 
-Fault Fault::Freeze(int rank, Moment moment, absl::Duration duration) {
-  return {PlannedFault::kFreeze, rank, std::move(moment), duration};
+Fault Fault::Freeze(int rank, const Moment& moment, absl::Duration duration) {
+  return {PlannedFault::kFreeze, rank, moment, duration};
 }
 
-Fault Fault::Delay(int rank, Moment moment, absl::Duration duration) {
-  return {PlannedFault::kDelay, rank, std::move(moment), duration};
+Fault Fault::Delay(int rank, const Moment& moment, absl::Duration duration) {
+  return {PlannedFault::kDelay, rank, moment, duration};
 }
 
-Fault Fault::FailCall(int rank, Moment moment) {
-  return {PlannedFault::kFailCall, rank, std::move(moment)};
+Fault Fault::FailCall(int rank, const Moment& moment) {
+  return {PlannedFault::kFailCall, rank, moment};
 }
 
-Fault Fault::Corrupt(int rank, Moment moment) {
-  return {PlannedFault::kCorrupt, rank, std::move(moment)};
+Fault Fault::Corrupt(int rank, const Moment& moment) {
+  return {PlannedFault::kCorrupt, rank, moment};
 }
 
 namespace internal::inline faults {
 
-std::string MomentText(const Moment& moment) {
+std::string MomentText(const PlannedMoment& moment) {
   const std::string call = absl::StrCat(
       moment.name.empty() ? "call" : moment.name, " ", moment.number);
   switch (moment.place) {
@@ -88,7 +88,7 @@ std::string FaultText(const PlannedFault& fault) {
 
 std::string MistakeIn(const PlannedFault& fault, int64_t world_size) {
   constexpr size_t kMaxNameBytes = 200;
-  const Moment& moment = fault.moment;
+  const PlannedMoment& moment = fault.moment;
   if (fault.rank < 0 || fault.rank >= world_size) {
     return absl::StrCat("the ranks are 0 to ", world_size - 1);
   }

@@ -27,17 +27,29 @@ enum class MomentKind : uint8_t {
   kPoint
 };
 
-}  // namespace internal::inline faults
-
-// A moment in the life of a rank. Make one with the functions below; the fields
-// are for Lockstep's own use.
-struct Moment {
-  internal::MomentKind place = internal::MomentKind::kStart;
+struct PlannedMoment {
+  MomentKind place = MomentKind::kStart;
   // Counts from 1, among the events with `name`, or among all if that is empty.
   int64_t number = 1;
   std::string name;
 
+  bool operator==(const PlannedMoment&) const = default;
+};
+
+}  // namespace internal::inline faults
+
+// A moment in the life of a rank. Make one with the functions below.
+class Moment {
+ public:
+  Moment() = default;
   bool operator==(const Moment&) const = default;
+
+  // For Lockstep's own use.
+  explicit Moment(internal::PlannedMoment plan) : plan_(std::move(plan)) {}
+  const internal::PlannedMoment& internal_plan() const { return plan_; }
+
+ private:
+  internal::PlannedMoment plan_;
 };
 
 // The moment just before the rank's n-th call, when the backend has not yet
@@ -68,12 +80,12 @@ struct PlannedFault {
 
   Action action = kKill;
   int rank = 0;
-  Moment moment;
+  PlannedMoment moment;
   int64_t nanoseconds = 0;
 };
 
 // Returns a text such as `before call 2` or `at point "saved"`.
-std::string MomentText(const Moment& moment);
+std::string MomentText(const PlannedMoment& moment);
 
 // Returns a text such as "kill rank 1 before call 2".
 std::string FaultText(const PlannedFault& fault);
@@ -87,34 +99,34 @@ class [[nodiscard]] Fault {
  public:
   // Kills the rank with SIGKILL. Its death does not fail the test: the other
   // ranks continue, Sync() waits only for them, and they decide the verdict.
-  static Fault Kill(int rank, Moment moment);
+  static Fault Kill(int rank, const Moment& moment);
 
   // Stops all the rank's threads with SIGSTOP. Its connections stay open. A
   // rank that is frozen forever is treated as killed, and is really killed once
   // the other ranks have finished.
-  static Fault Freeze(int rank, Moment moment,
+  static Fault Freeze(int rank, const Moment& moment,
                       absl::Duration duration = absl::InfiniteDuration());
 
   // Delays only the thread that reaches the moment.
-  static Fault Delay(int rank, Moment moment, absl::Duration duration);
+  static Fault Delay(int rank, const Moment& moment, absl::Duration duration);
 
   // The next two act on the call that a BeforeCall() names. With any other
   // moment, they act on the rank's first call after it.
 
   // The backend never sees the call, and its work fails with a
   // c10::DistBackendError. The rank may try again.
-  static Fault FailCall(int rank, Moment moment);
+  static Fault FailCall(int rank, const Moment& moment);
 
   // Flips a high bit of one element of the call's output on this rank. The seed
   // selects the element. For a send, a reduce, or a call with no output on this
   // rank, the bit is flipped in the data that the rank sends.
-  static Fault Corrupt(int rank, Moment moment);
+  static Fault Corrupt(int rank, const Moment& moment);
 
   // For Lockstep's own use.
   const internal::PlannedFault& internal_plan() const { return plan_; }
 
  private:
-  Fault(internal::PlannedFault::Action action, int rank, Moment moment,
+  Fault(internal::PlannedFault::Action action, int rank, const Moment& moment,
         absl::Duration duration = absl::ZeroDuration());
 
   internal::PlannedFault plan_;

@@ -30,6 +30,7 @@
 #include "lockstep/harness/internal/supervisor/derived_fixtures.h"
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
 #include "lockstep/harness/internal/supervisor/test_session.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/runif/machine.h"

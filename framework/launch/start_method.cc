@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/internal/base/text.h"
 #include "lockstep/runif/machine.h"
 
 namespace lockstep {
@@ -31,7 +31,7 @@ std::string_view NameOf(StartMethod method) {
 
 StartMethod ParseStartMethod(std::string_view name) {
   for (const StartMethod method : kAll) {
-    if (internal::Squeezed(name) == NameOf(method)) return method;
+    if (internal::NormalizeName(name) == NameOf(method)) return method;
   }
   throw std::invalid_argument(absl::StrCat("there is no start method \"",
                                            absl::CEscape(name),
@@ -42,14 +42,6 @@ std::vector<StartMethod> AvailableStartMethods() {
   if (internal::ThisPlatform() == Platform::kWindows)
     return {StartMethod::kSpawn};
   return {std::begin(kAll), std::end(kAll)};
-}
-
-std::string internal::Squeezed(std::string_view name) {
-  std::string squeezed = absl::AsciiStrToLower(name);
-  std::erase_if(squeezed, [](char c) {
-    return absl::ascii_isspace(c) || c == '-' || c == '_';
-  });
-  return squeezed;
 }
 
 void internal::RequireAvailable(StartMethod method) {

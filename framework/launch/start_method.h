@@ -32,9 +32,6 @@ std::vector<StartMethod> AvailableStartMethods();
 
 namespace internal::inline launch {
 
-// Lower case, without spaces, hyphens and underscores.
-std::string Squeezed(std::string_view name);
-
 // Throws std::invalid_argument if the platform lacks `method`.
 void RequireAvailable(StartMethod method);
 

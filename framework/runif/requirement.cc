@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -192,18 +192,6 @@ Requirement Predicate(std::string need,
                       std::function<bool(const Machine&)> holds) {
   need = std::string(absl::StripPrefix(need, "needs "));
   return Condition("predicate", std::move(need), std::move(holds));
-}
-
-std::vector<std::string> internal::Unmet(
-    const std::vector<Requirement>& requirements, const Machine& machine) {
-  std::vector<std::string> reasons;
-  for (const Requirement& requirement : requirements) {
-    Reason reason = requirement(machine);
-    if (reason && !absl::c_linear_search(reasons, *reason)) {
-      reasons.push_back(*std::move(reason));
-    }
-  }
-  return reasons;
 }
 
 }  // namespace lockstep

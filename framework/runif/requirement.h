@@ -16,7 +16,6 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "lockstep/runif/machine.h"
 
@@ -99,13 +98,6 @@ Requirement Predicate(std::string need, std::function<bool()> holds);
 Requirement Predicate(std::string need,
                       std::function<bool(const Machine&)> holds);
 
-namespace internal::inline runif {
-
-// What `machine` lacks of `requirements`, in their order, each reason once.
-std::vector<std::string> Unmet(const std::vector<Requirement>& requirements,
-                               const Machine& machine);
-
-}  // namespace internal::inline runif
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_RUNIF_REQUIREMENT_H_

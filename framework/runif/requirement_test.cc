@@ -9,8 +9,6 @@
 namespace lockstep {
 namespace {
 
-using ::lockstep::internal::Unmet;
-using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
@@ -48,14 +46,15 @@ TEST(Requirement, NamesPlatforms) {
 
 TEST(Requirement, NamesEachMissingFeature) {
   const Machine gloo{.features = {Feature::kGloo}};
-  EXPECT_THAT(Unmet({BuiltWith(Feature::kCuda), BuiltWith(Feature::kGloo),
-                     BuiltWith(Feature::kDistributed),
-                     BuiltWith(Feature::kNccl), BuiltWith(Feature::kRpc)},
-                    gloo),
-              ElementsAre("needs a LibTorch built with CUDA",
-                          "needs a LibTorch built with distributed support",
-                          "needs a LibTorch built with NCCL",
-                          "needs a LibTorch built with RPC"));
+  EXPECT_EQ(On(gloo, BuiltWith(Feature::kGloo)), kMet);
+  EXPECT_EQ(On(gloo, BuiltWith(Feature::kCuda)),
+            "needs a LibTorch built with CUDA");
+  EXPECT_EQ(On(gloo, BuiltWith(Feature::kDistributed)),
+            "needs a LibTorch built with distributed support");
+  EXPECT_EQ(On(gloo, BuiltWith(Feature::kNccl)),
+            "needs a LibTorch built with NCCL");
+  EXPECT_EQ(On(gloo, BuiltWith(Feature::kRpc)),
+            "needs a LibTorch built with RPC");
 }
 
 TEST(Requirement, ComparesVersionsAsNumbers) {
@@ -95,12 +94,11 @@ TEST(Requirement, TellsSanitizersApart) {
             "needs a build with AddressSanitizer");
 }
 
-TEST(Requirement, ListsEveryReasonOnceAndInOrder) {
+TEST(Requirement, NamesAPredicateAndTheStandaloneFlag) {
   const auto never = [] { return false; };
-  EXPECT_THAT(Unmet({Predicate("luck", never), MinGpus(0), Standalone(),
-                     Predicate("needs luck", never)},
-                    {}),
-              ElementsAre("needs luck", HasSubstr("--lockstep_standalone")));
+  EXPECT_EQ(On({}, Predicate("luck", never)), "needs luck");
+  EXPECT_EQ(On({}, Predicate("needs luck", never)), "needs luck");
+  EXPECT_THAT(On({}, Standalone()), HasSubstr("--lockstep_standalone"));
   EXPECT_EQ(On({.standalone = true}, Standalone()), kMet);
 }
 

@@ -6,7 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lockstep/launch/start_method.h"
+#include "lockstep/internal/base/text.h"
 
 namespace lockstep {
 namespace {
@@ -23,7 +23,7 @@ std::string_view NameOf(Strategy strategy) {
 
 Strategy ParseStrategy(std::string_view name) {
   for (size_t i = 0; i < kNames.size(); ++i) {
-    if (internal::Squeezed(name) == internal::Squeezed(kNames[i]))
+    if (internal::NormalizeName(name) == internal::NormalizeName(kNames[i]))
       return static_cast<Strategy>(i);
   }
   throw std::invalid_argument(

@@ -158,7 +158,7 @@ at::Tensor TrialRunner::Cast(const at::Tensor& values, int power) const {
 }
 
 at::Tensor TrialRunner::Place(Layout layout, const at::Tensor& before,
-                        const at::Tensor& after) {
+                              const at::Tensor& after) {
   if (layout == Layout::kMixed && rank_ % 2 == 1) layout = Layout::kTransposed;
   const int64_t rows = before.size(0);
   const int64_t count = before.numel();
@@ -193,7 +193,8 @@ at::Tensor TrialRunner::Output(const at::Tensor& result) {
                Cast(result, power));
 }
 
-at::Tensor TrialRunner::Both(const at::Tensor& values, const at::Tensor& result) {
+at::Tensor TrialRunner::Both(const at::Tensor& values,
+                             const at::Tensor& result) {
   const int power = trial_.reduce == Reduce::PRODUCT ? size_ : 1;
   return Place(trial_.input, Cast(values, 1),
                result.defined() ? Cast(result, power) : result);

@@ -57,7 +57,7 @@ struct Trial {
 enum class Outcome {
   kRight,
   kRefused,  // The call or its wait() throws.
-  kWrong,  // No error, but a wrong result or a write outside the output.
+  kWrong,    // No error, but a wrong result or a write outside the output.
   kUntried,  // It would crash or hang.
 };
 

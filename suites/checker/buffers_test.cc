@@ -286,8 +286,7 @@ std::vector<bool> AutogradThrows(c10d::Backend& backend) {
 
 DIST_TEST(Shadows, HideNothingFromAutograd, Ranks(2)) {
   const auto backend = Group()->getDefaultBackend();
-  EXPECT_EQ(AutogradThrows(*backend),
-            AutogradThrows(*Unwrap(backend)));
+  EXPECT_EQ(AutogradThrows(*backend), AutogradThrows(*Unwrap(backend)));
 }
 
 DIST_TEST(Shadows, AreFreedOnceTheirWorkHasBeenWaitedFor, Ranks(2)) {

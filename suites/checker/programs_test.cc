@@ -91,7 +91,8 @@ class Generator {
           step.op == Op::kTransfer
               ? std::vector{members[step.root], members[step.other]}
               : members;
-      const int faulty_rank = i == faulty ? ranks[Below(std::ssize(ranks))] : -1;
+      const int faulty_rank =
+          i == faulty ? ranks[Below(std::ssize(ranks))] : -1;
       for (const int rank : ranks) {
         step.delay = Below(4);
         step.by_future = Below(3) == 0 && step.op != Op::kTransfer &&

@@ -26,7 +26,8 @@ void HoldOn(const Worker& worker, const at::Tensor& /*shared*/) {
   pause();
 }
 
-void RunScenario(const std::string& scenario, const lockstep::Launcher& launcher) {
+void RunScenario(const std::string& scenario,
+                 const lockstep::Launcher& launcher) {
   if (scenario == "hang") return launcher.Run(HoldOn, at::ones({1 << 20}));
   std::cout << "before\n";
   const int64_t sum = launcher.Run(SumOfRows, at::arange(1, 4))[0];
@@ -49,9 +50,9 @@ int main(int argc, char** argv) {
   }
   std::cout << "main goes on\n";
   try {
-    RunScenario(scenario,
-         lockstep::Launcher(
-             {.ranks = 3, .start = lockstep::ParseStartMethod(argv[2])}));
+    RunScenario(scenario, lockstep::Launcher(
+                              {.ranks = 3,
+                               .start = lockstep::ParseStartMethod(argv[2])}));
   } catch (const std::exception& error) {
     std::cout << (is_parent ? "parent: " : "child: ") << error.what() << "\n";
     return 1;

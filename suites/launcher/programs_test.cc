@@ -94,8 +94,9 @@ TEST_P(Programs, FailTheTestWhoseWorkerFailsAnAssertion) {
 TEST_P(Programs, ThrowForAFailedAssertionWithoutTheHarness) {
   for (const std::string action : {"FAIL", "SKIP", "THROW"}) {
     EXPECT_THAT(
-        RunProgram(PathOf("failing_workers"), {},
-                   {{"METHOD", GetParam()}, {"NO_HARNESS", "1"}, {action, "1"}}),
+        RunProgram(
+            PathOf("failing_workers"), {},
+            {{"METHOD", GetParam()}, {"NO_HARNESS", "1"}, {action, "1"}}),
         AllOf(FailsWith({}), SaysLike("rank 1 threw [^\n]*assertion failed"),
               Says("its own words")))
         << action;

@@ -1,6 +1,5 @@
 // What workers share with their parent, and what is their own.
 
-#include <array>
 #include <cstdint>
 #include <vector>
 

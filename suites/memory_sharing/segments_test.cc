@@ -10,12 +10,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "suites/models/launches.h"
 #include "torch/nn/module.h"
 

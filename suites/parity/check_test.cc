@@ -1,6 +1,5 @@
 // What the parity check reports, and what it refuses.
 
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>

@@ -1,6 +1,5 @@
 // DDP and every kind of sharding train both models as one process does.
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>

@@ -173,9 +173,10 @@ class FixedAnswers : public RpcPlugin {
 DIST_TEST(Hooks, ThatWouldHangTheRanksAreRefused, World(2)) {
   const auto fit = [](bool is_main, bool workers_return) {
     return [=] {
-      Trainer({.strategy = Strategy::kDdp,
-               .rpc_plugin = MakePortable<FixedAnswers>(is_main, workers_return)},
-              Group())
+      Trainer(
+          {.strategy = Strategy::kDdp,
+           .rpc_plugin = MakePortable<FixedAnswers>(is_main, workers_return)},
+          Group())
           .Fit(NewModel(), MakeData(4));
     };
   };

@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <filesystem>
 #include <future>
-#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>

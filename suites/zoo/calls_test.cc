@@ -64,7 +64,8 @@ EXHIBIT(FewerBatches, World(2), kCollectiveMismatch, "rank 1  barrier",
         "rank 0  allreduce  float32[5] SUM", "calls_test.cc:") {
   DistributedDataParallel ddp(torch::nn::Linear(4, 1), Group());
   constexpr int kBatches = 7;
-  const int used_batches = Buggy() ? kBatches : kBatches - kBatches % WorldSize();
+  const int used_batches =
+      Buggy() ? kBatches : kBatches - kBatches % WorldSize();
   for (int batch = Rank(); batch < used_batches; batch += WorldSize()) {
     ddp.forward(at::full({2, 4}, batch + 1.0)).sum().backward();
   }

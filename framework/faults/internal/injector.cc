@@ -17,7 +17,7 @@ Injector::Injector(InjectionPlan injection_plan, int rank, Handler handler)
       rank_(rank),
       handler_(std::move(handler)) {
   for (const PlannedFault& fault : plan_.faults) {
-    const Moment& moment = fault.moment;
+    const PlannedMoment& moment = fault.moment;
     named_counts_[{moment.place == MomentKind::kAfterCall
                        ? MomentKind::kBeforeCall
                        : moment.place,
@@ -42,7 +42,7 @@ Injector::Visit Injector::Count(MomentKind place, std::string_view name) {
 
 bool Injector::IsDue(const PlannedFault& fault, MomentKind place,
                      const Visit& visit) const {
-  const Moment& moment = fault.moment;
+  const PlannedMoment& moment = fault.moment;
   if (fault.rank != rank_ || moment.place != place) return false;
   if (moment.name.empty()) return moment.number == visit.number;
   return moment.name == visit.name && moment.number == visit.number_of_name;

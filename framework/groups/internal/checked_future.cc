@@ -22,7 +22,7 @@
 #include "lockstep/check/internal/rank/finish.h"
 #include "lockstep/check/internal/rank/thread_roles.h"
 #include "lockstep/check/scopes.h"
-#include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/process_local.h"
 
 namespace lockstep::internal::inline groups {

@@ -8,7 +8,6 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "lockstep/groups/internal/torch_version.h"
 #include "torch/csrc/distributed/c10d/Backend.hpp"

@@ -69,6 +69,11 @@ void Writes(Request& request, absl::Span<at::Tensor> tensors, Takes takes) {
   }
 }
 
+void WritesLists(Request& request, TensorLists& lists) {
+  for (Tensors& list : lists)
+    Writes(request, absl::MakeSpan(list), Takes::kAnyLayout);
+}
+
 // Whether the call has one list whose parts differ in size from `own`, which
 // NCCL allows.
 bool IsUneven(const Tensors& own, const TensorLists& lists) {
@@ -218,9 +223,7 @@ Request Describer::AllGather(TensorLists& outputs, Tensors& inputs) const {
   }
   Reads(request, absl::MakeSpan(inputs), Takes::kAnyLayout,
         outputs.empty() ? nullptr : OwnPart(outputs[0]));
-  for (Tensors& list : outputs) {
-    Writes(request, absl::MakeSpan(list), Takes::kAnyLayout);
-  }
+  WritesLists(request, outputs);
   return request;
 }
 
@@ -235,9 +238,7 @@ Request Describer::AllGatherCoalesced(TensorLists& outputs,
     Reads(request, {&inputs[i], 1}, Takes::kAnyLayout,
           has_own ? Address(outputs[group_.member][i]) : nullptr);
   }
-  for (Tensors& list : outputs) {
-    Writes(request, absl::MakeSpan(list), Takes::kAnyLayout);
-  }
+  WritesLists(request, outputs);
   return request;
 }
 
@@ -259,9 +260,7 @@ Request Describer::Gather(TensorLists& outputs, Tensors& inputs,
   request.call.needs_peers = root == group_.member && NeedsAll(inputs);
   Reads(request, absl::MakeSpan(inputs), Takes::kAnyLayout,
         outputs.empty() ? nullptr : OwnPart(outputs[0]));
-  for (Tensors& list : outputs) {
-    Writes(request, absl::MakeSpan(list), Takes::kAnyLayout);
-  }
+  WritesLists(request, outputs);
   return request;
 }
 

@@ -33,12 +33,6 @@ absl::Status WriteAll(int fd, std::string_view bytes) {
   return absl::OkStatus();
 }
 
-absl::Duration Uptime() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return absl::DurationFromTimespec(now);
-}
-
 bool PollUntil(absl::Span<pollfd> fds, absl::Duration deadline) {
   while (true) {
     const timespec left = absl::ToTimespec(

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline base {
 
@@ -42,10 +43,6 @@ struct Pipe {
 absl::StatusOr<Pipe> MakePipe();
 
 absl::Status WriteAll(int fd, std::string_view bytes);
-
-// The time since boot: it never jumps, and all processes of a machine agree on
-// it. Safe in a signal handler.
-absl::Duration Uptime();
 
 // Waits for an event on one of `fds`, and returns false if Uptime() reached
 // `deadline` first.

@@ -118,6 +118,14 @@ bool MentionsLostConnection(std::string_view text) {
   });
 }
 
+std::string NormalizeName(std::string_view name) {
+  std::string normal = absl::AsciiStrToLower(name);
+  std::erase_if(normal, [](char c) {
+    return absl::ascii_isspace(c) || c == '-' || c == '_';
+  });
+  return normal;
+}
+
 std::string ShellQuote(std::string_view word) {
   const bool plain = !word.empty() && std::ranges::all_of(word, [](char c) {
     return absl::ascii_isalnum(c) || absl::StrContains("_-./:=@+,", c);

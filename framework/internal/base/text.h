@@ -1,4 +1,4 @@
-// Helpers that format ranks and arbitrary bytes for reports.
+// Helpers that format, escape and compare text.
 
 #ifndef LOCKSTEP_INTERNAL_BASE_TEXT_H_
 #define LOCKSTEP_INTERNAL_BASE_TEXT_H_
@@ -36,6 +36,10 @@ bool MentionsLostConnection(std::string_view text);
 
 // Whether `text` looks like a backend's error about a timeout.
 bool MentionsTimeout(std::string_view text);
+
+// Returns `name` in lower case and without whitespace, hyphens or underscores,
+// so that names can be compared however a user has typed them.
+std::string NormalizeName(std::string_view name);
 
 // Quotes `word`, if necessary, so that a POSIX shell reads it as one word.
 std::string ShellQuote(std::string_view word);

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline ipc {
 namespace {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline ipc {
 namespace {

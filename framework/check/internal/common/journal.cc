@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lockstep/internal/base/bytes.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/own_ids.h"
 
 namespace lockstep::internal::inline check {

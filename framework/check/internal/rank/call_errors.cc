@@ -11,7 +11,7 @@
 
 #include "absl/strings/match.h"
 #include "lockstep/check/scopes.h"
-#include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/process_local.h"
 #include "lockstep/internal/base/text.h"
 

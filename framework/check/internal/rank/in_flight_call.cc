@@ -8,7 +8,7 @@
 #include "lockstep/check/internal/common/journal.h"
 #include "lockstep/check/internal/rank/buffer_index.h"
 #include "lockstep/check/scopes.h"
-#include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/process_local.h"
 #include "lockstep/internal/stacks/raw_stack.h"
 

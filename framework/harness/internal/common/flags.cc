@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "lockstep/harness/world.h"
+#include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline harness {
 namespace {
@@ -26,6 +27,17 @@ bool ParseSwitch(std::string_view text, bool& value) {
   if (word != "on" && word != "off") return absl::SimpleAtob(word, &value);
   value = word == "on";
   return true;
+}
+
+template <bool Flags::* kField>
+bool ParseSwitchInto(std::string_view text, Flags& flags) {
+  return ParseSwitch(text, flags.*kField);
+}
+
+template <std::string Flags::* kField>
+bool ParseTextInto(std::string_view text, Flags& flags) {
+  flags.*kField = text;
+  return !text.empty();
 }
 
 bool ParseUpTo(int most, std::string_view text, std::optional<int>& value) {
@@ -46,8 +58,7 @@ bool ParseSeed(std::string_view text, Flags& flags) {
 }
 
 bool ParseStart(std::string_view text, Flags& flags) {
-  const std::string word =
-      absl::StrReplaceAll(Normalize(text), {{"_", ""}, {" ", ""}});
+  const std::string word = NormalizeName(text);
   flags.start = word == "spawn" ? RankStart::kSpawn : RankStart::kFork;
   return word == "spawn" || word == "fork" || word == "forkserver";
 }
@@ -97,8 +108,8 @@ constexpr std::string_view kDurations =
     "a positive duration such as 30s or 5m, or inf";
 constexpr std::string_view kSelections =
     "none, or a list with commas of all, gpus, gpus:MOST, standalone, "
-    "platform, "
-    "sanitizer, libtorch, cuda, distributed, gloo, nccl, rpc, predicate and "
+    "platform, sanitizer, libtorch, cuda, distributed, gloo, nccl, rpc, "
+    "predicate and "
     "predicate:WORDS, each of which may have a minus before it";
 
 constexpr Flag kFlags[] = {
@@ -123,30 +134,19 @@ constexpr Flag kFlags[] = {
      }},
     {"standalone", "", kSwitchValues,
      "Also runs the tests that require Standalone().",
-     [](std::string_view text, Flags& flags) {
-       return ParseSwitch(text, flags.standalone);
-     }},
+     ParseSwitchInto<&Flags::standalone>},
     {"check", "", "on or off",
      "Checks collective calls and looks for deadlocks, unless it is =off.",
-     [](std::string_view text, Flags& flags) {
-       return ParseSwitch(text, flags.check);
-     }},
+     ParseSwitchInto<&Flags::check>},
     {"live_output", "", kSwitchValues,
      "Prints the ranks' output as it comes, each line with its rank.",
-     [](std::string_view text, Flags& flags) {
-       return ParseSwitch(text, flags.live_output);
-     }},
+     ParseSwitchInto<&Flags::live_output>},
     {"output_dir", "PATH", "a directory",
      "Keeps each rank's output there, not in Bazel's undeclared outputs.",
-     [](std::string_view text, Flags& flags) {
-       flags.output_dir = text;
-       return !text.empty();
-     }},
+     ParseTextInto<&Flags::output_dir>},
     {"timeline", "", kSwitchValues,
      "Writes a timeline of each test, not only of those that fail.",
-     [](std::string_view text, Flags& flags) {
-       return ParseSwitch(text, flags.timeline);
-     }},
+     ParseSwitchInto<&Flags::timeline>},
     {"debug", "RANK", "a rank from 0 to 1023",
      "Pauses that rank until a debugger attaches, and suspends all deadlines.",
      [](std::string_view text, Flags& flags) {
@@ -154,10 +154,7 @@ constexpr Flag kFlags[] = {
      }},
     {"run_under", "COMMAND", "a command such as 'gdb --args' or valgrind",
      "Runs rank 0, or that of --lockstep_debug, under the command instead.",
-     [](std::string_view text, Flags& flags) {
-       flags.run_under = text;
-       return !text.empty();
-     }},
+     ParseTextInto<&Flags::run_under>},
     {"require", "LIST", kSelections,
      "Fails the tests that would skip for these requirements, such as gpus. "
      "With all, any skip fails.",
@@ -177,29 +174,20 @@ constexpr Flag kFlags[] = {
      }},
     {"batch", "", "on or off",
      "With =off, ranks keep the usual scheduling policy, and Gloo is slower.",
-     [](std::string_view text, Flags& flags) {
-       return ParseSwitch(text, flags.batch);
-     }},
+     ParseSwitchInto<&Flags::batch>},
     {"reuse", "", "on or off",
      "With =off, worlds with ReuseRanks() get fresh ranks for each case too.",
-     [](std::string_view text, Flags& flags) {
-       return ParseSwitch(text, flags.reuse);
-     }},
+     ParseSwitchInto<&Flags::reuse>},
     {"gpu_lock", "PATH|off", "a file, or off",
      "The file through which tests that run side by side lease GPUs.",
      ParseGpuLock},
     {"cluster", "", kSwitchValues,
      "Runs the tests across the nodes on which a launcher started this "
      "program.",
-     [](std::string_view text, Flags& flags) {
-       return ParseSwitch(text, flags.cluster);
-     }},
+     ParseSwitchInto<&Flags::cluster>},
     {"cluster_dir", "PATH", "a directory",
      "A directory that all nodes share, for their meeting and for SharedDir().",
-     [](std::string_view text, Flags& flags) {
-       flags.cluster_dir = text;
-       return !text.empty();
-     }},
+     ParseTextInto<&Flags::cluster_dir>},
     {"cluster_wait", "DURATION", kDurations,
      "How long nodes wait for each other at the start; the default is 5m.",
      [](std::string_view text, Flags& flags) {
@@ -304,8 +292,7 @@ absl::StatusOr<Flags> ParseFlags(
   if (flags.debug_rank && flags.cluster) {
     return absl::InvalidArgumentError(
         "--lockstep_debug and --lockstep_run_under work on one machine, and "
-        "not "
-        "with --lockstep_cluster");
+        "not with --lockstep_cluster");
   }
   if (flags.debug_rank) flags.timeout = absl::InfiniteDuration();
   return flags;

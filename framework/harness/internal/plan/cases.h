@@ -9,7 +9,6 @@
 
 #include "absl/status/statusor.h"
 #include "lockstep/harness/world.h"
-#include "lockstep/runif/machine.h"
 #include "lockstep/runif/requirement.h"
 
 namespace lockstep::internal::inline plan {

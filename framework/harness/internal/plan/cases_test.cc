@@ -23,9 +23,13 @@ std::string Mistake(const World& world) {
 }
 
 std::vector<std::string> UnmetOn(const Machine& machine, const World& world) {
-  return Unmet(ImpliedRequirements(world.internal_options(), Shapes(world)[0],
-                                   /*with_libtorch=*/true),
-               machine);
+  std::vector<std::string> reasons;
+  for (const Requirement& each :
+       ImpliedRequirements(world.internal_options(), Shapes(world)[0],
+                           /*with_libtorch=*/true)) {
+    if (const auto reason = each(machine)) reasons.push_back(*reason);
+  }
+  return reasons;
 }
 
 TEST(ShapesOf, NamesOnlyWhatVaries) {
