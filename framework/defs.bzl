@@ -1,12 +1,32 @@
 """The Bazel rule for distributed tests."""
 
 load("@rules_cc//cc:defs.bzl", "cc_test")
+load("//framework/internal:build.bzl", "stack_copts")
+load("//framework/internal/precompiled:rules.bzl", "precompiled_header_if_safe", "using")
+
+# The attributes of a test that affect its compilation, or whether it is built.
+_COMPILE_ATTRIBUTES = [
+    "compatible_with",
+    "copts",
+    "defines",
+    "deps",
+    "features",
+    "includes",
+    "local_defines",
+    "restricted_to",
+    "srcs",
+    "target_compatible_with",
+]
 
 def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, copts = [], deps = [], tags = [], **kwargs):
     """A `cc_test` that brings Lockstep, GoogleTest, gMock, Abseil, LibTorch and a `main`.
 
     A `main` in `srcs` or `deps` takes the place of ours, and must call
     `lockstep::Init`.
+
+    With GCC, the headers of gMock and LibTorch are precompiled, wherever that
+    makes no difference to the test. `features = ["-lockstep_precompiled_header"]`
+    turns this off.
 
     Args:
       name: The target's name.
@@ -40,14 +60,14 @@ def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, cop
 
     # Every rank of a spawned test loads the program, and one file loads faster.
     kwargs.setdefault("linkstatic", True)
-    cc_test(
-        name = name,
-        # So that stacks show every caller, with file and line, in any build mode.
-        copts = ["-fno-optimize-sibling-calls"] + select({
-            Label("//framework/internal:debug_build"): [],
-            "//conditions:default": ["-g1"],
-        }) + copts,
-        tags = tags,
-        deps = deps + [Label("//framework/internal:torch_test" if torch else "//framework/internal:plain_test")],
-        **kwargs
+    kwargs["copts"] = stack_copts() + copts
+    kwargs["deps"] = deps + [Label("//framework/internal:torch_test" if torch else "//framework/internal:plain_test")]
+    precompiled_header_if_safe(
+        name = name + "_lockstep_header",
+        header = Label("//framework/internal/precompiled:" + ("torch" if torch else "plain")),
+        tags = ["manual"],
+        testonly = True,
+        visibility = ["//visibility:private"],
+        **{key: kwargs[key] for key in _COMPILE_ATTRIBUTES if key in kwargs}
     )
+    cc_test(name = name, tags = tags, **using(":%s_lockstep_header" % name, kwargs))

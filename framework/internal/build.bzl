@@ -1,6 +1,7 @@
 """How Lockstep's own sources are built. Users' targets get none of these flags."""
 
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//framework/internal/precompiled:rules.bzl", "using")
 load(":unity.bzl", "unity_source")
 
 visibility("//...")
@@ -16,19 +17,25 @@ def library_copts():
     """`COPTS` here. In another project, a compiler that we have not seen must not fail on a warning."""
     return COPTS if native.repository_name() == "@" else ["-std=c++20"]
 
-def lockstep_library(name, srcs = [], implementation_deps = [], optimize = False, testonly = None, **kwargs):
-    """A library under //framework whose headers are included as "lockstep/...".
+def stack_copts():
+    """The flags by which stacks show every caller, with file and line, in any build mode."""
+    return ["-fno-optimize-sibling-calls"] + _unless_debug_build(["-g1"])
 
-    Its sources are compiled as one translation unit, so two of them cannot
-    give one name to different things, even in an unnamed namespace.
+def _unless_debug_build(copts):
+    return select({Label("//framework/internal:debug_build"): [], "//conditions:default": copts})
 
-    CMake reads these calls too (cmake/libraries.cmake), so write their lists out.
+def unity_library(name, srcs, copts, header, implementation_deps = [], testonly = None, **kwargs):
+    """A `cc_library` whose sources are compiled as one translation unit.
+
+    So two of them cannot give one name to different things, even in an unnamed
+    namespace.
 
     Args:
       name: The target's name.
-      srcs: As for `cc_library`.
+      srcs: As for `cc_library`, without headers.
+      copts: As for `cc_library`.
+      header: The name of its precompiled header in //framework/internal/precompiled, or None.
       implementation_deps: As for `cc_library`.
-      optimize: Whether it runs in every collective call, and so is optimized in any build mode but `dbg`.
       testonly: As for `cc_library`.
       **kwargs: Passed to `cc_library`.
     """
@@ -38,18 +45,37 @@ def lockstep_library(name, srcs = [], implementation_deps = [], optimize = False
         cc_library(name = name + "_sources", textual_hdrs = srcs, **private)
         srcs = [name + "_unity"]
         implementation_deps = implementation_deps + [name + "_sources"]
-    cc_library(
+    attributes = kwargs | {"copts": copts, "implementation_deps": implementation_deps}
+    if srcs and header:
+        attributes = using(Label("//framework/internal/precompiled:" + header), attributes, "implementation_deps")
+    cc_library(name = name, srcs = srcs, linkstatic = True, testonly = testonly, **attributes)
+
+def lockstep_library(name, srcs = [], deps = [], optimize = False, **kwargs):
+    """A `unity_library` under //framework whose headers are included as "lockstep/...".
+
+    CMake reads these calls too (cmake/libraries.cmake), so write their lists out.
+
+    Args:
+      name: The target's name.
+      srcs: As for `cc_library`.
+      deps: As for `cc_library`. Those in //third_party select the precompiled header.
+      optimize: Whether it runs in every collective call, and so is optimized in any build mode but `dbg`.
+      **kwargs: Passed to `unity_library`.
+    """
+    if optimize:
+        header = None  # GCC would refuse one that was made with other flags.
+    elif "//third_party:libtorch" in deps or "//third_party:gloo" in deps:
+        header = "torch"
+    else:
+        header = "library"
+    unity_library(
         name = name,
         srcs = srcs,
-        copts = library_copts() + select({
-            Label("//framework/internal:debug_build"): [],
-            "//conditions:default": ["-O1"] if optimize else [],
-        }),
-        implementation_deps = implementation_deps,
+        copts = library_copts() + _unless_debug_build(["-O1"] if optimize else []),
+        header = header,
         include_prefix = "lockstep",
-        linkstatic = True,
         strip_include_prefix = "/framework",
-        testonly = testonly,
+        deps = deps,
         **kwargs
     )
 
@@ -62,14 +88,9 @@ def lockstep_unit_test(name, deps, size = "small", **kwargs):
       size: As for `cc_test`.
       **kwargs: Passed to `cc_test`.
     """
-    cc_test(
-        name = name,
-        srcs = [name + ".cc"],
-        copts = COPTS + ["-g1"],
-        size = size,
-        deps = deps + [
-            Label("//third_party:abseil"),
-            Label("//third_party:googletest_main"),
-        ],
-        **kwargs
-    )
+    attributes = kwargs | {
+        "copts": COPTS + stack_copts(),
+        "deps": deps + [Label("//third_party:abseil"), Label("//third_party:googletest_main")],
+    }
+    header = "torch" if "//third_party:libtorch" in deps else "plain"
+    cc_test(name = name, srcs = [name + ".cc"], size = size, **using(Label("//framework/internal/precompiled:" + header), attributes))

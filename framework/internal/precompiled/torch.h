@@ -1,0 +1,11 @@
+// The headers of other libraries that "lockstep/torch.h" includes. Tests use
+// the precompiled form only while it adds nothing to what they include anyway.
+
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/time.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
