@@ -176,13 +176,12 @@ class Program {
 };
 
 }  // namespace
+}  // namespace lockstep::internal::inline harness
 
-bool Declare(const Declaration& declaration) {
+bool lockstep::internal::plan::Declare(const Declaration& declaration) {
   Program::Get().plan().Add(declaration);
   return true;
 }
-
-}  // namespace lockstep::internal::inline harness
 
 void lockstep::Init(int* argc, char** argv) {
   internal::Program::Get().Init(argc, argv);

@@ -19,10 +19,14 @@ def library_copts():
 
 def stack_copts():
     """The flags by which stacks show every caller, with file and line, in any build mode."""
-    return ["-fno-optimize-sibling-calls"] + _unless_debug_build(["-g1"])
+    return ["-fno-optimize-sibling-calls"] + select({
+        Label("//framework/internal:debug_build"): [],
+        "//conditions:default": ["-g1"],
+    })
 
-def _unless_debug_build(copts):
-    return select({Label("//framework/internal:debug_build"): [], "//conditions:default": copts})
+def in_fast_build(copts):
+    """Returns flags that apply in Bazel's default build mode, and not in `dbg` or `opt`."""
+    return select({Label("//framework/internal:fast_build"): copts, "//conditions:default": []})
 
 def unity_library(name, srcs, copts, header, implementation_deps = [], testonly = None, **kwargs):
     """A `cc_library` whose sources are compiled as one translation unit.
@@ -59,25 +63,32 @@ def lockstep_library(name, srcs = [], deps = [], optimize = False, **kwargs):
       name: The target's name.
       srcs: As for `cc_library`.
       deps: As for `cc_library`. Those in //third_party select the precompiled header.
-      optimize: Whether it runs in every collective call, and so is optimized in any build mode but `dbg`.
+      optimize: Whether it runs in every collective call, and so is optimized in Bazel's default build mode too.
       **kwargs: Passed to `unity_library`.
     """
+
+    # GCC refuses a header that was precompiled at another level of optimization.
+    # -Og compiles as quickly as -O0, but LibTorch's header is shared with tests.
     if optimize:
-        header = None  # GCC would refuse one that was made with other flags.
+        header, level = None, ["-O1"]
     elif "//third_party:libtorch" in deps or "//third_party:gloo" in deps:
-        header = "torch"
+        header, level = "torch", []
     else:
-        header = "library"
+        header, level = "library", ["-Og"]
     unity_library(
         name = name,
         srcs = srcs,
-        copts = library_copts() + _unless_debug_build(["-O1"] if optimize else []),
+        copts = library_copts() + in_fast_build(level),
         header = header,
         include_prefix = "lockstep",
         strip_include_prefix = "/framework",
         deps = deps,
         **kwargs
     )
+
+def suite_library(name, **kwargs):
+    """A `unity_library` of test code that includes "lockstep/torch.h"."""
+    unity_library(name = name, copts = library_copts() + stack_copts(), header = "torch", testonly = True, **kwargs)
 
 def lockstep_unit_test(name, deps, size = "small", **kwargs):
     """A test, in `<name>.cc`, that needs GoogleTest but not the harness.
