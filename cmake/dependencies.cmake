@@ -16,6 +16,7 @@ function(_lockstep_find name package targets)
   endforeach()
   add_library(lockstep::${name} INTERFACE IMPORTED GLOBAL)
   target_link_libraries(lockstep::${name} INTERFACE ${targets})
+  set_property(GLOBAL APPEND PROPERTY LOCKSTEP_DEPENDENCIES ${targets})
 endfunction()
 
 function(_lockstep_check_compiler)

@@ -17,7 +17,9 @@ endforeach()
 
 # These find each other as they do in the source tree.
 install(DIRECTORY cmake third_party DESTINATION "${package_dir}" USE_SOURCE_PERMISSIONS
-  FILES_MATCHING REGEX "/(abseil\\.bzl|(dependencies|libtorch|testing|list_cases)\\.cmake|[^/]*\\.(sh|h))$")
+  FILES_MATCHING REGEX "/(abseil\\.bzl|(dependencies|libtorch|testing|list_cases)\\.cmake|[^/]*\\.(sh|h|txt))$")
+install(DIRECTORY framework/internal/precompiled DESTINATION "${package_dir}/framework/internal" USE_SOURCE_PERMISSIONS
+  FILES_MATCHING REGEX "\\.(sh|h)$")
 
 set(libtorch_build "")
 set(libtorch_folder "")

@@ -1,8 +1,8 @@
 # Makes a CMake library of each lockstep_library in the BUILD files, so that no
 # source is listed twice. Relies on the layout that buildifier gives them.
 #
-# A public //framework/x:name becomes lockstep::name, and any other that it
-# needs lockstep::internal_name.
+# A public //framework/x:name becomes lockstep::name. Any other library that it
+# needs is named after its whole label, as in lockstep::internal_x_name.
 
 # Sets `result` to the strings in the list `attribute` of the text `rule`.
 function(_lockstep_read_list result rule attribute)
@@ -27,7 +27,8 @@ function(_lockstep_read_rule result package name)
   endif()
   set(rule "${CMAKE_MATCH_0}")
   string(REGEX MATCHALL "\n    [a-z_]+ =" attributes "${rule}")
-  list(FILTER attributes EXCLUDE REGEX " (name|srcs|hdrs|deps|alwayslink|testonly|visibility) ")
+  list(FILTER attributes EXCLUDE REGEX
+    " (name|srcs|hdrs|deps|implementation_deps|local_defines|optimize|alwayslink|testonly|visibility) ")
   if(attributes)
     message(FATAL_ERROR "CMake does not know an attribute of ${name} in ${file}:${attributes}")
   endif()
@@ -39,54 +40,72 @@ function(_lockstep_read_rule result package name)
   set(${result} "${rule}" PARENT_SCOPE)
 endfunction()
 
+# Adds the libraries in the list `attribute` of `rule`. Sets `result` to their
+# targets, and `is_missing` if one of them needs a LibTorch and there is none.
+function(_lockstep_add_deps result package rule attribute)
+  _lockstep_read_list(labels "${rule}" ${attribute})
+  list(TRANSFORM labels REPLACE "^:" "//${package}:")
+  set(targets "")
+  foreach(label IN LISTS labels)
+    _lockstep_add_library(target ${label})
+    if(NOT target)
+      set(is_missing ON PARENT_SCOPE)
+    endif()
+    list(APPEND targets ${target})
+  endforeach()
+  set(${result} "${targets}" PARENT_SCOPE)
+endfunction()
+
 # Adds the library `label`, after all that it needs. Sets `result` to its target,
 # or to nothing if it needs a LibTorch and there is none.
 function(_lockstep_add_library result label)
   string(REGEX MATCH "^//([^:]+)" package "${label}")
   set(package "${CMAKE_MATCH_1}")
   string(REGEX MATCH "[^:/]+$" name "${label}")
-  set(target lockstep_${name})
+  set(${result} "" PARENT_SCOPE)
   if(package STREQUAL "third_party")
     string(REPLACE cpptrace internal_cpptrace target lockstep::${name})
-  endif()
-  set(${result} "" PARENT_SCOPE)
-  if(TARGET ${target})
-    set(${result} ${target} PARENT_SCOPE)
-    return()
-  elseif(package STREQUAL "third_party")
+    if(TARGET ${target})
+      set(${result} ${target} PARENT_SCOPE)
+    endif()
     return()
   endif()
 
   _lockstep_read_rule(rule ${package} ${name})
-  _lockstep_read_list(labels "${rule}" deps)
-  list(TRANSFORM labels REPLACE "^:" "//${package}:")
-  set(deps "")
-  foreach(each IN LISTS labels)
-    _lockstep_add_library(dep ${each})
-    if(NOT dep)
-      return()
+  if(NOT is_public)
+    string(REGEX REPLACE "^framework(/internal)?" internal name "${package}/${name}")
+    string(MAKE_C_IDENTIFIER "${name}" name)
+  endif()
+  set(target lockstep_${name})
+  if(TARGET ${target})
+    get_target_property(owner ${target} LOCKSTEP_PACKAGE)
+    if(NOT owner STREQUAL package)
+      message(FATAL_ERROR "${label} and a library in //${owner} would both be named ${target}.")
     endif()
-    list(APPEND deps ${dep})
-  endforeach()
+    set(${result} ${target} PARENT_SCOPE)
+    return()
+  endif()
+  set(is_missing OFF)
+  _lockstep_add_deps(deps ${package} "${rule}" deps)
+  _lockstep_add_deps(implementation_deps ${package} "${rule}" implementation_deps)
+  if(is_missing)
+    return()
+  endif()
 
   # What others link: the headers, the archive if there is one, and the deps.
   add_library(${target} INTERFACE)
   if(is_public)
     add_library(lockstep::${name} ALIAS ${target})
-    set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
-  else()
-    set_target_properties(${target} PROPERTIES EXPORT_NAME internal_${name})
   endif()
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} LOCKSTEP_PACKAGE ${package})
   target_link_libraries(${target} INTERFACE lockstep_headers ${deps})
   set_property(GLOBAL APPEND PROPERTY LOCKSTEP_TARGETS ${target})
   _lockstep_read_list(headers "${rule}" hdrs)
   list(TRANSFORM headers PREPEND ${package}/)
   set_property(GLOBAL APPEND PROPERTY LOCKSTEP_HEADERS ${headers})
 
-  _lockstep_read_list(sources "${rule}" srcs)
-  if(sources)
-    list(TRANSFORM sources PREPEND ${package}/)
-    _lockstep_add_archive(${name} "${sources}" "${deps}")
+  if(rule MATCHES "\n    srcs = ")
+    _lockstep_add_archive(${name} ${package} "${rule}" ${deps} ${implementation_deps})
     set(archive ${target}_archive)
     if(rule MATCHES "\n    alwayslink = True")
       # Without TARGET_NAME, an installation would not rename it.
@@ -97,12 +116,21 @@ function(_lockstep_add_library result label)
   set(${result} ${target} PARENT_SCOPE)
 endfunction()
 
-function(_lockstep_add_archive name sources deps)
+# The arguments after `rule` are the targets that it links.
+function(_lockstep_add_archive name package rule)
   set(archive lockstep_${name}_archive)
+  _lockstep_read_list(sources "${rule}" srcs)
+  list(TRANSFORM sources PREPEND ${package}/)
   add_library(${archive} STATIC ${sources})
-  target_link_libraries(${archive} PRIVATE lockstep_headers ${deps})
+  target_link_libraries(${archive} PRIVATE lockstep_headers ${ARGN})
+  _lockstep_read_list(macros "${rule}" local_defines)
+  target_compile_definitions(${archive} PRIVATE ${macros})
   # The harness runs in every rank of every test, also without a build type.
-  target_compile_options(${archive} PRIVATE $<$<CONFIG:>:-O1>)
+  if(rule MATCHES "\n    optimize = True")
+    target_compile_options(${archive} PRIVATE $<$<CONFIG:>:-O1>)
+  else()
+    target_compile_options(${archive} PRIVATE $<$<CONFIG:>:-Og>)
+  endif()
   # A report has a second to find the lines of its frames, and needs none of ours.
   target_compile_options(${archive} PRIVATE $<$<NOT:$<BOOL:${LOCKSTEP_DEBUG_INFO}>>:-g0>)
   set_target_properties(${archive} PROPERTIES
@@ -112,10 +140,11 @@ function(_lockstep_add_archive name sources deps)
     # Hidden in a shared library, a second copy of the checker would check nothing.
     CXX_VISIBILITY_PRESET default
     VISIBILITY_INLINES_HIDDEN OFF
+    UNITY_BUILD ON
+    UNITY_BUILD_BATCH_SIZE 0
     # The project's own ways are not meant for these sources.
     COMPILE_WARNING_AS_ERROR OFF
-    CXX_SCAN_FOR_MODULES OFF
-    UNITY_BUILD OFF)
+    CXX_SCAN_FOR_MODULES OFF)
   if(NOT PROJECT_IS_TOP_LEVEL)
     target_compile_options(${archive} PRIVATE -w)
   endif()
@@ -128,7 +157,8 @@ endfunction()
 # A prefix that gives one library may also hold another version of one that the
 # project builds itself. Every target links lockstep_headers first.
 function(_lockstep_put_own_headers_first)
-  foreach(target IN ITEMS GTest::gmock GTest::gtest absl::strings cpptrace::cpptrace)
+  get_property(targets GLOBAL PROPERTY LOCKSTEP_DEPENDENCIES)
+  foreach(target IN LISTS targets)
     get_target_property(is_imported ${target} IMPORTED)
     if(NOT is_imported)
       target_include_directories(lockstep_headers SYSTEM INTERFACE
@@ -150,6 +180,7 @@ function(_lockstep_add_libraries)
   _lockstep_put_own_headers_first()
   set_property(GLOBAL PROPERTY LOCKSTEP_TARGETS lockstep_headers)
 
+  # Public libraries lie no deeper than this.
   file(GLOB files RELATIVE "${PROJECT_SOURCE_DIR}" framework/BUILD.bazel framework/*/BUILD.bazel)
   list(REMOVE_ITEM files framework/e2e/BUILD.bazel)
   foreach(file IN LISTS files)

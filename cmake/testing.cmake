@@ -6,14 +6,19 @@
 # A test program that has Lockstep, GoogleTest, gMock, LibTorch and a
 # main, with its cases in CTest. A main in SOURCES takes the place of ours, and
 # must call lockstep::Init. ARGS and PROPERTIES are those of lockstep_discover_tests.
+#
+# With GCC, the headers of gMock and LibTorch are precompiled, wherever that makes
+# no difference to the test. CMAKE_DISABLE_PRECOMPILE_HEADERS turns this off.
 function(lockstep_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg NO_TORCH "" "SOURCES;LIBRARIES;ARGS;PROPERTIES")
   if(DEFINED arg_UNPARSED_ARGUMENTS OR NOT arg_SOURCES)
     message(FATAL_ERROR "lockstep_add_test(${name}) takes its files after SOURCES.")
   elseif(arg_NO_TORCH)
     set(harness lockstep::lockstep)
+    set(header plain.h)
   elseif(TARGET lockstep::torch)
     set(harness lockstep::torch)
+    set(header torch.h)
   else()
     message(FATAL_ERROR "This Lockstep was built without LibTorch: give lockstep_add_test(${name}) NO_TORCH, or set LOCKSTEP_LIBTORCH for Lockstep's build.")
   endif()
@@ -22,6 +27,13 @@ function(lockstep_add_test name)
   # So that stacks show every caller, with file and line, in any build type.
   target_compile_options(${name} PRIVATE -fno-optimize-sibling-calls "$<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:-g1>")
   _lockstep_register(${name} "${arg_ARGS}" "${arg_PROPERTIES}")
+
+  # A launcher of the project's own, such as ccache, is left in charge.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    cmake_path(SET folder NORMALIZE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../framework/internal/precompiled")
+    set_property(TARGET ${name} PROPERTY CXX_COMPILER_LAUNCHER
+      "${folder}/precompile.sh" cmake_launcher "${folder}/${header}" "${CMAKE_BINARY_DIR}/lockstep_precompiled")
+  endif()
 endfunction()
 
 # lockstep_discover_tests(<target> [ARGS <argument>...] [PROPERTIES <name> <value>...])
