@@ -1,8 +1,8 @@
-"""Runs clang-tidy as one cached action for each source file."""
+"""Runs clang-tidy as one cached action for each translation unit."""
 
 visibility("private")
 
-def _compiler_flags(context, toolchain):
+def _compiler_flags(context, local_defines, toolchain):
     return [
         "-std=c++20",
         "--target=x86_64-conda-linux-gnu",
@@ -11,7 +11,7 @@ def _compiler_flags(context, toolchain):
     ] + [
         flag + value
         for flag, values in [
-            ("-D", context.defines),
+            ("-D", depset(local_defines, transitive = [context.defines])),
             ("-I", context.includes),
             ("-iquote", context.quote_includes),
             ("-isystem", context.system_includes),
@@ -21,15 +21,21 @@ def _compiler_flags(context, toolchain):
 
 # Debian's rules_cc is too old to load CcInfo from.
 # buildifier: disable=native-cc-info
+# buildifier: disable=native-cc-common
 def _clang_tidy_impl(target, ctx):
     if CcInfo not in target:
         return []
-    context = target[CcInfo].compilation_context
+    hidden = [dep[CcInfo].compilation_context for dep in getattr(ctx.rule.attr, "implementation_deps", [])]
+    context = cc_common.merge_compilation_contexts(compilation_contexts = [target[CcInfo].compilation_context] + hidden)
+    sources = getattr(ctx.rule.files, "srcs", [])
+    if ctx.attr.each_source:
+        # Only the sources of a unity build are left to check.
+        sources = [file for dep in hidden for file in dep.direct_textual_headers]
     marks = []
-    for source in getattr(ctx.rule.files, "srcs", []):
+    for source in sources:
         if source.extension != "cc":
             continue
-        mark = ctx.actions.declare_file("%s.tidy/%s.ok" % (ctx.label.name, source.basename))
+        mark = ctx.actions.declare_file("%s.tidy/%s.ok" % (ctx.label.name, source.short_path))
         ctx.actions.run_shell(
             inputs = depset(ctx.rule.files.srcs + [ctx.file._config], transitive = [context.headers]),
             outputs = [mark],
@@ -42,7 +48,7 @@ def _clang_tidy_impl(target, ctx):
                 "--config-file=" + ctx.file._config.path,
                 source.path,
                 "--",
-            ] + _compiler_flags(context, ctx.attr.toolchain_prefix),
+            ] + _compiler_flags(context, ctx.rule.attr.local_defines, ctx.attr.toolchain_prefix),
             mnemonic = "ClangTidy",
             progress_message = "clang-tidy %s" % source.short_path,
             use_default_shell_env = True,
@@ -53,6 +59,7 @@ def _clang_tidy_impl(target, ctx):
 clang_tidy = aspect(
     implementation = _clang_tidy_impl,
     attrs = {
+        "each_source": attr.bool(doc = "Whether to check each source of a unity build by itself."),
         "lint_prefix": attr.string(doc = "Where clang-tidy is installed.", mandatory = True),
         "toolchain_prefix": attr.string(doc = "Where the compiler is installed.", mandatory = True),
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),

@@ -98,7 +98,7 @@ TEST(AnyBytes, AreAStructOnlyIfItEncodesTheSame) {
 TEST(AnyBytesOfANode, AreAStructOnlyIfItEncodesTheSame) {
   ExpectOneEncoding(Packet{.type = Packet::kMessage, .texts = {"a", "", "bc"}});
   ExpectOneEncoding(RecorderEvent(recorder_event::Join{"world", {0, 2}}));
-  ExpectOneEncoding(NodeFacts{.launcher = "h", .gpu_ids = {"GPU-1", "GPU-2"}});
+  ExpectOneEncoding(NodeFacts{.host = "h", .gpu_ids = {"GPU-1", "GPU-2"}});
 }
 
 TEST(AnyFrameOfANode, IsAPacketOrEndsTheLinkWithAReason) {
