@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
+import builds
 from targets import TARGETS, Figure, Target
 
 Samples = Mapping[Figure, Sequence[float]]
@@ -70,7 +71,7 @@ def main() -> None:
         nargs="*",
         type=str.lower,
         choices=list(TARGETS),
-        help="what to run (default: all)",
+        help="what to run (default: all but suites, which takes 10 minutes a round)",
     )
     parser.add_argument(
         "--rounds", type=int, default=5, help="samples of each figure (default: 5)"
@@ -81,7 +82,9 @@ def main() -> None:
 
     targets = [
         target
-        for part in dict.fromkeys(options.parts or TARGETS)
+        for part in dict.fromkeys(
+            options.parts or (part for part in TARGETS if part != "suites")
+        )
         for target in TARGETS[part]
     ]
     samples: dict[Figure, list[float]] = {
@@ -111,4 +114,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with builds.projects:
+        main()

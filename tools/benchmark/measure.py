@@ -13,18 +13,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from run_bazel import bazel
+
 PACKAGE = "//tools/benchmark"
 END_OF_CASE = re.compile(r"\[ +(OK|FAILED|SKIPPED) +\] \S+.*\(.*\)$")
 CAUSE = re.compile(r"\[lockstep\] ([a-z-]+): ")
-
-
-def bazel(*arguments: str) -> str:
-    done = subprocess.run(
-        ["tools/bazel", *arguments], capture_output=True, text=True, check=False
-    )
-    if done.returncode != 0:
-        sys.exit(done.stderr)
-    return done.stdout
 
 
 @cache

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import builds
 from measure import Workload, compile_time
 
 ours = partial(Workload, "workloads")
@@ -51,6 +52,10 @@ on_2 = Figure("One more test of 2 ranks", ours("On2", 200).per_case)
 whole = Figure("200 such tests, whole process", ours("On2", 200).whole)
 small = Figure("2,000 small allreduces", ours("SmallCalls", 5).figure)
 fabric = Figure("Fabric's ddp_spawn", peer("Fabric", 2).per_later_case)
+unit = Figure("Compiling only gMock and ProcessGroup.hpp", builds.unit, "s")
+
+# Building //suites/... took this many units in release 0.1.0.
+SUITES_IN_FIRST_RELEASE = 85
 
 # By the names that select them on the command line.
 TARGETS: dict[str, list[Target]] = {
@@ -197,6 +202,39 @@ TARGETS: dict[str, list[Target]] = {
             Figure("Compiling a one-test file", partial(compile_time, "one_test")),
             Figure("Without Lockstep", partial(compile_time, "one_bare_test")),
             at_most=1.15,
+        )
+    ],
+    "first-test": [
+        Target(
+            Figure(
+                "The primer's first test, with an empty build cache",
+                builds.first_test,
+                "s",
+            ),
+            unit,
+            at_most=12,
+        )
+    ],
+    "edit": [
+        Target(
+            Figure(f"From an edit to the verdict, under {tool}", sample, "s"),
+            unit,
+            at_most=0.5,
+        )
+        for tool, sample in [
+            ("Bazel", builds.edit_under_bazel),
+            ("CMake", builds.edit_under_cmake),
+        ]
+    ],
+    "suites": [
+        Target(
+            Figure(
+                "Building //suites/..., with an empty build cache",
+                builds.all_suites,
+                "s",
+            ),
+            unit,
+            at_most=round(SUITES_IN_FIRST_RELEASE / 3, 1),
         )
     ],
 }
