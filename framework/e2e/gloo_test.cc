@@ -153,7 +153,7 @@ TEST_P(Gloo, AHardKillLeavesNoStoreOrSharedMemory) {
                    "--lockstep_start=" + GetParam()});
   subject.AwaitOutput("waiting 1");
   kill(subject.pid(), SIGKILL);
-  EXPECT_EQ(subject.Finish(/*orphans=*/1).status.signal(), SIGKILL);
+  EXPECT_EQ(subject.Finish(/*orphans=*/1).status.signal, SIGKILL);
 }
 
 }  // namespace

@@ -81,7 +81,7 @@ TEST_P(Survival, AnInterruptedRunReportsItsResultsSoFar) {
       const auto subject = StartHanging(plain ? "InAPlainTest" : "WithADaemon");
       kill(subject->pid(), signal);
       const Outcome outcome = subject->Finish(/*orphans=*/1);
-      EXPECT_EQ(outcome.status.signal(), signal);
+      EXPECT_EQ(outcome.status.signal, signal);
       EXPECT_THAT(outcome.Kinds(), ElementsAre("error"));
       EXPECT_THAT(outcome, AllOf(Says("interrupted by SIG"),
                                  Says("[  PASSED  ] 1 test.")));
@@ -106,7 +106,7 @@ TEST_P(Survival, NothingOutlivesASupervisorThatIsKilledAtAnyMoment) {
     subject.AwaitOutput("[ RUN ");
     absl::SleepFor(absl::Microseconds(random() % 30000));
     kill(subject.pid(), signal);
-    EXPECT_EQ(subject.Finish(/*orphans=*/1).status.signal(), signal);
+    EXPECT_EQ(subject.Finish(/*orphans=*/1).status.signal, signal);
   }
 }
 

@@ -287,7 +287,7 @@ Among::Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group)
 std::vector<int> Among::internal_ranks() const {
   const internal::Assignment& assignment = internal::AssignmentFor("Among()");
   if (outside_) {
-    internal::Tell(internal::kCheckAmong, 0);
+    internal::SendToSupervisor(internal::to_supervisor::CheckAmong());
     return {};
   }
   std::vector<int> ranks =
@@ -298,8 +298,8 @@ std::vector<int> Among::internal_ranks() const {
       absl::StrCat("Among({", absl::StrJoin(ranks, ", "), "})"));
   const bool takes_part = std::ranges::binary_search(ranks, assignment.rank);
   if (std::ssize(ranks) < assignment.world_size) {
-    internal::Tell(internal::kCheckAmong, takes_part ? 1 : 0,
-                   {absl::StrJoin(ranks, ",")});
+    internal::SendToSupervisor(
+        internal::to_supervisor::CheckAmong{ranks, takes_part});
   }
   if (!takes_part) ranks.clear();
   return ranks;

@@ -7,17 +7,6 @@
 #include "lockstep/harness/internal/rank/rank_link.h"
 
 namespace lockstep {
-namespace {
-
-absl::StatusOr<int> RequestPort(int index) {
-  const absl::StatusOr<internal::Message> reply =
-      internal::Ask(internal::kPortRequest, index);
-  if (!reply.ok()) return reply.status();
-  if (reply->number == 0) return absl::UnavailableError(reply->text(0));
-  return static_cast<int>(reply->number);
-}
-
-}  // namespace
 
 bool InRank() { return internal::RankLinkIsOpen(); }
 
@@ -43,7 +32,7 @@ int Port(int index) {
                                          "): the index must be from 0 to ",
                                          kMaxPorts - 1));
   }
-  const absl::StatusOr<int> port = RequestPort(index);
+  const absl::StatusOr<int> port = internal::RequestPort(index);
   if (!port.ok()) {
     throw std::runtime_error(
         absl::StrCat("lockstep::Port(", index, "): ", port.status().message()));

@@ -1,9 +1,21 @@
-// Plain structs as bytes, between the processes of one program.
+// Serializes plain data, for messages between the processes of one program.
+//
+//   struct Greeting { std::string name; std::optional<int> rank; };
+//   std::string bytes = ToBytes(Greeting{"a", 1});
+//   std::optional<Greeting> greeting = FromBytes<Greeting>(bytes);
+//
+// A value may be a number, an enum, a string, a path, an absl::Duration, or an
+// optional, a vector, a variant or a plain struct of such values. The format
+// has no version, because both ends run the same binary.
+//
+// FromBytes() is safe on damaged input. It accepts any value of an enum, unless
+// a function `bool IsValidEnum(TheEnum)` is declared beside that enum.
 
 #ifndef LOCKSTEP_INTERNAL_BASE_BYTES_H_
 #define LOCKSTEP_INTERNAL_BASE_BYTES_H_
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,22 +23,29 @@
 #include <utility>
 #include <variant>
 
+#include "absl/time/time.h"
 #include "lockstep/internal/base/fields.h"
 
 namespace lockstep::internal::inline base {
 
-template <typename T>
-inline constexpr bool kIsVariant = false;
-template <typename... Types>
-inline constexpr bool kIsVariant<std::variant<Types...>> = true;
+template <typename T, template <typename...> typename Template>
+inline constexpr bool kIsInstanceOf = false;
+template <template <typename...> typename Template, typename... Types>
+inline constexpr bool kIsInstanceOf<Template<Types...>, Template> = true;
 
-// `T` is a number, an enum, a string, or a vector, variant or plain struct of
-// such.
 template <typename T>
 void AppendBytes(const T& value, std::string& bytes) {
   if constexpr (std::is_scalar_v<T>) {
     bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
-  } else if constexpr (kIsVariant<T>) {
+  } else if constexpr (std::is_same_v<T, absl::Duration>) {
+    // The conversion saturates, so the extreme values stand for infinity.
+    AppendBytes(absl::ToInt64Nanoseconds(value), bytes);
+  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    AppendBytes(value.native(), bytes);
+  } else if constexpr (kIsInstanceOf<T, std::optional>) {
+    AppendBytes(value.has_value(), bytes);
+    if (value) AppendBytes(*value, bytes);
+  } else if constexpr (kIsInstanceOf<T, std::variant>) {
     AppendBytes(static_cast<uint8_t>(value.index()), bytes);
     std::visit([&](const auto& held) { AppendBytes(held, bytes); }, value);
   } else if constexpr (PlainStruct<T>) {
@@ -43,6 +62,7 @@ void AppendBytes(const T& value, std::string& bytes) {
   }
 }
 
+// Reads `value` from the front of `bytes`. Returns false if they are damaged.
 template <typename T>
 bool ConsumeBytes(std::string_view& bytes, T& value) {
   if constexpr (std::is_scalar_v<T>) {
@@ -50,8 +70,26 @@ bool ConsumeBytes(std::string_view& bytes, T& value) {
     if (std::is_same_v<T, bool> && (bytes[0] & ~1) != 0) return false;
     bytes.copy(reinterpret_cast<char*>(&value), sizeof(value));
     bytes.remove_prefix(sizeof(value));
+    if constexpr (requires { IsValidEnum(value); }) return IsValidEnum(value);
     return true;
-  } else if constexpr (kIsVariant<T>) {
+  } else if constexpr (std::is_same_v<T, absl::Duration>) {
+    int64_t nanoseconds = 0;
+    if (!ConsumeBytes(bytes, nanoseconds)) return false;
+    value = absl::Nanoseconds(nanoseconds);
+    if (nanoseconds == INT64_MAX) value = absl::InfiniteDuration();
+    if (nanoseconds == INT64_MIN) value = -absl::InfiniteDuration();
+    return true;
+  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    std::string text;
+    if (!ConsumeBytes(bytes, text)) return false;
+    value = std::move(text);
+    return true;
+  } else if constexpr (kIsInstanceOf<T, std::optional>) {
+    bool present = false;
+    if (!ConsumeBytes(bytes, present)) return false;
+    value.reset();
+    return !present || ConsumeBytes(bytes, value.emplace());
+  } else if constexpr (kIsInstanceOf<T, std::variant>) {
     uint8_t index = 0;
     if (!ConsumeBytes(bytes, index)) return false;
     return [&]<size_t... kIndices>(std::index_sequence<kIndices...>) {
@@ -85,10 +123,10 @@ std::string ToBytes(const T& value) {
   return bytes;
 }
 
-// Nothing for bytes that are no `T`.
+// Returns nothing unless `bytes` are exactly one serialized `T`.
 template <typename T>
 std::optional<T> FromBytes(std::string_view bytes) {
-  T value;
+  T value{};
   if (!ConsumeBytes(bytes, value) || !bytes.empty()) return std::nullopt;
   return value;
 }

@@ -7,20 +7,20 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 namespace lockstep::internal::inline ipc {
 namespace {
 
-// Tells a message from what a stray write() to our descriptor leaves.
-constexpr uint32_t kMagic = 0x4c4b5350;
+// Distinguishes a message from a stray write() to our file descriptor.
+constexpr uint64_t kMagic = 0x4c4b5350;
 
 struct Header {
-  uint32_t magic;
-  int32_t type;
-  int64_t number;
+  uint64_t magic;
   int64_t nanoseconds;
-  uint64_t text_count;
-  uint32_t text_sizes[Channel::kMaxTexts];
 };
 
 struct alignas(cmsghdr) FdBuffer {
@@ -38,25 +38,6 @@ std::vector<Fd> TakeFds(msghdr& envelope) {
     fds.emplace_back(fd);
   }
   return fds;
-}
-
-std::optional<Message> Decode(std::string_view bytes) {
-  Header header;
-  if (bytes.size() < sizeof(header)) return std::nullopt;
-  std::memcpy(&header, bytes.data(), sizeof(header));
-  bytes.remove_prefix(sizeof(header));
-  if (header.magic != kMagic || header.text_count > Channel::kMaxTexts) {
-    return std::nullopt;
-  }
-  Message message{.type = header.type,
-                  .number = header.number,
-                  .time = absl::Nanoseconds(header.nanoseconds)};
-  for (size_t i = 0; i < header.text_count; ++i) {
-    if (header.text_sizes[i] > bytes.size()) return std::nullopt;
-    message.texts.emplace_back(bytes.substr(0, header.text_sizes[i]));
-    bytes.remove_prefix(header.text_sizes[i]);
-  }
-  return message;
 }
 
 // Returns the size of the next datagram: 0 at the end, -1 if there is none yet.
@@ -81,27 +62,22 @@ absl::StatusOr<std::pair<Channel, Channel>> Channel::MakePair() {
   return std::pair(Channel(Fd(ends[0])), Channel(Fd(ends[1])));
 }
 
-bool Channel::Send(int type, int64_t number,
-                   absl::Span<const std::string_view> texts,
-                   absl::Span<const int> fds) const {
+bool Channel::SendBytes(absl::Span<const std::string_view> pieces,
+                        absl::Span<const int> fds) const {
   size_t bytes = 0;
-  for (const std::string_view text : texts) bytes += text.size();
-  if (texts.size() > kMaxTexts || fds.size() > kMaxFds || bytes > kMaxBytes) {
+  for (const std::string_view piece : pieces) bytes += piece.size();
+  if (pieces.size() > kMaxPieces || fds.size() > kMaxFds || bytes > kMaxBytes) {
     errno = EMSGSIZE;
     return false;
   }
 
   Header header{.magic = kMagic,
-                .type = type,
-                .number = number,
-                .nanoseconds = absl::ToInt64Nanoseconds(Uptime()),
-                .text_count = texts.size()};
-  iovec parts[1 + kMaxTexts] = {{&header, sizeof(header)}};
-  for (size_t i = 0; i < texts.size(); ++i) {
-    header.text_sizes[i] = texts[i].size();
-    parts[1 + i] = {const_cast<char*>(texts[i].data()), texts[i].size()};
+                .nanoseconds = absl::ToInt64Nanoseconds(Uptime())};
+  iovec parts[1 + kMaxPieces] = {{&header, sizeof(header)}};
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    parts[1 + i] = {const_cast<char*>(pieces[i].data()), pieces[i].size()};
   }
-  msghdr envelope{.msg_iov = parts, .msg_iovlen = 1 + texts.size()};
+  msghdr envelope{.msg_iov = parts, .msg_iovlen = 1 + pieces.size()};
 
   FdBuffer buffer = {};
   if (!fds.empty()) {
@@ -119,34 +95,40 @@ bool Channel::Send(int type, int64_t number,
   };
   if (send()) return true;
   if (errno != ETOOMANYREFS) return false;
-  // All descriptors that this user's processes have on the way count against
-  // the sender's limit.
+  // File descriptors that are in flight between any of this user's processes
+  // count against the sender's limit.
   RaiseOpenFileLimit();
   return send();
 }
 
 void Channel::LimitSendTime(absl::Duration limit) {
-  // To the kernel, a limit of zero is none.
+  // The kernel takes a limit of zero to mean no limit.
   const timeval value = absl::ToTimeval(std::max(limit, absl::Microseconds(1)));
   setsockopt(fd(), SOL_SOCKET, SO_SNDTIMEO, &value, sizeof(value));
 }
 
-absl::StatusOr<std::optional<Message>> Channel::Receive(
-    absl::Duration deadline) const {
+absl::Status Channel::StrayBytesError() {
+  return absl::DataLossError("bytes that are no message came");
+}
+
+absl::StatusOr<bool> Channel::ReceiveBytes(absl::Duration deadline,
+                                           Received<std::string>& raw) const {
   ssize_t size;
   while ((size = PeekSize(fd())) < 0) {
     pollfd readable{.fd = fd(), .events = POLLIN};
     if (Uptime() >= deadline || !PollUntil({&readable, 1}, deadline)) {
-      return std::nullopt;
+      return false;
     }
   }
   if (size == 0) return absl::OutOfRangeError("the peer closed the channel");
 
-  std::string bytes(size, '\0');
-  iovec part = {bytes.data(), bytes.size()};
+  Header header = {};
+  raw.message.resize(size - std::min<size_t>(size, sizeof(header)));
+  iovec parts[] = {{&header, sizeof(header)},
+                   {raw.message.data(), raw.message.size()}};
   FdBuffer buffer;
-  msghdr envelope{.msg_iov = &part,
-                  .msg_iovlen = 1,
+  msghdr envelope{.msg_iov = parts,
+                  .msg_iovlen = 2,
                   .msg_control = &buffer,
                   .msg_controllen = sizeof(buffer)};
   while (recvmsg(fd(), &envelope, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) < 0) {
@@ -154,11 +136,12 @@ absl::StatusOr<std::optional<Message>> Channel::Receive(
       return absl::ErrnoToStatus(errno, "cannot read the channel");
     }
   }
-  std::vector<Fd> fds = TakeFds(envelope);
-  std::optional<Message> message = Decode(bytes);
-  if (!message) return absl::DataLossError("bytes that are no message came");
-  message->fds = std::move(fds);
-  return message;
+  raw.fds = TakeFds(envelope);
+  raw.time = absl::Nanoseconds(header.nanoseconds);
+  if (std::cmp_less(size, sizeof(header)) || header.magic != kMagic) {
+    return StrayBytesError();
+  }
+  return true;
 }
 
 }  // namespace lockstep::internal::inline ipc

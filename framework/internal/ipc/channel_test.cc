@@ -17,13 +17,16 @@
 namespace lockstep::internal::inline ipc {
 namespace {
 
-using ::testing::ElementsAre;
+struct Note {
+  int64_t number = 0;
+  std::vector<std::string> texts;
+};
 
 class ChannelTest : public testing::Test {
  protected:
   ChannelTest() { std::tie(near, far) = Channel::MakePair().value(); }
 
-  Message Next() const { return far.Receive().value().value(); }
+  Received<Note> Next() const { return far.Receive<Note>().value().value(); }
 
   Channel near;
   Channel far;
@@ -35,45 +38,41 @@ TEST_F(ChannelTest, HasMoreDescriptorsOnTheWayThanItsSoftLimit) {
   limit.rlim_cur = 32;
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
   const std::vector<int> fds(Channel::kMaxFds, STDERR_FILENO);
-  for (int i = 0; i < 16; ++i) EXPECT_TRUE(near.Send(1, 0, {}, fds));
+  for (int i = 0; i < 16; ++i) EXPECT_TRUE(near.Send<Note>({}, fds));
   RaiseOpenFileLimit();
 }
 
 TEST_F(ChannelTest, AnyMessageArrivesAsItWasSent) {
   std::mt19937_64 random(1);
   for (int round = 0; round < 300; ++round) {
-    std::vector<std::string> texts(random() % (Channel::kMaxTexts + 1));
+    std::vector<std::string> texts(random() % 9);
     for (std::string& text : texts) {
       text.resize(random() % 3 == 0 ? 0 : random() % 2000);
       for (char& byte : text) byte = static_cast<char>(random());
     }
     const auto number = static_cast<int64_t>(random());
     const absl::Duration before = Uptime();
-    ASSERT_TRUE(
-        near.Send(round, number,
-                  std::vector<std::string_view>(texts.begin(), texts.end())));
+    ASSERT_TRUE(near.Send<Note>({number, texts}));
 
-    const Message message = Next();
-    EXPECT_EQ(message.type, round);
-    EXPECT_EQ(message.number, number);
-    EXPECT_EQ(message.texts, texts);
-    EXPECT_EQ(message.text(texts.size()), "");
-    EXPECT_GE(message.time, before);
+    const Received<Note> received = Next();
+    EXPECT_EQ(received.message.number, number);
+    EXPECT_EQ(received.message.texts, texts);
+    EXPECT_GE(received.time, before);
   }
 }
 
 TEST_F(ChannelTest, TakesTheLargestMessageAndRefusesALargerOne) {
-  const std::string most(Channel::kMaxBytes, 'x');
-  EXPECT_FALSE(near.Send(1, 0, {most, "y"}));
+  const std::string most(Channel::kMaxBytes - sizeof(uint32_t), 'x');
+  EXPECT_FALSE(near.Send<std::string>(most + "y"));
   EXPECT_EQ(errno, EMSGSIZE);
-  ASSERT_TRUE(near.Send(2, 0, {most}));
-  EXPECT_THAT(Next().texts, ElementsAre(most));
+  ASSERT_TRUE(near.Send<std::string>(most));
+  EXPECT_EQ(far.Receive<std::string>().value().value().message, most);
 }
 
 TEST_F(ChannelTest, CarriesDescriptorsThatCloseOnExec) {
   const Pipe pipe = MakePipe().value();
-  ASSERT_TRUE(near.Send(0, 0, {}, {pipe.write_end.get()}));
-  const Message message = Next();
+  ASSERT_TRUE(near.Send<Note>({}, {pipe.write_end.get()}));
+  const Received<Note> message = Next();
   ASSERT_EQ(message.fds.size(), 1);
   EXPECT_EQ(fcntl(message.fds[0].get(), F_GETFD), FD_CLOEXEC);
 
@@ -85,29 +84,34 @@ TEST_F(ChannelTest, CarriesDescriptorsThatCloseOnExec) {
 
 TEST_F(ChannelTest, ReturnsNothingAtTheDeadline) {
   const absl::Duration deadline = Uptime() + absl::Milliseconds(5);
-  EXPECT_FALSE(far.Receive(deadline).value().has_value());
+  EXPECT_FALSE(far.Receive<Note>(deadline).value().has_value());
   EXPECT_GE(Uptime(), deadline);
 }
 
-TEST_F(ChannelTest, LastWordsOutliveAPeerThatLeftMessagesUnread) {
-  ASSERT_TRUE(far.Send(1));
-  ASSERT_TRUE(near.Send(2));
+TEST_F(ChannelTest, MessagesOutliveAPeerThatLeftMessagesUnread) {
+  ASSERT_TRUE(far.Send<Note>({1}));
+  ASSERT_TRUE(near.Send<Note>({2}));
   near.Close();
-  EXPECT_EQ(Next().type, 2);
-  EXPECT_TRUE(absl::IsOutOfRange(far.Receive().status()));
-  EXPECT_FALSE(far.Send(3)) << "and there is no SIGPIPE";
+  EXPECT_EQ(Next().message.number, 2);
+  EXPECT_TRUE(absl::IsOutOfRange(far.Receive<Note>().status()));
+  EXPECT_FALSE(far.Send<Note>({3})) << "and there is no SIGPIPE";
 }
 
 TEST_F(ChannelTest, StrayBytesAreNoMessage) {
   for (const size_t size : {1, 500}) {
     ASSERT_TRUE(WriteAll(near.fd(), std::string(size, '\0')).ok());
-    EXPECT_TRUE(absl::IsDataLoss(far.Receive().status())) << size;
+    EXPECT_TRUE(absl::IsDataLoss(far.Receive<Note>().status())) << size;
   }
+}
+
+TEST_F(ChannelTest, RefusesAMessageOfAnotherType) {
+  ASSERT_TRUE(near.Send<bool>(true));
+  EXPECT_TRUE(absl::IsDataLoss(far.Receive<Note>().status()));
 }
 
 TEST_F(ChannelTest, ALimitedSendGivesUpOnAFullQueue) {
   near.LimitSendTime(absl::ZeroDuration());
-  while (near.Send(0)) {
+  while (near.Send<Note>({0})) {
   }
   EXPECT_EQ(errno, EAGAIN);
 }
@@ -119,15 +123,15 @@ TEST_F(ChannelTest, MessagesOfSeveralThreadsStayWholeAndInOrder) {
   for (int t = 0; t < kThreads; ++t) {
     threads[t] = std::jthread([this, t] {
       const std::string text(30'000, static_cast<char>(t));
-      for (int i = 0; i < kEach; ++i) EXPECT_TRUE(near.Send(t, i, {text}));
+      for (int i = 0; i < kEach; ++i) EXPECT_TRUE(near.Send<Note>({i, {text}}));
     });
   }
   std::vector<int> counts(kThreads);
   for (int i = 0; i < kThreads * kEach; ++i) {
-    const Message message = Next();
-    EXPECT_EQ(message.number, counts.at(message.type)++);
-    EXPECT_TRUE(message.text(0) ==
-                std::string(30'000, static_cast<char>(message.type)));
+    const Note note = Next().message;
+    const char thread = note.texts.at(0).at(0);
+    EXPECT_EQ(note.number, counts.at(thread)++);
+    EXPECT_TRUE(note.texts[0] == std::string(30'000, thread));
   }
 }
 

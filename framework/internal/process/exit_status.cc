@@ -14,10 +14,10 @@ ExitStatus ExitStatus::FromWaitStatus(int status) {
 }
 
 std::string ExitStatus::ToString() const {
-  if (signal_ == 0) return absl::StrCat("exited with status ", code_);
-  const char* name = sigabbrev_np(signal_);
-  if (name == nullptr) return absl::StrCat("died of signal ", signal_);
-  return absl::StrCat("died of SIG", name, " (", sigdescr_np(signal_), ")");
+  if (signal == 0) return absl::StrCat("exited with status ", code);
+  const char* name = sigabbrev_np(signal);
+  if (name == nullptr) return absl::StrCat("died of signal ", signal);
+  return absl::StrCat("died of SIG", name, " (", sigdescr_np(signal), ")");
 }
 
 }  // namespace lockstep::internal::inline process

@@ -8,19 +8,12 @@
 
 namespace lockstep::internal::inline process {
 
-class ExitStatus {
- public:
-  static ExitStatus Exited(int code) { return {code, 0}; }
-  static ExitStatus Killed(int signal) { return {0, signal}; }
+struct ExitStatus {
+  static ExitStatus Exited(int code) { return {.code = code}; }
+  static ExitStatus Killed(int signal) { return {.signal = signal}; }
   static ExitStatus FromWaitStatus(int status);
 
-  bool ok() const { return code_ == 0 && signal_ == 0; }
-
-  // The signal that ended the process, or 0 if it exited.
-  int signal() const { return signal_; }
-
-  // The status with which it exited, or 0 if a signal ended it.
-  int code() const { return code_; }
+  bool ok() const { return code == 0 && signal == 0; }
 
   // Completes "rank 1 ...": "exited with status 3", "died of SIGSEGV (...)".
   std::string ToString() const;
@@ -31,11 +24,8 @@ class ExitStatus {
     return out << status.ToString();
   }
 
- private:
-  ExitStatus(int code, int signal) : code_(code), signal_(signal) {}
-
-  int code_;
-  int signal_;
+  int code = 0;    // The status with which it exited, or 0 if it was killed.
+  int signal = 0;  // The signal that killed it, or 0 if it exited.
 };
 
 }  // namespace lockstep::internal::inline process

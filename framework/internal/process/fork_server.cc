@@ -13,10 +13,8 @@
 #include <iostream>
 #include <optional>
 #include <utility>
+#include <variant>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/process/fork_server_loop.h"
 #include "lockstep/internal/process/self_exec.h"
@@ -154,7 +152,7 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::StartByExec(
   absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
   if (!ends.ok()) return ends.status();
   const pid_t pid =
-      ends->first.Send(kServe, getpid(), {scratch_dir.native()}) ? fork() : -1;
+      ends->first.Send<to_server::Serve>({getpid(), scratch_dir}) ? fork() : -1;
   if (pid < 0) {
     return absl::ErrnoToStatus(errno, "cannot start the fork server");
   }
@@ -170,11 +168,12 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::StartByExec(
 void ForkServer::ServeIfExecuted(const ChildMain& child_main) {
   std::optional<Channel> channel = TakeChannelOf(kRole);
   if (!channel) return;
-  const absl::StatusOr<std::optional<Message>> order = channel->Receive();
-  if (!order.ok() || (*order)->type != kServe) _exit(EXIT_FAILURE);
+  const auto received = channel->Receive<to_server::Serve>();
+  if (!received.ok()) _exit(EXIT_FAILURE);
+  const to_server::Serve& serve = (*received)->message;
   FlushOutput();
-  ServeForks({.pid = static_cast<pid_t>((*order)->number)}, *std::move(channel),
-             child_main, (*order)->text(0));
+  ServeForks({.pid = serve.owner}, *std::move(channel), child_main,
+             serve.scratch_dir);
 }
 
 ForkServer::ForkServer(pid_t pid, Fd orphan, Channel channel, Keeper keeper,
@@ -205,8 +204,8 @@ ForkServer::~ForkServer() {
   RemoveOpenMpRegistration(pid_);
 }
 
-absl::StatusOr<Child> ForkServer::StartChild(
-    int id, absl::Span<const std::string_view> arguments, Output output) {
+absl::StatusOr<Child> ForkServer::StartChild(int id, std::string_view argument,
+                                             Output output) {
   absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
   if (!ends.ok()) return ends.status();
   absl::StatusOr<Pipe> pipe = output == Output::kPiped ? MakePipe() : Pipe();
@@ -218,8 +217,9 @@ absl::StatusOr<Child> ForkServer::StartChild(
     out = err = pipe->write_end.get();
   }
 
-  if (!channel_.Send(kStartChild, id, arguments,
-                     {ends->second.fd(), out, err})) {
+  if (!channel_.Send<to_server::Message>(
+          to_server::StartChild{id, std::string(argument)},
+          {ends->second.fd(), out, err})) {
     return absl::ErrnoToStatus(errno, "cannot reach the fork server");
   }
   return Child{.channel = std::move(ends->first),
@@ -228,57 +228,51 @@ absl::StatusOr<Child> ForkServer::StartChild(
 
 void ForkServer::Signal(absl::Span<const int> ids, int signal) {
   // If the server is gone, so are the children, and TakeEnds() will say so.
-  channel_.Send(kSignalChildren, signal, {absl::StrJoin(ids, " ")});
+  channel_.Send<to_server::Message>(
+      to_server::SignalChildren{{ids.begin(), ids.end()}, signal});
 }
 
-void ForkServer::PackHeap() { channel_.Send(kPackHeap); }
+void ForkServer::PackHeap() {
+  channel_.Send<to_server::Message>(to_server::PackHeap());
+}
 
 absl::StatusOr<std::vector<ChildEnd>> ForkServer::TakeEnds() {
   std::vector<ChildEnd> ends;
   while (true) {
-    const absl::StatusOr<std::optional<Message>> received =
-        channel_.Receive(absl::ZeroDuration());
+    const auto received =
+        channel_.Receive<to_owner::Message>(absl::ZeroDuration());
     if (!received.ok() && ends.empty()) return ServerGone();
-    if (!received.ok()) return ends;
-    const std::optional<Message>& message = *received;
-    if (!message) return ends;
-
-    int value = 0;
-    if (!absl::SimpleAtoi(message->text(0), &value)) continue;
-    absl::StatusOr<ExitStatus> status = ExitStatus::FromWaitStatus(value);
-    if (message->type == kChildNotStarted) {
-      status = absl::ErrnoToStatus(value, "cannot start a process");
+    if (!received.ok() || !*received) return ends;
+    if (const auto* end = std::get_if<ChildEnd>(&(*received)->message)) {
+      ends.push_back(*end);
     }
-    ends.push_back({.id = static_cast<int>(message->number),
-                    .status = status,
-                    .time = message->time});
   }
 }
 
 absl::StatusOr<std::vector<pid_t>> ForkServer::Remaining() {
-  const absl::StatusOr<Message> reply = Ask(kListRemaining, kRemaining);
+  const auto reply = Ask<to_owner::Remaining>(to_server::ListRemaining());
   if (!reply.ok()) return reply.status();
-  std::vector<pid_t> pids;
-  for (const std::string_view word : absl::StrSplit(reply->text(0), ' ')) {
-    if (pid_t pid; absl::SimpleAtoi(word, &pid)) pids.push_back(pid);
-  }
-  return pids;
+  return reply->pids;
 }
 
-absl::Status ForkServer::KillAll() { return Ask(kKillAll, kAllGone).status(); }
+absl::Status ForkServer::KillAll() {
+  return Ask<to_owner::AllGone>(to_server::KillAll()).status();
+}
 
-absl::StatusOr<Message> ForkServer::Ask(int request, int reply) {
+template <typename Reply>
+absl::StatusOr<Reply> ForkServer::Ask(const to_server::Message& request) {
   const absl::Duration deadline = Uptime() + kPatience;
-  if (answers_ && !channel_.Send(request) && errno != EAGAIN) {
+  if (answers_ && !channel_.Send<to_server::Message>(request) &&
+      errno != EAGAIN) {
     return ServerGone();
   }
   while (answers_) {
-    absl::StatusOr<std::optional<Message>> received =
-        channel_.Receive(deadline);
+    const auto received = channel_.Receive<to_owner::Message>(deadline);
     if (!received.ok()) return ServerGone();
-    std::optional<Message>& message = *received;
-    if (message && message->type == reply) return *std::move(message);
-    answers_ = message.has_value();
+    answers_ = received->has_value();
+    if (!answers_) break;
+    if (const auto* reply = std::get_if<Reply>(&(*received)->message))
+      return *reply;
   }
   return absl::DeadlineExceededError(
       "a process outlived SIGKILL, or the fork server is stopped");

@@ -27,25 +27,19 @@
 #include "absl/types/span.h"
 #include "lockstep/internal/base/fd.h"
 #include "lockstep/internal/ipc/channel.h"
-#include "lockstep/internal/process/exit_status.h"
+#include "lockstep/internal/process/fork_server_protocol.h"
 
 namespace lockstep::internal::inline process {
 
 // The life of a child, which must end in exit or exec. The child leads its own
 // process group and reads from /dev/null.
-using ChildMain = std::function<void(const std::vector<std::string>& arguments,
-                                     Channel channel)>;
+using ChildMain =
+    std::function<void(std::string_view argument, Channel channel)>;
 
 // The owner's ends of a child's connections.
 struct Child {
   Channel channel;
   Fd output;  // Its stdout and stderr, if piped. Reading does not block.
-};
-
-struct ChildEnd {
-  int id;
-  absl::StatusOr<ExitStatus> status;  // An error if it never started.
-  absl::Duration time;                // The Uptime() at which it was reaped.
 };
 
 class ForkServer {
@@ -87,8 +81,7 @@ class ForkServer {
 
   // Asks for a child, and does not wait for it. `id` is the caller's name for
   // it until its end has been taken.
-  absl::StatusOr<Child> StartChild(int id,
-                                   absl::Span<const std::string_view> arguments,
+  absl::StatusOr<Child> StartChild(int id, std::string_view argument,
                                    Output output = Output::kPiped);
 
   // Signals those of the children `ids` that have not ended, in that order.
@@ -117,8 +110,9 @@ class ForkServer {
   ForkServer(pid_t pid, Fd orphan, Channel channel,
              Keeper keeper = Keeper::kNone, pid_t between = 0);
 
-  // Sends `request`, and waits for a message of type `reply`.
-  absl::StatusOr<Message> Ask(int request, int reply);
+  // Sends `request`, and waits for a message of the type `Reply`.
+  template <typename Reply>
+  absl::StatusOr<Reply> Ask(const to_server::Message& request);
 
   pid_t pid_;  // The keeper's, if there is one.
   // Its parent, if we adopt orphans and it had to be kept from us. Otherwise 0.

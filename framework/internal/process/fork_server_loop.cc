@@ -11,14 +11,13 @@
 #include <cstdlib>
 #include <deque>
 #include <map>
-#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <variant>
+#include <vector>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "absl/functional/overload.h"
 #include "lockstep/internal/base/kernel_hints.h"
 
 namespace lockstep::internal::inline process {
@@ -47,7 +46,7 @@ class Server {
         KillChildren();
       }
       if (killing_ && !any_left) {
-        replies_.push_back({.type = kAllGone});
+        replies_.emplace_back(to_owner::AllGone());
         killing_ = false;
       }
       SendReplies();
@@ -60,44 +59,47 @@ class Server {
   }
 
  private:
-  struct Reply {
-    ForkServerMessage type;
-    int64_t id = 0;
-    std::string text;
-  };
-
   // Returns false once the owner has closed the channel.
   bool HandleRequests() {
     while (true) {
-      absl::StatusOr<std::optional<Message>> received =
-          channel_.Receive(absl::ZeroDuration());
+      auto received =
+          channel_.Receive<to_server::Message>(absl::ZeroDuration());
       if (!received.ok()) return false;
-      std::optional<Message>& request = *received;
-      if (!request) return true;
-      if (request->type == kStartChild) StartChild(*request);
-      if (request->type == kSignalChildren) SignalChildren(*request);
-      if (request->type == kKillAll) killing_ = true;
-      if (request->type == kListRemaining) ListRemaining();
-      if (request->type == kPackHeap) PackHeapForForks();
+      if (!*received) return true;
+      std::visit(
+          absl::Overload{[&](const to_server::StartChild& start) {
+                           StartChild(start, (*received)->fds);
+                         },
+                         [&](const to_server::SignalChildren& signal) {
+                           SignalChildren(signal);
+                         },
+                         [&](to_server::KillAll) { killing_ = true; },
+                         [&](to_server::ListRemaining) { ListRemaining(); },
+                         [](to_server::PackHeap) { PackHeapForForks(); }},
+          (*received)->message);
     }
   }
 
-  void StartChild(Message& request) {
-    // The kernel drops descriptors for which we have no room.
+  void StartChild(const to_server::StartChild& request, std::vector<Fd>& fds) {
+    // The kernel drops the file descriptors for which we have no room.
     errno = EMFILE;
     const pid_t server = getpid();
-    const pid_t pid = request.fds.size() == 3 ? fork() : -1;
-    if (pid == 0) BecomeChild(server, request);
-    if (pid < 0) {
-      replies_.push_back({.type = kChildNotStarted,
-                          .id = request.number,
-                          .text = absl::StrCat(errno)});
+    const pid_t pid = fds.size() == 3 ? fork() : -1;
+    if (pid == 0) BecomeChild(server, request.argument, fds);
+    if (pid > 0) {
+      ids_[pid] = request.id;
       return;
     }
-    ids_[pid] = request.number;
+    const absl::Status error =
+        absl::ErrnoToStatus(errno, "cannot start a process");
+    replies_.emplace_back(
+        ChildEnd{.id = request.id,
+                 .time = Uptime(),
+                 .start_error = std::string(error.message())});
   }
 
-  [[noreturn]] void BecomeChild(pid_t server, Message& request) {
+  [[noreturn]] void BecomeChild(pid_t server, std::string_view argument,
+                                std::vector<Fd>& fds) {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != server) _exit(EXIT_FAILURE);
@@ -105,39 +107,38 @@ class Server {
     reaper_.Leave();
 
     // If the owner ran with a standard stream closed, ours may have its number.
-    Channel channel(Fd(fcntl(request.fds[0].get(), F_DUPFD_CLOEXEC, 3)));
+    Channel channel(Fd(fcntl(fds[0].get(), F_DUPFD_CLOEXEC, 3)));
     {
-      const Fd out(fcntl(request.fds[1].get(), F_DUPFD_CLOEXEC, 3));
-      const Fd err(fcntl(request.fds[2].get(), F_DUPFD_CLOEXEC, 3));
-      request.fds.clear();
+      const Fd out(fcntl(fds[1].get(), F_DUPFD_CLOEXEC, 3));
+      const Fd err(fcntl(fds[2].get(), F_DUPFD_CLOEXEC, 3));
+      fds.clear();
       dup2(out.get(), STDOUT_FILENO);
       dup2(err.get(), STDERR_FILENO);
     }
     close(STDIN_FILENO);
     open("/dev/null", O_RDONLY);  // Takes the lowest number that is free.
 
-    child_main_(request.texts, std::move(channel));
+    child_main_(argument, std::move(channel));
     std::abort();
   }
 
   // Only a child not yet reaped is signalled, so its id cannot be another's.
-  void SignalChildren(const Message& request) {
-    std::map<int64_t, pid_t> pids;
+  void SignalChildren(const to_server::SignalChildren& request) {
+    std::map<int, pid_t> pids;
     for (const auto& [pid, id] : ids_) pids[id] = pid;
-    for (const std::string_view text : absl::StrSplit(request.text(0), ' ')) {
-      int64_t id;
-      if (absl::SimpleAtoi(text, &id) && pids.contains(id)) {
-        kill(pids[id], static_cast<int>(request.number));
-      }
+    for (const int id : request.ids) {
+      if (pids.contains(id)) kill(pids[id], request.signal);
     }
   }
 
+  // Returns whether any child is left.
   bool Reap() {
     return reaper_.Reap([&](pid_t pid, int status) {
       if (const auto child = ids_.extract(pid)) {
-        replies_.push_back({.type = kChildEnded,
-                            .id = child.mapped(),
-                            .text = absl::StrCat(status)});
+        replies_.emplace_back(
+            ChildEnd{.id = child.mapped(),
+                     .status = ExitStatus::FromWaitStatus(status),
+                     .time = Uptime()});
       }
     });
   }
@@ -146,13 +147,12 @@ class Server {
     std::vector<pid_t> pids;
     if (Reap()) pids = OwnChildren();
     pids.resize(std::min(pids.size(), kMaxListed));
-    replies_.push_back({.type = kRemaining, .text = absl::StrJoin(pids, " ")});
+    replies_.emplace_back(to_owner::Remaining{std::move(pids)});
   }
 
   void SendReplies() {
     while (!replies_.empty() &&
-           channel_.Send(replies_.front().type, replies_.front().id,
-                         {replies_.front().text})) {
+           channel_.Send<to_owner::Message>(replies_.front())) {
       replies_.pop_front();
     }
   }
@@ -160,8 +160,8 @@ class Server {
   Reaper& reaper_;
   Channel channel_;
   const ChildMain& child_main_;
-  std::map<pid_t, int64_t> ids_;
-  std::deque<Reply> replies_;
+  std::map<pid_t, int> ids_;
+  std::deque<to_owner::Message> replies_;
   bool killing_ = false;
 };
 

@@ -13,23 +13,6 @@
 
 namespace lockstep::internal::inline process {
 
-// The comments give each message's number; texts; descriptors.
-enum ForkServerMessage {
-  // From the owner.
-  kServe,       // the owner's pid; scratch directory. The first, after an exec.
-  kStartChild,  // id; arguments; channel, stdout, stderr
-  kSignalChildren,  // signal; ids with spaces between
-  kKillAll,
-  kListRemaining,
-  kPackHeap,
-
-  // From the server.
-  kChildEnded,       // id; wait status
-  kChildNotStarted,  // id; errno
-  kAllGone,
-  kRemaining,  // ; pids with spaces between
-};
-
 // Forks, and returns in the child, with the calling process as its owner. That
 // process stays as its keeper: once the child or `owner` is gone, or SIGTERM
 // comes, it kills all its descendants, cleans up and exits.

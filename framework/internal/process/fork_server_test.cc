@@ -8,8 +8,11 @@
 #include <csignal>
 #include <cstdio>
 #include <map>
+#include <memory>
 #include <string>
+#include <string_view>
 #include <thread>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "gmock/gmock.h"
@@ -27,16 +30,16 @@ using ::testing::Pair;
 int global = 0;
 
 [[noreturn]] void SendPidAndHang(const Channel& channel) {
-  channel.Send(0, getpid());
+  channel.Send<pid_t>(getpid());
   while (true) pause();
 }
 
-void Obey(const std::vector<std::string>& order, const Channel& channel) {
-  if (order[0] == "exit") _exit(std::stoi(order[1]));
-  if (order[0] == "global") _exit(global++);
-  if (order[0] == "threads") _exit(ThreadCount());
-  if (order[0] == "hang") SendPidAndHang(channel);
-  if (order[0] == "daemon") {
+void RunCommand(std::string_view command, const Channel& channel) {
+  if (command.starts_with("exit ")) _exit(command.back() - '0');
+  if (command == "global") _exit(global++);
+  if (command == "threads") _exit(ThreadCount());
+  if (command == "hang") SendPidAndHang(channel);
+  if (command == "daemon") {
     if (fork() == 0 && setsid() > 0 && fork() == 0) SendPidAndHang(channel);
     _exit(0);
   }
@@ -47,7 +50,7 @@ void Obey(const std::vector<std::string>& order, const Channel& channel) {
 }
 
 pid_t PidOf(const Child& child) {
-  return static_cast<pid_t>(child.channel.Receive().value().value().number);
+  return child.channel.Receive<pid_t>().value().value().message;
 }
 
 bool Exists(pid_t pid) { return kill(pid, 0) == 0 || errno != ESRCH; }
@@ -66,7 +69,7 @@ class ForkServerTest : public testing::Test {
     EXPECT_THAT(ChildrenOf(getpid()), IsEmpty());
   }
 
-  void Restart() { server = ForkServer::Start(Obey, "").value(); }
+  void Restart() { server = ForkServer::Start(RunCommand, "").value(); }
 
   std::map<int, ExitStatus> AwaitEnds(size_t count) const {
     std::map<int, ExitStatus> ends;
@@ -74,13 +77,13 @@ class ForkServerTest : public testing::Test {
     while (ends.size() < count) {
       PollUntil({&news, 1}, absl::InfiniteDuration());
       const std::vector<ChildEnd> taken = server->TakeEnds().value();
-      for (const ChildEnd& end : taken) ends.emplace(end.id, *end.status);
+      for (const ChildEnd& end : taken) ends.emplace(end.id, end.status);
     }
     return ends;
   }
 
-  ExitStatus RunChild(absl::Span<const std::string_view> order) const {
-    const Child child = server->StartChild(0, order).value();
+  ExitStatus RunChild(std::string_view command) const {
+    const Child child = server->StartChild(0, command).value();
     return AwaitEnds(1).at(0);
   }
 
@@ -89,16 +92,15 @@ class ForkServerTest : public testing::Test {
 
 TEST_F(ForkServerTest, EachChildSeesTheOwnerAsItWasAtTheStart) {
   global = 8;
-  EXPECT_EQ(RunChild({"global"}), ExitStatus::Exited(7));
-  EXPECT_EQ(RunChild({"global"}), ExitStatus::Exited(7));
+  EXPECT_EQ(RunChild("global"), ExitStatus::Exited(7));
+  EXPECT_EQ(RunChild("global"), ExitStatus::Exited(7));
 #ifndef __SANITIZE_THREAD__  // It starts a thread of its own in every fork.
-  std::jthread(
-      [&] { EXPECT_EQ(RunChild({"threads"}), ExitStatus::Exited(1)); });
+  std::jthread([&] { EXPECT_EQ(RunChild("threads"), ExitStatus::Exited(1)); });
 #endif
 }
 
 TEST_F(ForkServerTest, AChildWritesToItsPipeAndReadsNothing) {
-  const Child child = server->StartChild(0, {"talk"}).value();
+  const Child child = server->StartChild(0, "talk").value();
   AwaitEnds(1);
   char text[64] = {};
   EXPECT_GT(read(child.output.get(), text, sizeof(text) - 1), 0);
@@ -108,7 +110,7 @@ TEST_F(ForkServerTest, AChildWritesToItsPipeAndReadsNothing) {
 TEST_F(ForkServerTest, MoreEndsThanTheChannelHoldsAllArrive) {
   constexpr int kCount = 1000;
   for (int id = 0; id < kCount; ++id) {
-    ASSERT_TRUE(server->StartChild(id, {"exit", std::to_string(id % 9)}).ok());
+    ASSERT_TRUE(server->StartChild(id, "exit " + std::to_string(id % 9)).ok());
   }
   for (const auto& [id, status] : AwaitEnds(kCount)) {
     EXPECT_EQ(status, ExitStatus::Exited(id % 9));
@@ -116,32 +118,32 @@ TEST_F(ForkServerTest, MoreEndsThanTheChannelHoldsAllArrive) {
 }
 
 TEST_F(ForkServerTest, SignalsOnlyTheChildrenNamed) {
-  const Child first = server->StartChild(1, {"hang"}).value();
-  const Child second = server->StartChild(2, {"hang"}).value();
+  const Child first = server->StartChild(1, "hang").value();
+  const Child second = server->StartChild(2, "hang").value();
   server->Signal({2, 99}, SIGTERM);
   EXPECT_THAT(AwaitEnds(1), ElementsAre(Pair(2, ExitStatus::Killed(SIGTERM))));
   EXPECT_TRUE(Exists(PidOf(first)));
 }
 
 TEST_F(ForkServerTest, KillAllEndsStoppedChildrenAndDaemons) {
-  const pid_t stopped = PidOf(server->StartChild(0, {"hang"}).value());
-  const pid_t daemon = PidOf(server->StartChild(1, {"daemon"}).value());
+  const pid_t stopped = PidOf(server->StartChild(0, "hang").value());
+  const pid_t daemon = PidOf(server->StartChild(1, "daemon").value());
   server->Signal({0}, SIGSTOP);
   EXPECT_TRUE(server->KillAll().ok());
   EXPECT_FALSE(Exists(stopped));
   EXPECT_FALSE(Exists(daemon));
-  EXPECT_EQ(RunChild({"exit", "3"}), ExitStatus::Exited(3));
+  EXPECT_EQ(RunChild("exit 3"), ExitStatus::Exited(3));
 }
 
 TEST_F(ForkServerTest, StatusesSurviveAnOwnerThatIgnoresSigchld) {
   std::signal(SIGCHLD, SIG_IGN);
   const absl::Cleanup restore = [] { std::signal(SIGCHLD, SIG_DFL); };
   Restart();
-  EXPECT_EQ(RunChild({"exit", "5"}), ExitStatus::Exited(5));
+  EXPECT_EQ(RunChild("exit 5"), ExitStatus::Exited(5));
 }
 
 TEST_F(ForkServerTest, ChildrenDieWithTheServer) {
-  const pid_t child = PidOf(server->StartChild(0, {"hang"}).value());
+  const pid_t child = PidOf(server->StartChild(0, "hang").value());
   kill(ChildrenOf(getpid()).at(0), SIGKILL);
   EXPECT_TRUE(absl::IsUnavailable(server->KillAll()));
   EXPECT_FALSE(server->TakeEnds().ok());
@@ -155,12 +157,12 @@ TEST_F(ForkServerTest, ChildrenDieWithTheServer) {
 // This process adopts orphans, as a container's first process does.
 TEST_F(ForkServerTest, AnOrphanIsHiddenFromAWaitOfTheOwnerThatWouldAdoptIt) {
   server.reset();
-  server = ForkServer::Start(Obey, "", ForkServer::Kinship::kOrphan,
+  server = ForkServer::Start(RunCommand, "", ForkServer::Kinship::kOrphan,
                              ForkServer::Keeper::kOne)
                .value();
   EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1);
   EXPECT_EQ(errno, ECHILD);
-  EXPECT_GT(PidOf(server->StartChild(0, {"daemon"}).value()), 0);
+  EXPECT_GT(PidOf(server->StartChild(0, "daemon").value()), 0);
 }
 
 TEST_F(ForkServerTest, NothingOutlivesAKilledOwner) {
@@ -171,8 +173,8 @@ TEST_F(ForkServerTest, NothingOutlivesAKilledOwner) {
     Pipe release = MakePipe().value();
     if (fork() == 0) {
       release.write_end.Reset();
-      server = ForkServer::Start(Obey, scratch.path(), kinship).value();
-      PidOf(server->StartChild(0, {"daemon"}).value());
+      server = ForkServer::Start(RunCommand, scratch.path(), kinship).value();
+      PidOf(server->StartChild(0, "daemon").value());
       if (fork() != 0) raise(SIGKILL);
       // This fork of the owner keeps the server's channel open.
       char byte;
@@ -189,7 +191,7 @@ TEST_F(ForkServerTest, NothingOutlivesAKilledOwner) {
 
 TEST_F(ForkServerTest, OutlivesTheThreadThatStartedIt) {
   std::thread([&] { Restart(); }).join();
-  EXPECT_EQ(RunChild({"exit", "4"}), ExitStatus::Exited(4));
+  EXPECT_EQ(RunChild("exit 4"), ExitStatus::Exited(4));
 }
 
 }  // namespace

@@ -9,14 +9,15 @@
 #include <numeric>
 #include <set>
 #include <stdexcept>
+#include <string>
 #include <utility>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/base/or_throw.h"
+#include "lockstep/internal/monitor/crash_handler.h"
 #include "lockstep/internal/process/test_bridge.h"
-#include "lockstep/internal/stacks/crash_handler.h"
 
 namespace lockstep::internal::inline launch {
 namespace {
@@ -85,9 +86,9 @@ void Job::Start(const SegmentList& order) {
             .channel;
     channel.LimitSendTime(
         std::min(options_.timeout, Allowance(options_.workers)));
-    const bool sent =
-        channel.Send(kLocalRank, i, {absl::StrCat(getpid())}, table) &&
-        SendSegments(channel, order);
+    const bool sent = channel.Send<to_worker::Message>(
+                          to_worker::Welcome{i, getpid()}, table) &&
+                      SendSegments<to_worker::Message>(channel, order);
     // If the worker is gone, the server will say how.
     if (!sent && errno != EPIPE && errno != ECONNRESET) {
       OrThrow(absl::ErrnoToStatus(
@@ -165,7 +166,8 @@ std::optional<LaunchError> Job::Watch() {
   ReadEvents(Uptime());
   while (problem_.ok() && All(sound) && !AllEnded()) {
     if (All(returned) && !std::exchange(released, true)) {
-      for (const Channel& channel : channels_) channel.Send(kAllReturned);
+      for (const Channel& channel : channels_)
+        channel.Send<to_worker::Message>(to_worker::AllReturned());
     }
     const Limit limit = NextLimit();
     if (absl::Duration until = limit.since + limit.length; Uptime() < until) {
@@ -227,8 +229,7 @@ void Job::ReadMessages(int index) {
   Channel& channel = channels_[index];
   WorkerRecord& worker = records_[index];
   for (int i = 0; i < kMessagesPerTurn && channel.open(); ++i) {
-    absl::StatusOr<std::optional<Message>> received =
-        channel.Receive(absl::ZeroDuration());
+    auto received = channel.Receive<to_launcher::Message>(absl::ZeroDuration());
     if (!received.ok()) {
       if (!absl::IsOutOfRange(received.status())) {
         problem_.Update(absl::DataLossError(
@@ -237,20 +238,19 @@ void Job::ReadMessages(int index) {
       }
       return channel.Close();
     }
-    std::optional<Message>& message = *received;
-    if (!message) return;
-    worker.Apply(*message);
-    problem_.Update(TakeSegments(*message, results_[index]).status());
-    if (message->type == kProblem && checker_) {
-      if (auto found = FromBytes<Problem>(message->text(0)))
-        checker_->Add(worker.rank, *std::move(found));
+    if (!*received) return;
+    to_launcher::Message& message = (*received)->message;
+    worker.Apply(message, (*received)->time);
+    problem_.Update(TakeSegments(**received, results_[index]));
+    if (auto* found = std::get_if<Problem>(&message);
+        found != nullptr && checker_) {
+      checker_->Add(worker.rank, std::move(*found));
     }
-    if (message->type == kTestFailure && linked_test_bridge != nullptr) {
-      linked_test_bridge->Add(
-          TestFailure{.file = std::string(message->text(0)),
-                      .line = static_cast<int>(message->number),
-                      .message = absl::StrCat("In launched rank ", worker.rank,
-                                              ":\n", message->text(1))});
+    if (auto* failure = std::get_if<TestFailure>(&message);
+        failure != nullptr && linked_test_bridge != nullptr) {
+      failure->message = absl::StrCat("In launched rank ", worker.rank, ":\n",
+                                      failure->message);
+      linked_test_bridge->Add(*failure);
     }
   }
 }

@@ -4,7 +4,10 @@
 #include <csignal>
 #include <map>
 #include <tuple>
+#include <utility>
+#include <variant>
 
+#include "absl/functional/overload.h"
 #include "absl/log/absl_check.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -41,16 +44,16 @@ std::string StackOf(const WorkerRecord& worker, const NamedStacks& stacks) {
 Failure FromEnd(const WorkerRecord& worker, ExitStatus status,
                 absl::Duration time) {
   Failure failure{.worker = &worker,
-                  .cause = status.signal() != 0 ? Cause::kCrash : Cause::kExit,
+                  .cause = status.signal != 0 ? Cause::kCrash : Cause::kExit,
                   .time = time,
                   .predicate = status.ToString(),
-                  .lost_connection = status.signal() == SIGPIPE ||
+                  .lost_connection = status.signal == SIGPIPE ||
                                      MentionsLostConnection(worker.last_words)};
   if (worker.returned) {
     failure.predicate += " after its function returned";
-  } else if (status.signal() == 0 && worker.arrived) {
+  } else if (status.signal == 0 && worker.arrived) {
     failure.predicate += " before its function returned";
-  } else if (status.signal() == 0) {
+  } else if (status.signal == 0) {
     failure.cause = Cause::kNotStarted;
     absl::StrAppend(&failure.predicate,
                     " before it handed control to Lockstep. ", kHandOverAdvice);
@@ -74,12 +77,11 @@ std::optional<Failure> FailureOf(const WorkerRecord& worker) {
   }
   if (!worker.Failed()) return std::nullopt;
   const ChildEnd& end = *worker.end;
-  if (end.status.ok()) return FromEnd(worker, *end.status, end.time);
+  if (!end.start_error) return FromEnd(worker, end.status, end.time);
   return {{.worker = &worker,
            .cause = Cause::kNotStarted,
            .time = end.time,
-           .predicate =
-               absl::StrCat("did not start: ", end.status.status().message())}};
+           .predicate = absl::StrCat("did not start: ", *end.start_error)}};
 }
 
 bool WaitsForAPeer(absl::Span<const Frame> frames) {
@@ -95,33 +97,40 @@ LaunchError Error(int rank, Cause cause, const std::string& text) {
 
 }  // namespace
 
-void WorkerRecord::Apply(const Message& message) {
-  if (message.type == kArrived) {
+void WorkerRecord::Apply(const to_launcher::Message& message,
+                         absl::Duration time) {
+  if (const auto* started = std::get_if<ChildStarted>(&message)) {
     arrived = true;
-    pid = static_cast<pid_t>(message.number);
+    pid = started->pid;
   }
-  if (message.type == kTestFailure) failed_assertion = true;
-  if (message.type == kSegmentsEnd) returned = message.time;
+  if (std::holds_alternative<TestFailure>(message)) failed_assertion = true;
+  if (std::holds_alternative<SegmentsEnd>(message)) returned = time;
   if (exception) return;
-  if (message.type == kLastWords) last_words = message.text(0);
-  if (message.type == kStack) raw_stack = message.text(0);
-  if (message.type == kFault)
-    fault = {static_cast<int>(message.number), message.time};
-  if (message.type == kRecovered) {
-    fault.reset();
-    raw_stack.reset();
+  if (const auto* thrown = std::get_if<ExceptionThrown>(&message)) {
+    exception = {
+        .type = thrown->type, .message = thrown->message, .time = time};
+    raw_stack = thrown->raw_stack;
   }
-  if (message.type == kException) {
-    exception = {.type = std::string(message.text(1)),
-                 .message = std::string(message.text(0)),
-                 .time = message.time};
-    raw_stack = message.text(2);
-  }
+  const auto* report = std::get_if<CrashReport>(&message);
+  if (report == nullptr) return;
+  std::visit(
+      absl::Overload{[&](const crash_report::FatalSignal& fatal) {
+                       fault = {fatal.signal, time};
+                     },
+                     [&](const crash_report::Recovered&) {
+                       fault.reset();
+                       raw_stack.reset();
+                     },
+                     [&](const crash_report::Terminated& terminated) {
+                       last_words = terminated.reason;
+                     },
+                     [](const crash_report::SanitizerReport&) {},
+                     [&](const auto& stack) { raw_stack = stack.raw_stack; }},
+      *report);
 }
 
 bool WorkerRecord::Failed() const {
-  return exception || (end && (fault || !returned || !end->status.ok() ||
-                               !end->status->ok()));
+  return exception || (end && (fault || !returned || !end->status.ok()));
 }
 
 bool WorkerRecord::FailedBefore(absl::Duration time) const {

@@ -8,16 +8,16 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "lockstep/internal/ipc/channel.h"
 #include "lockstep/internal/process/fork_server.h"
 #include "lockstep/internal/stacks/symbolize.h"
+#include "lockstep/launch/internal/protocol.h"
 #include "lockstep/launch/launch_error.h"
 
 namespace lockstep::internal::inline launch {
 
 struct WorkerRecord {
   // Takes note of a message from the worker.
-  void Apply(const Message& message);
+  void Apply(const to_launcher::Message& message, absl::Duration time);
 
   // Whether it has ended other than by exiting with 0 after its function
   // returned, or is about to.

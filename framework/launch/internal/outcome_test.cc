@@ -3,6 +3,7 @@
 #include "lockstep/launch/internal/outcome.h"
 
 #include <csignal>
+#include <string>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -15,9 +16,7 @@ using ::testing::HasSubstr;
 
 WorkerRecord Threw(int rank, int second, const std::string& message) {
   WorkerRecord worker{.rank = rank, .arrived = true};
-  worker.Apply({.type = kException,
-                .time = absl::Seconds(second),
-                .texts = {message, "error"}});
+  worker.Apply(ExceptionThrown{"error", message}, absl::Seconds(second));
   return worker;
 }
 
@@ -42,9 +41,10 @@ TEST(FirstCause, IsNoLostConnectionThatWasHeardOfBeforeTheDeath) {
 
 TEST(FirstCause, DatesACrashByItsFaultUnlessThatWasMended) {
   WorkerRecord crashed = Ended(1, 9, ExitStatus::Killed(SIGSEGV));
-  crashed.Apply({.type = kFault, .number = SIGSEGV, .time = absl::Seconds(1)});
+  crashed.Apply(CrashReport(crash_report::FatalSignal{SIGSEGV}),
+                absl::Seconds(1));
   EXPECT_EQ(FirstCause({Threw(0, 2, "a"), crashed}, {}).rank(), 1);
-  crashed.Apply({.type = kRecovered});
+  crashed.Apply(CrashReport(crash_report::Recovered()), absl::Seconds(1));
   EXPECT_EQ(FirstCause({Threw(0, 2, "a"), crashed}, {}).rank(), 0);
 }
 

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -70,7 +71,7 @@ void TakeControl(int argc, char** argv, WorkerMain worker_main) {
   if (std::optional<Channel> channel = TakeChannelOf(kRole)) {
     worker_main(*std::move(channel), /*forked=*/false);
   }
-  ForkServer::ServeIfExecuted([worker_main](const Arguments&, Channel channel) {
+  ForkServer::ServeIfExecuted([worker_main](std::string_view, Channel channel) {
     worker_main(std::move(channel), /*forked=*/true);
   });
 }
@@ -99,7 +100,7 @@ absl::StatusOr<std::unique_ptr<Server>> AcquireServer(StartMethod method,
                                        ? PrivateDir::MakeAndSweep()
                                        : PrivateDir::MakeIn(GuardedDir());
   if (!dir.ok()) return dir.status();
-  const ChildMain child_main = [=](const Arguments&, Channel channel) {
+  const ChildMain child_main = [=](std::string_view, Channel channel) {
     if (method == StartMethod::kSpawn) {
       ShedInheritance();
       ExecuteSelf(kRole, *program_arguments, std::move(channel));

@@ -7,17 +7,16 @@
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
-#include <memory>
-#include <optional>
 #include <stdexcept>
+#include <string_view>
+#include <utility>
+#include <variant>
 
-#include "absl/strings/numbers.h"
+#include "absl/functional/function_ref.h"
 #include "lockstep/check/internal/common/relaying_recorder.h"
-#include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/base/or_throw.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/process/test_bridge.h"
-#include "lockstep/internal/stacks/raw_stack.h"
 
 namespace lockstep::internal::inline launch {
 
@@ -32,59 +31,53 @@ namespace {
 constexpr char kUnreported[] =
     "a GoogleTest assertion failed in it, or it skipped: see its output";
 
-// For a test with GoogleTest but not the harness, which could otherwise pass.
+// A test that has GoogleTest but not the harness would pass without this check.
 bool HasUnreportedFailure() {
   return linked_test_bridge == nullptr && HasFatalFailure != nullptr &&
          (HasFatalFailure() || HasNonfatalFailure() || IsSkipped());
 }
 
-[[noreturn]] void LoseLink() {
-  constexpr int kStatus = 70;
-  constexpr std::string_view kText =
-      "lockstep: this worker cannot reach its launcher. Did it close a file "
-      "descriptor that was not its own?\n";
-  [[maybe_unused]] const ssize_t written =
-      write(STDERR_FILENO, kText.data(), kText.size());
-  _exit(kStatus);
-}
+constexpr int kLostLauncherStatus = 70;
+constexpr std::string_view kLostLauncherText =
+    "lockstep: this worker cannot reach its launcher. Did it close a file "
+    "descriptor that was not its own?\n";
 
 }  // namespace
 
 WorkerLink::WorkerLink(Channel channel)
-    : channel_(std::move(channel)),
+    : parent_(std::move(channel), kLostLauncherText, kLostLauncherStatus),
       pid_(getpid()),
       inherited_failure_(HasUnreportedFailure()) {}
 
 WorkerLink& WorkerLink::Open(Channel channel, bool forked) {
-  // Never destroyed, as other threads may use it until the process is gone.
+  // It is never destroyed, as other threads may use it until the process ends.
   auto* const link = new WorkerLink(std::move(channel));
-  InstallCrashHandler(*link, forked);
+  InstallCrashHandler(link->parent_, *link, forked);
   if (linked_test_bridge != nullptr) {
     linked_test_bridge->Forward([link](const TestFailure& failure) {
-      link->Tell(kTestFailure, failure.line,
-                 {CutMiddle(failure.file, kMaxNameBytes),
-                  CutMiddle(failure.message, kMaxMessageBytes)});
+      link->Send(TestFailure{CutMiddle(failure.file, kMaxNameBytes),
+                             failure.line,
+                             CutMiddle(failure.message, kMaxTextBytes)});
     });
   }
-  link->Tell(kArrived, getpid());
+  link->Send(ChildStarted{getpid()});
   return *link;
 }
 
 std::pair<int, SegmentList> WorkerLink::AwaitOrder() {
   std::pair<int, SegmentList> order;
   while (true) {
-    absl::StatusOr<std::optional<Message>> received = channel_.Receive();
-    if (!received.ok()) LoseLink();
-    Message& message = **received;
-    if (message.type == kLocalRank) {
-      order.first = static_cast<int>(message.number);
-      if (!message.fds.empty()) table_ = std::move(message.fds[0]);
-      // Under Yama, the launcher could not otherwise see how our threads sleep.
-      if (pid_t launcher;
-          table_.valid() && absl::SimpleAtoi(message.text(0), &launcher))
-        prctl(PR_SET_PTRACER, launcher);
+    auto received = parent_.Receive<to_worker::Message>();
+    if (const auto* welcome =
+            std::get_if<to_worker::Welcome>(&received.message)) {
+      order.first = welcome->local_rank;
+      if (!received.fds.empty()) table_ = std::move(received.fds[0]);
+      // The Yama security module would otherwise keep the launcher from seeing
+      // what our threads wait for.
+      if (table_.valid()) prctl(PR_SET_PTRACER, welcome->launcher_pid);
     }
-    if (OrThrow(TakeSegments(message, order.second))) return order;
+    OrThrow(TakeSegments(received, order.second));
+    if (std::holds_alternative<SegmentsEnd>(received.message)) return order;
   }
 }
 
@@ -92,9 +85,7 @@ void WorkerLink::StartChecker(int rank, int world_size, bool whole_world) {
   if (!table_.valid()) return;
   SharedCallTable table =
       OrThrow(SharedCallTable::Map(std::exchange(table_, {})));
-  const auto sink = [this](const Problem& problem) {
-    Tell(kProblem, 0, {ToBytes(problem)});
-  };
+  const auto sink = [this](const Problem& problem) { Send(problem); };
   if (whole_world)
     return Activate(
         new ComparingRecorder(std::move(table), rank, world_size, sink));
@@ -102,19 +93,16 @@ void WorkerLink::StartChecker(int rank, int world_size, bool whole_world) {
                                 [](const RecorderEvent& /*to_nobody*/) {}));
 }
 
-void WorkerLink::TellOfThrow(const ExceptionText& exception) {
-  EndIfAFork(EXIT_FAILURE);
+void WorkerLink::ReportException(ExceptionText exception) {
+  ExitIfAFork(EXIT_FAILURE);
   finished_ = true;
-  const auto stack = std::make_unique<RawStack>();
-  stack->Capture();
-  // A test that expects the exception must not take that for all there is.
-  const bool failed = HasUnreportedFailure() && !inherited_failure_;
-  Tell(kException, 0,
-       {CutMiddle(failed ? kUnreported : exception.message, kMaxMessageBytes),
-        CutMiddle(exception.type, kMaxNameBytes), stack->text()});
+  // A test that expects the exception must not miss a failed assertion.
+  if (HasUnreportedFailure() && !inherited_failure_)
+    exception.message = kUnreported;
+  parent_.SendException(exception);
 }
 
-void WorkerLink::EndIfAFork(int status) const {
+void WorkerLink::ExitIfAFork(int status) const {
   if (getpid() == pid_) return;
   std::fflush(nullptr);
   _exit(status);
@@ -123,25 +111,24 @@ void WorkerLink::EndIfAFork(int status) const {
 bool WorkerLink::Return(const SegmentList& result) {
   if (HasUnreportedFailure() && !inherited_failure_)
     throw std::runtime_error(kUnreported);
-  // A peer may yet fail, and we be killed.
+  // If a peer fails, this worker will be killed with its buffers unwritten.
   std::cout.flush();
   std::fflush(nullptr);
-  if (!SendSegments(channel_, result)) {
+  if (!SendSegments<to_launcher::Message>(parent_.channel(), result)) {
     OrThrow(absl::ErrnoToStatus(errno, "cannot send the result"));
   }
   finished_ = true;
-  return channel_.Receive(Uptime() + kLinger)
-      .value_or(std::nullopt)
-      .has_value();
+  const auto reply =
+      parent_.channel().Receive<to_worker::Message>(Uptime() + kLinger);
+  return reply.ok() && reply->has_value();
 }
 
-void WorkerLink::EndForked(absl::FunctionRef<void()> end) {
-  linked_test_bridge != nullptr ? linked_test_bridge->EndForked(end) : end();
+void WorkerLink::ExitForked(absl::FunctionRef<void()> exit) {
+  linked_test_bridge != nullptr ? linked_test_bridge->EndForked(exit) : exit();
 }
 
-void WorkerLink::Tell(MessageType type, int64_t number,
-                      absl::Span<const std::string_view> texts) const {
-  if (!channel_.Send(type, number, texts)) LoseLink();
+void WorkerLink::Send(const to_launcher::Message& message) const {
+  parent_.Send<to_launcher::Message>(message);
 }
 
 }  // namespace lockstep::internal::inline launch

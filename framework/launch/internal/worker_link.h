@@ -1,4 +1,4 @@
-// A worker's end of its connection to the launcher.
+// A worker's connection to its launcher.
 
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_WORKER_LINK_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_WORKER_LINK_H_
@@ -6,58 +6,49 @@
 #include <sys/types.h>
 
 #include <atomic>
-#include <string_view>
 #include <utility>
 
-#include "lockstep/internal/stacks/crash_handler.h"
+#include "absl/functional/function_ref.h"
+#include "lockstep/internal/monitor/crash_handler.h"
+#include "lockstep/internal/monitor/parent_link.h"
 #include "lockstep/internal/stacks/exception_text.h"
 #include "lockstep/launch/internal/protocol.h"
 
 namespace lockstep::internal::inline launch {
 
-// Ends the process if the launcher cannot be reached.
-class WorkerLink final : CrashListener {
+// Every method ends the process if the launcher cannot be reached.
+class WorkerLink final : CrashHooks {
  public:
-  // From now on the launcher hears of crashes, exits and failed assertions.
+  // From now on, crashes, exits and failed assertions are reported.
   static WorkerLink& Open(Channel channel, bool forked);
 
-  // The local rank and the order.
+  // Returns the worker's local rank, and the segments of its WorkerOrder.
   std::pair<int, SegmentList> AwaitOrder();
 
-  // Turns the checker on if the launcher has sent a board with the order.
-  // Unless `whole_world`, it compares no calls.
+  // Turns the checker on if the launcher has sent a call table. It compares
+  // calls only if the `whole_world` belongs to this launch.
   void StartChecker(int rank, int world_size, bool whole_world);
 
-  // Call it from within the throw.
-  void TellOfThrow(const ExceptionText& exception);
+  // Reports an exception with the current stack, so call it within the throw.
+  void ReportException(ExceptionText exception);
 
-  // A process that the worker forked must not speak for it.
-  void EndIfAFork(int status) const;
+  // Exits with `status` if this process is a fork of the worker, which must not
+  // report in the worker's name.
+  void ExitIfAFork(int status) const;
 
-  // Sends the result, and lingers. Returns whether all workers have returned.
+  // Sends the result, and waits up to kLinger for the other workers. Returns
+  // whether all of them have returned.
   bool Return(const SegmentList& result);
 
  private:
   explicit WorkerLink(Channel channel);
 
-  void Tell(MessageType type, int64_t number = 0,
-            absl::Span<const std::string_view> texts = {}) const;
+  void Send(const to_launcher::Message& message) const;
 
-  void OnFault(int signal) override { Tell(kFault, signal); }
-  void OnRecovered() override { Tell(kRecovered); }
-  void OnFinalStack(std::string_view stack) override {
-    Tell(kStack, 0, {stack});
-  }
-  void OnRequestedStack(std::string_view stack) override {
-    Tell(kStack, 0, {stack});
-  }
-  void OnLastWords(std::string_view words) override {
-    Tell(kLastWords, 0, {words});
-  }
   bool Finished() const override { return finished_; }
-  void EndForked(absl::FunctionRef<void()> end) override;
+  void ExitForked(absl::FunctionRef<void()> exit) override;
 
-  const Channel channel_;
+  const ParentLink parent_;
   const pid_t pid_;
   const bool inherited_failure_;
   Fd table_;

@@ -5,7 +5,6 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
 #include <utility>
 
 #include "ATen/Parallel.h"
@@ -96,7 +95,7 @@ void Work(WorkerLink& link) {
                                            if (!options.connect_lazily)
                                              membership->group();
                                          });
-  link.EndIfAFork(EXIT_SUCCESS);
+  link.ExitIfAFork(EXIT_SUCCESS);
   FinishCalls(AwaitOpenFutures);
   // Its last kernels may yet fail, and its last collectives need their peers.
   if (const c10::Device device = membership->options().device;
@@ -121,7 +120,7 @@ void RunWorker(Channel channel, bool forked) {
   RunWatched([&] { Work(link); },
              [&](const ExceptionText& exception) {
                threw = true;
-               link.TellOfThrow(exception);
+               link.ReportException(exception);
              });
   std::exit(threw ? EXIT_FAILURE : EXIT_SUCCESS);
 }

@@ -1,99 +1,50 @@
-// What the supervisor and a rank say to each other.
+// The messages between the supervisor and a rank.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_COMMON_PROTOCOL_H_
 #define LOCKSTEP_HARNESS_INTERNAL_COMMON_PROTOCOL_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/relaying_recorder.h"
 #include "lockstep/faults/internal/injector.h"
 #include "lockstep/harness/world.h"
 #include "lockstep/internal/ipc/channel.h"
+#include "lockstep/internal/monitor/child_messages.h"
 
 namespace lockstep::internal::inline harness {
 
 // The exit status of a rank that Lockstep itself cannot keep going.
 inline constexpr int kGaveUpStatus = 199;
 
-// The comments give each message's number; texts; descriptors.
-enum MessageType {
-  // From the supervisor.
-  kAssignment,     // Always the first. See SendAssignment().
-  kBarrierPassed,  // ; why it was a mistake, if it was; the bundle, if any
-  kMayExit,        // 1 if all ranks finished and none failed
-  // The other answers to ranks that would stay.
-  kNextCase,  // 1 if they may stay after that too; its name
-  kTearDown,
-
-  // From a rank.
-  kStarted,          // its process id
-  kStep,             // Phase; what it is about to run
-  kNonFatalFailure,  // line; file, message
-  kFatalFailure,     // line; file, message
-  kException,        // line; file, message, type, raw stack
-  kSkip,             // line; file, message
-  kProperty,         // ; key, value
-  kProblem,          // ; the bytes of a Problem
-  // the thread, or 0 if it may wait in vain; the call, such as "Sync()", on
-  // which all must agree, and the ranks that meet, as "0,2", unless all do; a
-  // parcel for them, if any
-  kBarrier,
-  kPortRequest,       // index; ; a channel for the kPortReply
-  kInjectionRequest,  // ; the bytes of a InjectionRequest; a channel for the
-                      // kGoOn
-  kAwaitFutures,      // ; ; a channel for the kGoOn
-  kDrewUnseeded,      // The rank has drawn from a generator that only we had
-                      // seeded.
-  // 1 if the rank takes part in a check among some ranks, and 0 if it is left
-  // out; those ranks, as "0,2", if it knows them
-  kCheckAmong,
-  kEventCounts,      // ; the bytes of a EventCounts
-  kSanitizerReport,  // ; its summary
-  kRecorderEvent,    // ; the bytes of an RecorderEvent
-  // 1 if GoogleTest knows of a failure; kWouldStay if so, and any text if its
-  // set-up has used SharedDir() or Store()
-  kFinished,
-  kLastWords,       // ; what made it call std::terminate()
-  kFatalSignal,     // signal
-  kRecovered,       // A handler of the program's own mended that fault.
-  kFinalStack,      // ; raw stack at a fatal signal or at exit()
-  kRequestedStack,  // ; raw stack
-
-  kPortReply,  // port, or 0; why there is none
-  kGoOn,
-};
-
-enum class Phase { kStartUp, kBody, kTeardown };
-
-// Longer messages of failures and values of properties lose their middle.
-inline constexpr size_t kMaxTextBytes = size_t{64} * 1024;
-
-// The barrier at which the ranks meet once they are connected.
+// The barrier at which the ranks wait for each other once they are connected.
 inline constexpr std::string_view kStartBarrier = "the start barrier";
 
-inline constexpr std::string_view kWouldStay = "would stay";
+enum class Phase : uint8_t { kStartUp, kBody, kTeardown };
+constexpr bool IsValidEnum(Phase phase) { return phase <= Phase::kTeardown; }
 
-// Where a rank is.
+// Which node a rank runs on, and how it reaches the other ranks.
 struct RankPlacement {
   int node = 0;
   int nodes = 0;  // 0 outside a cluster.
   int local_rank = 0;
   int local_size = 1;
-  std::string address = "127.0.0.1";  // At which its peers reach it.
+  std::string address = "127.0.0.1";  // Where its peers can reach it.
   std::string interface;              // For Gloo, if the user has named one.
   std::string master = "127.0.0.1";
-  // Of the master's TCPStore. With 0, ranks meet through files.
+  // The port of the master's TCPStore. If it is 0, ranks use a file instead.
   int store_port = 0;
   std::string store_prefix;
 };
 
-// All that a rank needs to know.
+// The first message to a rank, with all that it needs to know.
 struct Assignment {
   std::string test;  // "Suite.Name"
   int rank = 0;
@@ -103,37 +54,142 @@ struct Assignment {
   int threads = 1;
   uint64_t seed = 0;
   bool same_seed = false;  // Whether the world has SameSeed().
-  // No rank lives longer, so a timeout above this never fires.
+  // No rank lives longer than this, so a longer timeout never fires.
   absl::Duration longest_life;
-  // For these ranks alone. The fork server's scratch directory is its parent.
+  // A directory for these ranks alone, inside the fork server's.
   std::filesystem::path dir;
-  // SharedDir() is below it. It is `dir`, unless a cluster's nodes share one.
+  // The parent of SharedDir(). It is `dir`, unless a cluster's nodes share one.
   std::filesystem::path common_dir;
-  int supervisor = 0;  // Its process id.
+  int supervisor_pid = 0;
   bool await_debugger = false;
   InjectionPlan injection_plan;
   RankPlacement placement;
-  bool may_stay = false;  // For another case.
+  bool check_calls = false;    // Whether the checker is on.
+  bool may_be_reused = false;  // Whether another case may follow this one.
 };
 
-// The seed from which LibTorch's generators start in the assigned rank.
+// Returns the seed from which LibTorch's generators start in the rank.
 uint64_t GeneratorSeed(const Assignment& assignment);
 
-std::string AssignmentBytes(const Assignment& assignment);
-std::optional<Assignment> ParseAssignment(std::string_view bytes);
+std::filesystem::path SharedDirIn(const std::filesystem::path& common_dir);
 
-// Memory that the ranks share with the supervisor.
+// The shared memory that comes with an Assignment.
 struct SharedFiles {
   Fd journal;
-  Fd table;  // Not valid if the checker is off.
+  Fd table;  // Valid only if the checker is on.
 };
-
-std::filesystem::path SharedDirIn(const std::filesystem::path& common_dir);
 
 bool SendAssignment(const Channel& channel, const Assignment& assignment,
                     const SharedFiles& files);
 absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel,
                                              SharedFiles& files);
+
+namespace to_rank {
+
+// Comes with a bundle of all ranks' payloads, if they brought any.
+struct BarrierPassed {
+  std::string mistake;  // If it is not empty, the rank throws it.
+};
+
+// The two replies to CaseFinished.
+struct NextCase {
+  std::string test;
+  bool may_be_reused = false;
+};
+struct TearDown {};
+
+// The reply to Finished.
+struct MayExit {
+  bool orderly = false;  // Whether all ranks have finished and none has failed.
+};
+
+// The reply to PortRequest.
+struct PortReply {
+  int port = 0;  // 0 if there is an error.
+  std::string error;
+};
+
+// The reply to InjectionRequest and to AwaitFutures.
+struct Resume {};
+
+using Message =
+    std::variant<BarrierPassed, NextCase, TearDown, MayExit, PortReply, Resume>;
+
+}  // namespace to_rank
+
+namespace to_supervisor {
+
+// The rank is about to run a piece of the user's code, such as "SetUp()".
+struct Step {
+  Phase phase = Phase::kStartUp;
+  std::string name;
+};
+
+struct AssertionFailed {
+  std::string file;
+  int line = 0;
+  std::string message;
+  bool fatal = false;
+};
+
+struct Skipped {
+  std::string file;
+  int line = 0;
+  std::string message;
+};
+
+struct Property {
+  std::string key;
+  std::string value;
+};
+
+// Comes with a payload for the other ranks if `ranks` is not empty.
+struct EnterBarrier {
+  std::string call;        // Such as "Sync()". All ranks must agree on it.
+  std::vector<int> ranks;  // Those that take part, ascending. Empty for all.
+  int thread = 0;          // The waiting thread, or 0 if deadlocks are allowed.
+};
+
+struct PortRequest {
+  int index = 0;
+};
+
+// The rank waits until the futures of its calls have completed.
+struct AwaitFutures {};
+
+// The rank has drawn from a generator that the test did not seed.
+struct DrewUnseeded {};
+
+// The rank has come to a check that only some ranks take part in.
+struct CheckAmong {
+  std::vector<int> ranks;  // Empty if this rank does not know them.
+  bool takes_part = false;
+};
+
+// A rank that may be reused has finished its case, but has not yet torn down
+// its suite and the environments.
+struct CaseFinished {
+  bool failed = false;  // Whether GoogleTest knows of a failure.
+  // Whether an environment or SetUpTestSuite() used SharedDir() or Store().
+  bool set_up_used_case_state = false;
+};
+
+// The rank has torn everything down, and waits for permission to exit.
+struct Finished {
+  bool failed = false;  // Whether GoogleTest knows of a failure.
+};
+
+using Message =
+    ChildMessage<Step, AssertionFailed, Skipped, Property, Problem,
+                 EnterBarrier, PortRequest, InjectionRequest, AwaitFutures,
+                 DrewUnseeded, CheckAmong, EventCounts, RecorderEvent,
+                 CaseFinished, Finished>;
+
+// Returns whether the message comes with a channel of its own for the reply.
+// That lets another thread of the rank wait at a barrier meanwhile.
+bool HasReplyChannel(const Message& message);
+
+}  // namespace to_supervisor
 
 }  // namespace lockstep::internal::inline harness
 

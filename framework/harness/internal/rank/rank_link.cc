@@ -6,100 +6,138 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <variant>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "lockstep/check/internal/common/journal.h"
 #include "lockstep/check/internal/common/relaying_recorder.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/harness/internal/common/adapter.h"
 #include "lockstep/harness/internal/common/memfd_payload.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
+#include "lockstep/harness/internal/gtest/live_mocks.h"
 #include "lockstep/internal/base/or_throw.h"
+#include "lockstep/internal/monitor/crash_handler.h"
 #include "lockstep/internal/stacks/sanitizer_hooks.h"
 
 namespace lockstep::internal::inline rank {
 namespace {
 
-struct Link {
-  Channel channel;
+constexpr std::string_view kLostSupervisorText =
+    "lockstep: this rank cannot reach its supervisor. Did the test close a "
+    "file descriptor that was not its own?\n";
+
+struct RankLink final : CrashHooks {
+  RankLink(Channel channel, Assignment received)
+      : parent(std::move(channel), kLostSupervisorText, kGaveUpStatus),
+        assignment(std::move(received)) {}
+
+  bool Finished() const override { return finished; }
+  void BeforeCrashReport() override { ReportSanitizerFindings(); }
+  void ExitForked(absl::FunctionRef<void()> exit) override {
+    ReportSanitizerFindings();
+    VerifyLiveMocks();
+    exit();
+  }
+
+  const ParentLink parent;
   Assignment assignment;
-  pid_t pid = getpid();
+  const pid_t pid = getpid();
   std::mutex reply_mutex;      // Held by the one thread that awaits a reply.
-  int64_t world_barriers = 0;  // That mutex guards it.
+  int64_t world_barriers = 0;  // Guarded by `reply_mutex`.
+  // Whether the rank has reported its verdict, and has been given no more work.
   std::atomic<bool> finished = false;
-  std::atomic<bool> told_of_draws = false;
+  std::atomic<bool> reported_draws = false;
   std::atomic<bool> case_state_used = false;
-  bool set_up_holds_state = false;
 };
 
-// Never destroyed, as other threads may use it until the process is gone.
-Link* the_link = nullptr;
-
-[[noreturn]] void GiveUp(std::string_view why) {
-  [[maybe_unused]] const ssize_t written =
-      write(STDERR_FILENO, why.data(), why.size());
-  _exit(kGaveUpStatus);
-}
-
-[[noreturn]] void LoseLink() {
-  GiveUp(
-      "lockstep: this rank cannot reach its supervisor. Did the test close a "
-      "file descriptor that was not its own?\n");
-}
+// It is never destroyed, as other threads may use it until the process is gone.
+RankLink* the_link = nullptr;
 
 template <typename T>
 T OrGiveUp(absl::StatusOr<T> value) {
-  if (!value.ok())
-    GiveUp(absl::StrCat(
-        "lockstep: this rank cannot go on: ", value.status().message(), "\n"));
-  return *std::move(value);
+  if (value.ok()) return *std::move(value);
+  WriteAll(STDERR_FILENO, absl::StrCat("lockstep: this rank cannot go on: ",
+                                       value.status().message(), "\n"))
+      .IgnoreError();
+  _exit(kGaveUpStatus);
 }
 
-Message AwaitReply(std::initializer_list<int> types) {
-  absl::StatusOr<std::optional<Message>> received = the_link->channel.Receive();
-  if (!received.ok()) LoseLink();
-  std::optional<Message>& reply = *received;
-  if (!reply || std::ranges::count(types, reply->type) == 0) LoseLink();
-  return *std::move(reply);
+// Gives up if the supervisor has replied with anything but a `Reply`.
+template <typename Reply>
+const Reply& ExpectReply(const to_rank::Message& message) {
+  const auto* const reply = std::get_if<Reply>(&message);
+  if (reply == nullptr) the_link->parent.ExitAsLost();
+  return *reply;
+}
+
+// Sends a request with a channel of its own, and waits for the reply there.
+absl::StatusOr<to_rank::Message> AskSupervisor(
+    const to_supervisor::Message& request) {
+  auto ends = Channel::MakePair();
+  if (!ends.ok()) return ends.status();
+  SendToSupervisor(request, {ends->second.fd()});
+  ends->second.Close();
+  const auto reply = ends->first.Receive<to_rank::Message>();
+  if (reply.ok() && *reply) return (*reply)->message;
+  return absl::UnavailableError(
+      "the supervisor did not reply; it may have no file descriptor free");
 }
 
 void BeforeWait() {
-  TellOfUnseededDraws();
+  ReportUnseededDraws();
   if (linked_adapter != nullptr) linked_adapter->BeforeWait();
 }
 
-Message Meet(std::string_view call, std::string_view ranks,
-             absl::Span<const int> fds) {
+// Returns the file descriptors that came with the supervisor's reply.
+std::vector<Fd> WaitAtBarrier(std::string_view call,
+                              const std::vector<int>& ranks,
+                              absl::Span<const int> fds) {
   AssignmentFor(call);
-  if (!IsTheRankItself() || HasFinished()) {
-    throw std::logic_error(absl::StrCat(
-        "lockstep::", call, " was called ",
-        HasFinished() ? "after the test" : "in a process that a rank forked"));
+  if (!IsTheRankItself() || the_link->finished) {
+    throw std::logic_error(
+        absl::StrCat("lockstep::", call, " was called ",
+                     the_link->finished ? "after the test"
+                                        : "in a process that a rank forked"));
   }
   BeforeWait();
   const std::scoped_lock lock(the_link->reply_mutex);
   const JournalSpan span(JournalEntry::kBarrier, call,
                          ranks.empty() ? ++the_link->world_barriers : 0);
-  Tell(kBarrier, Has(AllowedNow(), Kind::kDeadlock) ? 0 : gettid(),
-       {call, ranks}, fds);
-  Message reply = AwaitReply({kBarrierPassed});
-  if (!reply.text(0).empty()) {
-    throw std::logic_error(std::string(reply.text(0)));
-  }
-  return reply;
+  SendToSupervisor(
+      to_supervisor::EnterBarrier{
+          .call = std::string(call),
+          .ranks = ranks,
+          .thread = Has(AllowedNow(), Kind::kDeadlock) ? 0 : gettid()},
+      fds);
+  auto reply = the_link->parent.Receive<to_rank::Message>();
+  const auto& passed = ExpectReply<to_rank::BarrierPassed>(reply.message);
+  if (!passed.mistake.empty()) throw std::logic_error(passed.mistake);
+  return std::move(reply.fds);
 }
 
-void TellProblem(const Problem& problem) {
-  TellOfUnseededDraws();
-  Tell(kProblem, 0, {ToBytes(problem)});
+// Sends the rank's verdict, and returns the supervisor's reply.
+to_rank::Message SendVerdict(const to_supervisor::Message& verdict) {
+  BeforeWait();
+  const std::scoped_lock lock(the_link->reply_mutex);
+  the_link->finished = true;
+  SendToSupervisor(ActiveInjector()->event_counts());
+  SendToSupervisor(verdict);
+  return the_link->parent.Receive<to_rank::Message>().message;
 }
 
-// A flipped bit alone makes no call fail.
+void ReportProblem(const Problem& problem) {
+  ReportUnseededDraws();
+  SendToSupervisor(problem);
+}
+
+// Returns whether the plan can make a call fail. Corrupting data alone cannot.
 bool MayFailCalls(const InjectionPlan& injection_plan) {
   return !injection_plan.expected_deaths.empty() ||
          std::ranges::any_of(injection_plan.faults,
@@ -108,38 +146,35 @@ bool MayFailCalls(const InjectionPlan& injection_plan) {
                              });
 }
 
-void TellEventCounts() {
-  Tell(kEventCounts, 0, {ToBytes(ActiveInjector()->event_counts())});
-}
-
-// The supervisor does the waiting, the freezing and the killing.
+// Blocks while the supervisor carries out a fault or an injected delay.
 void AwaitInjection(const InjectionRequest& request) {
   std::unique_lock<std::mutex> table_lock;
   if (!request.is_hold) {
     const PlannedFault::Action action =
         the_link->assignment.injection_plan.faults[request.index].action;
     if (action == PlannedFault::kKill || action == PlannedFault::kFreeze) {
-      TellSanitizerReport();
-      TellEventCounts();
+      ReportSanitizerFindings();
+      SendToSupervisor(ActiveInjector()->event_counts());
       table_lock = SharedCallTable::LockOutOwnThreads();
     }
   }
-  // A rank that went on with the fault half done could pass.
-  OrGiveUp(Ask(kInjectionRequest, 0, {ToBytes(request)}));
+  // A rank that went on without its fault could pass, so an error is fatal.
+  OrGiveUp(AskSupervisor(request));
 }
 
 }  // namespace
 
-void OpenRankLink(Channel channel) {
+void OpenRankLink(Channel channel, bool forked) {
   SharedFiles files;
   Assignment received = OrGiveUp(ReceiveAssignment(channel, files));
-  the_link = new Link{.channel = std::move(channel),
-                      .assignment = std::move(received)};
-  Tell(kStarted, the_link->pid);
+  the_link = new RankLink(std::move(channel), std::move(received));
+  SendToSupervisor(ChildStarted{the_link->pid});
+  InstallCrashHandler(the_link->parent, *the_link, forked);
 
   const Assignment& assignment = the_link->assignment;
-  // Under Yama, the supervisor could not otherwise see how our threads sleep.
-  prctl(PR_SET_PTRACER, assignment.supervisor);
+  // The Yama security module would otherwise keep the supervisor from seeing
+  // what our threads wait for.
+  prctl(PR_SET_PTRACER, assignment.supervisor_pid);
   KeepJournal(
       new Journal(OrGiveUp(Journal::Map(files.journal, assignment.world_size))),
       assignment.rank);
@@ -149,16 +184,14 @@ void OpenRankLink(Channel channel) {
   SharedCallTable table = OrGiveUp(SharedCallTable::Map(files.table));
   Recorder* recorder = nullptr;
   if (assignment.placement.nodes > 0) {
-    recorder = new RelayingRecorder(std::move(table), assignment.rank,
-                                    assignment.world_size, TellProblem,
-                                    [](const RecorderEvent& event) {
-                                      Tell(kRecorderEvent, 0, {ToBytes(event)});
-                                    });
+    recorder = new RelayingRecorder(
+        std::move(table), assignment.rank, assignment.world_size, ReportProblem,
+        [](const RecorderEvent& event) { SendToSupervisor(event); });
   } else {
     recorder = new ComparingRecorder(std::move(table), assignment.rank,
-                                     assignment.world_size, TellProblem);
+                                     assignment.world_size, ReportProblem);
   }
-  recorder->BeforeEachCall(TellOfUnseededDraws);
+  recorder->BeforeEachCall(ReportUnseededDraws);
   if (MayFailCalls(assignment.injection_plan)) recorder->NotePlannedFaults();
   Activate(recorder);
 }
@@ -180,87 +213,82 @@ const Assignment& AssignmentFor(std::string_view caller) {
   return the_link->assignment;
 }
 
-void Tell(MessageType type, int64_t number,
-          absl::Span<const std::string_view> texts, absl::Span<const int> fds) {
-  if (!the_link->channel.Send(type, number, texts, fds)) LoseLink();
+void SendToSupervisor(const to_supervisor::Message& message,
+                      absl::Span<const int> fds) {
+  the_link->parent.Send<to_supervisor::Message>(message, fds);
 }
 
-absl::StatusOr<Message> Ask(MessageType type, int64_t number,
-                            absl::Span<const std::string_view> texts) {
-  auto ends = Channel::MakePair();
-  if (!ends.ok()) return ends.status();
-  Tell(type, number, texts, {ends->second.fd()});
-  ends->second.Close();
-  absl::StatusOr<std::optional<Message>> received = ends->first.Receive();
-  if (received.ok()) {
-    if (std::optional<Message>& reply = *received) return *std::move(reply);
-  }
-  return absl::UnavailableError(
-      "the supervisor did not reply; it may have no file descriptor free");
+void ReportException(const ExceptionText& exception) {
+  ReportUnseededDraws();
+  the_link->parent.SendException(exception);
 }
 
-void TellSanitizerReport() {
+void ReportSanitizerFindings() {
   SummaryBuffer buffer;
   const std::string_view summary = TakeSanitizerReport(buffer);
-  // A death test may well die of a report.
-  if (!summary.empty() && !InDeathTest()) Tell(kSanitizerReport, 0, {summary});
+  // A death test may well be meant to die of a sanitizer's report.
+  if (!summary.empty() && !InDeathTest())
+    the_link->parent.SendSanitizerReport(summary);
 }
 
-void TellOfUnseededDraws() {
-  // Rank 0 has Seed() itself, so a test that seeds it so would look unseeded.
+void ReportUnseededDraws() {
+  // Rank 0 starts from Seed() itself, so a test that seeds with Seed() would
+  // look unseeded there.
   const Assignment& own = the_link->assignment;
-  if (GeneratorSeed(own) != own.seed && !the_link->told_of_draws &&
+  if (GeneratorSeed(own) != own.seed && !the_link->reported_draws &&
       linked_adapter != nullptr && linked_adapter->DrewUnseeded()) {
-    the_link->told_of_draws = true;
-    Tell(kDrewUnseeded);
+    the_link->reported_draws = true;
+    SendToSupervisor(to_supervisor::DrewUnseeded());
   }
+}
+
+absl::StatusOr<int> RequestPort(int index) {
+  const absl::StatusOr<to_rank::Message> message =
+      AskSupervisor(to_supervisor::PortRequest{index});
+  if (!message.ok()) return message.status();
+  const auto& reply = ExpectReply<to_rank::PortReply>(*message);
+  if (reply.port == 0) return absl::UnavailableError(reply.error);
+  return reply.port;
 }
 
 void AwaitFutures() {
   BeforeWait();
-  OrGiveUp(Ask(kAwaitFutures));
+  OrGiveUp(AskSupervisor(to_supervisor::AwaitFutures()));
 }
 
-void Barrier(std::string_view call) { Meet(call, "", {}); }
+void Barrier(std::string_view call) { WaitAtBarrier(call, {}, {}); }
 
 std::vector<std::string> Exchange(std::string_view call,
                                   const std::vector<int>& ranks,
                                   std::string_view bytes, bool receive) {
-  const Message reply = Meet(call, absl::StrJoin(ranks, ","),
-                             {OrThrow(MakePayload(bytes)).get()});
+  const std::vector<Fd> bundle =
+      WaitAtBarrier(call, ranks, {OrThrow(MakePayload(bytes)).get()});
   if (!receive) return {};
-  if (reply.fds.empty()) {
+  if (bundle.empty()) {
     throw std::runtime_error(
         absl::StrCat("lockstep::", call, " found no file descriptor free"));
   }
-  return OrThrow(Unbundle(reply.fds[0]));
+  return OrThrow(Unbundle(bundle[0]));
 }
 
 void NoteUseOfCaseState() { the_link->case_state_used = true; }
 
-void NoteEndOfSetUp() {
-  the_link->set_up_holds_state = the_link->case_state_used;
-}
+bool CaseStateWasUsed() { return the_link->case_state_used; }
 
-NextAction FinishAndWait(bool failed, bool would_stay) {
-  BeforeWait();
-  const std::scoped_lock lock(the_link->reply_mutex);
-  the_link->finished = true;
-  TellEventCounts();
-  Tell(kFinished, failed ? 1 : 0,
-       {would_stay ? kWouldStay : "", the_link->set_up_holds_state ? "1" : ""});
-  const Message reply = AwaitReply({kMayExit, kTearDown, kNextCase});
-  if (reply.type == kMayExit)
-    return reply.number != 0 ? NextAction::kOrderlyExit : NextAction::kExit;
+bool FinishCase(const to_supervisor::CaseFinished& report) {
+  const to_rank::Message reply = SendVerdict(report);
   the_link->finished = false;
-  if (reply.type == kTearDown) return NextAction::kTearDown;
-  the_link->told_of_draws = false;
-  the_link->assignment.test = reply.text(0);
-  the_link->assignment.may_stay = reply.number != 0;
-  Tell(kStarted, the_link->pid);
-  return NextAction::kNextCase;
+  if (std::holds_alternative<to_rank::TearDown>(reply)) return false;
+  const auto& next = ExpectReply<to_rank::NextCase>(reply);
+  the_link->reported_draws = false;
+  the_link->assignment.test = next.test;
+  the_link->assignment.may_be_reused = next.may_be_reused;
+  SendToSupervisor(ChildStarted{the_link->pid});
+  return true;
 }
 
-bool HasFinished() { return the_link->finished; }
+bool FinishRank(const to_supervisor::Finished& report) {
+  return ExpectReply<to_rank::MayExit>(SendVerdict(report)).orderly;
+}
 
 }  // namespace lockstep::internal::inline rank

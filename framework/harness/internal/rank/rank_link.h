@@ -1,49 +1,49 @@
-// A rank's end of its connection to the supervisor.
+// A rank's connection to the supervisor.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_LINK_H_
 #define LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_LINK_H_
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "lockstep/harness/internal/common/protocol.h"
 #include "lockstep/internal/ipc/channel.h"
+#include "lockstep/internal/stacks/exception_text.h"
 
 namespace lockstep::internal::inline rank {
 
-// Makes this process a rank, and waits for its assignment.
-void OpenRankLink(Channel channel);
+// Makes this process a rank, waits for its assignment, and installs the crash
+// handler. A `forked` rank also verifies its live mocks as it exits.
+void OpenRankLink(Channel channel, bool forked);
 
 bool RankLinkIsOpen();
 
-// False in a process that a rank forked, such as a death test's.
+// Returns false in a process that a rank has forked, such as a death test's.
 bool IsTheRankItself();
 
-// Throws std::logic_error, which names `caller`, outside a rank.
+// Outside a rank, throws a std::logic_error that names `caller`.
 const Assignment& AssignmentFor(std::string_view caller);
 
-// Ends the process if the supervisor cannot be reached: a rank that went on
-// after a failure was lost could pass. Safe in a signal handler.
-void Tell(MessageType type, int64_t number = 0,
-          absl::Span<const std::string_view> texts = {},
-          absl::Span<const int> fds = {});
+// Ends the process if the supervisor cannot be reached.
+void SendToSupervisor(const to_supervisor::Message& message,
+                      absl::Span<const int> fds = {});
 
-// Sends a request with a channel of its own, and waits for the reply there. So
-// another thread may meanwhile wait at a barrier.
-absl::StatusOr<Message> Ask(MessageType type, int64_t number = 0,
-                            absl::Span<const std::string_view> texts = {});
+// Reports an exception with the current stack, so call it within the throw.
+void ReportException(const ExceptionText& exception);
 
-// Passes on what a sanitizer has reported since the last call, if anything.
-// Safe in a signal handler.
-void TellSanitizerReport();
+// Reports what a sanitizer has found since the last call, if anything. It is
+// safe in a signal handler.
+void ReportSanitizerFindings();
 
-// Tells the supervisor, once in a case, if the rank has drawn random numbers
-// that differ from those of its peers. Call it before the rank fails or may get
-// stuck.
-void TellOfUnseededDraws();
+// Reports, once per case, that the rank has drawn random numbers that differ
+// from those of its peers. Call it before the rank fails or may get stuck.
+void ReportUnseededDraws();
+
+// Returns the port that the supervisor has reserved under `index`.
+absl::StatusOr<int> RequestPort(int index);
 
 // Blocks until the futures of the rank's calls have completed and their
 // callbacks have run, or the supervisor finds that they never will.
@@ -53,30 +53,24 @@ void AwaitFutures();
 // if their `call`s differ.
 void Barrier(std::string_view call);
 
-// The same among `ranks`, which are ascending and include this one. Returns the
-// `bytes` of each in that order, or none unless `receive`.
+// A barrier among `ranks`, which are ascending and include this one. If
+// `receive` is set, returns the `bytes` of each of them, in that order.
 std::vector<std::string> Exchange(std::string_view call,
                                   const std::vector<int>& ranks,
                                   std::string_view bytes, bool receive = true);
 
-// The rank has asked for SharedDir() or Store(), which each case gets anew.
+// Notes a use of SharedDir() or Store(), which each case gets anew.
 void NoteUseOfCaseState();
+bool CaseStateWasUsed();
 
-// From now on, such uses are the first case's and not its set-up's.
-void NoteEndOfSetUp();
+// Reports the end of a case, and blocks until the supervisor has decided
+// whether to reuse the rank. Returns true if the assignment now names another
+// case, and false if the rank is to tear down.
+bool FinishCase(const to_supervisor::CaseFinished& report);
 
-enum class NextAction {
-  kOrderlyExit,  // All ranks have finished, and none has failed.
-  kExit,
-  // Only for a rank that would stay:
-  kTearDown,  // It is to finish again after that.
-  kNextCase,  // The assignment is now for that one.
-};
-
-// Delivers the verdict, and blocks until the supervisor says what follows.
-NextAction FinishAndWait(bool failed, bool would_stay);
-
-bool HasFinished();
+// Reports the end of the rank's work, and blocks until it may exit. Returns
+// whether all ranks have finished and none has failed.
+bool FinishRank(const to_supervisor::Finished& report);
 
 }  // namespace lockstep::internal::inline rank
 

@@ -17,7 +17,6 @@
 #include "lockstep/harness/internal/gtest/death_tests.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
 #include "lockstep/harness/internal/rank/debugger.h"
-#include "lockstep/harness/internal/rank/rank_crash_handler.h"
 #include "lockstep/harness/internal/rank/rank_link.h"
 #include "lockstep/harness/internal/rank/rank_shared_memory.h"
 #include "lockstep/harness/internal/rank/rank_step.h"
@@ -82,20 +81,23 @@ void SettleCalls() {
   }
 }
 
-// Exits, unless the rank has more to do. Returns whether that is another case.
-bool Finish(const Plan& plan, bool would_stay) {
-  NextAction action = NextAction::kExit;
+// Returns whether the supervisor has given the rank another case.
+bool AwaitNextCase(const Plan& plan, bool set_up_used_case_state) {
+  bool reused = false;
   RunStep(Phase::kTeardown, "waiting for the other ranks", [&] {
-    action = FinishAndWait(Test::HasFailure(), would_stay);
-    // Within the step, whose end tells of the current test's properties.
-    if (action == NextAction::kNextCase)
-      SetCurrentTest(*AssignedCase(plan).test);
+    reused = FinishCase({Test::HasFailure(), set_up_used_case_state});
+    // This is within the step, whose end sends the current test's properties.
+    if (reused) SetCurrentTest(*AssignedCase(plan).test);
   });
-  if (action == NextAction::kNextCase || action == NextAction::kTearDown)
-    return action == NextAction::kNextCase;
+  return reused;
+}
+
+[[noreturn]] void FinishAndExit() {
+  bool orderly = false;
+  RunStep(Phase::kTeardown, "waiting for the other ranks",
+          [&] { orderly = FinishRank({Test::HasFailure()}); });
   RunStep(Phase::kTeardown, "exiting", [&] {
-    if (linked_adapter != nullptr)
-      linked_adapter->Leave(action == NextAction::kOrderlyExit);
+    if (linked_adapter != nullptr) linked_adapter->Leave(orderly);
     std::exit(EXIT_SUCCESS);
   });
   std::exit(EXIT_FAILURE);
@@ -119,16 +121,16 @@ void RunFixture(const FixtureMaker& maker) {
 
 // The assigned case, and all for which the rank stays.
 void RunCases(const Plan& plan) {
-  NoteEndOfSetUp();
+  const bool set_up_used_case_state = CaseStateWasUsed();
   if (linked_adapter != nullptr) linked_adapter->KeepGroups();
   do {
     const Case& test_case = AssignedCase(plan);
     LOCKSTEP_NOTIFY_(kStartUp, OnTestStart, *test_case.test);
     RunFixture(test_case.make_fixture);
     LOCKSTEP_NOTIFY_(kTeardown, OnTestEnd, *test_case.test);
-    if (!Own().may_stay) return;
+    if (!Own().may_be_reused) return;
     SettleCalls();
-    if (!Finish(plan, /*would_stay=*/true)) return;
+    if (!AwaitNextCase(plan, set_up_used_case_state)) return;
     BeginCase("taking up the next case", &Adapter::Renew);
   } while (MayGoOn());
 }
@@ -193,8 +195,7 @@ void SurviveBrokenPipes(const InjectionPlan& injection_plan) {
   if (!Test::HasFailure() && CanCheckForMemoryLeaks()) {
     RunStep(Phase::kTeardown, "looking for leaked memory", CheckForMemoryLeaks);
   }
-  Finish(plan, /*would_stay=*/false);
-  std::exit(EXIT_FAILURE);
+  FinishAndExit();
 }
 
 }  // namespace
@@ -204,9 +205,8 @@ void BecomeRank(Channel channel, bool forked) {
   std::setvbuf(stdout, nullptr, _IONBF, 0);
   std::cout << std::unitbuf;
   LinkRuntimeHooks();
-  OpenRankLink(std::move(channel));
-  InstallRankCrashHandler(forked);
-  BeforeDeathBySanitizer(TellSanitizerReport);
+  OpenRankLink(std::move(channel), forked);
+  BeforeDeathBySanitizer(ReportSanitizerFindings);
   MarkChildrenOfThisRank();
   GuardedDir() = AssignmentFor("BecomeRank()").dir;
   NoteSharedMemoryIn(GuardedDir().parent_path());

@@ -4,10 +4,10 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
 #include <optional>
 #include <string>
 
+#include "absl/strings/string_view.h"
 #include "gtest/gtest.h"
 #include "lockstep/check/internal/common/journal.h"
 #include "lockstep/harness/internal/gtest/death_tests.h"
@@ -15,65 +15,55 @@
 #include "lockstep/harness/internal/rank/rank_link.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/stacks/exception_text.h"
-#include "lockstep/internal/stacks/raw_stack.h"
 
 namespace lockstep::internal::inline rank {
 namespace {
 
-// For file names, type names and keys.
-constexpr size_t kMaxNameBytes = 4096;
-
-// Set while this thread adds a failure of which the supervisor knows already.
-thread_local bool already_told = false;
+// Is set while this thread adds a failure that the supervisor already knows of.
+thread_local bool already_reported = false;
 
 class ResultForwarder : public testing::EmptyTestEventListener {
  public:
   void OnTestPartResult(const testing::TestPartResult& result) override {
     // A skip in a process that the rank forked is not the rank's.
-    if (result.passed() || already_told ||
+    if (result.passed() || already_reported ||
         (result.skipped() && !IsTheRankItself())) {
       return;
     }
-    TellOfUnseededDraws();
-    const char* file = result.file_name();
-    Tell(result.skipped()          ? kSkip
-         : result.fatally_failed() ? kFatalFailure
-                                   : kNonFatalFailure,
-         result.line_number(),
-         {CutMiddle(file != nullptr ? file : "", kMaxNameBytes),
-          CutMiddle(result.message(), kMaxTextBytes)});
+    ReportUnseededDraws();
+    const std::string file =
+        CutMiddle(absl::NullSafeStringView(result.file_name()), kMaxNameBytes);
+    const std::string message = CutMiddle(result.message(), kMaxTextBytes);
+    if (result.skipped()) {
+      SendToSupervisor(
+          to_supervisor::Skipped{file, result.line_number(), message});
+    } else {
+      SendToSupervisor(to_supervisor::AssertionFailed{
+          file, result.line_number(), message, result.fatally_failed()});
+    }
   }
 };
 
-void TellOfThrow(const ExceptionText& exception) {
-  const auto stack = std::make_unique<RawStack>();
-  stack->Capture();
-  TellOfUnseededDraws();
-  Tell(kException, 0,
-       {"", CutMiddle(exception.message, kMaxTextBytes),
-        CutMiddle(exception.type, kMaxNameBytes), stack->text()});
-}
-
-// So that HasFatalFailure() is true from here on, as in a plain test.
-void AddFailureToldOf(const std::string& message) {
-  already_told = true;
+// Makes HasFatalFailure() true after an exception, as it is in a plain test.
+void AddReportedFailure(const std::string& message) {
+  already_reported = true;
   RunWatched(
       [&] {
         AddResult(testing::TestPartResult::kFatalFailure, nullptr, -1, message);
       },
       [](const ExceptionText& /*from_a_listener*/) {});
-  already_told = false;
+  already_reported = false;
 }
 
-// GoogleTest has no event for a property.
-void TellProperties() {
+// GoogleTest has no event for a new property, so all are sent after each step.
+void ReportProperties() {
   const testing::TestResult& result =
       *testing::UnitTest::GetInstance()->current_test_info()->result();
   for (int i = 0; i < result.test_property_count(); ++i) {
     const testing::TestProperty& property = result.GetTestProperty(i);
-    Tell(kProperty, 0,
-         {CutMiddle(property.key(), kMaxNameBytes),
-          CutMiddle(property.value(), kMaxTextBytes)});
+    SendToSupervisor(
+        to_supervisor::Property{CutMiddle(property.key(), kMaxNameBytes),
+                                CutMiddle(property.value(), kMaxTextBytes)});
   }
 }
 
@@ -81,9 +71,9 @@ void TellProperties() {
 
 void ForwardResults() {
   auto* const forwarder = new ResultForwarder;
-  // First, as a user's listener may throw.
+  // It goes first, because a user's listener may throw.
   Listeners().insert(Listeners().begin(), forwarder);
-  // Those of main() and of static initialisers.
+  // These are the failures of main() and of static initializers.
   const testing::TestResult& earlier =
       testing::UnitTest::GetInstance()->ad_hoc_test_result();
   for (int i = 0; i < earlier.total_part_count(); ++i) {
@@ -95,28 +85,28 @@ void ForwardResults() {
 void RunStep(Phase phase, std::string_view name,
              absl::FunctionRef<void()> step) {
   PreferFastDeathTests();
-  Tell(kStep, static_cast<int>(phase), {name});
+  SendToSupervisor(to_supervisor::Step{phase, std::string(name)});
   const JournalSpan span(JournalEntry::kStep,
                          phase == Phase::kBody ? "the test body" : name);
   std::optional<std::string> thrown;
   RunWatched(step, [&](const ExceptionText& exception) {
-    // By this a listener ends a test whose failure has been reported.
+    // A listener throws this to end a test whose failure has been reported.
     if (exception.type == "testing::AssertionException" &&
         testing::Test::HasFailure()) {
       return;
     }
-    TellOfThrow(exception);
+    ReportException(exception);
     thrown = exception.message;
   });
-  if (thrown) AddFailureToldOf(*thrown);
-  TellSanitizerReport();
+  if (thrown) AddReportedFailure(*thrown);
+  ReportSanitizerFindings();
 
   if (!IsTheRankItself()) {
-    // The step forked, and this is the child. It must not speak for the rank.
+    // The step forked, and this is the child. It must not go on as the rank.
     std::fflush(nullptr);
     _exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
   }
-  TellProperties();
+  ReportProperties();
 }
 
 }  // namespace lockstep::internal::inline rank

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <iterator>
+#include <memory>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -207,7 +208,7 @@ absl::StatusOr<Outcome> CaseRunner::RunAsAsked(const ScheduledCase& job,
                         .same_seed = world.same_seed,
                         .injection_plan = {world.faults, schedule, flags_.seed,
                                            world.expected_deaths},
-                        .may_stay = may_stay},
+                        .may_be_reused = may_stay},
          .variables = variables,
          .spawn = world.spawn || flags_.start == RankStart::kSpawn,
          .timeout = flags_.timeout.value_or(world.timeout),
@@ -274,7 +275,7 @@ std::optional<std::string> CaseRunner::WriteTimeline(
   if (output_dir_.empty()) return std::nullopt;
   const std::filesystem::path path = TimelinePath(output_dir_, name);
   const absl::Status written = WriteOutputFile(
-      path, Timeline(name, run.record, run.pages(), outcome.verdict));
+      path, Timeline(name, run.record, run.read_journal(), outcome.verdict));
   if (!written.ok())
     return absl::StrCat("no timeline: ", path.native(), ": ",
                         written.message());

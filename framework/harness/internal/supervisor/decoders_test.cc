@@ -3,8 +3,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <csignal>
+#include <map>
+#include <optional>
 #include <random>
 #include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/strings/str_split.h"
@@ -21,6 +27,7 @@
 #include "lockstep/harness/internal/supervisor/report/timeline.h"
 #include "lockstep/harness/internal/supervisor/verdict/test_record_builder.h"
 #include "lockstep/harness/internal/supervisor/verdict/verdict.h"
+#include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/base/mutations.h"
 #include "lockstep/internal/base/text.h"
 #include "nlohmann/json.hpp"
@@ -93,17 +100,35 @@ TEST(AnyBytes, AreAStructOnlyIfItEncodesTheSame) {
   ExpectOneEncoding(
       InjectionPlan{{Fault::Kill(1, AtPoint("p")).internal_plan()}, {{2}}});
   ExpectOneEncoding(JournalEntry{.text = "allreduce"});
+  ExpectOneEncoding(Assignment{
+      .test = "A.B", .longest_life = absl::Seconds(3), .dir = "/tmp//a/"});
+}
+
+TEST(AnyBytes, KeepAnInfiniteDuration) {
+  for (const absl::Duration infinite :
+       {absl::InfiniteDuration(), -absl::InfiniteDuration()}) {
+    EXPECT_EQ(FromBytes<absl::Duration>(ToBytes(infinite)), infinite);
+  }
+}
+
+TEST(AnyBytes, AreRefusedIfTheyNameNoMessageOrNoPhase) {
+  using to_supervisor::Message;
+  EXPECT_FALSE(
+      FromBytes<Message>(ToBytes(uint8_t{std::variant_size_v<Message>})));
+  EXPECT_FALSE(
+      FromBytes<Message>(ToBytes<Message>(to_supervisor::Step{Phase{3}})));
 }
 
 TEST(AnyBytesOfANode, AreAStructOnlyIfItEncodesTheSame) {
-  ExpectOneEncoding(Packet{.type = Packet::kMessage, .texts = {"a", "", "bc"}});
+  ExpectOneEncoding(Packet{packet::FromRank{
+      .message = to_supervisor::Property{"a", ""}, .payload = "bc"}});
   ExpectOneEncoding(RecorderEvent(recorder_event::Join{"world", {0, 2}}));
   ExpectOneEncoding(NodeFacts{.host = "h", .gpu_ids = {"GPU-1", "GPU-2"}});
 }
 
 TEST(AnyFrameOfANode, IsAPacketOrEndsTheLinkWithAReason) {
   const std::string good =
-      ToBytes(Packet{.type = Packet::kOutput, .texts = {"hello"}});
+      ToBytes(Packet{RankEvent(rank_event::Output{0, "hello"})});
   std::mt19937 random(8);
   int refused = 0;
   for (int i = 0; i < kRounds; ++i) {
@@ -131,17 +156,18 @@ std::string ReadDatagram(const Channel& channel) {
 
 TEST(AnyDatagram, IsRefusedOrHasNoMoreTextThanItHasBytes) {
   auto [sender, receiver] = *Channel::MakePair();
-  ASSERT_TRUE(sender.Send(1, 2, {"one", "and two"}));
+  ASSERT_TRUE(sender.Send<std::vector<std::string>>({"one", "and two"}));
   const std::string good = ReadDatagram(receiver);
   std::mt19937 random(4);
   for (int i = 0; i < kRounds; ++i) {
     const std::string bytes = Mutate(good, random);
     ASSERT_TRUE(WriteAll(sender.fd(), bytes).ok());
-    const auto received = receiver.Receive(absl::ZeroDuration());
+    const auto received =
+        receiver.Receive<std::vector<std::string>>(absl::ZeroDuration());
     ASSERT_TRUE(received.ok() || absl::IsDataLoss(received.status()));
     if (!received.ok()) continue;
-    if (const std::optional<Message>& message = *received) {
-      for (const std::string& text : message->texts)
+    if (*received) {
+      for (const std::string& text : (*received)->message)
         ASSERT_THAT(bytes, testing::HasSubstr(text));
     }
   }
@@ -167,24 +193,35 @@ TEST(AnyBundle, IsRefusedOrAccountsForAllItsBytes) {
 }
 
 TestRecord AnyRecord(std::mt19937& random) {
-  const std::string texts[] = {
-      "Sync()",
-      "0,1",
-      "a \"b\"\\\n\xff",
-      ToBytes(InjectionRequest()),
-      ToBytes(EventCounts{3}),
-      ToBytes(Problem{.kind = Kind::kBufferRace,
-                      .sentence = "raced",
-                      .rows = {{1, "send", "", "", 2}}})};
-  const auto text = [&] {
-    const std::string& good = texts[random() % std::size(texts)];
-    return random() % 2 == 0 ? good : Mutate(good, random);
-  };
+  const std::string text = "a \"b\"\\\n\xff";
+  const to_supervisor::Message messages[] = {
+      CrashReport(crash_report::FatalSignal{SIGSEGV}),
+      CrashReport(crash_report::RequestedStack{text}),
+      CrashReport(crash_report::Terminated{text}),
+      CrashReport(crash_report::SanitizerReport{text}),
+      ExceptionThrown{text, text, text},
+      to_supervisor::Step{Phase::kTeardown, text},
+      to_supervisor::AssertionFailed{text, 1, text},
+      to_supervisor::Skipped{text, 1, text},
+      to_supervisor::Property{text, text},
+      to_supervisor::EnterBarrier{text, {0, 1}},
+      to_supervisor::CheckAmong{{1}},
+      to_supervisor::AwaitFutures(),
+      to_supervisor::CaseFinished(),
+      to_supervisor::Finished(),
+      InjectionRequest(),
+      EventCounts{3},
+      Problem{.kind = Kind::kBufferRace,
+              .sentence = "raced",
+              .rows = {{1, "send", "", "", 2}}}};
   TestRecordBuilder builder(2);
   for (int i = 0; i < 8; ++i) {
-    builder.Tells(static_cast<int>(random() % 2),
-                  static_cast<MessageType>(random() % (kGoOn + 1)),
-                  {text(), text()}, static_cast<int64_t>(random() % 3));
+    const to_supervisor::Message& good =
+        messages[random() % std::size(messages)];
+    builder.Sends(
+        static_cast<int>(random() % 2),
+        FromBytes<to_supervisor::Message>(Mutate(ToBytes(good), random))
+            .value_or(good));
   }
   return builder.IsStopped("the deadline").record();
 }

@@ -104,7 +104,7 @@ bool FaultController::AllAtRest() const {
 
 void FaultController::Release(const Waiter& waiter) {
   record_.injections[waiter.injection].end = Uptime();
-  waiter.reply(kGoOn, 0, "");
+  waiter.reply(to_rank::Resume());
 }
 
 void FaultController::EndFrozen() {

@@ -1,9 +1,7 @@
 #include "lockstep/harness/internal/supervisor/future_watch.h"
 
 #include <algorithm>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 
@@ -26,7 +24,7 @@ absl::Duration FutureWatch::Advance() {
     for (const int rank : DoneWithFutures(record_, calls, now)) {
       record_.ranks[rank].awaits_futures.reset();
       if (const auto reply = waiting_.extract(rank))
-        reply.mapped()(kGoOn, 0, "");
+        reply.mapped()(to_rank::Resume());
     }
   }
   // Most futures are about to complete, so the first looks come soonest.

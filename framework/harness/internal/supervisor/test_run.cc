@@ -6,9 +6,10 @@
 #include <numeric>
 #include <optional>
 #include <utility>
+#include <variant>
 
 #include "absl/functional/function_ref.h"
-#include "absl/strings/str_cat.h"
+#include "absl/functional/overload.h"
 #include "absl/strings/str_format.h"
 #include "lockstep/harness/internal/common/memfd_payload.h"
 #include "lockstep/harness/internal/common/rank_environment.h"
@@ -19,8 +20,8 @@
 #include "lockstep/harness/internal/supervisor/report/rank_output.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/monitor/crash_handler.h"
 #include "lockstep/internal/process/terminal.h"
-#include "lockstep/internal/stacks/crash_handler.h"
 
 namespace lockstep::internal::inline supervisor {
 namespace {
@@ -37,7 +38,7 @@ bool IsInADebugger(const RankRecord& rank) {
   return !rank.end && (!InfoOf(rank.main_thread) || IsTraced(rank.main_thread));
 }
 
-class TestRun final : RankProcesses::Events {
+class TestRun final : RankProcesses::Listener {
  public:
   TestRun(ReusedRanks& reused, const RunOptions& options)
       : reused_(reused),
@@ -61,7 +62,7 @@ class TestRun final : RankProcesses::Events {
     StartRanks();
     Watch();
     if (stays_) {
-      processes_.Rest();
+      processes_.Suspend();
     } else {
       ReadCalls();
       AwaitTheDebugger();
@@ -71,7 +72,7 @@ class TestRun final : RankProcesses::Events {
     NoteRanksAlive(false);
     reused_.has_run = true;
     reused_.checked_calls += record_.checked_calls;
-    RunResult result{.pages = processes_.pages(),
+    RunResult result{.read_journal = processes_.journal_reader(),
                      .stays = stays_,
                      .out_of_time = record_.DeadlinePassed() &&
                                     Deadline() == options_.latest_deadline};
@@ -137,24 +138,24 @@ class TestRun final : RankProcesses::Events {
   absl::Status StartRank(int rank) {
     const Assignment& common = options_.assignment;
     if (reused_.has_run)
-      return processes_.Send(rank, kNextCase, common.may_stay ? 1 : 0,
-                             common.test, Fd());
+      return processes_.Send(
+          rank, to_rank::NextCase{common.test, common.may_be_reused}, Fd());
     const absl::StatusOr<int> master_port = PortAt(kMasterPortIndex);
     if (!master_port.ok()) return master_port.status();
     const bool debugged = rank == options_.debug_rank;
-    RankStartRequest order{
+    RankStartRequest request{
         .assignment = common,
         .master_port = *master_port,
         .variables = VariableBlock(options_.variables),
         .spawn = options_.spawn,
-        .under = debugged ? options_.run_under : "",
+        .run_under = debugged ? options_.run_under : "",
         .on_the_terminal = debugged && terminal_ && terminal_->granted()};
-    Assignment& own = order.assignment;
+    Assignment& own = request.assignment;
     own.rank = rank;
     own.longest_life = 3 * std::max(options_.timeout, allowance_);
-    own.await_debugger = debugged && order.under.empty();
+    own.await_debugger = debugged && request.run_under.empty();
     own.placement = {.local_rank = rank, .local_size = own.world_size};
-    return processes_.Start(std::move(order));
+    return processes_.Start(std::move(request));
   }
 
   void StartRanks() {
@@ -167,7 +168,7 @@ class TestRun final : RankProcesses::Events {
       }
       ranks_.push_back({RankOutput(std::move(output))});
     }
-    if (reused_.has_run) Fail(processes_.Renew());
+    if (reused_.has_run) Fail(processes_.PrepareForCase());
     while (started_ < common.world_size && !record_.error) {
       Fail(StartRank(started_));
       if (!record_.error) ++started_;
@@ -175,7 +176,7 @@ class TestRun final : RankProcesses::Events {
   }
 
   bool AllEnded() const {
-    return lost_ ||
+    return ranks_lost_ ||
            std::all_of(record_.ranks.begin(), record_.ranks.begin() + started_,
                        [](const RankRecord& rank) {
                          return rank.end.has_value() || rank.error.has_value();
@@ -200,7 +201,7 @@ class TestRun final : RankProcesses::Events {
       RankRecord& rank = record_.ranks[i];
       if (!std::exchange(rank.would_stay, false)) continue;
       rank.finished.reset();
-      Fail(processes_.Send(i, kTearDown, 0, "", Fd()));
+      Fail(processes_.Send(i, to_rank::TearDown(), Fd()));
     }
     return false;
   }
@@ -259,7 +260,7 @@ class TestRun final : RankProcesses::Events {
         "rank %d.\n",
         record_.Deadlocked() ? "deadlocked" : "failed", *options_.debug_rank);
     std::fflush(stdout);
-    while (IsInADebugger(rank) && !lost_ && !Interrupted())
+    while (IsInADebugger(rank) && !ranks_lost_ && !Interrupted())
       processes_.Await(Uptime() + absl::Milliseconds(100), *this);
   }
 
@@ -279,7 +280,8 @@ class TestRun final : RankProcesses::Events {
     }
     if (!bundle.ok()) return Fail(bundle.status());
     for (const int rank : release.ranks)
-      Fail(processes_.Send(rank, kBarrierPassed, 0, release.mistake, *bundle));
+      Fail(processes_.Send(rank, to_rank::BarrierPassed{release.mistake},
+                           *bundle));
   }
 
   // Returns when the next rank may exit early.
@@ -300,7 +302,7 @@ class TestRun final : RankProcesses::Events {
           (all_finished || EarlyExitTime(rank, record_) <= Uptime())) {
         rank.may_exit = true;
         left_early_ = left_early_ || !all_finished;
-        Fail(processes_.Send(i, kMayExit, orderly ? 1 : 0, "", Fd()));
+        Fail(processes_.Send(i, to_rank::MayExit{orderly}, Fd()));
         if (all_finished && Deadline() < Uptime() + allowance_) {
           SetDeadline(allowance_);
         }
@@ -333,49 +335,46 @@ class TestRun final : RankProcesses::Events {
       processes_.Await(until, *this);
   }
 
-  void OnMessage(int rank, Message message, ReplyFunction answer) override {
-    if (message.type == kPortRequest && answer) {
-      const absl::StatusOr<int> port = PortAt(message.number);
-      answer(kPortReply, port.value_or(0), port.status().message());
-    }
-    if (message.type == kBarrier && !message.fds.empty()) {
-      ranks_[rank].payload = std::move(message.fds[0]);
-    }
-    Apply(message, rank, record_);
-    if (message.type != kInjectionRequest && message.type != kAwaitFutures)
-      return;
-    if (!answer) {
-      return Fail(absl::ResourceExhaustedError(
+  void OnMessage(int rank, Received<to_supervisor::Message> received,
+                 ReplyFunction reply) override {
+    const to_supervisor::Message& message = received.message;
+    Apply(message, received.time, rank, record_);
+    if (const auto* request =
+            std::get_if<to_supervisor::PortRequest>(&message)) {
+      // Without a reply channel, it is the rank that reports the error.
+      if (!reply) return;
+      const absl::StatusOr<int> port = PortAt(request->index);
+      reply(to_rank::PortReply{port.value_or(0),
+                               std::string(port.status().message())});
+    } else if (HasReplyChannel(message) && !reply) {
+      Fail(absl::ResourceExhaustedError(
           "no file descriptor is free to answer a rank that waits"));
+    } else if (std::holds_alternative<InjectionRequest>(message)) {
+      faults_.Begin(std::move(reply));
+    } else if (std::holds_alternative<to_supervisor::AwaitFutures>(message)) {
+      futures_.Begin(rank, std::move(reply));
+    } else if (std::holds_alternative<to_supervisor::EnterBarrier>(message) &&
+               !received.fds.empty()) {
+      ranks_[rank].payload = std::move(received.fds[0]);
     }
-    message.type == kInjectionRequest ? faults_.Begin(std::move(answer))
-                                      : futures_.Begin(rank, std::move(answer));
   }
 
-  void OnOutput(int rank, std::string_view bytes) override {
-    ranks_[rank].output.Append(bytes);
-  }
-
-  void OnHangUp(int rank) override { record_.ranks[rank].hung_up = Uptime(); }
-
-  void OnEnd(const ChildEnd& end) override {
-    if (end.status.ok()) {
-      return ApplyEnd({.status = *end.status, .time = end.time}, end.id,
-                      record_);
-    }
-    record_.ranks[end.id].error = {
-        .message =
-            absl::StrCat("did not start: ", end.status.status().message()),
-        .time = end.time};
-  }
-
-  void OnLeak(Leak leak) override { record_.leaks.push_back(std::move(leak)); }
-
-  void OnError(const absl::Status& status) override { Fail(status); }
-
-  void OnLoss(const absl::Status& status) override {
-    lost_ = true;
-    Fail(status);
+  void OnEvent(RankEvent event) override {
+    std::visit(absl::Overload{[&](rank_event::Output& output) {
+                                ranks_[output.rank].output.Append(output.bytes);
+                              },
+                              [&](rank_event::HungUp& hung_up) {
+                                record_.ranks[hung_up.rank].hung_up = Uptime();
+                              },
+                              [&](ChildEnd& end) { ApplyEnd(end, record_); },
+                              [&](Leak& leak) {
+                                record_.leaks.push_back(std::move(leak));
+                              },
+                              [&](rank_event::Error& error) {
+                                ranks_lost_ = ranks_lost_ || error.ranks_lost;
+                                Fail(absl::UnavailableError(error.message));
+                              }},
+               event);
   }
 
   ReusedRanks& reused_;
@@ -392,7 +391,7 @@ class TestRun final : RankProcesses::Events {
   absl::Duration deadline_;
   absl::Duration deadline_length_;
   bool left_early_ = false;
-  bool lost_ = false;
+  bool ranks_lost_ = false;
   bool stays_ = false;
   bool tearing_down_ = false;
 };

@@ -9,7 +9,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -46,7 +45,7 @@ struct RunOptions {
 struct RunResult {
   TestRecord record;
   std::vector<OutputExcerpt> outputs;
-  PageReader pages;
+  JournalReader read_journal;
   bool stays = false;        // Whether the ranks wait for another case.
   bool out_of_time = false;  // Whether it ran into `latest_deadline`.
 };

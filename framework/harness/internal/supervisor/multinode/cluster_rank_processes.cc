@@ -3,57 +3,57 @@
 #include <algorithm>
 #include <climits>
 #include <map>
+#include <optional>
+#include <string>
 #include <utility>
+#include <variant>
+#include <vector>
 
+#include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "lockstep/harness/internal/common/memfd_payload.h"
 #include "lockstep/harness/internal/supervisor/multinode/replay_checker.h"
 #include "lockstep/harness/internal/supervisor/processes/local_rank_processes.h"
-#include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline multinode {
 namespace {
 
-// A node that floods us gets so many before the others get their turn.
+// We read this many packets from one node before the others get their turn.
 constexpr int kPacketsPerTurn = 4096;
-// A node that takes longer over a look at a rank's threads is busy.
-constexpr absl::Duration kLookTime = absl::Milliseconds(200);
+// A node that takes longer than this to list a rank's threads counts as busy.
+constexpr absl::Duration kThreadsTimeout = absl::Milliseconds(200);
 // A node sends no heartbeat while it kills ranks and removes their files.
-constexpr absl::Duration kEndingTime = absl::Seconds(30);
+constexpr absl::Duration kCleanUpTime = absl::Seconds(30);
 
-// Gives the late checker what ranks relay, and passes on all else.
-class Checking final : public RankProcesses::Events {
+// Replaces each RecorderEvent by the problems that the ReplayChecker finds in
+// it, and forwards everything else.
+class ReplayingListener final : public RankProcesses::Listener {
  public:
-  Checking(ReplayChecker* checker, Events& next)
+  ReplayingListener(ReplayChecker* checker, Listener& next)
       : checker_(checker), next_(next) {}
 
-  void OnMessage(int rank, Message message, ReplyFunction answer) override {
-    if (message.type != kRecorderEvent || checker_ == nullptr)
-      return next_.OnMessage(rank, std::move(message), std::move(answer));
+  void OnMessage(int rank, Received<to_supervisor::Message> received,
+                 ReplyFunction reply) override {
+    auto* const event = std::get_if<RecorderEvent>(&received.message);
+    if (event == nullptr || checker_ == nullptr) {
+      return next_.OnMessage(rank, std::move(received), std::move(reply));
+    }
     const absl::StatusOr<std::vector<Problem>> problems =
-        checker_->Take(rank, message.text(0));
-    if (!problems.ok()) return OnError(problems.status());
+        checker_->Replay(rank, std::move(*event));
+    if (!problems.ok()) return OnEvent(ErrorEvent(problems.status()));
     for (const Problem& problem : *problems) {
-      next_.OnMessage(
-          rank,
-          {.type = kProblem, .time = message.time, .texts = {ToBytes(problem)}},
-          nullptr);
+      next_.OnMessage(rank, {.message = problem, .time = received.time},
+                      nullptr);
     }
   }
-  void OnOutput(int rank, std::string_view bytes) override {
-    next_.OnOutput(rank, bytes);
-  }
-  void OnHangUp(int rank) override { next_.OnHangUp(rank); }
-  void OnEnd(const ChildEnd& end) override { next_.OnEnd(end); }
-  void OnLeak(Leak leak) override { next_.OnLeak(std::move(leak)); }
-  void OnError(const absl::Status& status) override { next_.OnError(status); }
-  void OnLoss(const absl::Status& status) override { next_.OnLoss(status); }
+
+  void OnEvent(RankEvent event) override { next_.OnEvent(std::move(event)); }
 
  private:
   ReplayChecker* const checker_;
-  Events& next_;
+  Listener& next_;
 };
 
 class ClusterRankProcesses final : public RankProcesses {
@@ -72,10 +72,8 @@ class ClusterRankProcesses final : public RankProcesses {
     for (int node = 0; node < nodes.place.world_size; ++node)
       node_of_.insert(node_of_.end(), ShareOfNode(node).ranks, node);
     for (auto& [node, link] : nodes.links) {
-      link.ExpectNews();
-      link.Send({.type = Packet::kBegin,
-                 .rank = world_size,
-                 .number = checker_ ? 1 : 0});
+      link.ResetSilenceTimer();
+      link.Send(packet::MakeRanks{world_size, checker_ != nullptr});
     }
   }
 
@@ -83,8 +81,8 @@ class ClusterRankProcesses final : public RankProcesses {
   ~ClusterRankProcesses() override {
     if (!ended_) {
       for (auto& [node, link] : nodes_.links) {
-        link.ExpectNews(kEndingTime);
-        link.AwaitReply(link.Ask({.type = Packet::kEnd}));
+        link.ResetSilenceTimer(kCleanUpTime);
+        link.AwaitReply(link.Ask(packet::EndRequest()));
         while (link.Next()) {
         }
       }
@@ -93,8 +91,8 @@ class ClusterRankProcesses final : public RankProcesses {
     if (!common_dir_.empty()) RemoveTree(common_dir_);
   }
 
-  absl::Status Start(RankStartRequest order) override {
-    Assignment& assignment = order.assignment;
+  absl::Status Start(RankStartRequest request) override {
+    Assignment& assignment = request.assignment;
     const int node = node_of_.at(assignment.rank);
     const Cluster& place = nodes_.place;
     assignment.common_dir = common_dir_;
@@ -108,30 +106,24 @@ class ClusterRankProcesses final : public RankProcesses {
         .store_port = common_dir_.empty() ? place.master_port : 0,
         .store_prefix = absl::StrCat("lockstep/", nodes_.facts[0].token, "/",
                                      number_, "/")};
-    if (node == 0) return local_->Start(std::move(order));
-    nodes_.links.at(node).Send(
-        {.type = Packet::kStart,
-         .kind = order.spawn ? 1 : 0,
-         .number = order.master_port,
-         .texts = {AssignmentBytes(assignment), order.variables}});
+    if (node == 0) return local_->Start(std::move(request));
+    // Only a rank on node 0 can run under a debugger.
+    request.run_under.clear();
+    request.on_the_terminal = false;
+    nodes_.links.at(node).Send(std::move(request));
     return absl::OkStatus();
   }
 
-  absl::Status Send(int rank, MessageType type, int64_t number,
-                    std::string_view text, const Fd& payload) override {
-    if (node_of_[rank] == 0)
-      return local_->Send(rank, type, number, text, payload);
-    Packet packet{.type = Packet::kSend,
-                  .rank = rank,
-                  .kind = type,
-                  .number = number,
-                  .texts = {std::string(text)}};
+  absl::Status Send(int rank, const to_rank::Message& message,
+                    const Fd& payload) override {
+    if (node_of_[rank] == 0) return local_->Send(rank, message, payload);
+    packet::ToRank forwarded{.rank = rank, .message = message};
     if (payload.valid()) {
       absl::StatusOr<std::string> bytes = ReadPayload(payload);
       if (!bytes.ok()) return bytes.status();
-      packet.texts.push_back(*std::move(bytes));
+      forwarded.payload = *std::move(bytes);
     }
-    nodes_.links.at(node_of_[rank]).Send(std::move(packet));
+    nodes_.links.at(node_of_[rank]).Send(std::move(forwarded));
     return absl::OkStatus();
   }
 
@@ -142,89 +134,86 @@ class ClusterRankProcesses final : public RankProcesses {
       if (node == 0) {
         local_->Signal(own, signal);
       } else {
-        nodes_.links.at(node).Send({.type = Packet::kSignal,
-                                    .number = signal,
-                                    .texts = {ToBytes(own)}});
+        nodes_.links.at(node).Send(packet::Signal{own, signal});
       }
     }
   }
 
-  void Await(absl::Duration until, Events& events) override {
-    Checking checking(checker_.get(), events);
+  void Await(absl::Duration until, Listener& listener) override {
+    ReplayingListener replaying(checker_.get(), listener);
     std::vector<int> sockets;
     for (auto& [node, link] : nodes_.links) {
       sockets.push_back(link.socket().get());
       if (link.HasNext()) until = absl::ZeroDuration();
     }
-    local_->AwaitBeside(sockets, std::min(until, next_tending_), checking);
-    next_tending_ = absl::InfiniteDuration();
+    local_->AwaitBeside(sockets, std::min(until, next_keep_alive_), replaying);
+    next_keep_alive_ = absl::InfiniteDuration();
     for (auto& [node, link] : nodes_.links) {
-      Deliver(node, kPacketsPerTurn, checking);
+      Deliver(node, kPacketsPerTurn, replaying);
       if (link.status().ok())
-        next_tending_ = std::min(next_tending_, link.Tend());
+        next_keep_alive_ = std::min(next_keep_alive_, link.KeepAlive());
     }
     if (const absl::Status health = nodes_.Health(); !health.ok())
-      events.OnLoss(health);
+      listener.OnEvent(RanksLostEvent(health));
   }
 
   std::vector<ThreadInfo> Threads(int rank) override {
     if (node_of_[rank] == 0) return local_->Threads(rank);
     NodeLink& link = nodes_.links.at(node_of_[rank]);
-    // Each of its ranks would cost us the whole time.
+    // Otherwise each rank of a busy node would cost us the whole timeout.
     if (Uptime() < busy_until_[node_of_[rank]]) return {};
-    const std::optional<Packet> reply =
-        link.AwaitReply(link.Ask({.type = Packet::kThreads, .rank = rank}),
-                        Uptime() + kLookTime);
-    if (!reply) busy_until_[node_of_[rank]] = Uptime() + 5 * kLookTime;
-    // The caller does not know yet what the rank did before the look.
-    if (!reply ||
-        std::ranges::any_of(link.put_off(), [&](const Packet& packet) {
-          return packet.type == Packet::kMessage && packet.rank == rank;
-        })) {
-      return {};
-    }
-    return FromBytes<std::vector<ThreadInfo>>(reply->text(0))
-        .value_or(std::vector<ThreadInfo>());
+    const std::optional<Packet> reply = link.AwaitReply(
+        link.Ask(packet::ThreadsRequest{rank}), Uptime() + kThreadsTimeout);
+    if (!reply) busy_until_[node_of_[rank]] = Uptime() + 5 * kThreadsTimeout;
+    const auto* seen = reply ? reply->As<packet::ThreadsReply>() : nullptr;
+    // The sample would mislead a caller who has yet to get the rank's messages.
+    const bool has_news =
+        std::ranges::any_of(link.deferred(), [&](const Packet& deferred) {
+          const auto* message = deferred.As<packet::FromRank>();
+          return message != nullptr && message->rank == rank;
+        });
+    if (seen == nullptr || has_news) return {};
+    return seen->threads;
   }
 
-  void Rest() override {
-    for (auto& [node, link] : nodes_.links) link.Send({.type = Packet::kRest});
+  void Suspend() override {
+    for (auto& [node, link] : nodes_.links) link.Send(packet::Suspend());
   }
 
-  absl::Status Renew() override {
-    absl::Status status =
-        common_dir_.empty() ? local_->Renew() : RenewSharedDir(common_dir_);
+  absl::Status PrepareForCase() override {
+    absl::Status status = common_dir_.empty() ? local_->PrepareForCase()
+                                              : RenewSharedDir(common_dir_);
     for (auto& [node, link] : nodes_.links) {
-      link.ExpectNews();
-      link.Send({.type = Packet::kRenew});
+      link.ResetSilenceTimer();
+      link.Send(packet::PrepareForCase());
     }
     return status;
   }
 
-  void End(bool find_leaks, Events& events) override {
+  void End(bool find_leaks, Listener& listener) override {
     ended_ = true;
-    Checking checking(checker_.get(), events);
+    ReplayingListener replaying(checker_.get(), listener);
     std::map<int, int64_t> tickets;
     for (auto& [node, link] : nodes_.links)
-      tickets[node] =
-          link.Ask({.type = Packet::kEnd, .number = find_leaks ? 1 : 0});
-    local_->End(find_leaks, checking);
+      tickets[node] = link.Ask(packet::EndRequest{find_leaks});
+    local_->End(find_leaks, replaying);
     for (auto& [node, link] : nodes_.links) {
-      link.ExpectNews(kEndingTime);
+      link.ResetSilenceTimer(kCleanUpTime);
       const std::optional<Packet> reply = link.AwaitReply(tickets[node]);
-      Deliver(node, INT_MAX, checking);
-      if (reply) TakePages(node, reply->text(0));
+      Deliver(node, INT_MAX, replaying);
+      if (const auto* ended = reply ? reply->As<packet::EndReply>() : nullptr)
+        AddJournal(node, ended->journal);
     }
     if (const absl::Status health = nodes_.Health(); !health.ok())
-      events.OnLoss(health);
+      listener.OnEvent(RanksLostEvent(health));
   }
 
   const SharedCallTable* table() const override {
     return checker_ ? &checker_->table() : nullptr;
   }
 
-  PageReader pages() const override {
-    return [local = local_->pages(), remote = pages_] {
+  JournalReader journal_reader() const override {
+    return [local = local_->journal_reader(), remote = pages_] {
       std::vector<Journal::Page> pages = local();
       for (const auto& [rank, page] : remote) pages[rank] = page;
       return pages;
@@ -247,82 +236,80 @@ class ClusterRankProcesses final : public RankProcesses {
     return ShareOf(node, nodes_.place.world_size, world_size_);
   }
 
-  void Deliver(int node, int most, Events& events) {
+  bool IsOnNode(int rank, int node) const {
+    return rank >= 0 && rank < world_size_ && node_of_[rank] == node;
+  }
+
+  // Delivers up to `most` packets. A node may speak only of its own ranks.
+  void Deliver(int node, int most, Listener& listener) {
     NodeLink& link = nodes_.links.at(node);
     for (int i = 0; i < most; ++i) {
-      const std::optional<Packet> packet = link.Next();
-      if (!packet) return;
-      const int rank = packet->rank;
-      const bool its_own =
-          rank >= 0 && rank < world_size_ && node_of_[rank] == node;
-      const std::string name = NodeName(nodes_.facts[node]);
-      if (packet->type == Packet::kError) {
-        const absl::Status error = absl::UnavailableError(
-            absl::StrCat("on ", name, ", ", packet->text(0)));
-        packet->number != 0 ? events.OnLoss(error) : events.OnError(error);
-      } else if (packet->type == Packet::kLeak) {
-        events.OnLeak(
-            {.rank = its_own ? std::optional(rank) : std::nullopt,
-             .command = absl::StrCat("on ", name, ", ", packet->text(0))});
-      } else if (its_own) {
-        DeliverForRank(*packet, link, events);
+      std::optional<Packet> next = link.Next();
+      if (!next) return;
+      if (auto* event = std::get_if<RankEvent>(&next->body)) {
+        if (AdoptEvent(node, *event)) listener.OnEvent(std::move(*event));
+      } else if (auto* message = std::get_if<packet::FromRank>(&next->body)) {
+        if (IsOnNode(message->rank, node))
+          DeliverMessage(std::move(*message), link, listener);
       }
     }
   }
 
-  static void DeliverForRank(const Packet& packet, NodeLink& link,
-                             Events& events) {
-    if (packet.type == Packet::kMessage) DeliverMessage(packet, link, events);
-    if (packet.type == Packet::kOutput)
-      events.OnOutput(packet.rank, packet.text(0));
-    if (packet.type == Packet::kHangUp) events.OnHangUp(packet.rank);
-    if (packet.type != Packet::kRankEnd) return;
-    ChildEnd end{
-        .id = packet.rank,
-        .status = packet.kind != 0
-                      ? ExitStatus::Killed(packet.kind)
-                      : ExitStatus::Exited(static_cast<int>(packet.number)),
-        .time = link.OwnTime(packet.time)};
-    if (!packet.texts.empty())
-      end.status = absl::UnavailableError(packet.text(0));
-    events.OnEnd(end);
+  // Moves the event to our clock, and names the node in its text. Returns false
+  // if it is about a rank of another node.
+  bool AdoptEvent(int node, RankEvent& event) const {
+    const auto name_node = [&](std::string& text) {
+      text = absl::StrCat("on ", NodeName(nodes_.facts[node]), ", ", text);
+      return true;
+    };
+    return std::visit(
+        absl::Overload{
+            [&](rank_event::Output& output) {
+              return IsOnNode(output.rank, node);
+            },
+            [&](rank_event::HungUp& hung_up) {
+              return IsOnNode(hung_up.rank, node);
+            },
+            [&](rank_event::Error& error) { return name_node(error.message); },
+            [&](ChildEnd& end) {
+              end.time = nodes_.links.at(node).ToOwnTime(end.time);
+              return IsOnNode(end.id, node);
+            },
+            [&](Leak& leak) {
+              if (leak.rank && !IsOnNode(*leak.rank, node)) leak.rank.reset();
+              return name_node(leak.command);
+            }},
+        event);
   }
 
-  static void DeliverMessage(const Packet& packet, NodeLink& link,
-                             Events& events) {
-    Message message{.type = packet.kind,
-                    .number = packet.number,
-                    .time = link.OwnTime(packet.time),
-                    .texts = FromBytes<std::vector<std::string>>(packet.text(0))
-                                 .value_or(std::vector<std::string>())};
-    if (packet.texts.size() > 1) {
-      absl::StatusOr<Fd> payload = MakePayload(packet.text(1));
-      if (!payload.ok()) return events.OnError(payload.status());
-      message.fds.push_back(*std::move(payload));
+  static void DeliverMessage(packet::FromRank from, NodeLink& link,
+                             Listener& listener) {
+    Received<to_supervisor::Message> received{
+        .message = std::move(from.message), .time = link.ToOwnTime(from.time)};
+    if (from.payload) {
+      absl::StatusOr<Fd> payload = MakePayload(*from.payload);
+      if (!payload.ok()) return listener.OnEvent(ErrorEvent(payload.status()));
+      received.fds.push_back(*std::move(payload));
     }
-    ReplyFunction answer;
-    if (packet.ticket != 0) {
-      answer = [&link, ticket = packet.ticket](MessageType type, int64_t number,
-                                               std::string_view text) {
-        link.Send({.type = Packet::kAnswer,
-                   .kind = type,
-                   .number = number,
-                   .ticket = ticket,
-                   .texts = {std::string(text)}});
+    ReplyFunction reply;
+    if (from.request_id) {
+      reply = [&link, id = *from.request_id](const to_rank::Message& message) {
+        link.Send(packet::ReplyToRank{id, message});
       };
     }
-    events.OnMessage(packet.rank, std::move(message), std::move(answer));
+    listener.OnMessage(from.rank, std::move(received), std::move(reply));
   }
 
-  void TakePages(int node, std::string_view bytes) {
-    auto pages = FromBytes<std::vector<Journal::Page>>(bytes);
-    if (!pages || std::ssize(*pages) != world_size_) return;
+  void AddJournal(int node, const std::vector<Journal::Page>& pages) {
+    if (std::ssize(pages) != world_size_) return;
     for (int rank = 0; rank < world_size_; ++rank) {
       if (node_of_[rank] != node) continue;
-      for (JournalEntry& entry :
-           (pages_[rank] = std::move((*pages)[rank])).entries)
-        entry.nanoseconds = absl::ToInt64Nanoseconds(
-            nodes_.links.at(node).OwnTime(entry.nanoseconds));
+      pages_[rank] = pages[rank];
+      for (JournalEntry& entry : pages_[rank].entries) {
+        entry.nanoseconds =
+            absl::ToInt64Nanoseconds(nodes_.links.at(node).ToOwnTime(
+                absl::Nanoseconds(entry.nanoseconds)));
+      }
     }
   }
 
@@ -335,7 +322,7 @@ class ClusterRankProcesses final : public RankProcesses {
   std::vector<int> node_of_;                // By rank.
   std::map<int, absl::Duration> busy_until_;  // By node.
   std::map<int, Journal::Page> pages_;        // Of the other nodes' ranks.
-  absl::Duration next_tending_;
+  absl::Duration next_keep_alive_;
   bool ended_ = false;
 };
 
@@ -356,7 +343,8 @@ absl::StatusOr<std::unique_ptr<RankProcesses>> MakeClusterRankProcesses(
   std::unique_ptr<RankProcesses> processes =
       std::make_unique<ClusterRankProcesses>(
           nodes, world_size, *std::move(local), *std::move(checker));
-  if (absl::Status status = processes->Renew(); !status.ok()) return status;
+  if (absl::Status status = processes->PrepareForCase(); !status.ok())
+    return status;
   return processes;
 }
 

@@ -3,187 +3,128 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "lockstep/harness/internal/common/memfd_payload.h"
 #include "lockstep/harness/internal/supervisor/processes/local_rank_processes.h"
-#include "lockstep/internal/base/bytes.h"
 
 namespace lockstep::internal::inline multinode {
 namespace {
 
-class NodeAgent final : RankProcesses::Events {
+class NodeAgent final : RankProcesses::Listener {
  public:
   NodeAgent(NodeLink& link, RankLauncher& launcher)
       : link_(link), launcher_(launcher) {}
 
   absl::StatusOr<int> Serve() {
     while (true) {
-      // Between tests, the first node may run plain ones for as long as it
-      // likes.
-      const std::optional<Packet> packet =
-          processes_ && !rests_ ? link_.Next()
-                                : link_.Await(absl::InfiniteDuration());
-      if (packet && packet->type == Packet::kDismissal)
-        return static_cast<int>(packet->number);
-      if (packet) {
-        Obey(*packet);
+      // While no ranks run, node 0 may run plain tests for as long as it likes,
+      // and sends no heartbeats.
+      const bool active = processes_ && !suspended_;
+      const std::optional<Packet> next =
+          active ? link_.Next() : link_.Await(absl::InfiniteDuration());
+      if (next) {
+        if (const auto* exit = next->As<packet::Exit>()) return exit->status;
+        Handle(*next);
         continue;
       }
-      const absl::Duration next = link_.Tend();
+      const absl::Duration until = link_.KeepAlive();
       if (link_.HasNext()) continue;
       if (!link_.status().ok()) return link_.status();
-      if (processes_ && !rests_)
-        processes_->AwaitBeside({link_.socket().get()}, next, *this);
+      if (active) processes_->AwaitBeside({link_.socket().get()}, until, *this);
     }
   }
 
  private:
-  void Obey(const Packet& packet) {
-    if (packet.type == Packet::kBegin) {
-      Begin(packet.rank, /*check=*/packet.number != 0);
-    } else if (packet.type == Packet::kEnd) {
-      End(packet);
-    } else if (packet.type == Packet::kPing) {
-      link_.Send(packet);
+  void Handle(const Packet& request) {
+    if (const auto* make = request.As<packet::MakeRanks>()) {
+      MakeRanks(*make);
+    } else if (const auto* end = request.As<packet::EndRequest>()) {
+      link_.Send(EndRanks(end->find_leaks), request.ticket);
+    } else if (request.As<packet::Ping>() != nullptr) {
+      link_.Send(packet::Ping(), request.ticket);
     } else if (processes_) {
-      if (const absl::Status status = PassOn(packet); !status.ok())
-        OnLoss(status);
+      const absl::Status status = ForwardToRanks(request);
+      if (!status.ok()) OnEvent(RanksLostEvent(status));
     }
   }
 
-  void Begin(int world_size, bool check) {
-    rests_ = true;  // Until the first node has made the test's directory.
+  void MakeRanks(const packet::MakeRanks& request) {
+    suspended_ = true;  // Until node 0 has made the test's directory.
     processes_.reset();
     absl::StatusOr<std::unique_ptr<LocalRankProcesses>> processes =
-        LocalRankProcesses::Make(launcher_, world_size, check);
-    if (!processes.ok()) return OnLoss(processes.status());
+        LocalRankProcesses::Make(launcher_, request.world_size, request.check);
+    if (!processes.ok()) return OnEvent(RanksLostEvent(processes.status()));
     processes_ = *std::move(processes);
   }
 
-  void End(const Packet& request) {
-    Packet reply{.type = Packet::kEnd, .ticket = request.ticket};
+  packet::EndReply EndRanks(bool find_leaks) {
+    packet::EndReply reply;
     if (processes_) {
-      processes_->End(/*find_leaks=*/request.number != 0, *this);
-      reply.texts = {ToBytes(processes_->pages()())};
+      processes_->End(find_leaks, *this);
+      reply.journal = processes_->journal_reader()();
     }
     processes_.reset();
-    answerers_.clear();
-    link_.Send(std::move(reply));
+    open_requests_.clear();
+    return reply;
   }
 
-  absl::Status PassOn(const Packet& packet) {
-    const auto type = static_cast<MessageType>(packet.kind);
-    switch (packet.type) {
-      case Packet::kStart: {
-        const std::optional<Assignment> assignment =
-            ParseAssignment(packet.text(0));
-        if (!assignment)
-          return absl::DataLossError("an assignment arrived damaged");
-        return processes_->Start(
-            {.assignment = *assignment,
-             .master_port = static_cast<int>(packet.number),
-             .variables = std::string(packet.text(1)),
-             .spawn = packet.kind != 0});
-      }
-      case Packet::kSend: {
-        const absl::StatusOr<Fd> payload =
-            packet.texts.size() > 1 ? MakePayload(packet.text(1)) : Fd();
-        if (!payload.ok()) return payload.status();
-        return processes_->Send(packet.rank, type, packet.number,
-                                packet.text(0), *payload);
-      }
-      case Packet::kAnswer:
-        if (const auto answerer = answerers_.extract(packet.ticket))
-          answerer.mapped()(type, packet.number, packet.text(0));
-        break;
-      case Packet::kSignal:
-        if (const auto ranks = FromBytes<std::vector<int>>(packet.text(0)))
-          processes_->Signal(*ranks, static_cast<int>(packet.number));
-        break;
-      case Packet::kRest:
-        rests_ = true;
-        break;
-      case Packet::kRenew:
-        rests_ = false;
-        return processes_->Renew();
-      case Packet::kThreads: {
-        const std::vector<ThreadInfo> threads =
-            processes_->Threads(packet.rank);
-        // The look counts only if the rank has done nothing before it.
-        processes_->ReadMessages(packet.rank, *this);
-        link_.Send({.type = Packet::kThreads,
-                    .ticket = packet.ticket,
-                    .texts = {ToBytes(threads)}});
-        break;
-      }
-      default:
-        break;
+  absl::Status ForwardToRanks(const Packet& request) {
+    if (const auto* start = request.As<RankStartRequest>()) {
+      return processes_->Start(*start);
+    }
+    if (const auto* send = request.As<packet::ToRank>()) {
+      const absl::StatusOr<Fd> payload =
+          send->payload ? MakePayload(*send->payload) : Fd();
+      if (!payload.ok()) return payload.status();
+      return processes_->Send(send->rank, send->message, *payload);
+    }
+    if (request.As<packet::PrepareForCase>() != nullptr) {
+      suspended_ = false;
+      return processes_->PrepareForCase();
+    }
+    if (request.As<packet::Suspend>() != nullptr) {
+      suspended_ = true;
+    } else if (const auto* reply = request.As<packet::ReplyToRank>()) {
+      if (const auto open = open_requests_.extract(reply->request_id))
+        open.mapped()(reply->message);
+    } else if (const auto* signal = request.As<packet::Signal>()) {
+      processes_->Signal(signal->ranks, signal->signal);
+    } else if (const auto* threads = request.As<packet::ThreadsRequest>()) {
+      packet::ThreadsReply seen{processes_->Threads(threads->rank)};
+      // Node 0 must first learn of all that the rank did before this sample.
+      processes_->ReadMessages(threads->rank, *this);
+      link_.Send(std::move(seen), request.ticket);
     }
     return absl::OkStatus();
   }
 
-  void OnMessage(int rank, Message message, ReplyFunction answer) override {
-    Packet packet{.type = Packet::kMessage,
-                  .rank = rank,
-                  .kind = message.type,
-                  .number = message.number,
-                  .time = absl::ToInt64Nanoseconds(message.time),
-                  .texts = {ToBytes(message.texts)}};
-    if (answer) answerers_[packet.ticket = ++tickets_] = std::move(answer);
-    if (!message.fds.empty()) {
-      absl::StatusOr<std::string> payload = ReadPayload(message.fds[0]);
-      if (!payload.ok()) return OnError(payload.status());
-      packet.texts.push_back(*std::move(payload));
+  void OnMessage(int rank, Received<to_supervisor::Message> received,
+                 ReplyFunction reply) override {
+    packet::FromRank forwarded{.rank = rank,
+                               .time = received.time,
+                               .message = std::move(received.message)};
+    if (reply) {
+      forwarded.request_id = ++last_request_id_;
+      open_requests_[last_request_id_] = std::move(reply);
     }
-    link_.Send(std::move(packet));
-  }
-
-  void OnOutput(int rank, std::string_view bytes) override {
-    link_.Send(
-        {.type = Packet::kOutput, .rank = rank, .texts = {std::string(bytes)}});
-  }
-
-  void OnHangUp(int rank) override {
-    link_.Send({.type = Packet::kHangUp, .rank = rank});
-  }
-
-  void OnEnd(const ChildEnd& end) override {
-    Packet packet{.type = Packet::kRankEnd,
-                  .rank = end.id,
-                  .time = absl::ToInt64Nanoseconds(end.time)};
-    if (end.status.ok()) {
-      packet.kind = end.status->signal();
-      packet.number = end.status->code();
-    } else {
-      packet.texts.emplace_back(end.status.status().message());
+    if (!received.fds.empty()) {
+      absl::StatusOr<std::string> payload = ReadPayload(received.fds[0]);
+      if (!payload.ok()) return OnEvent(ErrorEvent(payload.status()));
+      forwarded.payload = *std::move(payload);
     }
-    link_.Send(std::move(packet));
+    link_.Send(std::move(forwarded));
   }
 
-  void OnLeak(Leak leak) override {
-    link_.Send({.type = Packet::kLeak,
-                .rank = leak.rank.value_or(-1),
-                .texts = {std::move(leak.command)}});
-  }
-
-  void OnError(const absl::Status& status) override {
-    link_.Send(
-        {.type = Packet::kError, .texts = {std::string(status.message())}});
-  }
-
-  void OnLoss(const absl::Status& status) override {
-    link_.Send({.type = Packet::kError,
-                .number = 1,
-                .texts = {std::string(status.message())}});
-  }
+  void OnEvent(RankEvent event) override { link_.Send(std::move(event)); }
 
   NodeLink& link_;
   RankLauncher& launcher_;
   std::unique_ptr<LocalRankProcesses> processes_;
-  std::map<int64_t, ReplyFunction> answerers_;  // By ticket.
-  int64_t tickets_ = 0;
-  bool rests_ = false;
+  std::map<int64_t, ReplyFunction> open_requests_;
+  int64_t last_request_id_ = 0;
+  bool suspended_ = false;
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "lockstep/harness/internal/supervisor/multinode/node_link.h"
 
 #include <algorithm>
+#include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -10,13 +12,8 @@ namespace lockstep::internal::inline multinode {
 namespace {
 
 constexpr int kHeartbeatsPerSilence = 5;
-// By how much the clocks of two machines may drift apart.
+// The rate at which the clocks of two machines may drift apart.
 constexpr double kDrift = 1e-4;
-
-bool IsReply(const Packet& packet, int64_t ticket) {
-  return packet.type >= Packet::kThreads && packet.type <= Packet::kPing &&
-         packet.ticket == ticket;
-}
 
 }  // namespace
 
@@ -28,32 +25,31 @@ void NodeLink::SetSilence(absl::Duration silence) {
   stream_.SetTimeout(silence);
 }
 
-void NodeLink::Send(Packet packet) {
+void NodeLink::Send(packet::Body body, int64_t ticket) {
   last_sent_ = Uptime();
-  packet.sent = absl::ToInt64Nanoseconds(last_sent_);
-  stream_.Send(ToBytes(packet));
+  stream_.Send(ToBytes(Packet{std::move(body), ticket, last_sent_}));
 }
 
-std::optional<Packet> NodeLink::Receive(size_t limit) {
-  const std::optional<std::string> bytes = stream_.Next(limit);
+std::optional<Packet> NodeLink::Receive(size_t max_bytes) {
+  const std::optional<std::string> bytes = stream_.Next(max_bytes);
   if (!bytes) return std::nullopt;
   std::optional<Packet> packet = FromBytes<Packet>(*bytes);
   if (!packet) {
     stream_.Fail(absl::DataLossError("it sent a damaged message"));
     return std::nullopt;
   }
-  // The fastest packet says the most about the two clocks.
+  // The packet with the least delay gives the best estimate of the offset.
   const absl::Duration now = Uptime();
-  clock_offset_ =
-      std::min(clock_offset_ + kDrift * (now - std::exchange(clock_read_, now)),
-               now - absl::Nanoseconds(packet->sent));
+  clock_offset_ = std::min(
+      clock_offset_ + kDrift * (now - std::exchange(clock_offset_time_, now)),
+      now - packet->sent);
   return packet;
 }
 
-std::optional<Packet> NodeLink::Next(size_t limit) {
-  if (put_off_.empty()) return Receive(limit);
-  Packet packet = std::move(put_off_.front());
-  put_off_.pop_front();
+std::optional<Packet> NodeLink::Next(size_t max_bytes) {
+  if (deferred_.empty()) return Receive(max_bytes);
+  Packet packet = std::move(deferred_.front());
+  deferred_.pop_front();
   return packet;
 }
 
@@ -70,36 +66,35 @@ std::optional<Packet> NodeLink::Await(absl::Duration deadline) {
   }
 }
 
-int64_t NodeLink::Ask(Packet request) {
-  request.ticket = ++tickets_;
-  Send(std::move(request));
-  return tickets_;
+int64_t NodeLink::Ask(packet::Body request) {
+  Send(std::move(request), ++last_ticket_);
+  return last_ticket_;
 }
 
 std::optional<Packet> NodeLink::AwaitReply(int64_t ticket,
                                            absl::Duration deadline) {
   while (Uptime() < deadline) {
     if (std::optional<Packet> packet = Receive(Stream::kMaxBytes)) {
-      if (IsReply(*packet, ticket)) return packet;
-      put_off_.push_back(*std::move(packet));
+      if (packet->ticket == ticket) return packet;
+      deferred_.push_back(*std::move(packet));
       continue;
     }
-    const absl::Duration next = Tend();
+    const absl::Duration next = KeepAlive();
     if (!status().ok()) break;
     Poll(std::min(next, deadline));
   }
   return std::nullopt;
 }
 
-absl::Duration NodeLink::Tend() {
+absl::Duration NodeLink::KeepAlive() {
   const absl::Duration interval = silence_ / kHeartbeatsPerSilence;
   const absl::Duration lost =
-      std::max(expected_since_, stream_.last_heard()) + silence_;
+      std::max(silent_since_, stream_.last_heard()) + silence_;
   if (Uptime() >= lost) {
     stream_.Fail(absl::DeadlineExceededError(
         absl::StrCat("it was silent for ", absl::FormatDuration(silence_))));
   }
-  if (Uptime() >= last_sent_ + interval) Send({.type = Packet::kHeartbeat});
+  if (Uptime() >= last_sent_ + interval) Send(packet::Heartbeat());
   return std::min(lost, last_sent_ + interval);
 }
 

@@ -20,7 +20,6 @@
 #include "absl/time/clock.h"
 #include "lockstep/harness/internal/plan/plan.h"
 #include "lockstep/harness/internal/supervisor/multinode/endpoint_store.h"
-#include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/ipc/address.h"
 #include "lockstep/runif/internal/gpu_lease.h"
@@ -55,25 +54,27 @@ std::string NewToken() {
 
 // Admits the caller if it has shown the token. Returns whether it is done with.
 bool Hear(NodeLink& caller, Nodes& nodes, std::string& problem) {
-  const std::optional<Packet> packet = caller.Next(kMaxHelloBytes);
-  if (!packet) return !caller.status().ok();
-  const std::optional<NodeFacts> facts = FromBytes<NodeFacts>(packet->text(0));
-  if (!facts || facts->token != nodes.facts[0].token) return true;
+  const std::optional<Packet> first = caller.Next(kMaxHelloBytes);
+  if (!first) return !caller.status().ok();
+  const auto* hello = first->As<packet::Hello>();
+  if (hello == nullptr || hello->facts.token != nodes.facts[0].token)
+    return true;
+  const NodeFacts& facts = hello->facts;
 
-  if (facts->nodes != nodes.place.world_size || facts->node < 1 ||
-      facts->node >= facts->nodes) {
-    problem = absl::StrCat(NodeName(*facts), " was told of ", facts->nodes,
+  if (facts.nodes != nodes.place.world_size || facts.node < 1 ||
+      facts.node >= facts.nodes) {
+    problem = absl::StrCat(NodeName(facts), " was told of ", facts.nodes,
                            " nodes, and node 0 of ", nodes.place.world_size);
-  } else if (nodes.links.contains(facts->node)) {
+  } else if (nodes.links.contains(facts.node)) {
     problem = absl::StrCat("two programs were told that they are node ",
-                           facts->node, ", on ", nodes.facts[facts->node].host,
-                           " and on ", facts->host);
+                           facts.node, ", on ", nodes.facts[facts.node].host,
+                           " and on ", facts.host);
   } else {
-    nodes.facts[facts->node] = *facts;
-    nodes.links.emplace(facts->node, std::move(caller));
+    nodes.facts[facts.node] = facts;
+    nodes.links.emplace(facts.node, std::move(caller));
     return true;
   }
-  caller.Send({.type = Packet::kRefusal, .texts = {problem}});
+  caller.Send(packet::Refusal{problem});
   return true;
 }
 
@@ -146,15 +147,16 @@ absl::StatusOr<NodeLink> TryToJoin(const Cluster& place,
   own.token = endpoint->token;
   own.address = OwnEndOf(*socket).address;
   NodeLink link(*std::move(socket), flags.cluster_silence);
-  link.Send({.type = Packet::kHello, .texts = {ToBytes(own)}});
+  link.Send(packet::Hello{own});
   // The first node may have begun to wait only now, and knows who is missing.
   const std::optional<Packet> reply =
       link.Await(Uptime() + flags.cluster_wait + flags.cluster_silence);
-  if (reply && reply->type == Packet::kRefusal)
-    return absl::AbortedError(reply->text(0));
-  if (!reply || reply->type != Packet::kWelcome)
+  if (const auto* refusal = reply ? reply->As<packet::Refusal>() : nullptr)
+    return absl::AbortedError(refusal->reason);
+  const auto* welcome = reply ? reply->As<packet::Welcome>() : nullptr;
+  if (welcome == nullptr)
     return absl::UnavailableError("it did not answer to its invitation");
-  link.SetSilence(absl::Milliseconds(reply->number));
+  link.SetSilence(welcome->silence);
   return link;
 }
 
@@ -168,25 +170,24 @@ absl::Status Nodes::Health() const {
 
 absl::Status Nodes::PingAll() {
   for (auto& [node, link] : links) {
-    link.ExpectNews();
-    link.AwaitReply(link.Ask({.type = Packet::kPing}));
+    link.ResetSilenceTimer();
+    link.AwaitReply(link.Ask(packet::Ping()));
   }
   return Health();
 }
 
 void Nodes::Dismiss(int status) {
-  for (auto& [node, link] : links)
-    link.Send({.type = Packet::kDismissal, .number = status});
+  for (auto& [node, link] : links) link.Send(packet::Exit{status});
   const absl::Duration deadline = Uptime() + kPartingTime;
   for (auto& [node, link] : links) {
-    while (const std::optional<Packet> packet = link.Await(deadline)) {
-      if (packet->type == Packet::kDismissal) break;
+    while (const std::optional<Packet> next = link.Await(deadline)) {
+      if (next->As<packet::Exit>() != nullptr) break;
     }
   }
 }
 
 void AwaitFirstNodesExit(NodeLink& link) {
-  link.Send({.type = Packet::kDismissal});
+  link.Send(packet::Exit());
   link.Await(Uptime() + kPartingTime);
 }
 
@@ -262,9 +263,11 @@ absl::StatusOr<Nodes> GatherNodes(const Cluster& place, const Flags& flags,
     if (dir.ok()) nodes.shared_dir.emplace(*std::move(dir));
   }
   for (auto& [node, link] : nodes.links) {
-    link.Send({.type = problem.empty() ? Packet::kWelcome : Packet::kRefusal,
-               .number = absl::ToInt64Milliseconds(flags.cluster_silence),
-               .texts = {problem}});
+    if (problem.empty()) {
+      link.Send(packet::Welcome{flags.cluster_silence});
+    } else {
+      link.Send(packet::Refusal{problem});
+    }
   }
   if (!problem.empty()) return absl::AbortedError(problem);
   SettleAddresses(nodes);

@@ -23,8 +23,8 @@ absl::StatusOr<std::unique_ptr<ReplayChecker>> ReplayChecker::Make(
       new ReplayChecker(world_size, *std::move(file), *std::move(table)));
 }
 
-absl::StatusOr<std::vector<Problem>> ReplayChecker::Take(
-    int rank, std::string_view bytes) {
+absl::StatusOr<std::vector<Problem>> ReplayChecker::Replay(
+    int rank, RecorderEvent event) {
   if (!recorders_.contains(rank)) {
     absl::StatusOr<SharedCallTable> table = SharedCallTable::Map(file_);
     if (!table.ok()) return table.status();
@@ -36,18 +36,13 @@ absl::StatusOr<std::vector<Problem>> ReplayChecker::Take(
                                problems_.push_back(problem);
                            });
   }
-  const auto damaged = [&] {
-    return absl::DataLossError(
-        absl::StrCat("rank ", rank, " sent a damaged record of a call"));
-  };
-  std::optional<RecorderEvent> event = FromBytes<RecorderEvent>(bytes);
-  if (!event) return damaged();
   try {
-    recorders_.at(rank).Apply(*std::move(event));
+    recorders_.at(rank).Apply(std::move(event));
   } catch (const RefusedCall& /*reported*/) {
     return std::exchange(problems_, {});
   } catch (const std::out_of_range&) {
-    return damaged();
+    return absl::DataLossError(
+        absl::StrCat("rank ", rank, " sent a damaged record of a call"));
   }
   return std::exchange(problems_, {});
 }

@@ -6,7 +6,6 @@
 
 #include <map>
 #include <memory>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,8 +17,8 @@ class ReplayChecker {
  public:
   static absl::StatusOr<std::unique_ptr<ReplayChecker>> Make(int world_size);
 
-  // Returns what is wrong with the RecorderEvent in `bytes`.
-  absl::StatusOr<std::vector<Problem>> Take(int rank, std::string_view bytes);
+  // Repeats one event of the rank's recorder, and returns the problems in it.
+  absl::StatusOr<std::vector<Problem>> Replay(int rank, RecorderEvent event);
 
   const SharedCallTable& table() const { return table_; }
 

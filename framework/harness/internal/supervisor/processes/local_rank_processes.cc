@@ -4,7 +4,9 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <string>
 #include <utility>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
@@ -19,15 +21,13 @@ namespace {
 constexpr int kMessagesPerTurn = 4096;
 constexpr int kOutputReadsPerTurn = 32;
 
-ReplyFunction TakeAnswerer(Message& message) {
-  if ((message.type != kPortRequest && message.type != kInjectionRequest &&
-       message.type != kAwaitFutures) ||
-      message.fds.empty())
+ReplyFunction TakeReplyFunction(Received<to_supervisor::Message>& received) {
+  if (!HasReplyChannel(received.message) || received.fds.empty())
     return nullptr;
-  const auto channel = std::make_shared<Channel>(std::move(message.fds[0]));
-  message.fds.clear();
-  return [channel](MessageType type, int64_t number, std::string_view text) {
-    channel->Send(type, number, {text});
+  const auto channel = std::make_shared<Channel>(std::move(received.fds[0]));
+  received.fds.clear();
+  return [channel](const to_rank::Message& reply) {
+    channel->Send<to_rank::Message>(reply);
   };
 }
 
@@ -53,7 +53,7 @@ absl::StatusOr<std::unique_ptr<LocalRankProcesses>> LocalRankProcesses::Make(
   if (!dir.ok()) return dir.status();
   std::unique_ptr<LocalRankProcesses> processes(
       new LocalRankProcesses(launcher, world_size, *dir));
-  absl::Status status = processes->Renew();
+  absl::Status status = processes->PrepareForCase();
   if (status.ok()) status = processes->ShareMemory(check);
   if (!status.ok()) return status;
   return processes;
@@ -83,16 +83,17 @@ absl::Status LocalRankProcesses::ShareMemory(bool check) {
   return absl::OkStatus();
 }
 
-absl::Status LocalRankProcesses::Start(RankStartRequest order) {
-  Assignment& assignment = order.assignment;
-  assignment.supervisor = getpid();
+absl::Status LocalRankProcesses::Start(RankStartRequest request) {
+  Assignment& assignment = request.assignment;
+  assignment.supervisor_pid = getpid();
+  assignment.check_calls = files_.table.valid();
   assignment.dir = dir_;
   if (assignment.common_dir.empty()) assignment.common_dir = dir_;
   if (assignment.placement.nodes > 0) {
     assignment.placement.interface =
         absl::NullSafeStringView(std::getenv("GLOO_SOCKET_IFNAME"));
   }
-  absl::StatusOr<Child> child = launcher_.StartRank(order);
+  absl::StatusOr<Child> child = launcher_.StartRank(request);
   if (!child.ok()) {
     return absl::UnavailableError(
         absl::StrCat("rank ", assignment.rank,
@@ -106,12 +107,11 @@ absl::Status LocalRankProcesses::Start(RankStartRequest order) {
   return absl::OkStatus();
 }
 
-absl::Status LocalRankProcesses::Send(int rank, MessageType type,
-                                      int64_t number, std::string_view text,
+absl::Status LocalRankProcesses::Send(int rank, const to_rank::Message& message,
                                       const Fd& payload) {
   const std::vector<int> fds(payload.valid() ? 1 : 0, payload.get());
   if (ranks_.contains(rank) &&
-      !ranks_[rank].channel.Send(type, number, {text}, fds) &&
+      !ranks_[rank].channel.Send<to_rank::Message>(message, fds) &&
       errno == ETOOMANYREFS) {
     return absl::ErrnoToStatus(errno, "cannot pass on a parcel");
   }
@@ -128,7 +128,7 @@ std::vector<ThreadInfo> LocalRankProcesses::Threads(int rank) {
 }
 
 void LocalRankProcesses::AwaitBeside(const std::vector<int>& others,
-                                     absl::Duration until, Events& events) {
+                                     absl::Duration until, Listener& listener) {
   std::vector<pollfd> fds;
   const auto watch = [&](int fd) {
     fds.push_back({.fd = fd, .events = POLLIN});
@@ -143,79 +143,79 @@ void LocalRankProcesses::AwaitBeside(const std::vector<int>& others,
   if (!PollUntil(absl::MakeSpan(fds), until)) return;
   auto fd = fds.begin();
   for (const auto& [rank, child] : ranks_) {
-    if (fd++->revents != 0) ReadMessages(rank, events);
-    if (fd++->revents != 0) ReadOutput(rank, events);
+    if (fd++->revents != 0) ReadMessages(rank, listener);
+    if (fd++->revents != 0) ReadOutput(rank, listener);
   }
-  if (fds.back().revents != 0) ReadEnds(events);
+  if (fds.back().revents != 0) ReadEnds(listener);
 }
 
-void LocalRankProcesses::ReadEnds(Events& events) {
+void LocalRankProcesses::ReadEnds(Listener& listener) {
   const absl::StatusOr<std::vector<ChildEnd>> ends =
       launcher_.server().TakeEnds();
   if (!ends.ok()) {
     server_gone_ = true;
-    return events.OnLoss(ends.status());
+    return listener.OnEvent(RanksLostEvent(ends.status()));
   }
   for (const ChildEnd& end : *ends) {
-    ReadMessages(end.id, events);  // Its verdict may still be on the way.
-    events.OnEnd(end);
+    ReadMessages(end.id, listener);  // Its verdict may still be on the way.
+    listener.OnEvent(end);
   }
 }
 
-void LocalRankProcesses::ReadMessages(int rank, Events& events) {
+void LocalRankProcesses::ReadMessages(int rank, Listener& listener) {
   Channel& channel = ranks_[rank].channel;
   for (int i = 0; i < kMessagesPerTurn && channel.open(); ++i) {
-    absl::StatusOr<std::optional<Message>> received =
-        channel.Receive(absl::ZeroDuration());
+    auto received =
+        channel.Receive<to_supervisor::Message>(absl::ZeroDuration());
     if (!received.ok()) {
       if (!absl::IsOutOfRange(received.status())) {
-        events.OnError(absl::DataLossError(absl::StrCat(
+        listener.OnEvent(rank_event::Error{absl::StrCat(
             "rank ", rank, " wrote to a file descriptor of Lockstep's: ",
-            received.status().message())));
+            received.status().message())});
       }
-      events.OnHangUp(rank);
+      listener.OnEvent(rank_event::HungUp{rank});
       return channel.Close();
     }
-    std::optional<Message>& message = *received;
-    if (!message) return;
-    if (message->type == kStarted)
-      pids_[rank] = static_cast<pid_t>(message->number);
-    // If the rank stays, what comes later is the next case's.
-    if (message->type == kFinished) ReadOutput(rank, events);
-    ReplyFunction answer = TakeAnswerer(*message);
-    events.OnMessage(rank, *std::move(message), std::move(answer));
+    if (!*received) return;
+    const to_supervisor::Message& message = (*received)->message;
+    if (const auto* started = std::get_if<ChildStarted>(&message))
+      pids_[rank] = started->pid;
+    if (std::holds_alternative<to_supervisor::CaseFinished>(message))
+      ReadOutput(rank, listener);
+    ReplyFunction reply = TakeReplyFunction(**received);
+    listener.OnMessage(rank, **std::move(received), std::move(reply));
   }
 }
 
-void LocalRankProcesses::ReadOutput(int rank, Events& events) {
+void LocalRankProcesses::ReadOutput(int rank, Listener& listener) {
   Fd& pipe = ranks_[rank].output;
   for (int i = 0; i < kOutputReadsPerTurn && pipe.valid(); ++i) {
     char buffer[64 * 1024];
     const ssize_t size = read(pipe.get(), buffer, sizeof(buffer));
     if (size < 0) return;
     if (size == 0) return pipe.Reset();
-    events.OnOutput(rank, {buffer, static_cast<size_t>(size)});
+    listener.OnEvent(rank_event::Output{rank, std::string(buffer, size)});
   }
 }
 
-void LocalRankProcesses::End(bool find_leaks, Events& events) {
+void LocalRankProcesses::End(bool find_leaks, Listener& listener) {
   if (find_leaks) {
     const absl::StatusOr<std::vector<Leak>> leaks =
         FindLeaks(launcher_.server(), pids_);
-    if (!leaks.ok()) events.OnError(leaks.status());
+    if (!leaks.ok()) listener.OnEvent(ErrorEvent(leaks.status()));
     for (const Leak& leak : leaks.value_or(std::vector<Leak>()))
-      events.OnLeak(leak);
+      listener.OnEvent(leak);
   }
   ended_ = true;
   if (const absl::Status killed = launcher_.KillAll(); !killed.ok())
-    events.OnError(killed);
+    listener.OnEvent(ErrorEvent(killed));
   for (const auto& [rank, child] : ranks_) {
-    ReadMessages(rank, events);
-    ReadOutput(rank, events);
+    ReadMessages(rank, listener);
+    ReadOutput(rank, listener);
   }
 }
 
-PageReader LocalRankProcesses::pages() const {
+JournalReader LocalRankProcesses::journal_reader() const {
   return [journal = journal_, size = world_size_] {
     std::vector<Journal::Page> pages(size);
     for (int rank = 0; rank < size; ++rank) pages[rank] = journal->Read(rank);

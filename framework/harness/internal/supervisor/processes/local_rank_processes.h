@@ -27,35 +27,35 @@ class LocalRankProcesses final : public RankProcesses {
   LocalRankProcesses(const LocalRankProcesses&) = delete;
   ~LocalRankProcesses() override;
 
-  absl::Status Start(RankStartRequest order) override;
-  absl::Status Send(int rank, MessageType type, int64_t number,
-                    std::string_view text, const Fd& payload) override;
+  absl::Status Start(RankStartRequest request) override;
+  absl::Status Send(int rank, const to_rank::Message& message,
+                    const Fd& payload) override;
   void Signal(absl::Span<const int> ranks, int signal) override;
-  void Await(absl::Duration until, Events& events) override {
-    AwaitBeside({}, until, events);
+  void Await(absl::Duration until, Listener& listener) override {
+    AwaitBeside({}, until, listener);
   }
   std::vector<ThreadInfo> Threads(int rank) override;
-  absl::Status Renew() override { return RenewSharedDir(dir_); }
-  void End(bool find_leaks, Events& events) override;
+  absl::Status PrepareForCase() override { return RenewSharedDir(dir_); }
+  void End(bool find_leaks, Listener& listener) override;
   const SharedCallTable* table() const override {
     return table_ ? &*table_ : nullptr;
   }
-  PageReader pages() const override;
+  JournalReader journal_reader() const override;
 
   // Returns also when one of `others` can be read.
   void AwaitBeside(const std::vector<int>& others, absl::Duration until,
-                   Events& events);
+                   Listener& listener);
 
   // Tells of what the rank has sent so far.
-  void ReadMessages(int rank, Events& events);
+  void ReadMessages(int rank, Listener& listener);
 
  private:
   LocalRankProcesses(RankLauncher& launcher, int world_size,
                      std::filesystem::path dir);
 
   absl::Status ShareMemory(bool check);
-  void ReadOutput(int rank, Events& events);
-  void ReadEnds(Events& events);
+  void ReadOutput(int rank, Listener& listener);
+  void ReadEnds(Listener& listener);
 
   RankLauncher& launcher_;
   const int world_size_;

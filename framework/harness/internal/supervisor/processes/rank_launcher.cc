@@ -4,12 +4,12 @@
 #include <cstdio>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/common/rank_environment.h"
 #include "lockstep/harness/internal/gtest/live_mocks.h"
 #include "lockstep/harness/internal/rank/rank_main.h"
+#include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/base/kernel_hints.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/process/terminal.h"
@@ -17,11 +17,13 @@
 namespace lockstep::internal::inline processes {
 namespace {
 
-// The fork server's children get one of these words, their variables, and the
-// command to run under, if any.
-constexpr std::string_view kByFork = "fork";
-constexpr std::string_view kBySpawn = "spawn";
-constexpr std::string_view kOnTheTerminal = "terminal";  // And by spawn.
+// What a child of the fork server needs to know to become a rank.
+struct RankCommand {
+  bool spawn = false;  // Whether to execute the program again.
+  bool on_the_terminal = false;
+  std::string variables;  // A VariableBlock().
+  std::string run_under;
+};
 
 // With fewer, packing the heap would not pay.
 constexpr int kForksToPack = 16;
@@ -73,13 +75,13 @@ absl::Status RankLauncher::StartServer() {
   absl::StatusOr<PrivateDir> dir = PrivateDir::MakeAndSweep();
   if (!dir.ok()) return dir.status();
   dir_.emplace(*std::move(dir));
-  const auto rank_main = [this](const std::vector<std::string>& arguments,
-                                Channel channel) {
+  const auto rank_main = [this](std::string_view argument, Channel channel) {
+    const RankCommand command = FromBytes<RankCommand>(argument).value();
     if (batch_) PreferBatchScheduling();
-    EnterRankEnvironment(arguments.at(1));
-    if (arguments[0] == kOnTheTerminal) TakeTerminal();
-    if (arguments[0] != kByFork) {
-      ExecuteAsRank(invocation_, std::move(channel), arguments.at(2));
+    EnterRankEnvironment(command.variables);
+    if (command.on_the_terminal) TakeTerminal();
+    if (command.spawn) {
+      ExecuteAsRank(invocation_, std::move(channel), command.run_under);
     } else {
       BecomeRank(std::move(channel), /*forked=*/true);
       RunRank(plan_);
@@ -102,16 +104,16 @@ absl::StatusOr<std::filesystem::path> RankLauncher::Prepare() {
   return dir_->path() / absl::StrCat(++runs_);
 }
 
-absl::StatusOr<Child> RankLauncher::StartRank(const RankStartRequest& order) {
-  std::string_view how = kByFork;
-  if (order.spawn || !may_fork_ || !order.under.empty()) how = kBySpawn;
-  if (order.on_the_terminal) how = kOnTheTerminal;
-  if (how == kByFork && ++forks_ == kForksToPack) server_->PackHeap();
-  return server_->StartChild(
-      order.assignment.rank,
-      {how,
-       RankVariables(order.assignment, order.master_port) + order.variables,
-       order.under});
+absl::StatusOr<Child> RankLauncher::StartRank(const RankStartRequest& request) {
+  const RankCommand command{
+      .spawn = request.spawn || !may_fork_ || !request.run_under.empty() ||
+               request.on_the_terminal,
+      .on_the_terminal = request.on_the_terminal,
+      .variables = RankVariables(request.assignment, request.master_port) +
+                   request.variables,
+      .run_under = request.run_under};
+  if (!command.spawn && ++forks_ == kForksToPack) server_->PackHeap();
+  return server_->StartChild(request.assignment.rank, ToBytes(command));
 }
 
 absl::Status RankLauncher::KillAll() {

@@ -7,7 +7,6 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "lockstep/harness/internal/common/flags.h"
@@ -32,7 +31,7 @@ class RankLauncher {
   // The rest needs a Prepare() that succeeded.
 
   // Does not send the assignment.
-  absl::StatusOr<Child> StartRank(const RankStartRequest& order);
+  absl::StatusOr<Child> StartRank(const RankStartRequest& request);
 
   ForkServer& server() { return *server_; }
   absl::Status KillAll();

@@ -3,10 +3,9 @@
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_PROCESSES_RANK_PROCESSES_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_PROCESSES_RANK_PROCESSES_H_
 
-#include <cstdint>
 #include <functional>
 #include <string>
-#include <string_view>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -22,75 +21,111 @@
 namespace lockstep::internal::inline processes {
 
 struct RankStartRequest {
-  // The crew adds what depends on the rank's machine.
+  // RankProcesses fills in the fields that depend on the rank's machine.
   Assignment assignment;
   int master_port = 0;
-  std::string variables;  // A VariableBlock(), which wins over Lockstep's own.
+  std::string variables;  // A VariableBlock(), which overrides Lockstep's own.
   bool spawn = false;
-  std::string under;  // A command to run under.
+  std::string run_under;  // A command such as "gdb --args", or empty.
   bool on_the_terminal = false;
 };
 
-// Answers a request that came with a channel of its own. Until then, and for as
-// long as it lives, the thread that asked waits.
-using ReplyFunction = std::function<void(MessageType type, int64_t number,
-                                         std::string_view text)>;
+namespace rank_event {
 
-// By rank. It may outlive its crew.
-using PageReader = std::function<std::vector<Journal::Page>()>;
+struct Output {
+  int rank = 0;
+  std::string bytes;
+};
 
-// To destroy one ends its ranks and removes their directory.
+// The rank has closed its channel.
+struct HungUp {
+  int rank = 0;
+};
+
+// A failure of Lockstep's own machinery.
+struct Error {
+  std::string message;
+  // Whether contact with some ranks is lost, so that no ChildEnd will come.
+  bool ranks_lost = false;
+};
+
+}  // namespace rank_event
+
+// Anything that can happen to ranks other than a message. The id of a ChildEnd
+// is the rank, and it comes after all messages of that rank.
+using RankEvent = std::variant<rank_event::Output, rank_event::HungUp, ChildEnd,
+                               Leak, rank_event::Error>;
+
+inline RankEvent ErrorEvent(const absl::Status& status) {
+  return rank_event::Error{.message = std::string(status.message())};
+}
+
+inline RankEvent RanksLostEvent(const absl::Status& status) {
+  return rank_event::Error{.message = std::string(status.message()),
+                           .ranks_lost = true};
+}
+
+// Replies to a request that came with a channel of its own. The thread that
+// asked waits until this function is called or destroyed.
+using ReplyFunction = std::function<void(const to_rank::Message& reply)>;
+
+// Returns the journal of each rank. It may outlive the RankProcesses.
+using JournalReader = std::function<std::vector<Journal::Page>()>;
+
+// The interface through which a TestRun starts, signals and hears from ranks.
+// It holds no policy. LocalRankProcesses implements it for one machine. On a
+// cluster, node 0 has an implementation that forwards each call to the
+// LocalRankProcesses on the rank's node, and receives that one's events, so the
+// TestRun is the same in both cases. There are no threads: events are delivered
+// only from within Await() and End(). The destructor kills the ranks and
+// removes their directory.
 class RankProcesses {
  public:
-  class Events {
+  class Listener {
    public:
-    virtual ~Events() = default;
+    virtual ~Listener() = default;
 
-    // `answer` is null unless it is a request whose channel arrived.
-    virtual void OnMessage(int rank, Message message, ReplyFunction answer) = 0;
-    virtual void OnOutput(int rank, std::string_view bytes) = 0;
-    virtual void OnHangUp(int rank) = 0;
-    // After all messages of that rank.
-    virtual void OnEnd(const ChildEnd& end) = 0;
-    virtual void OnLeak(Leak leak) = 0;
-    virtual void OnError(const absl::Status& status) = 0;
-    // An error after which some ends will never be told.
-    virtual void OnLoss(const absl::Status& status) = 0;
+    // `reply` is null unless the message is a request whose channel arrived.
+    virtual void OnMessage(int rank, Received<to_supervisor::Message> received,
+                           ReplyFunction reply) = 0;
+    virtual void OnEvent(RankEvent event) = 0;
   };
 
   virtual ~RankProcesses() = default;
 
-  virtual absl::Status Start(RankStartRequest order) = 0;
+  virtual absl::Status Start(RankStartRequest request) = 0;
 
-  // It is no error if the rank is gone, as that has a story of its own.
-  virtual absl::Status Send(int rank, MessageType type, int64_t number,
-                            std::string_view text, const Fd& payload) = 0;
+  // `payload` may be invalid. It is no error if the rank is gone, because its
+  // end is reported separately.
+  virtual absl::Status Send(int rank, const to_rank::Message& message,
+                            const Fd& payload) = 0;
 
   virtual void Signal(absl::Span<const int> ranks, int signal) = 0;
 
   // Waits for events or an interruption, at most until the Uptime() `until`,
-  // and tells of those that are there.
-  virtual void Await(absl::Duration until, Events& events) = 0;
+  // and delivers the events that have arrived.
+  virtual void Await(absl::Duration until, Listener& listener) = 0;
 
-  // Empty if unknown.
+  // Returns what the rank's threads are doing, or nothing if that is unknown.
   virtual std::vector<ThreadInfo> Threads(int rank) = 0;
 
-  // The ranks stay, and it may be long until Renew().
-  virtual void Rest() {}
+  // Announces that the ranks are kept for another case, and that Await() may
+  // not be called for a long time.
+  virtual void Suspend() {}
 
-  // Empties SharedDir(), for the next case of ranks that have stayed.
-  virtual absl::Status Renew() = 0;
+  // Empties SharedDir() for the next case, and undoes Suspend().
+  virtual absl::Status PrepareForCase() = 0;
 
-  // Kills all that is left, and tells of the last events. Look for leaks only
-  // if all ranks have ended.
-  virtual void End(bool find_leaks, Events& events) = 0;
+  // Kills every process that is left, and delivers the last events. Set
+  // `find_leaks` only if all ranks have ended.
+  virtual void End(bool find_leaks, Listener& listener) = 0;
 
-  // With the calls of all ranks. Null if the checker is off.
+  // Returns the calls of all ranks, or null if the checker is off.
   virtual const SharedCallTable* table() const = 0;
 
-  virtual PageReader pages() const = 0;
+  virtual JournalReader journal_reader() const = 0;
 
-  // Which ranks are on which node. Empty outside a cluster.
+  // Says which ranks are on which node. It is empty outside a cluster.
   virtual std::string PlacementText() const { return ""; }
 };
 

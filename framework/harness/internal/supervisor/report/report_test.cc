@@ -25,10 +25,10 @@ std::vector<ReportPart> ReportOn(const TestRecordBuilder& builder,
 TEST(WriteReport, HasOnePartForEachCauseAndClosesTheLast) {
   TestRecordBuilder builder(3);
   builder.Fails(1, "two\nlines", 41).Fails(1, "two\nlines", 41);
-  builder.Tells(0, kException, {"", "boom", "Error", "raw"})
+  builder.Sends(0, ExceptionThrown{"Error", "boom", "raw"})
       .Waits(2)
       .IsStopped();
-  builder.Tells(0, kFinished);
+  builder.Finishes(0);
   const ReportContext context{
       .stacks = {.frames = {{"raw", {{"Step", "step.cc:8"}}}}},
       .outputs = {{}, {.text = "hello\xff"}, {}},

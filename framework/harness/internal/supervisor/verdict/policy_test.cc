@@ -51,20 +51,26 @@ TEST(PassBarrier, PairsPhasesOnlyWhileNoRankHasBrokenOff) {
 
 TEST(PassBarrier, LetsASubgroupPassWhateverTheOthersDo) {
   TestRecordBuilder builder(3);
-  EXPECT_FALSE(PassBarrier(builder.Waits(1, "A()", "1,2").record()));
-  EXPECT_THAT(PassBarrier(builder.Waits(2, "A()", "1,2").record()),
+  EXPECT_FALSE(PassBarrier(builder.Waits(1, "A()", {1, 2}).record()));
+  EXPECT_THAT(PassBarrier(builder.Waits(2, "A()", {1, 2}).record()),
               LetsPass(1, 2));
   EXPECT_THAT(PassBarrier(builder.Waits(0).record()), LetsPass(1, 2));
 }
 
 TEST(PassBarrier, TellsRanksThatWaitForEachOtherInDifferentSubgroups) {
   TestRecordBuilder builder(4);
-  builder.Waits(0, "A()", "0,1").Waits(1, "A()", "1,2");
+  builder.Waits(0, "A()", {0, 1}).Waits(1, "A()", {1, 2});
   EXPECT_FALSE(PassBarrier(builder.record())) << "rank 2 may yet come";
   EXPECT_THAT(
-      PassBarrier(builder.Waits(2, "A()", "0,2").record()),
+      PassBarrier(builder.Waits(2, "A()", {0, 2}).record()),
       Optional(FieldsAre(ElementsAre(0, 1, 2),
                          HasSubstr("rank 2 called A() among ranks 0,2"))));
+}
+
+TEST(PassBarrier, IgnoresRanksThatDoNotExist) {
+  EXPECT_THAT(
+      PassBarrier(TestRecordBuilder(2).Waits(1, "A()", {-1, 1, 2}).record()),
+      LetsPass(1));
 }
 
 TEST(GiveUpTime, NeverComesWhileTheTestMayGoOn) {

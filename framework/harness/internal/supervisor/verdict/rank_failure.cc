@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <csignal>
 #include <optional>
-#include <string_view>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -25,7 +24,7 @@ RankFailure FromFailure(const Result& failure) {
                 std::ranges::any_of(problem->notes, MentionsLostConnection),
             .problem = problem};
   }
-  const bool thrown = failure.type == kException;
+  const bool thrown = failure.thrown;
   if (const auto finding = ParseFinding(failure.message); finding && !thrown) {
     return {.kind = finding->kind,
             .time = failure.time,
@@ -63,20 +62,20 @@ RankFailure FromEnd(const RankRecord& rank, const RankEnd& end,
                     const std::string& where) {
   const ExitStatus status = end.status;
   RankFailure incident{
-      .kind = status.signal() != 0 ? Kind::kCrash : Kind::kEarlyExit,
+      .kind = status.signal != 0 ? Kind::kCrash : Kind::kEarlyExit,
       .time = end.time,
       .predicate = absl::StrCat(status.ToString(), " in ", where),
       .where = where,
       .detail = {.text = rank.last_words,
                  .raw_stack = rank.final_stack.value_or("")},
       // Gloo gets SIGPIPE if it writes to a peer that has just died.
-      .lost_connection = status.signal() == SIGPIPE ||
-                         MentionsLostConnection(rank.last_words)};
-  if (status.signal() == 0) {
+      .lost_connection =
+          status.signal == SIGPIPE || MentionsLostConnection(rank.last_words)};
+  if (status.signal == 0) {
     incident.predicate +=
         rank.finished ? ", after its verdict" : ", before its verdict";
   } else if (!rank.final_stack) {
-    incident.detail.why_no_stack = WhyNoStack(rank, status.signal());
+    incident.detail.why_no_stack = WhyNoStack(rank, status.signal);
   }
   return incident;
 }
@@ -93,8 +92,7 @@ std::vector<RankFailure> FailuresOf(int number, const TestRecord& record) {
     if (refused && problem && problem->kind == Kind::kUnwaitedWork) continue;
     refused = refused || (problem && problem->refusal);
     // The refusal was reported before it was thrown.
-    if (failure.type == kException &&
-        absl::StrContains(failure.message, kRefusalWords)) {
+    if (failure.thrown && absl::StrContains(failure.message, kRefusalWords)) {
       continue;
     }
     incidents.push_back(FromFailure(failure));

@@ -3,115 +3,209 @@
 #include <algorithm>
 #include <set>
 #include <utility>
+#include <variant>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 
 namespace lockstep::internal::inline verdict {
 namespace {
 
-Result ToResult(const Message& message, const RankRecord& rank) {
-  return {.type = static_cast<MessageType>(message.type),
-          .file = std::string(message.text(0)),
-          .line = static_cast<int>(message.number),
-          .message =
-              std::string(absl::StripTrailingAsciiWhitespace(message.text(1))),
-          .exception_type = std::string(message.text(2)),
-          .raw_stack = std::string(message.text(3)),
-          .where = rank.Where(),
-          .time = message.time};
+std::string WithoutTrailingSpace(std::string text) {
+  absl::StripTrailingAsciiWhitespace(&text);
+  return text;
 }
 
-void AddFailure(Result failure, RankRecord& rank) {
-  // The failure that ends a test is kept, however many came before it.
-  const bool first_fatal =
-      failure.type != kNonFatalFailure && !rank.first_fatal;
-  if (first_fatal) rank.first_fatal = failure.time;
-  if (!first_fatal && (rank.failures.size() >= RankRecord::kMaxFailures ||
-                       rank.failure_bytes >= RankRecord::kMaxFailureBytes)) {
-    ++rank.dropped_failures;
-    return;
-  }
-  rank.failure_bytes += failure.message.size();
-  rank.failures.push_back(std::move(failure));
-}
-
-Result ToProblem(const Message& message, const RankRecord& rank) {
-  Problem problem = FromBytes<Problem>(message.text(0))
-                        .value_or(Problem{.sentence = "sent a damaged report"});
-  return {.type = problem.refusal ? kFatalFailure : kNonFatalFailure,
-          .where = rank.Where(),
-          .time = message.time,
-          .problem = std::move(problem)};
-}
-
-std::vector<int> ParseRanks(std::string_view list, size_t world_size) {
-  std::vector<int> ranks;
-  for (const std::string_view word : absl::StrSplit(list, ',')) {
-    if (size_t rank; absl::SimpleAtoi(word, &rank) && rank < world_size) {
-      ranks.push_back(static_cast<int>(rank));
-    }
-  }
-  if (ranks.size() == world_size) ranks.clear();
-  return ranks;
-}
-
-void AddProperty(const Message& message, RankRecord& rank) {
-  const std::string key(message.text(0));
-  if (rank.properties.size() < RankRecord::kMaxProperties ||
-      rank.properties.contains(key)) {
-    rank.properties[key] = message.text(1);
-  } else if (rank.failures.empty()) {
-    AddFailure(
-        {.message = absl::StrCat("A rank can record at most ",
-                                 RankRecord::kMaxProperties, " properties."),
-         .where = rank.Where(),
-         .time = message.time},
-        rank);
-  }
-}
-
-void AddSanitizerReport(const Message& message, RankRecord& rank) {
-  // A spawned rank's leaks are reported again as it exits.
-  if (std::ranges::any_of(rank.failures, [&](const Result& earlier) {
-        return earlier.problem &&
-               std::ranges::count(earlier.problem->notes, message.text(0)) > 0;
-      })) {
-    return;
-  }
-  AddFailure({.where = rank.Where(),
-              .time = message.time,
-              .problem = Problem{.kind = Kind::kSanitizer,
-                                 .sentence = "got a sanitizer's report in " +
-                                             rank.Where(),
-                                 .notes = {std::string(message.text(0))}}},
-             rank);
-}
-
-void Leave(Absence absence, RankRecord& rank) {
+void MarkAbsent(Absence absence, RankRecord& rank) {
   rank.absence = absence;
   rank.barrier.reset();
 }
 
-void AddFiredInjection(const Message& message, int rank, TestRecord& record) {
-  const std::optional<InjectionRequest> request =
-      FromBytes<InjectionRequest>(message.text(0));
-  const InjectionPlan& injection_plan = record.injection_plan;
-  if (!request || static_cast<size_t>(request->index) >=
-                      (request->is_hold ? injection_plan.holds.size()
-                                        : injection_plan.faults.size())) {
-    return;
+// Enters one message of a rank into the record. It trusts no number in it.
+class MessageRecorder {
+ public:
+  MessageRecorder(absl::Duration time, int rank, TestRecord& record)
+      : time_(time),
+        rank_number_(rank),
+        rank_(record.ranks[rank]),
+        record_(record) {}
+
+  void operator()(const CrashReport& report) { std::visit(*this, report); }
+
+  void operator()(const crash_report::FatalSignal& fatal) {
+    rank_.fault = {
+        .signal = fatal.signal, .where = rank_.Where(), .time = time_};
   }
-  record.injections.push_back(
-      {.rank = rank, .request = *request, .time = message.time});
-  if (request->is_hold || !injection_plan.faults[request->index].IsFinal())
-    return;
-  Leave(injection_plan.faults[request->index].action == PlannedFault::kKill
-            ? Absence::kKilled
-            : Absence::kFrozen,
-        record.ranks[rank]);
+  void operator()(const crash_report::Recovered& /*recovered*/) {
+    rank_.fault.reset();
+    rank_.final_stack.reset();
+  }
+  void operator()(const crash_report::FinalStack& stack) {
+    rank_.final_stack = stack.raw_stack;
+  }
+  void operator()(const crash_report::RequestedStack& stack) {
+    rank_.requested_stack = stack.raw_stack;
+  }
+  void operator()(const crash_report::Terminated& terminated) {
+    rank_.last_words = terminated.reason;
+  }
+
+  void operator()(const crash_report::SanitizerReport& report) {
+    // A spawned rank's leaks are reported a second time as it exits.
+    if (std::ranges::any_of(rank_.failures, [&](const Result& earlier) {
+          return earlier.problem &&
+                 std::ranges::count(earlier.problem->notes, report.summary) > 0;
+        })) {
+      return;
+    }
+    (*this)(Problem{.kind = Kind::kSanitizer,
+                    .sentence = "got a sanitizer's report in " + rank_.Where(),
+                    .notes = {report.summary}});
+  }
+
+  void operator()(const ChildStarted& started) {
+    rank_.main_thread = started.pid;
+  }
+
+  void operator()(const to_supervisor::Step& step) {
+    rank_.phase = step.phase;
+    rank_.step = step.name;
+  }
+
+  void operator()(const ExceptionThrown& exception) {
+    AddFailure({.fatal = true,
+                .thrown = true,
+                .message = WithoutTrailingSpace(exception.message),
+                .exception_type = exception.type,
+                .raw_stack = exception.raw_stack});
+  }
+
+  void operator()(const to_supervisor::AssertionFailed& assertion) {
+    AddFailure({.fatal = assertion.fatal,
+                .file = assertion.file,
+                .line = assertion.line,
+                .message = WithoutTrailingSpace(assertion.message)});
+  }
+
+  void operator()(const Problem& problem) {
+    AddFailure({.fatal = problem.refusal, .problem = problem});
+  }
+
+  void operator()(const to_supervisor::Skipped& skip) {
+    if (rank_.skip) return;
+    rank_.skip = {.file = skip.file,
+                  .line = skip.line,
+                  .message = WithoutTrailingSpace(skip.message),
+                  .time = time_};
+  }
+
+  void operator()(const to_supervisor::Property& property) {
+    if (rank_.properties.size() < RankRecord::kMaxProperties ||
+        rank_.properties.contains(property.key)) {
+      rank_.properties[property.key] = property.value;
+    } else {
+      FailUnlessFailed(absl::StrCat("A rank can record at most ",
+                                    RankRecord::kMaxProperties,
+                                    " properties."));
+    }
+  }
+
+  void operator()(const to_supervisor::EnterBarrier& barrier) {
+    if (rank_.IsAbsent()) return;
+    rank_.barrier = barrier.call;
+    rank_.barrier_ranks = SomeRanks(barrier.ranks);
+    rank_.barrier_has_payload = !barrier.ranks.empty();
+    rank_.barrier_thread = barrier.thread;
+    ++rank_.barriers;
+  }
+
+  void operator()(const InjectionRequest& request) {
+    const InjectionPlan& plan = record_.injection_plan;
+    if (static_cast<size_t>(request.index) >=
+        (request.is_hold ? plan.holds.size() : plan.faults.size())) {
+      return;
+    }
+    record_.injections.push_back(
+        {.rank = rank_number_, .request = request, .time = time_});
+    if (request.is_hold || !plan.faults[request.index].IsFinal()) return;
+    const bool kills = plan.faults[request.index].action == PlannedFault::kKill;
+    MarkAbsent(kills ? Absence::kKilled : Absence::kFrozen, rank_);
+  }
+
+  void operator()(const to_supervisor::AwaitFutures& /*request*/) {
+    rank_.awaits_futures = time_;
+  }
+  void operator()(const to_supervisor::DrewUnseeded& /*drew*/) {
+    rank_.drew_unseeded = true;
+  }
+  void operator()(const to_supervisor::CheckAmong& check) {
+    auto& counts =
+        check.takes_part ? rank_.checks_made : rank_.checks_left_to_others;
+    ++counts[SomeRanks(check.ranks)];
+  }
+  void operator()(const EventCounts& counts) { rank_.event_counts = counts; }
+
+  void operator()(const to_supervisor::CaseFinished& finished) {
+    rank_.would_stay = true;
+    rank_.set_up_holds_state |= finished.set_up_used_case_state;
+    Finish(finished.failed);
+  }
+  void operator()(const to_supervisor::Finished& finished) {
+    Finish(finished.failed);
+  }
+
+  // These leave no trace in the record.
+  void operator()(const to_supervisor::PortRequest& /*request*/) {}
+  void operator()(const RecorderEvent& /*event*/) {}
+
+ private:
+  void Finish(bool failed) {
+    rank_.finished = time_;
+    if (!failed) return;
+    FailUnlessFailed(
+        "GoogleTest recorded a failure, but its listeners were not told "
+        "which.");
+  }
+
+  void FailUnlessFailed(const std::string& message) {
+    if (rank_.failures.empty())
+      (*this)(to_supervisor::AssertionFailed{.message = message});
+  }
+
+  void AddFailure(Result failure) {
+    failure.where = rank_.Where();
+    failure.time = time_;
+    // The failure that ends a test is kept, however many came before it.
+    const bool first_fatal = failure.fatal && !rank_.first_fatal;
+    if (first_fatal) rank_.first_fatal = time_;
+    if (!first_fatal && (rank_.failures.size() >= RankRecord::kMaxFailures ||
+                         rank_.failure_bytes >= RankRecord::kMaxFailureBytes)) {
+      ++rank_.dropped_failures;
+      return;
+    }
+    rank_.failure_bytes += failure.message.size();
+    rank_.failures.push_back(std::move(failure));
+  }
+
+  // Drops the ranks that do not exist. Returns an empty list for all ranks.
+  std::vector<int> SomeRanks(std::vector<int> ranks) const {
+    std::erase_if(ranks, [&](int rank) {
+      return rank < 0 || rank >= std::ssize(record_.ranks);
+    });
+    if (ranks.size() == record_.ranks.size()) ranks.clear();
+    return ranks;
+  }
+
+  const absl::Duration time_;
+  const int rank_number_;
+  RankRecord& rank_;
+  TestRecord& record_;
+};
+
+bool IsStack(const to_supervisor::Message& message) {
+  const auto* report = std::get_if<CrashReport>(&message);
+  return std::get_if<crash_report::FinalStack>(report) != nullptr ||
+         std::get_if<crash_report::RequestedStack>(report) != nullptr;
 }
 
 std::string FateOf(const RankRecord& rank) {
@@ -119,26 +213,6 @@ std::string FateOf(const RankRecord& rank) {
   constexpr const char* kByAbsence[] = {"had finished", "had been killed",
                                         "was frozen", "had died"};
   return kByAbsence[static_cast<int>(rank.absence)];
-}
-
-void EnterBarrier(const Message& message, size_t world_size, RankRecord& rank) {
-  rank.barrier = message.text(0);
-  rank.barrier_has_payload = !message.text(1).empty();
-  rank.barrier_thread = static_cast<int>(message.number);
-  ++rank.barriers;
-  rank.barrier_ranks = ParseRanks(message.text(1), world_size);
-}
-
-void Finish(const Message& message, RankRecord& rank) {
-  rank.finished = message.time;
-  rank.would_stay = message.text(0) == kWouldStay;
-  rank.set_up_holds_state |= rank.would_stay && !message.text(1).empty();
-  if (message.number == 0 || !rank.failures.empty()) return;
-  AddFailure({.message = "GoogleTest recorded a failure, but its listeners "
-                         "were not told which.",
-              .where = rank.Where(),
-              .time = message.time},
-             rank);
 }
 
 }  // namespace
@@ -176,85 +250,24 @@ std::vector<RankState> StatesOf(const TestRecord& record) {
   return states;
 }
 
-void Apply(const Message& message, int rank_number, TestRecord& record) {
-  RankRecord& rank = record.ranks[rank_number];
-  if (message.type == kRequestedStack) rank.requested_stack = message.text(0);
-  if (message.type == kFinalStack) rank.final_stack = message.text(0);
-  if (record.stop && message.time > record.stop->time) return;
-
-  switch (message.type) {
-    case kStarted:
-      rank.main_thread = static_cast<int>(message.number);
-      break;
-    case kStep:
-      rank.phase = static_cast<Phase>(message.number);
-      rank.step = message.text(0);
-      break;
-    case kNonFatalFailure:
-    case kFatalFailure:
-    case kException:
-      AddFailure(ToResult(message, rank), rank);
-      break;
-    case kProblem:
-      AddFailure(ToProblem(message, rank), rank);
-      break;
-    case kSkip:
-      if (!rank.skip) rank.skip = ToResult(message, rank);
-      break;
-    case kProperty:
-      AddProperty(message, rank);
-      break;
-    case kInjectionRequest:
-      AddFiredInjection(message, rank_number, record);
-      break;
-    case kAwaitFutures:
-      rank.awaits_futures = message.time;
-      break;
-    case kDrewUnseeded:
-      rank.drew_unseeded = true;
-      break;
-    case kCheckAmong:
-      ++(message.number != 0 ? rank.checks_made
-                             : rank.checks_left_to_others)[ParseRanks(
-          message.text(0), record.ranks.size())];
-      break;
-    case kEventCounts:
-      rank.event_counts =
-          FromBytes<EventCounts>(message.text(0)).value_or(EventCounts());
-      break;
-    case kSanitizerReport:
-      AddSanitizerReport(message, rank);
-      break;
-    case kBarrier:
-      if (!rank.IsAbsent()) EnterBarrier(message, record.ranks.size(), rank);
-      break;
-    case kFinished:
-      Finish(message, rank);
-      break;
-    case kLastWords:
-      rank.last_words = message.text(0);
-      break;
-    case kFatalSignal:
-      rank.fault = {.signal = static_cast<int>(message.number),
-                    .where = rank.Where(),
-                    .time = message.time};
-      break;
-    case kRecovered:
-      rank.fault.reset();
-      rank.final_stack.reset();
-      break;
-    default:
-      break;
-  }
+void Apply(const to_supervisor::Message& message, absl::Duration time, int rank,
+           TestRecord& record) {
+  if (record.stop && time > record.stop->time && !IsStack(message)) return;
+  std::visit(MessageRecorder(time, rank, record), message);
 }
 
-void ApplyEnd(const RankEnd& end, int rank_number, TestRecord& record) {
-  RankRecord& rank = record.ranks[rank_number];
-  rank.end = end;
+void ApplyEnd(const ChildEnd& end, TestRecord& record) {
+  RankRecord& rank = record.ranks[end.id];
+  if (end.start_error) {
+    rank.error = {.message = "did not start: " + *end.start_error,
+                  .time = end.time};
+    return;
+  }
+  rank.end = {.status = end.status, .time = end.time};
   if (rank.expects_death && rank.HasBegun() && !rank.finished &&
       !rank.IsAbsent() && !record.WasStopped(rank) &&
       end.status != ExitStatus::Exited(kGaveUpStatus)) {
-    Leave(Absence::kDied, rank);
+    MarkAbsent(Absence::kDied, rank);
   }
 }
 

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -17,14 +16,15 @@
 #include "lockstep/check/internal/common/table_entries.h"
 #include "lockstep/check/internal/supervisor/deadlock.h"
 #include "lockstep/harness/internal/common/protocol.h"
-#include "lockstep/internal/ipc/channel.h"
 #include "lockstep/internal/process/exit_status.h"
+#include "lockstep/internal/process/fork_server_protocol.h"
 
 namespace lockstep::internal::inline verdict {
 
 // A failure, an exception or a skip that a rank reported.
 struct Result {
-  MessageType type = kNonFatalFailure;
+  bool fatal = false;
+  bool thrown = false;
   std::string file;
   int line = 0;
   std::string message;
@@ -179,9 +179,10 @@ std::vector<RankState> StatesOf(const TestRecord& record);
 
 // Enters a message from a rank. What a rank does after the stop is our doing,
 // and is left out.
-void Apply(const Message& message, int rank, TestRecord& record);
+void Apply(const to_supervisor::Message& message, absl::Duration time, int rank,
+           TestRecord& record);
 
-void ApplyEnd(const RankEnd& end, int rank, TestRecord& record);
+void ApplyEnd(const ChildEnd& end, TestRecord& record);
 
 // Takes it into account that absent ranks neither wait nor answer.
 void ExcuseAbsent(const TestRecord& record, CallTableSnapshot& calls);

@@ -4,7 +4,6 @@
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_TEST_RECORD_BUILDER_H_
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -21,37 +20,35 @@ class TestRecordBuilder {
     for (RankRecord& rank : record_.ranks) rank.phase = Phase::kBody;
   }
 
-  TestRecordBuilder& Tells(int rank, MessageType type,
-                           std::vector<std::string> texts = {},
-                           int64_t number = 0) {
-    Apply({.type = type,
-           .number = number,
-           .time = Tick(),
-           .texts = std::move(texts)},
-          rank, record_);
+  TestRecordBuilder& Sends(int rank, const to_supervisor::Message& message) {
+    Apply(message, Tick(), rank, record_);
     return *this;
   }
 
   TestRecordBuilder& Fails(int rank, const std::string& message, int line = 1) {
-    return Tells(rank, kNonFatalFailure, {"a.cc", message}, line);
+    return Sends(rank, to_supervisor::AssertionFailed{"a.cc", line, message});
   }
   TestRecordBuilder& Throws(int rank, const std::string& message) {
-    return Tells(rank, kException, {"", message, "Error"});
+    return Sends(rank, ExceptionThrown{"Error", message});
+  }
+  TestRecordBuilder& Faults(int rank, int signal) {
+    return Sends(rank, CrashReport(crash_report::FatalSignal{signal}));
   }
   TestRecordBuilder& Skips(int rank, const std::string& reason = "") {
-    return Tells(rank, kSkip, {"a.cc", reason}, 1);
+    return Sends(rank, to_supervisor::Skipped{"a.cc", 1, reason});
   }
   TestRecordBuilder& Waits(int rank, const std::string& call = "Sync()",
-                           const std::string& among = "") {
-    return Tells(rank, kBarrier, {call, among});
+                           const std::vector<int>& among = {}) {
+    return Sends(rank, to_supervisor::EnterBarrier{call, among});
   }
   TestRecordBuilder& TearsDown(int rank) {
-    return Tells(rank, kStep, {"TearDown()"},
-                 static_cast<int>(Phase::kTeardown));
+    return Sends(rank, to_supervisor::Step{Phase::kTeardown, "TearDown()"});
   }
-  TestRecordBuilder& Finishes(int rank) { return Tells(rank, kFinished); }
+  TestRecordBuilder& Finishes(int rank) {
+    return Sends(rank, to_supervisor::Finished());
+  }
   TestRecordBuilder& Ends(int rank, ExitStatus status = ExitStatus::Exited(0)) {
-    ApplyEnd({.status = status, .time = Tick()}, rank, record_);
+    ApplyEnd({.id = rank, .status = status, .time = Tick()}, record_);
     return *this;
   }
   TestRecordBuilder& Leaves(int rank) { return Finishes(rank).Ends(rank); }

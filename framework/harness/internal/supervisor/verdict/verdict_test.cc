@@ -61,7 +61,9 @@ TEST(Judge, DoesNotPassForWantOfNews) {
 }
 
 TEST(Judge, BelievesARankThatKnowsOfAFailureWeMissed) {
-  EXPECT_THAT(Causes(TestRecordBuilder(1).Tells(0, kFinished, {}, 1).Ends(0)),
+  EXPECT_THAT(Causes(TestRecordBuilder(1)
+                         .Sends(0, to_supervisor::Finished{.failed = true})
+                         .Ends(0)),
               ElementsAre(StartsWith("assertion")));
 }
 
@@ -114,7 +116,7 @@ TEST(Judge, ALostConnectionIsNotBlamedOnAMuchLaterThrowOrFault) {
   builder.Pauses(absl::Milliseconds(100));
   EXPECT_THAT(Causes(TestRecordBuilder(builder).Throws(1, "later")),
               ElementsAre(StartsWith("exception: ranks 0-1")));
-  EXPECT_THAT(Causes(builder.Tells(1, kFatalSignal, {}, SIGSEGV)),
+  EXPECT_THAT(Causes(builder.Faults(1, SIGSEGV)),
               ElementsAre(StartsWith("exception: rank 0"),
                           StartsWith("crash: rank 1")));
 }
@@ -146,14 +148,14 @@ TEST(Judge, WhatOurStopCausesIsNoCause) {
 
 TEST(Judge, ACrashUnderWayAtTheStopIsStillACrash) {
   TestRecordBuilder builder(1);
-  builder.Tells(0, kFatalSignal, {}, SIGSEGV).IsStopped(kDeadline);
+  builder.Faults(0, SIGSEGV).IsStopped(kDeadline);
   builder.Ends(0, ExitStatus::Killed(SIGSEGV));
   EXPECT_THAT(Causes(builder), ElementsAre(StartsWith("crash")));
 }
 
 TEST(Judge, AFaultIsACrashWhereItHappenedHoweverTheRankEnds) {
   TestRecordBuilder builder(1);
-  builder.Tells(0, kFatalSignal, {}, SIGBUS).TearsDown(0);
+  builder.Faults(0, SIGBUS).TearsDown(0);
   for (const TestRecordBuilder& ending :
        {TestRecordBuilder(builder).Leaves(0),
         TestRecordBuilder(builder).IsStopped(kDeadline),
@@ -162,7 +164,10 @@ TEST(Judge, AFaultIsACrashWhereItHappenedHoweverTheRankEnds) {
                 ElementsAre(testing::MatchesRegex(
                     "crash: rank 0 died of SIGBUS.* in the test body")));
   }
-  EXPECT_THAT(Causes(builder.Tells(0, kRecovered).Leaves(0)), IsEmpty());
+  EXPECT_THAT(
+      Causes(
+          builder.Sends(0, CrashReport(crash_report::Recovered())).Leaves(0)),
+      IsEmpty());
 }
 
 TEST(Judge, AnExitSaysWhetherItCameBeforeTheVerdict) {
@@ -212,7 +217,7 @@ struct RandomStory {
   void Live(int rank) {
     if (Flaw()) builder.Fails(rank, OneIn(2) ? kClosed : "wrong");
     if (Flaw()) builder.Throws(rank, OneIn(2) ? kClosed : "thrown");
-    if (Flaw()) builder.Tells(rank, kFatalSignal, {}, SIGSEGV);
+    if (Flaw()) builder.Faults(rank, SIGSEGV);
     if (!Flaw()) builder.Finishes(rank);
     if (Flaw()) builder.Fails(rank, OneIn(2) ? kClosed : "late");
     if (Flaw()) return;

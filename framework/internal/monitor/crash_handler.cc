@@ -1,4 +1,4 @@
-#include "lockstep/internal/stacks/crash_handler.h"
+#include "lockstep/internal/monitor/crash_handler.h"
 
 #include <poll.h>
 #include <unistd.h>
@@ -17,22 +17,22 @@
 #include "lockstep/internal/stacks/raw_stack.h"
 #include "lockstep/internal/stacks/sanitizer_hooks.h"
 
-namespace lockstep::internal::inline stacks {
+namespace lockstep::internal::inline monitor {
 namespace {
 
 constexpr int kFatalSignals[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL,
                                  SIGSEGV, SIGSYS, SIGTRAP};
 
-constexpr size_t kMaxLastWords = size_t{64} * 1024;
-
-// Static, as a crashed process may have neither heap nor stack to spare.
+// These are static, because a crashed process may have neither heap nor stack
+// to spare.
 struct sigaction earlier_actions[NSIG];
 char handler_stack[256 * 1024];
 RawStack final_stack;
 RawStack requested_stack;
 
 std::terminate_handler earlier_terminate = nullptr;
-CrashListener* the_listener = nullptr;
+const ParentLink* parent_link = nullptr;
+CrashHooks* crash_hooks = nullptr;
 pid_t watched_pid = 0;
 bool is_forked = false;
 
@@ -55,7 +55,8 @@ bool ReportFault(int signal) {
   pid_t none = 0;
   YieldToFault();
   if (!faulted_thread.compare_exchange_strong(none, gettid())) return false;
-  the_listener->OnFault(signal);
+  crash_hooks->BeforeCrashReport();
+  parent_link->SendFatalSignal(signal);
   // Walking a stack takes the loader's lock, which may be held for ever.
   const struct sigaction default_action = {};
   struct sigaction alarm_action;
@@ -64,12 +65,14 @@ bool ReportFault(int signal) {
   final_stack.Capture();
   alarm(alarm_seconds);
   sigaction(SIGALRM, &alarm_action, nullptr);
-  the_listener->OnFinalStack(final_stack.text());
+  crash_hooks->BeforeCrashReport();
+  parent_link->SendFinalStack(final_stack.text());
   return true;
 }
 
-// Whether the program's handler keeps returning without having mended anything.
-bool GoesInCircles(const siginfo_t& info) {
+// Returns whether the program's own handler keeps returning without having
+// repaired the fault.
+bool KeepsRecurring(const siginfo_t& info) {
   constexpr int kMaxRepeats = 1000;
   thread_local const void* last_address = nullptr;
   thread_local int repeats = 0;
@@ -78,9 +81,9 @@ bool GoesInCircles(const siginfo_t& info) {
   return repeats >= kMaxRepeats;
 }
 
-// Calls the program's own handler, if any, and returns whether that mended the
-// fault. One that gives up restores the default, or never returns.
-bool PassOn(int signal, siginfo_t* info, void* context) {
+// Calls the program's own handler, if any, and returns whether it repaired the
+// fault. A handler that gives up restores the default action, or never returns.
+bool CallEarlierHandler(int signal, siginfo_t* info, void* context) {
   const struct sigaction& earlier = earlier_actions[signal];
   if (earlier.sa_handler == SIG_DFL) return false;
   if ((earlier.sa_flags & SA_SIGINFO) != 0) {
@@ -100,11 +103,12 @@ void OnFatalSignal(int signal, siginfo_t* info, void* context) {
   // A faulting instruction runs again by itself, with its address intact.
   const bool repeats =
       info->si_code > 0 && signal != SIGTRAP && signal != SIGSYS;
-  if (!PassOn(signal, info, context) || (repeats && GoesInCircles(*info))) {
+  if (!CallEarlierHandler(signal, info, context) ||
+      (repeats && KeepsRecurring(*info))) {
     std::signal(signal, SIG_DFL);
     if (!repeats) raise(signal);
   } else if (reported) {
-    the_listener->OnRecovered();
+    parent_link->SendRecovered();
     faulted_thread = 0;
   }
   errno = saved_errno;
@@ -115,21 +119,22 @@ void OnStackRequest(int /*signal*/, siginfo_t* info, void* /*context*/) {
   const int saved_errno = errno;
   requested_stack.Capture();
   // Returning would cut a sleep short, and the child would run on and change
-  // its peers' stacks. Blocking first, no SIGTERM slips by before the wait.
+  // its peers' stacks. All signals are blocked first, so that no SIGTERM is
+  // missed before the wait begins.
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, &before);
-  the_listener->OnRequestedStack(requested_stack.text());
+  parent_link->SendRequestedStack(requested_stack.text());
   sigsuspend(&before);
   errno = saved_errno;
 }
 
 [[noreturn]] void OnTerminate() {
   if (IsWatched() && std::current_exception()) {
-    the_listener->OnLastWords(CutMiddle(
+    parent_link->SendTerminated(CutMiddle(
         absl::StrCat("nothing caught ", DescribeCurrentException().ToString()),
-        kMaxLastWords));
+        kMaxTextBytes));
   }
   earlier_terminate();
   std::abort();
@@ -139,9 +144,10 @@ void OnExit(int status, void* /*unused*/) {
   const bool watched = IsWatched();
   if (watched && faulted_thread != 0) {
     YieldToFault();
-  } else if (watched && !the_listener->Finished()) {
+  } else if (watched && !crash_hooks->Finished()) {
     final_stack.Capture();
-    the_listener->OnFinalStack(final_stack.text());
+    crash_hooks->BeforeCrashReport();
+    parent_link->SendFinalStack(final_stack.text());
   }
   if (!is_forked) return;
   std::cout.flush();
@@ -151,14 +157,16 @@ void OnExit(int status, void* /*unused*/) {
     SaveCoverage();
     _exit(status);
   };
-  if (watched && the_listener->Finished()) the_listener->EndForked(end);
+  if (watched && crash_hooks->Finished()) crash_hooks->ExitForked(end);
   end();
 }
 
 }  // namespace
 
-void InstallCrashHandler(CrashListener& listener, bool forked) {
-  the_listener = &listener;
+void InstallCrashHandler(const ParentLink& link, CrashHooks& hooks,
+                         bool forked) {
+  parent_link = &link;
+  crash_hooks = &hooks;
   watched_pid = getpid();
   is_forked = forked;
   faulted_thread = 0;
@@ -184,4 +192,4 @@ void InstallCrashHandler(CrashListener& listener, bool forked) {
   on_exit(OnExit, nullptr);
 }
 
-}  // namespace lockstep::internal::inline stacks
+}  // namespace lockstep::internal::inline monitor
