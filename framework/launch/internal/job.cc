@@ -16,27 +16,17 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "lockstep/internal/base/or_throw.h"
-#include "lockstep/internal/monitor/crash_handler.h"
 #include "lockstep/internal/process/test_bridge.h"
 
 namespace lockstep::internal::inline launch {
 namespace {
 
-// After a failure, how long the others get to report what may be its cause.
-constexpr absl::Duration kGrace = absl::Milliseconds(400);
-constexpr absl::Duration kStackWait = absl::Milliseconds(500);
-constexpr absl::Duration kTerminateWait = absl::Milliseconds(200);
-constexpr absl::Duration kSymbolWait = absl::Seconds(1);
-
-// A worker that floods us gets this many reads before the others get their
-// turn. Far more than its channel can hold.
-constexpr int kMessagesPerTurn = 4096;
-
-// Above this many, the usual limit on open files may not do. Each result may
-// bring back as many as the order has.
+// With more file descriptors than this, the usual limit on open files may be
+// too low, because each result may bring back as many as the order has.
 constexpr int kManyDescriptors = 128;
 
-// For loading the program, and for exiting. Holds without a timeout too.
+// Returns the time that workers get to load the program, and again to exit. It
+// applies even to a launch without a timeout.
 absl::Duration Allowance(int workers) { return absl::Seconds(120 + workers); }
 
 Kind KindOf(LaunchError::Cause cause) {
@@ -81,9 +71,10 @@ void Job::Start(const SegmentList& order) {
   std::vector<int> table;
   if (checker_) table.push_back(checker_->table_file().get());
   for (int i = 0; i < options_.workers; ++i) {
-    Channel channel =
-        OrThrow(server_->forks->StartChild(i, {}, ForkServer::Output::kOwners))
-            .channel;
+    Channel& channel =
+        connections_.Add(i, OrThrow(server_->forks->StartChild(
+                                i, {}, ForkServer::Output::kOwners)));
+    records_.push_back({.rank = options_.first_rank + i});
     channel.LimitSendTime(
         std::min(options_.timeout, Allowance(options_.workers)));
     const bool sent = channel.Send<to_worker::Message>(
@@ -97,8 +88,6 @@ void Job::Start(const SegmentList& order) {
                        "open files (ulimit -n)"
                      : "cannot send a worker its arguments"));
     }
-    channels_.push_back(std::move(channel));
-    records_.push_back({.rank = options_.first_rank + i});
   }
 }
 
@@ -119,14 +108,11 @@ void Job::Kill(int signal) {
 std::vector<SegmentList> Job::Wait() {
   if (waited_) throw std::logic_error("Wait() was called twice on one launch");
   const std::optional<LaunchError> error = Watch();
-  if (!AllEnded()) {
-    Kill(SIGTERM);
-    ReadEventsFor(kTerminateWait, [] { return false; });
-  }
+  if (!AllEnded()) Terminate();
   EndAll();
   waited_ = true;
   if (error) throw LaunchError(*error);
-  OrThrow(problem_);
+  OrThrow(error_);
   return std::move(results_);
 }
 
@@ -148,7 +134,7 @@ Job::Limit Job::NextLimit() const {
   if (last_return != absl::InfiniteDuration()) {
     return {last_return, std::clamp(options_.timeout, 3 * kLinger, allowance)};
   }
-  if (All([](const WorkerRecord& worker) { return worker.arrived; })) {
+  if (All([](const WorkerRecord& worker) { return worker.HasStarted(); })) {
     return {start_time_, options_.timeout};
   }
   return {start_time_, std::min(options_.timeout, allowance)};
@@ -164,10 +150,11 @@ std::optional<LaunchError> Job::Watch() {
   bool released = false;
   // What happened before Wait() was called counts, however late that is.
   ReadEvents(Uptime());
-  while (problem_.ok() && All(sound) && !AllEnded()) {
+  while (error_.ok() && All(sound) && !AllEnded()) {
     if (All(returned) && !std::exchange(released, true)) {
-      for (const Channel& channel : channels_)
-        channel.Send<to_worker::Message>(to_worker::AllReturned());
+      for (int i = 0; i < options_.workers; ++i)
+        connections_.channel(i).Send<to_worker::Message>(
+            to_worker::AllReturned());
     }
     const Limit limit = NextLimit();
     if (absl::Duration until = limit.since + limit.length; Uptime() < until) {
@@ -178,96 +165,62 @@ std::optional<LaunchError> Job::Watch() {
       ReadEvents(until);
       continue;
     }
-    // They stay where they are from now on, so the verdict cannot change.
+    // The error describes the workers as they were at the deadline.
     WorkerRecords late = records_;
-    Kill(kStackRequestSignal);
-    ReadEventsFor(kStackWait, [&] {
+    RequestStacks([&] {
       return All([](const WorkerRecord& worker) {
-        return worker.raw_stack || worker.end;
+        return worker.RawStack() || worker.end;
       });
     });
     for (size_t i = 0; i < late.size(); ++i)
-      late[i].raw_stack = records_[i].raw_stack;
+      late[i].requested_stack = records_[i].RawStack();
     return TimedOut(late, Stacks(), limit.length);
   }
   if (All(sound)) return std::nullopt;
-  ReadEventsFor(kGrace, [] { return false; });
+  ReadEventsFor(kGracePeriod, [] { return false; });
   return FirstCause(records_, Stacks());
 }
 
 NamedStacks Job::Stacks() const {
   std::set<std::string> raw;
   for (const WorkerRecord& worker : records_) {
-    if (worker.raw_stack) raw.insert(*worker.raw_stack);
+    if (const auto stack = worker.RawStack()) raw.insert(*stack);
   }
-  return raw.empty() ? NamedStacks() : Symbolize(raw, kSymbolWait);
-}
-
-void Job::ReadEventsFor(absl::Duration limit,
-                        absl::FunctionRef<bool()> enough) {
-  const absl::Duration until = Uptime() + limit;
-  while (problem_.ok() && !AllEnded() && !enough() && Uptime() < until) {
-    ReadEvents(until);
-  }
+  return raw.empty() ? NamedStacks() : Symbolize(raw, kSymbolizeLimit);
 }
 
 void Job::ReadEvents(absl::Duration until) {
-  std::vector<pollfd> fds;
-  fds.reserve(channels_.size() + 1);
-  for (const Channel& channel : channels_) {
-    fds.push_back({.fd = channel.fd(), .events = POLLIN});
-  }
-  fds.push_back({.fd = server_->forks->fd(), .events = POLLIN});
-  if (!PollUntil(absl::MakeSpan(fds), until)) return;
-  for (int i = 0; i < std::ssize(channels_); ++i) {
-    if (fds[i].revents != 0) ReadMessages(i);
-  }
-  if (fds.back().revents != 0) ReadEnds();
+  connections_.Await(*server_->forks, {}, until, *this);
 }
 
-void Job::ReadMessages(int index) {
-  Channel& channel = channels_[index];
+void Job::OnMessage(int index, Received<to_launcher::Message> received) {
   WorkerRecord& worker = records_[index];
-  for (int i = 0; i < kMessagesPerTurn && channel.open(); ++i) {
-    auto received = channel.Receive<to_launcher::Message>(absl::ZeroDuration());
-    if (!received.ok()) {
-      if (!absl::IsOutOfRange(received.status())) {
-        problem_.Update(absl::DataLossError(
-            absl::StrCat("rank ", worker.rank,
-                         " wrote to a file descriptor of Lockstep's")));
-      }
-      return channel.Close();
-    }
-    if (!*received) return;
-    to_launcher::Message& message = (*received)->message;
-    worker.Apply(message, (*received)->time);
-    problem_.Update(TakeSegments(**received, results_[index]));
-    if (auto* found = std::get_if<Problem>(&message);
-        found != nullptr && checker_) {
-      checker_->Add(worker.rank, std::move(*found));
-    }
-    if (auto* failure = std::get_if<TestFailure>(&message);
-        failure != nullptr && linked_test_bridge != nullptr) {
-      failure->message = absl::StrCat("In launched rank ", worker.rank, ":\n",
-                                      failure->message);
-      linked_test_bridge->Add(*failure);
-    }
+  worker.Apply(received.message, received.time);
+  error_.Update(TakeSegments(received, results_[index]));
+  if (auto* found = std::get_if<Problem>(&received.message);
+      found != nullptr && checker_) {
+    checker_->Add(worker.rank, std::move(*found));
+  }
+  if (auto* failure = std::get_if<TestFailure>(&received.message);
+      failure != nullptr && linked_test_bridge != nullptr) {
+    failure->message =
+        absl::StrCat("In launched rank ", worker.rank, ":\n", failure->message);
+    linked_test_bridge->Add(*failure);
   }
 }
 
-void Job::ReadEnds() {
-  const absl::StatusOr<std::vector<ChildEnd>> ends = server_->forks->TakeEnds();
-  if (ends.ok()) {
-    for (const ChildEnd& end : *ends) {
-      ReadMessages(end.id);  // Its result may still be on the way.
-      records_[end.id].end = end;
-    }
-    return;
-  }
-  const bool none_arrived =
-      All([](const WorkerRecord& worker) { return !worker.arrived; });
-  problem_.Update(absl::UnavailableError(
-      none_arrived && options_.method == StartMethod::kForkServer
+void Job::OnChannelClosed(int index, const absl::Status& error) {
+  if (error.ok()) return;
+  error_.Update(absl::DataLossError(
+      absl::StrCat("rank ", records_[index].rank,
+                   " wrote to a file descriptor of Lockstep's")));
+}
+
+void Job::OnServerLost(const absl::Status& /*error*/) {
+  const bool none_started =
+      All([](const WorkerRecord& worker) { return !worker.HasStarted(); });
+  error_.Update(absl::UnavailableError(
+      none_started && options_.method == StartMethod::kForkServer
           ? absl::StrCat("the fork server ended before it started a worker. ",
                          kHandOverAdvice)
           : "the process that starts the workers died, and they with it"));
@@ -275,18 +228,18 @@ void Job::ReadEnds() {
 
 void Job::EndAll() {
   reusable_ = server_->forks->KillAll().ok();
-  for (int i = 0; i < std::ssize(channels_); ++i) ReadMessages(i);
-  channels_.clear();
+  connections_.ReadAll(*this);
+  connections_ = {};
   if (checker_) checker_->Report(records_);
 }
 
 void Job::EndUnwaited() {
   ReadEvents(Uptime());
-  // One that is in its signal handler is about to end.
+  // A worker that is in its signal handler is about to end.
   const auto crashing = [](const WorkerRecord& worker) {
-    return worker.fault && !worker.end;
+    return worker.fatal_signal && !worker.end;
   };
-  ReadEventsFor(kGrace,
+  ReadEventsFor(kGracePeriod,
                 [&] { return std::ranges::none_of(records_, crashing); });
   std::optional<LaunchError> error;
   // What fails after a Kill() is the caller's own doing.

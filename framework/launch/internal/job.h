@@ -12,6 +12,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "lockstep/internal/ipc/port.h"
+#include "lockstep/internal/monitor/child_connections.h"
+#include "lockstep/internal/monitor/child_monitor.h"
 #include "lockstep/launch/internal/launch_checker.h"
 #include "lockstep/launch/internal/outcome.h"
 #include "lockstep/launch/internal/protocol.h"
@@ -19,8 +21,16 @@
 
 namespace lockstep::internal::inline launch {
 
-// Throws what it cannot do.
-class Job {
+// The launcher's side of one launch. A Job borrows a fork server, has it start
+// the workers, and sends each worker the same order. Wait() then enters their
+// messages into WorkerRecords until all have exited, one has failed, the
+// checker has found a deadlock, or the time is up. It stops the workers that
+// are left, and throws the error that outcome.h derives from the records. A Job
+// has no thread, so nothing is read between Start() and Wait().
+//
+// All methods report errors by throwing.
+class Job final : ChildMonitor,
+                  ChildConnections<to_launcher::Message>::Listener {
  public:
   struct Options {
     StartMethod method;
@@ -30,7 +40,7 @@ class Job {
     absl::Duration timeout;
   };
 
-  // Starts no worker yet.
+  // Does not start a worker yet.
   Job(const Options& options, WorkerMain worker_main);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
@@ -38,13 +48,13 @@ class Job {
   // called Wait(), it fails the running test, or else says so on stderr.
   ~Job();
 
-  // Both are ours until the job is destroyed.
+  // The directory and the port stay reserved until the job is destroyed.
   const std::filesystem::path& dir() const { return dir_.path(); }
   int ReservePort();
 
   void Start(const SegmentList& order);
 
-  // Safe while another thread is in Wait().
+  // Signals all workers. It is safe to call while another thread is in Wait().
   void Kill(int signal);
 
   // Returns the workers' results once all are gone, or throws LaunchError.
@@ -61,22 +71,27 @@ class Job {
   Limit NextLimit() const;
   std::optional<LaunchError> Watch();
   NamedStacks Stacks() const;
-  void ReadEventsFor(absl::Duration limit, absl::FunctionRef<bool()> enough);
-  void ReadEvents(absl::Duration until);
-  void ReadMessages(int index);
-  void ReadEnds();
   void EndAll();
   void EndUnwaited();
+
+  bool NothingToAwait() const override { return !error_.ok() || AllEnded(); }
+  void ReadEvents(absl::Duration until) override;
+  void SignalAll(int signal) override { Kill(signal); }
+
+  void OnMessage(int index, Received<to_launcher::Message> received) override;
+  void OnChannelClosed(int index, const absl::Status& error) override;
+  void OnEnd(const ChildEnd& end) override { records_[end.id].end = end; }
+  void OnServerLost(const absl::Status& error) override;
 
   const Options options_;
   std::unique_ptr<Server> server_;
   PrivateDir dir_;
   std::optional<ReservedPort> port_;
   absl::Duration start_time_;
-  std::vector<Channel> channels_;
+  ChildConnections<to_launcher::Message> connections_;
   WorkerRecords records_;
   std::vector<SegmentList> results_;
-  absl::Status problem_;  // One that is not a worker's.
+  absl::Status error_;  // An error of the launcher's own, not of a worker.
   std::optional<LaunchChecker> checker_;
   // The Uptime() of the first Kill().
   std::atomic<int64_t> first_signal_ns_ = INT64_MAX;

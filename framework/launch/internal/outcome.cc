@@ -1,13 +1,10 @@
 #include "lockstep/launch/internal/outcome.h"
 
 #include <algorithm>
-#include <csignal>
 #include <map>
-#include <tuple>
 #include <utility>
 #include <variant>
 
-#include "absl/functional/overload.h"
 #include "absl/log/absl_check.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -24,14 +21,13 @@ using Cause = LaunchError::Cause;
 struct Failure {
   const WorkerRecord* worker;
   Cause cause;
-  absl::Duration time;
+  FailureTiming timing;
   std::string predicate;  // Completes "rank 1 ...".
-  bool lost_connection = false;
 };
 
 absl::Span<const Frame> FramesOf(const WorkerRecord& worker,
                                  const NamedStacks& stacks) {
-  const auto found = stacks.frames.find(worker.raw_stack.value_or(""));
+  const auto found = stacks.frames.find(worker.RawStack().value_or(""));
   if (found == stacks.frames.end()) return {};
   return found->second;
 }
@@ -41,47 +37,42 @@ std::string StackOf(const WorkerRecord& worker, const NamedStacks& stacks) {
   return frames.empty() ? "" : PrefixLines(StackText(frames), "    ");
 }
 
-Failure FromEnd(const WorkerRecord& worker, ExitStatus status,
-                absl::Duration time) {
+Failure FromDeath(const WorkerRecord& worker) {
+  const auto [status, timing] = worker.GetDeath();
   Failure failure{.worker = &worker,
                   .cause = status.signal != 0 ? Cause::kCrash : Cause::kExit,
-                  .time = time,
-                  .predicate = status.ToString(),
-                  .lost_connection = status.signal == SIGPIPE ||
-                                     MentionsLostConnection(worker.last_words)};
+                  .timing = timing,
+                  .predicate = status.ToString()};
   if (worker.returned) {
     failure.predicate += " after its function returned";
-  } else if (status.signal == 0 && worker.arrived) {
+  } else if (status.signal == 0 && worker.HasStarted()) {
     failure.predicate += " before its function returned";
   } else if (status.signal == 0) {
     failure.cause = Cause::kNotStarted;
     absl::StrAppend(&failure.predicate,
                     " before it handed control to Lockstep. ", kHandOverAdvice);
   }
-  if (!worker.last_words.empty()) failure.predicate += ": " + worker.last_words;
+  if (!worker.terminate_reason.empty())
+    failure.predicate += ": " + worker.terminate_reason;
   return failure;
 }
 
 std::optional<Failure> FailureOf(const WorkerRecord& worker) {
-  if (const auto& thrown = worker.exception) {
+  if (worker.exception) {
+    const auto& [thrown, time] = *worker.exception;
     return {{.worker = &worker,
              .cause = Cause::kException,
-             .time = thrown->time,
+             .timing = FailureTiming::OfException(thrown, time),
              .predicate =
-                 absl::StrCat("threw ", thrown->type, ": ", thrown->message),
-             .lost_connection = MentionsLostConnection(thrown->message)}};
+                 absl::StrCat("threw ", thrown.type, ": ", thrown.message)}};
   }
-  if (worker.fault) {
-    return FromEnd(worker, ExitStatus::Killed(worker.fault->signal),
-                   worker.fault->time);
+  if (!worker.fatal_signal && !worker.Failed()) return std::nullopt;
+  Failure failure = FromDeath(worker);
+  if (worker.end && worker.end->start_error) {
+    failure.cause = Cause::kNotStarted;
+    failure.predicate = "did not start: " + *worker.end->start_error;
   }
-  if (!worker.Failed()) return std::nullopt;
-  const ChildEnd& end = *worker.end;
-  if (!end.start_error) return FromEnd(worker, end.status, end.time);
-  return {{.worker = &worker,
-           .cause = Cause::kNotStarted,
-           .time = end.time,
-           .predicate = absl::StrCat("did not start: ", *end.start_error)}};
+  return failure;
 }
 
 bool WaitsForAPeer(absl::Span<const Frame> frames) {
@@ -99,65 +90,56 @@ LaunchError Error(int rank, Cause cause, const std::string& text) {
 
 void WorkerRecord::Apply(const to_launcher::Message& message,
                          absl::Duration time) {
-  if (const auto* started = std::get_if<ChildStarted>(&message)) {
-    arrived = true;
+  if (const auto* started = std::get_if<ChildStarted>(&message))
     pid = started->pid;
-  }
   if (std::holds_alternative<TestFailure>(message)) failed_assertion = true;
   if (std::holds_alternative<SegmentsEnd>(message)) returned = time;
   if (exception) return;
-  if (const auto* thrown = std::get_if<ExceptionThrown>(&message)) {
-    exception = {
-        .type = thrown->type, .message = thrown->message, .time = time};
-    raw_stack = thrown->raw_stack;
-  }
-  const auto* report = std::get_if<CrashReport>(&message);
-  if (report == nullptr) return;
-  std::visit(
-      absl::Overload{[&](const crash_report::FatalSignal& fatal) {
-                       fault = {fatal.signal, time};
-                     },
-                     [&](const crash_report::Recovered&) {
-                       fault.reset();
-                       raw_stack.reset();
-                     },
-                     [&](const crash_report::Terminated& terminated) {
-                       last_words = terminated.reason;
-                     },
-                     [](const crash_report::SanitizerReport&) {},
-                     [&](const auto& stack) { raw_stack = stack.raw_stack; }},
-      *report);
+  if (const auto* thrown = std::get_if<ExceptionThrown>(&message))
+    exception = {*thrown, time};
+  if (const auto* report = std::get_if<CrashReport>(&message))
+    ChildProcess::Apply(*report, time);
+}
+
+std::optional<std::string> WorkerRecord::RawStack() const {
+  if (exception) return exception->thrown.raw_stack;
+  return requested_stack ? requested_stack : final_stack;
 }
 
 bool WorkerRecord::Failed() const {
-  return exception || (end && (fault || !returned || !end->status.ok()));
+  return exception || (end && (fatal_signal || !returned || !end->status.ok()));
 }
 
 bool WorkerRecord::FailedBefore(absl::Duration time) const {
   const std::optional<Failure> failure = FailureOf(*this);
-  return failure && Failed() && failure->time < time;
+  return failure && Failed() && failure->timing.time < time;
 }
 
 LaunchError FirstCause(const WorkerRecords& records,
                        const NamedStacks& stacks) {
-  std::vector<Failure> failures;
+  std::vector<Failure> causes;
+  CauseFinder finder;
   for (const WorkerRecord& worker : records) {
-    if (auto failure = FailureOf(worker))
-      failures.push_back(*std::move(failure));
+    if (auto failure = FailureOf(worker)) {
+      finder.Add(worker.rank, failure->timing);
+      causes.push_back(*std::move(failure));
+    }
   }
-  ABSL_CHECK(!failures.empty());
-  const Failure& first =
-      *std::ranges::min_element(failures, {}, [](const Failure& each) {
-        return std::tuple(each.lost_connection, each.time);
-      });
+  std::erase_if(causes, [&](const Failure& each) {
+    return finder.IsConsequence(each.worker->rank, each.timing);
+  });
+  ABSL_CHECK(!causes.empty());
+  std::ranges::stable_sort(
+      causes, {}, [](const Failure& each) { return each.timing.time; });
+  const Failure& first = causes.front();
   const int rank = first.worker->rank;
   std::string text = absl::StrCat("rank ", rank, " ", first.predicate, "\n",
                                   StackOf(*first.worker, stacks));
-  if (!first.lost_connection) return Error(rank, first.cause, text);
+  if (!first.timing.lost_connection) return Error(rank, first.cause, text);
 
   std::vector<int> gone;
   for (const WorkerRecord& worker : records) {
-    if (!worker.returned || *worker.returned > first.time) continue;
+    if (!worker.returned || *worker.returned > first.timing.time) continue;
     if (worker.failed_assertion) {
       return Error(worker.rank, Cause::kAssertion,
                    absl::StrCat("rank ", worker.rank,
@@ -167,8 +149,16 @@ LaunchError FirstCause(const WorkerRecords& records,
     gone.push_back(worker.rank);
   }
   if (!gone.empty()) {
-    absl::StrAppend(&text, "  ", NameRanks(gone),
-                    " had already returned. Do all ranks make the same calls?");
+    absl::StrAppend(
+        &text, "  ", NameRanks(gone),
+        " had already returned. Do all ranks make the same calls?\n");
+  }
+  // A lost connection says little, so the first real error is added to it.
+  const auto later = std::ranges::find_if(
+      causes, [](const Failure& each) { return !each.timing.lost_connection; });
+  if (later != causes.end()) {
+    absl::StrAppend(&text, "  later, rank ", later->worker->rank, " ",
+                    later->predicate);
   }
   return Error(rank, first.cause, text);
 }
@@ -186,7 +176,7 @@ LaunchError TimedOut(const WorkerRecords& records, const NamedStacks& stacks,
     (WaitsForAPeer(FramesOf(worker, stacks)) ? waiting : late)
         .push_back(worker.rank);
     const std::string stack = StackOf(worker, stacks);
-    by_stack[!worker.arrived
+    by_stack[!worker.HasStarted()
                  ? absl::StrCat(" never handed control to Lockstep. ",
                                 kHandOverAdvice, "\n")
              : stack.empty() ? " gave no stack\n"

@@ -1,4 +1,5 @@
-// What is known of the workers of a launch, and whom that blames.
+// What the launcher knows of its workers, and the LaunchError that follows from
+// it. These are pure functions.
 
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_OUTCOME_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_OUTCOME_H_
@@ -8,57 +9,53 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "lockstep/internal/process/fork_server.h"
+#include "lockstep/internal/monitor/first_cause.h"
 #include "lockstep/internal/stacks/symbolize.h"
 #include "lockstep/launch/internal/protocol.h"
 #include "lockstep/launch/launch_error.h"
 
 namespace lockstep::internal::inline launch {
 
-struct WorkerRecord {
-  // Takes note of a message from the worker.
+struct WorkerRecord : ChildProcess {
+  struct Exception {
+    ExceptionThrown thrown;
+    absl::Duration time;
+  };
+
+  // Takes note of a message that the worker sent at `time`.
   void Apply(const to_launcher::Message& message, absl::Duration time);
 
-  // Whether it has ended other than by exiting with 0 after its function
-  // returned, or is about to.
+  // Returns whether the worker has reached InitLauncher().
+  bool HasStarted() const { return pid != 0; }
+
+  // Returns whether the worker has thrown, or has ended in any other way than
+  // by exiting with 0 after its function returned.
   bool Failed() const;
-  // The same, if that began before `time`, an Uptime().
+  // Like Failed(), but only for a failure that began before the Uptime()
+  // `time`.
   bool FailedBefore(absl::Duration time) const;
 
-  struct Exception {
-    std::string type;
-    std::string message;
-    absl::Duration time;
-  };
-  struct Fault {
-    int signal;
-    absl::Duration time;
-  };
+  // Returns the stack that an error message shows, if the worker has sent one.
+  std::optional<std::string> RawStack() const;
 
   int rank = 0;
-  bool arrived = false;  // It has reached InitLauncher().
-  pid_t pid = 0;         // Known from then on.
   bool failed_assertion = false;
-  std::optional<absl::Duration> returned;
+  std::optional<absl::Duration> returned;  // When its function returned.
   std::optional<Exception> exception;
-  std::optional<Fault> fault;
-  std::string last_words;
-  std::optional<std::string> raw_stack;
-  std::optional<ChildEnd> end;
 };
 
 using WorkerRecords = std::vector<WorkerRecord>;
 
-// The error of the worker that failed first, not counting those that only lost
-// their connection to it. At least one must have Failed().
+// Returns the error of the worker whose failure is the first cause, by the rule
+// of CauseFinder. At least one worker must have Failed().
 LaunchError FirstCause(const WorkerRecords& records, const NamedStacks& stacks);
 
-// The error for workers that are not done after `limit`. Blames one that is not
-// waiting for a peer, if there is one.
+// Returns the error for workers that are not done after `limit`. It blames one
+// that is not waiting for a peer, if there is such a worker.
 LaunchError TimedOut(const WorkerRecords& records, const NamedStacks& stacks,
                      absl::Duration limit);
 
-// What to do about a program that does not reach InitLauncher().
+// The fix for a program whose workers do not reach InitLauncher().
 inline constexpr char kHandOverAdvice[] =
     "Add `lockstep::InitLauncher(argc, argv);` as the first line of main(), or "
     "`lockstep::Init(&argc, argv);` in a test. Workers run the program again, "

@@ -1,4 +1,4 @@
-// The orders of events that real processes give only now and then.
+// Tests orders of events that real processes produce only now and then.
 
 #include "lockstep/launch/internal/outcome.h"
 
@@ -14,16 +14,30 @@ namespace {
 
 using ::testing::HasSubstr;
 
-WorkerRecord Threw(int rank, int second, const std::string& message) {
-  WorkerRecord worker{.rank = rank, .arrived = true};
+WorkerRecord Started(int rank) {
+  WorkerRecord worker{.rank = rank};
+  worker.Apply(ChildStarted{100 + rank}, absl::ZeroDuration());
+  return worker;
+}
+
+WorkerRecord Threw(int rank, double second, const std::string& message) {
+  WorkerRecord worker = Started(rank);
   worker.Apply(ExceptionThrown{"error", message}, absl::Seconds(second));
   return worker;
 }
 
 WorkerRecord Ended(int rank, int second, ExitStatus status) {
-  return {.rank = rank,
-          .arrived = true,
-          .end = ChildEnd{.status = status, .time = absl::Seconds(second)}};
+  WorkerRecord worker = Started(rank);
+  worker.end = ChildEnd{.status = status, .time = absl::Seconds(second)};
+  return worker;
+}
+
+TEST(FirstCause, IsALostConnectionOnlyIfThePeerThrowsMuchLater) {
+  const WorkerRecord lost = Threw(0, 1, "Connection closed by peer");
+  EXPECT_EQ(FirstCause({lost, Threw(1, 1.01, "a")}, {}).rank(), 1);
+  const LaunchError error = FirstCause({lost, Threw(1, 1.3, "a")}, {});
+  EXPECT_EQ(error.rank(), 0);
+  EXPECT_THAT(error.what(), HasSubstr("later, rank 1 threw error: a"));
 }
 
 TEST(FirstCause, IsTheEarliest) {
@@ -51,9 +65,9 @@ TEST(FirstCause, DatesACrashByItsFaultUnlessThatWasMended) {
 TEST(TimedOut, TellsAProgramThatNeverHandsOverFromOneThatNeverExits) {
   EXPECT_THAT(TimedOut({{}}, {}, absl::Seconds(1)).what(),
               HasSubstr("InitLauncher"));
-  EXPECT_THAT(TimedOut({{.arrived = true, .returned = absl::Seconds(1)}}, {},
-                       absl::Seconds(3))
-                  .what(),
+  WorkerRecord returned = Started(0);
+  returned.returned = absl::Seconds(1);
+  EXPECT_THAT(TimedOut({returned}, {}, absl::Seconds(3)).what(),
               HasSubstr("rank 0 returned, but did not exit within 3s"));
 }
 

@@ -24,6 +24,7 @@
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/harness/internal/supervisor/verdict/verdict.h"
 #include "lockstep/internal/base/text.h"
+#include "lockstep/internal/monitor/child_monitor.h"
 #include "lockstep/internal/stacks/symbolize.h"
 #include "lockstep/runif/machine.h"
 
@@ -31,8 +32,6 @@ namespace lockstep::internal::inline supervisor {
 namespace {
 
 using testing::TestPartResult;
-
-constexpr absl::Duration kSourceLinesLimit = absl::Seconds(1);
 
 std::string Variable(const char* name) {
   return std::string(absl::NullSafeStringView(std::getenv(name)));
@@ -323,7 +322,7 @@ void CaseRunner::Report(const std::string& name, Outcome outcome) const {
 
   ReportContext context{.notes = outcome.notes};
   bool fails = !verdict.causes.empty();
-  if (fails) context.stacks = Symbolize(StacksOf(verdict), kSourceLinesLimit);
+  if (fails) context.stacks = Symbolize(StacksOf(verdict), kSymbolizeLimit);
   if (const std::optional<ExpectedFailure>& expected =
           test_case.world->options.failure;
       expected && !(record.stop && record.stop->interrupted) &&

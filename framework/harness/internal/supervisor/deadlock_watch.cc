@@ -85,8 +85,7 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
                              rank.finished.has_value(), ends}};
     ranks[i].state.may_act = IsLeaving(rank, record);
     if (rank.barrier) ranks[i].waiting.insert(rank.barrier_thread);
-    if (rank.finished || rank.awaits_futures)
-      ranks[i].waiting.insert(rank.main_thread);
+    if (rank.finished || rank.awaits_futures) ranks[i].waiting.insert(rank.pid);
   }
   for (const Wait& wait : calls.waits) {
     // The rank is done with its test, but one of its callbacks is not.

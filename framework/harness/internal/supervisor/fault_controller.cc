@@ -68,7 +68,7 @@ absl::Duration FaultController::AdvanceHolds() {
   restful_looks_ = AllAtRest() ? restful_looks_ + 1 : 0;
   if (debug_rank_) {
     const std::optional<ProcessInfo> rank =
-        InfoOf(record_.ranks[*debug_rank_].main_thread);
+        InfoOf(record_.ranks[*debug_rank_].pid);
     if (rank && rank->stopped) held_since_ = now;
   }
   if (restful_looks_ >= kRestfulLooks || now - held_since_ >= HoldLimit()) {

@@ -1,14 +1,12 @@
 #include "lockstep/harness/internal/supervisor/test_run.h"
 
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
 #include <numeric>
 #include <optional>
 #include <utility>
 #include <variant>
 
-#include "absl/functional/function_ref.h"
 #include "absl/functional/overload.h"
 #include "absl/strings/str_format.h"
 #include "lockstep/harness/internal/common/memfd_payload.h"
@@ -20,25 +18,21 @@
 #include "lockstep/harness/internal/supervisor/report/rank_output.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/internal/base/proc_fs.h"
-#include "lockstep/internal/monitor/crash_handler.h"
+#include "lockstep/internal/monitor/child_monitor.h"
 #include "lockstep/internal/process/terminal.h"
 
 namespace lockstep::internal::inline supervisor {
 namespace {
-
-// How long stopped ranks get to send their stacks, and to act on SIGTERM.
-constexpr absl::Duration kStackWait = absl::Milliseconds(500);
-constexpr absl::Duration kTerminateWait = absl::Milliseconds(200);
 
 constexpr int kMasterPortIndex = -1;
 
 // Returns whether somebody may be looking at the rank in a debugger. A debugger
 // that started the rank outlives it, so a rank that is gone counts too.
 bool IsInADebugger(const RankRecord& rank) {
-  return !rank.end && (!InfoOf(rank.main_thread) || IsTraced(rank.main_thread));
+  return !rank.end && (!InfoOf(rank.pid) || IsTraced(rank.pid));
 }
 
-class TestRun final : RankProcesses::Listener {
+class TestRun final : RankProcesses::Listener, ChildMonitor {
  public:
   TestRun(ReusedRanks& reused, const RunOptions& options)
       : reused_(reused),
@@ -229,7 +223,7 @@ class TestRun final : RankProcesses::Listener {
           record_.stop = {.time = Uptime(), .stuck = std::move(stuck)};
       } else {
         if (deadlocks_) next = std::min(next, deadlocks_->next_look());
-        processes_.Await(std::min({give_up, Deadline(), next}), *this);
+        ReadEvents(std::min({give_up, Deadline(), next}));
       }
     }
     if (record_.error && !record_.stop)
@@ -261,7 +255,7 @@ class TestRun final : RankProcesses::Listener {
         record_.Deadlocked() ? "deadlocked" : "failed", *options_.debug_rank);
     std::fflush(stdout);
     while (IsInADebugger(rank) && !ranks_lost_ && !Interrupted())
-      processes_.Await(Uptime() + absl::Milliseconds(100), *this);
+      ReadEvents(Uptime() + absl::Milliseconds(100));
   }
 
   void LetPass(const Release& release) {
@@ -312,27 +306,29 @@ class TestRun final : RankProcesses::Listener {
     return next_exit;
   }
 
-  // Crew::End() follows with SIGKILL.
+  // RankProcesses::End() follows this with SIGKILL.
   void StopRanks() {
-    std::vector<int> all(started_);
-    std::iota(all.begin(), all.end(), 0);
     if (record_.CutShort() || record_.Deadlocked()) {
-      processes_.Signal(all, kStackRequestSignal);
-      ReadEventsFor(kStackWait, [&] {
+      RequestStacks([&] {
         return std::ranges::all_of(record_.ranks, [](const RankRecord& rank) {
           return rank.requested_stack || rank.end || rank.IsAbsent();
         });
       });
     }
     faults_.EndFrozen();
-    processes_.Signal(all, SIGTERM);
-    ReadEventsFor(kTerminateWait, [] { return false; });
+    Terminate();
   }
 
-  void ReadEventsFor(absl::Duration limit, absl::FunctionRef<bool()> enough) {
-    const absl::Duration until = Uptime() + limit;
-    while (!AllEnded() && !enough() && Uptime() < until)
-      processes_.Await(until, *this);
+  bool NothingToAwait() const override { return AllEnded(); }
+
+  void ReadEvents(absl::Duration until) override {
+    processes_.Await(until, *this);
+  }
+
+  void SignalAll(int signal) override {
+    std::vector<int> all(started_);
+    std::iota(all.begin(), all.end(), 0);
+    processes_.Signal(all, signal);
   }
 
   void OnMessage(int rank, Received<to_supervisor::Message> received,

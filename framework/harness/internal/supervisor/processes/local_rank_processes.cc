@@ -16,11 +16,6 @@
 namespace lockstep::internal::inline processes {
 namespace {
 
-// A rank that floods us gets this many reads before the others get their turn.
-// Far more than its channel or its pipe can hold, so one turn also drains them.
-constexpr int kMessagesPerTurn = 4096;
-constexpr int kOutputReadsPerTurn = 32;
-
 ReplyFunction TakeReplyFunction(Received<to_supervisor::Message>& received) {
   if (!HasReplyChannel(received.message) || received.fds.empty())
     return nullptr;
@@ -32,6 +27,47 @@ ReplyFunction TakeReplyFunction(Received<to_supervisor::Message>& received) {
 }
 
 }  // namespace
+
+// Turns the events of child processes into those of ranks.
+class LocalRankProcesses::Translator final : public Connections::Listener {
+ public:
+  Translator(LocalRankProcesses& processes, RankProcesses::Listener& listener)
+      : processes_(processes), listener_(listener) {}
+
+  void OnMessage(int rank, Received<to_supervisor::Message> received) override {
+    if (const auto* started = std::get_if<ChildStarted>(&received.message))
+      processes_.pids_[rank] = started->pid;
+    // What the rank has printed so far belongs to the case that it has
+    // finished.
+    if (std::holds_alternative<to_supervisor::CaseFinished>(received.message))
+      processes_.connections_.ReadOutput(rank, *this);
+    ReplyFunction reply = TakeReplyFunction(received);
+    listener_.OnMessage(rank, std::move(received), std::move(reply));
+  }
+
+  void OnOutput(int rank, std::string_view bytes) override {
+    listener_.OnEvent(rank_event::Output{rank, std::string(bytes)});
+  }
+
+  void OnChannelClosed(int rank, const absl::Status& error) override {
+    if (!error.ok()) {
+      listener_.OnEvent(rank_event::Error{absl::StrCat(
+          "rank ", rank,
+          " wrote to a file descriptor of Lockstep's: ", error.message())});
+    }
+    listener_.OnEvent(rank_event::HungUp{rank});
+  }
+
+  void OnEnd(const ChildEnd& end) override { listener_.OnEvent(end); }
+
+  void OnServerLost(const absl::Status& error) override {
+    listener_.OnEvent(RanksLostEvent(error));
+  }
+
+ private:
+  LocalRankProcesses& processes_;
+  RankProcesses::Listener& listener_;
+};
 
 absl::Status RenewSharedDir(const std::filesystem::path& common_dir) {
   const std::filesystem::path dir = SharedDirIn(common_dir);
@@ -99,8 +135,7 @@ absl::Status LocalRankProcesses::Start(RankStartRequest request) {
         absl::StrCat("rank ", assignment.rank,
                      " was not started: ", child.status().message()));
   }
-  const Channel& channel =
-      (ranks_[assignment.rank] = *std::move(child)).channel;
+  const Channel& channel = connections_.Add(assignment.rank, *std::move(child));
   // For any other error the rank is gone, and the server will say how.
   if (!SendAssignment(channel, assignment, files_) && errno == ETOOMANYREFS)
     return absl::ErrnoToStatus(errno, "cannot pass on the checker's memory");
@@ -110,8 +145,7 @@ absl::Status LocalRankProcesses::Start(RankStartRequest request) {
 absl::Status LocalRankProcesses::Send(int rank, const to_rank::Message& message,
                                       const Fd& payload) {
   const std::vector<int> fds(payload.valid() ? 1 : 0, payload.get());
-  if (ranks_.contains(rank) &&
-      !ranks_[rank].channel.Send<to_rank::Message>(message, fds) &&
+  if (!connections_.channel(rank).Send<to_rank::Message>(message, fds) &&
       errno == ETOOMANYREFS) {
     return absl::ErrnoToStatus(errno, "cannot pass on a parcel");
   }
@@ -127,75 +161,16 @@ std::vector<ThreadInfo> LocalRankProcesses::Threads(int rank) {
                               : std::vector<ThreadInfo>();
 }
 
-void LocalRankProcesses::AwaitBeside(const std::vector<int>& others,
+void LocalRankProcesses::AwaitBeside(std::vector<int> other_fds,
                                      absl::Duration until, Listener& listener) {
-  std::vector<pollfd> fds;
-  const auto watch = [&](int fd) {
-    fds.push_back({.fd = fd, .events = POLLIN});
-  };
-  for (const auto& [rank, child] : ranks_) {
-    watch(child.channel.fd());
-    watch(child.output.get());
-  }
-  for (const int fd : others) watch(fd);
-  if (!Interrupted()) watch(InterruptionFd());
-  watch(server_gone_ ? -1 : launcher_.server().fd());
-  if (!PollUntil(absl::MakeSpan(fds), until)) return;
-  auto fd = fds.begin();
-  for (const auto& [rank, child] : ranks_) {
-    if (fd++->revents != 0) ReadMessages(rank, listener);
-    if (fd++->revents != 0) ReadOutput(rank, listener);
-  }
-  if (fds.back().revents != 0) ReadEnds(listener);
-}
-
-void LocalRankProcesses::ReadEnds(Listener& listener) {
-  const absl::StatusOr<std::vector<ChildEnd>> ends =
-      launcher_.server().TakeEnds();
-  if (!ends.ok()) {
-    server_gone_ = true;
-    return listener.OnEvent(RanksLostEvent(ends.status()));
-  }
-  for (const ChildEnd& end : *ends) {
-    ReadMessages(end.id, listener);  // Its verdict may still be on the way.
-    listener.OnEvent(end);
-  }
+  if (!Interrupted()) other_fds.push_back(InterruptionFd());
+  Translator translator(*this, listener);
+  connections_.Await(launcher_.server(), other_fds, until, translator);
 }
 
 void LocalRankProcesses::ReadMessages(int rank, Listener& listener) {
-  Channel& channel = ranks_[rank].channel;
-  for (int i = 0; i < kMessagesPerTurn && channel.open(); ++i) {
-    auto received =
-        channel.Receive<to_supervisor::Message>(absl::ZeroDuration());
-    if (!received.ok()) {
-      if (!absl::IsOutOfRange(received.status())) {
-        listener.OnEvent(rank_event::Error{absl::StrCat(
-            "rank ", rank, " wrote to a file descriptor of Lockstep's: ",
-            received.status().message())});
-      }
-      listener.OnEvent(rank_event::HungUp{rank});
-      return channel.Close();
-    }
-    if (!*received) return;
-    const to_supervisor::Message& message = (*received)->message;
-    if (const auto* started = std::get_if<ChildStarted>(&message))
-      pids_[rank] = started->pid;
-    if (std::holds_alternative<to_supervisor::CaseFinished>(message))
-      ReadOutput(rank, listener);
-    ReplyFunction reply = TakeReplyFunction(**received);
-    listener.OnMessage(rank, **std::move(received), std::move(reply));
-  }
-}
-
-void LocalRankProcesses::ReadOutput(int rank, Listener& listener) {
-  Fd& pipe = ranks_[rank].output;
-  for (int i = 0; i < kOutputReadsPerTurn && pipe.valid(); ++i) {
-    char buffer[64 * 1024];
-    const ssize_t size = read(pipe.get(), buffer, sizeof(buffer));
-    if (size < 0) return;
-    if (size == 0) return pipe.Reset();
-    listener.OnEvent(rank_event::Output{rank, std::string(buffer, size)});
-  }
+  Translator translator(*this, listener);
+  connections_.ReadMessages(rank, translator);
 }
 
 void LocalRankProcesses::End(bool find_leaks, Listener& listener) {
@@ -209,10 +184,8 @@ void LocalRankProcesses::End(bool find_leaks, Listener& listener) {
   ended_ = true;
   if (const absl::Status killed = launcher_.KillAll(); !killed.ok())
     listener.OnEvent(ErrorEvent(killed));
-  for (const auto& [rank, child] : ranks_) {
-    ReadMessages(rank, listener);
-    ReadOutput(rank, listener);
-  }
+  Translator translator(*this, listener);
+  connections_.ReadAll(translator);
 }
 
 JournalReader LocalRankProcesses::journal_reader() const {

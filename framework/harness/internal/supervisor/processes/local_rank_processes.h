@@ -12,15 +12,19 @@
 #include "absl/status/statusor.h"
 #include "lockstep/harness/internal/supervisor/processes/rank_launcher.h"
 #include "lockstep/harness/internal/supervisor/processes/rank_processes.h"
+#include "lockstep/internal/monitor/child_connections.h"
 
 namespace lockstep::internal::inline processes {
 
-// Makes SharedDirIn(common_dir) anew.
+// Replaces SharedDirIn(common_dir) by an empty directory.
 absl::Status RenewSharedDir(const std::filesystem::path& common_dir);
 
+// Owns what the ranks on one machine share: a private directory, the journal
+// and the checker's call table. It has the RankLauncher start each rank, sends
+// the rank its Assignment, and from then on reads its channel and its output.
 class LocalRankProcesses final : public RankProcesses {
  public:
-  // A host has one crew at a time, and must outlive it.
+  // `launcher` must outlive the result, and can serve only one at a time.
   static absl::StatusOr<std::unique_ptr<LocalRankProcesses>> Make(
       RankLauncher& launcher, int world_size, bool check);
 
@@ -42,20 +46,21 @@ class LocalRankProcesses final : public RankProcesses {
   }
   JournalReader journal_reader() const override;
 
-  // Returns also when one of `others` can be read.
-  void AwaitBeside(const std::vector<int>& others, absl::Duration until,
+  // Like Await(), but also returns when one of `other_fds` is readable.
+  void AwaitBeside(std::vector<int> other_fds, absl::Duration until,
                    Listener& listener);
 
-  // Tells of what the rank has sent so far.
+  // Delivers the messages that the rank has sent so far.
   void ReadMessages(int rank, Listener& listener);
 
  private:
+  using Connections = ChildConnections<to_supervisor::Message>;
+  class Translator;
+
   LocalRankProcesses(RankLauncher& launcher, int world_size,
                      std::filesystem::path dir);
 
   absl::Status ShareMemory(bool check);
-  void ReadOutput(int rank, Listener& listener);
-  void ReadEnds(Listener& listener);
 
   RankLauncher& launcher_;
   const int world_size_;
@@ -63,9 +68,8 @@ class LocalRankProcesses final : public RankProcesses {
   SharedFiles files_;
   std::shared_ptr<Journal> journal_;
   std::optional<SharedCallTable> table_;
-  std::map<int, Child> ranks_;
+  Connections connections_;
   std::map<int, pid_t> pids_;  // By rank.
-  bool server_gone_ = false;
   bool ended_ = false;
 };
 

@@ -44,7 +44,7 @@ class Trace {
     }
     if (record.stop) last_ = record.stop->time;
     for (int rank = 0; rank < std::ssize(pages); ++rank) {
-      const std::optional<RankEnd>& end = record.ranks[rank].end;
+      const std::optional<ChildEnd>& end = record.ranks[rank].end;
       TakePage(rank, pages[rank], end ? std::min(end->time, last_) : last_,
                record.ranks[rank].EndedInOrder());
     }
@@ -75,7 +75,7 @@ class Trace {
       Mark(incident.rank, "failure",
            absl::StrCat("FAILED: ", KindName(incident.kind), ": ",
                         incident.predicate),
-           incident.time);
+           incident.timing.time);
     }
     for (const Cause& cause : verdict.causes) {
       for (const Row& row :

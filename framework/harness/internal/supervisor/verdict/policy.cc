@@ -171,7 +171,7 @@ std::vector<int> DoneWithFutures(const TestRecord& record,
     // The backend may be about to tell of a death, or may never do so.
     const bool waits =
         busy.contains(i) || (unanswered.contains(i) && calls_may_come) ||
-        (bereft.contains(i) && now < *rank.awaits_futures + kGrace);
+        (bereft.contains(i) && now < *rank.awaits_futures + kGracePeriod);
     if (!waits || !rank.failures.empty() || rank.skip) done.push_back(i);
   }
   return done;
@@ -186,7 +186,7 @@ bool AnyFailed(const TestRecord& record) {
 bool AllWouldStay(const TestRecord& record) {
   return std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
     return rank.finished && rank.would_stay && !rank.may_exit && !rank.end &&
-           !rank.fault;
+           !rank.fatal_signal;
   });
 }
 
@@ -231,12 +231,12 @@ absl::Duration GiveUpTime(const TestRecord& record) {
     }
   }
   if (first_loss == kNever) return kNever;
-  return std::min(last_news + kGrace, first_loss + kLongestGrace);
+  return std::min(last_news + kGracePeriod, first_loss + kLongestGrace);
 }
 
 bool IsLeaving(const RankRecord& rank, const TestRecord& record) {
   if (rank.IsAbsent()) return rank.absence == Absence::kKilled && !rank.end;
-  return rank.end || rank.error || rank.fault || rank.may_exit ||
+  return rank.end || rank.error || rank.fatal_signal || rank.may_exit ||
          MayLeaveEarly(rank, record);
 }
 
@@ -255,7 +255,7 @@ bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck) {
 
 absl::Duration EarlyExitTime(const RankRecord& rank, const TestRecord& record) {
   if (rank.may_exit || !MayLeaveEarly(rank, record)) return kNever;
-  return rank.finished.value_or(kNever) + kGrace;
+  return rank.finished.value_or(kNever) + kGracePeriod;
 }
 
 absl::Duration LostLinkTime(const RankRecord& rank) {

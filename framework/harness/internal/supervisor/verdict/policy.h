@@ -9,12 +9,12 @@
 
 #include "absl/time/time.h"
 #include "lockstep/harness/internal/supervisor/verdict/test_record.h"
+#include "lockstep/internal/monitor/child_monitor.h"
 
 namespace lockstep::internal::inline verdict {
 
-// Once a rank is lost, its peers get this long to fail or finish by themselves.
-// Each that does renews it, up to kLongestGrace.
-inline constexpr absl::Duration kGrace = absl::Milliseconds(400);
+// Each rank that fails or finishes during the kGracePeriod starts it again, but
+// only up to this long after the first rank was lost.
 inline constexpr absl::Duration kLongestGrace = absl::Milliseconds(600);
 
 struct Release {

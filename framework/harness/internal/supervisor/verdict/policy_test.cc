@@ -91,7 +91,7 @@ TEST(GiveUpTime, ComesAGraceAfterARankIsLost) {
         TestRecordBuilder(2).Fails(0, "x").Finishes(0),
         TestRecordBuilder(2).Ends(0),
         TestRecordBuilder(2).Ends(0, ExitStatus::Killed(SIGSEGV))}) {
-    EXPECT_EQ(GiveUpTime(builder.record()), builder.now() + kGrace);
+    EXPECT_EQ(GiveUpTime(builder.record()), builder.now() + kGracePeriod);
   }
 }
 
@@ -99,7 +99,7 @@ TEST(GiveUpTime, IsPutOffByNewsButNotForEver) {
   TestRecordBuilder builder(4);
   const absl::Duration loss = builder.Throws(0, "x").now();
   builder.Pauses(absl::Milliseconds(100)).Throws(1, "x");
-  EXPECT_EQ(GiveUpTime(builder.record()), builder.now() + kGrace);
+  EXPECT_EQ(GiveUpTime(builder.record()), builder.now() + kGracePeriod);
   builder.Pauses(absl::Milliseconds(300)).Throws(2, "x");
   EXPECT_EQ(GiveUpTime(builder.record()), loss + kLongestGrace);
 }
@@ -117,7 +117,7 @@ TEST(EarlyExitTime, ComesOnlyForARankThatSkipped) {
   builder.Finishes(0).Skips(1).Finishes(1);
   EXPECT_EQ(EarlyExitTime(builder.record().ranks[0], builder.record()), kNever);
   EXPECT_EQ(EarlyExitTime(builder.record().ranks[1], builder.record()),
-            builder.now() + kGrace);
+            builder.now() + kGracePeriod);
 }
 
 TEST(ProcessAllowance, IsAsTheManualSays) {

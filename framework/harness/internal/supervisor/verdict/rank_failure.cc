@@ -14,20 +14,22 @@ namespace {
 
 RankFailure FromFailure(const Result& failure) {
   if (const std::optional<Problem>& problem = failure.problem) {
-    return {.kind = problem->kind,
-            .time = failure.time - absl::Nanoseconds(problem->age_ns),
-            .predicate = problem->sentence,
-            .whole_sentence = problem->whole_sentence,
-            .where = failure.where,
-            .lost_connection =
-                problem->kind == Kind::kException &&
-                std::ranges::any_of(problem->notes, MentionsLostConnection),
-            .problem = problem};
+    return {
+        .kind = problem->kind,
+        .timing = {.time = failure.time - absl::Nanoseconds(problem->age_ns),
+                   .lost_connection =
+                       problem->kind == Kind::kException &&
+                       std::ranges::any_of(problem->notes,
+                                           MentionsLostConnection)},
+        .predicate = problem->sentence,
+        .whole_sentence = problem->whole_sentence,
+        .where = failure.where,
+        .problem = problem};
   }
   const bool thrown = failure.thrown;
   if (const auto finding = ParseFinding(failure.message); finding && !thrown) {
     return {.kind = finding->kind,
-            .time = failure.time,
+            .timing = {failure.time},
             .predicate = finding->sentence,
             .whole_sentence = true,
             .where = failure.where,
@@ -36,15 +38,19 @@ RankFailure FromFailure(const Result& failure) {
             .detail = {.text = finding->details}};
   }
   return {.kind = thrown ? Kind::kException : Kind::kAssertion,
-          .time = failure.time,
+          .timing =
+              thrown ? FailureTiming::OfException({.message = failure.message},
+                                                  failure.time)
+                     : FailureTiming{.time = failure.time,
+                                     .lost_connection = MentionsLostConnection(
+                                         failure.message)},
           .predicate = absl::StrCat(
               thrown ? "threw " + failure.exception_type : "failed", " in ",
               failure.where),
           .where = failure.where,
           .file = failure.file,
           .line = failure.line,
-          .detail = {.text = failure.message, .raw_stack = failure.raw_stack},
-          .lost_connection = MentionsLostConnection(failure.message)};
+          .detail = {.text = failure.message, .raw_stack = failure.raw_stack}};
 }
 
 std::string WhyNoStack(const RankRecord& rank, int signal) {
@@ -52,25 +58,23 @@ std::string WhyNoStack(const RankRecord& rank, int signal) {
     return "SIGKILL cannot be caught. If nobody sent it, memory may have run "
            "out";
   }
-  if (rank.fault) return "walking it failed or took too long";
+  if (rank.fatal_signal) return "walking it failed or took too long";
   return "Lockstep's handler did not run. It takes only the signals of faults, "
          "from main() on, unless the test replaced it, blocked the signal or "
          "overflowed a second thread's stack";
 }
 
-RankFailure FromEnd(const RankRecord& rank, const RankEnd& end,
-                    const std::string& where) {
-  const ExitStatus status = end.status;
+RankFailure FromDeath(const RankRecord& rank) {
+  const auto [status, timing] = rank.GetDeath();
+  const std::string where =
+      rank.fatal_signal ? rank.fatal_signal_where : rank.Where();
   RankFailure incident{
       .kind = status.signal != 0 ? Kind::kCrash : Kind::kEarlyExit,
-      .time = end.time,
+      .timing = timing,
       .predicate = absl::StrCat(status.ToString(), " in ", where),
       .where = where,
-      .detail = {.text = rank.last_words,
-                 .raw_stack = rank.final_stack.value_or("")},
-      // Gloo gets SIGPIPE if it writes to a peer that has just died.
-      .lost_connection =
-          status.signal == SIGPIPE || MentionsLostConnection(rank.last_words)};
+      .detail = {.text = rank.terminate_reason,
+                 .raw_stack = rank.final_stack.value_or("")}};
   if (status.signal == 0) {
     incident.predicate +=
         rank.finished ? ", after its verdict" : ", before its verdict";
@@ -98,20 +102,17 @@ std::vector<RankFailure> FailuresOf(int number, const TestRecord& record) {
     incidents.push_back(FromFailure(failure));
   }
   // The checker finds some things only well after they have happened.
-  std::ranges::stable_sort(incidents, {}, &RankFailure::time);
+  std::ranges::stable_sort(
+      incidents, {}, [](const RankFailure& each) { return each.timing.time; });
   if (rank.IsAbsent()) {
     // Its end is part of the plan.
   } else if (rank.error) {
-    incidents.push_back({.time = rank.error->time,
+    incidents.push_back({.timing = {rank.error->time, absl::InfiniteDuration()},
                          .predicate = rank.error->message,
                          .where = rank.Where()});
-  } else if (const std::optional<FatalSignal>& fault = rank.fault) {
-    incidents.push_back(FromEnd(
-        rank,
-        {.status = ExitStatus::Killed(fault->signal), .time = fault->time},
-        fault->where));
-  } else if (rank.end && !record.WasStopped(rank) && !rank.EndedInOrder()) {
-    incidents.push_back(FromEnd(rank, *rank.end, rank.Where()));
+  } else if (rank.fatal_signal ||
+             (rank.end && !record.WasStopped(rank) && !rank.EndedInOrder())) {
+    incidents.push_back(FromDeath(rank));
   }
   for (RankFailure& incident : incidents) {
     incident.rank = number;
@@ -120,37 +121,11 @@ std::vector<RankFailure> FailuresOf(int number, const TestRecord& record) {
   return incidents;
 }
 
-// How long before we heard of it an incident may have closed connections.
-absl::Duration HeadStart(const RankFailure& incident, const RankRecord& rank) {
-  if (incident.kind == Kind::kAssertion || incident.whole_sentence ||
-      incident.problem) {
-    return absl::ZeroDuration();
-  }
-  // The test may have caught it, or a future held it, and thrown it again.
-  if (incident.kind == Kind::kException || rank.fault) {
-    return absl::Milliseconds(50);
-  }
-  // Any other end is seen only once the process is gone.
-  return absl::InfiniteDuration();
-}
-
-// From when on peers may have lost their connection to the rank through its own
-// doing.
-absl::Duration BlameFrom(const RankRecord& rank,
-                         const std::vector<RankFailure>& incidents) {
-  absl::Duration time = rank.skip ? rank.skip->time : absl::InfiniteDuration();
-  for (const RankFailure& incident : incidents) {
-    if (incident.lost_connection) break;
-    time = std::min(time, incident.time - HeadStart(incident, rank));
-  }
-  return time;
-}
-
 // A rank that breaks off its test drops its work on the way.
 bool IsLeftOver(const RankFailure& incident, const RankRecord& rank) {
   return incident.kind == Kind::kUnwaitedWork &&
-         ((rank.first_fatal && *rank.first_fatal <= incident.time) ||
-          (rank.skip && rank.skip->time <= incident.time));
+         ((rank.first_fatal && *rank.first_fatal <= incident.timing.time) ||
+          (rank.skip && rank.skip->time <= incident.timing.time));
 }
 
 // From when on any rank may have had wrong data, which can break anything. That
@@ -176,18 +151,14 @@ absl::Duration WrongDataTime(const TestRecord& record) {
 RankFailures FindRankFailures(const TestRecord& record) {
   const int size = static_cast<int>(record.ranks.size());
   std::vector<std::vector<RankFailure>> by_rank(size);
-  std::vector<absl::Duration> blame(size);
+  CauseFinder finder;
   for (int i = 0; i < size; ++i) {
+    // A rank that skips leaves its peers as a failed one does.
+    if (const auto& skip = record.ranks[i].skip) finder.Add(i, {skip->time});
     by_rank[i] = FailuresOf(i, record);
-    blame[i] = BlameFrom(record.ranks[i], by_rank[i]);
+    for (const RankFailure& incident : by_rank[i])
+      finder.Add(i, incident.timing);
   }
-  const auto peer_to_blame = [&](const RankFailure& incident) {
-    for (int i = 0; i < size; ++i) {
-      if (i != incident.rank && blame[i] <= incident.time) return true;
-    }
-    return record.error.has_value();
-  };
-
   const absl::Duration wrong_data = WrongDataTime(record);
 
   RankFailures sorted;
@@ -197,9 +168,11 @@ RankFailures FindRankFailures(const TestRecord& record) {
     for (RankFailure& incident : incidents) {
       const std::optional<Problem>& problem = incident.problem;
       effect = effect || (problem && problem->is_secondary) ||
-               (incident.lost_connection && peer_to_blame(incident));
+               (incident.timing.lost_connection && record.error) ||
+               finder.IsConsequence(incident.rank, incident.timing);
       const bool follows =
-          effect || (!problem && (found || incident.time >= wrong_data)) ||
+          effect ||
+          (!problem && (found || incident.timing.time >= wrong_data)) ||
           IsLeftOver(incident, record.ranks[incident.rank]);
       found = found || (problem && !follows);
       effect = effect || (problem && problem->refusal);

@@ -16,14 +16,13 @@ namespace lockstep::internal::inline verdict {
 struct RankFailure {
   int rank = 0;
   Kind kind = Kind::kError;
-  absl::Duration time;
+  FailureTiming timing;
   std::string predicate;        // Completes "rank 1 ...".
   bool whole_sentence = false;  // Unless this is set.
   std::string where;
   std::string file;
   int line = 0;
   Detail detail;
-  bool lost_connection = false;
   std::optional<Problem> problem;
 };
 

@@ -30,42 +30,15 @@ class MessageRecorder {
         rank_(record.ranks[rank]),
         record_(record) {}
 
-  void operator()(const CrashReport& report) { std::visit(*this, report); }
-
-  void operator()(const crash_report::FatalSignal& fatal) {
-    rank_.fault = {
-        .signal = fatal.signal, .where = rank_.Where(), .time = time_};
-  }
-  void operator()(const crash_report::Recovered& /*recovered*/) {
-    rank_.fault.reset();
-    rank_.final_stack.reset();
-  }
-  void operator()(const crash_report::FinalStack& stack) {
-    rank_.final_stack = stack.raw_stack;
-  }
-  void operator()(const crash_report::RequestedStack& stack) {
-    rank_.requested_stack = stack.raw_stack;
-  }
-  void operator()(const crash_report::Terminated& terminated) {
-    rank_.last_words = terminated.reason;
+  void operator()(const CrashReport& report) {
+    rank_.Apply(report, time_);
+    if (std::holds_alternative<crash_report::FatalSignal>(report))
+      rank_.fatal_signal_where = rank_.Where();
+    if (const auto* found = std::get_if<crash_report::SanitizerReport>(&report))
+      AddSanitizerReport(found->summary);
   }
 
-  void operator()(const crash_report::SanitizerReport& report) {
-    // A spawned rank's leaks are reported a second time as it exits.
-    if (std::ranges::any_of(rank_.failures, [&](const Result& earlier) {
-          return earlier.problem &&
-                 std::ranges::count(earlier.problem->notes, report.summary) > 0;
-        })) {
-      return;
-    }
-    (*this)(Problem{.kind = Kind::kSanitizer,
-                    .sentence = "got a sanitizer's report in " + rank_.Where(),
-                    .notes = {report.summary}});
-  }
-
-  void operator()(const ChildStarted& started) {
-    rank_.main_thread = started.pid;
-  }
+  void operator()(const ChildStarted& started) { rank_.pid = started.pid; }
 
   void operator()(const to_supervisor::Step& step) {
     rank_.phase = step.phase;
@@ -159,6 +132,19 @@ class MessageRecorder {
   void operator()(const RecorderEvent& /*event*/) {}
 
  private:
+  void AddSanitizerReport(const std::string& summary) {
+    // A spawned rank's leaks are reported a second time as it exits.
+    if (std::ranges::any_of(rank_.failures, [&](const Result& earlier) {
+          return earlier.problem &&
+                 std::ranges::count(earlier.problem->notes, summary) > 0;
+        })) {
+      return;
+    }
+    (*this)(Problem{.kind = Kind::kSanitizer,
+                    .sentence = "got a sanitizer's report in " + rank_.Where(),
+                    .notes = {summary}});
+  }
+
   void Finish(bool failed) {
     rank_.finished = time_;
     if (!failed) return;
@@ -225,7 +211,7 @@ std::string RankRecord::Where() const {
 
 bool TestRecord::WasStopped(const RankRecord& rank) const {
   // With a fault it was dying by itself, however late we learnt of its end.
-  if (!stop || rank.error || rank.fault) return false;
+  if (!stop || rank.error || rank.fatal_signal) return false;
   return !rank.end || rank.end->time > stop->time;
 }
 
@@ -243,7 +229,7 @@ std::vector<RankState> StatesOf(const TestRecord& record) {
          .fate = FateOf(rank),
          .barrier = rank.barrier.value_or(""),
          .barrier_ranks = rank.barrier_ranks,
-         .barrier_stack = rank.barrier_thread == rank.main_thread
+         .barrier_stack = rank.barrier_thread == rank.pid
                               ? rank.requested_stack.value_or("")
                               : ""});
   }
@@ -263,7 +249,7 @@ void ApplyEnd(const ChildEnd& end, TestRecord& record) {
                   .time = end.time};
     return;
   }
-  rank.end = {.status = end.status, .time = end.time};
+  rank.end = end;
   if (rank.expects_death && rank.HasBegun() && !rank.finished &&
       !rank.IsAbsent() && !record.WasStopped(rank) &&
       end.status != ExitStatus::Exited(kGaveUpStatus)) {

@@ -16,7 +16,7 @@
 #include "lockstep/check/internal/common/table_entries.h"
 #include "lockstep/check/internal/supervisor/deadlock.h"
 #include "lockstep/harness/internal/common/protocol.h"
-#include "lockstep/internal/process/exit_status.h"
+#include "lockstep/internal/monitor/first_cause.h"
 #include "lockstep/internal/process/fork_server_protocol.h"
 
 namespace lockstep::internal::inline verdict {
@@ -33,18 +33,6 @@ struct Result {
   std::string where;  // RankRecord::Where() at the time.
   absl::Duration time;
   std::optional<Problem> problem;  // If the checker found it.
-};
-
-struct RankEnd {
-  ExitStatus status;
-  absl::Duration time;
-};
-
-// A fault, as the rank's handler announced it.
-struct FatalSignal {
-  int signal = 0;
-  std::string where;
-  absl::Duration time;
 };
 
 // Trouble of the harness's own, such as a rank that could not be started.
@@ -70,7 +58,7 @@ struct Leak {
 // Why the test goes on without a rank.
 enum class Absence { kNone, kKilled, kFrozen, kDied };
 
-struct RankRecord {
+struct RankRecord : ChildProcess {
   // Further failures are only counted.
   static constexpr size_t kMaxFailures = 1000;
   static constexpr size_t kMaxFailureBytes = size_t{1} << 20;
@@ -83,7 +71,8 @@ struct RankRecord {
   // Whether it delivered a verdict, of any kind, and then exited with 0 or
   // stays. One thread can get that far while another crashes.
   bool EndedInOrder() const {
-    return finished && (would_stay ? stays : end && end->status.ok()) && !fault;
+    return finished && (would_stay ? stays : end && end->status.ok()) &&
+           !fatal_signal;
   }
 
   // Whether all ranks were connected, and it has been let go from there.
@@ -94,7 +83,6 @@ struct RankRecord {
   Absence absence = Absence::kNone;
   EventCounts event_counts;
 
-  int main_thread = 0;
   Phase phase = Phase::kStartUp;
   std::string step = "starting the process";
   std::optional<std::string> barrier;  // Where it waits now.
@@ -125,12 +113,8 @@ struct RankRecord {
   bool set_up_holds_state = false;  // That the next case would take from it.
   bool stays = false;               // For the next case.
 
-  std::string last_words;
-  std::optional<FatalSignal> fault;
-  std::optional<std::string> final_stack;
-  std::optional<std::string> requested_stack;
+  std::string fatal_signal_where;  // Where() at the time of `fatal_signal`.
   std::optional<absl::Duration> hung_up;  // When its channel was closed.
-  std::optional<RankEnd> end;
 
   std::optional<HarnessError> error;
 };

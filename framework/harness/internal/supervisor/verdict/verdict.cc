@@ -42,7 +42,8 @@ std::vector<int> RanksOf(const std::vector<Detail>& details) {
 // The same thing in the same place is one cause, on however many ranks.
 std::vector<Cause> GroupIntoCauses(std::vector<RankFailure> incidents,
                                    const CallTableSnapshot& calls) {
-  std::ranges::stable_sort(incidents, {}, &RankFailure::time);
+  std::ranges::stable_sort(
+      incidents, {}, [](const RankFailure& each) { return each.timing.time; });
   std::vector<Cause> causes;
   std::vector<bool> needs_ranks;
   std::map<std::tuple<std::string, std::string, int>, size_t> indices;
@@ -73,7 +74,7 @@ std::vector<Cause> GroupIntoCauses(std::vector<RankFailure> incidents,
 }
 
 Detail Briefly(const RankFailure& incident) {
-  std::string text = incident.lost_connection
+  std::string text = incident.timing.lost_connection
                          ? "lost a connection in " + incident.where
                          : incident.predicate;
   if (incident.problem && !incident.problem->rows.empty()) {
