@@ -137,7 +137,7 @@ bool CaseRunner::MayShareRanks(const ScheduledCase& first,
 
 void CaseRunner::EndReusedRanks() {
   reused_ = {};
-  stays_for_ = nullptr;
+  kept_for_ = nullptr;
   gpus_.GiveBack();
 }
 
@@ -145,7 +145,7 @@ void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
   const std::string& name = job.name;
   const Case& test_case = *plan_.Find(name);
   // A listener too may have failed the case before, after we had judged it.
-  if (stays_for_ != &job ||
+  if (kept_for_ != &job ||
       plan_.Find(reused_cases_.back()->name)->test->result()->Failed()) {
     EndReusedRanks();
     reused_cases_.clear();
@@ -166,8 +166,8 @@ void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
   }
   absl::StatusOr<Outcome> outcome =
       RunAsAsked(job, next != nullptr && MayShareRanks(job, *next));
-  stays_for_ = next;
-  if (!outcome.ok() || !outcome->run.stays) EndReusedRanks();
+  kept_for_ = next;
+  if (!outcome.ok() || reused_.processes == nullptr) EndReusedRanks();
   if (outcome.ok()) {
     Report(name, *std::move(outcome));
   } else {
@@ -177,7 +177,7 @@ void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
 }
 
 absl::StatusOr<Outcome> CaseRunner::RunAsAsked(const ScheduledCase& job,
-                                               bool may_stay) {
+                                               bool may_be_reused) {
   const std::string& name = job.name;
   const int world_size = job.world_size;
   if (flags_.debug_rank && *flags_.debug_rank >= world_size) {
@@ -207,7 +207,7 @@ absl::StatusOr<Outcome> CaseRunner::RunAsAsked(const ScheduledCase& job,
                         .same_seed = world.same_seed,
                         .injection_plan = {world.faults, schedule, flags_.seed,
                                            world.expected_deaths},
-                        .may_be_reused = may_stay},
+                        .may_be_reused = may_be_reused},
          .variables = variables,
          .spawn = world.spawn || flags_.start == RankStart::kSpawn,
          .timeout = flags_.timeout.value_or(world.timeout),
@@ -242,9 +242,7 @@ absl::StatusOr<RunResult> CaseRunner::RunOnce(const RunOptions& options) {
     reused_.processes = *std::move(processes);
     placement_text_ = reused_.processes->PlacementText();
   }
-  RunResult result = RunRanks(reused_, options);
-  if (!result.stays) reused_ = {};
-  return result;
+  return RunRanks(reused_, options);
 }
 
 std::vector<std::string> CaseRunner::NotesOnRanks() const {
@@ -308,7 +306,7 @@ void CaseRunner::Report(const std::string& name, Outcome outcome) const {
   const TestRecord& record = outcome.run.record;
   Verdict& verdict = outcome.verdict;
   RecordProperties(outcome);
-  if (std::ranges::any_of(record.ranks, &RankRecord::set_up_holds_state)) {
+  if (std::ranges::any_of(record.ranks, &RankRecord::set_up_used_case_state)) {
     Say("Note: the next case gets fresh ranks, as an environment or "
         "SetUpTestSuite() has used SharedDir() or Store(), which each case "
         "gets anew.");

@@ -45,7 +45,8 @@ class CaseRunner {
   bool MayShareRanks(const ScheduledCase& first,
                      const ScheduledCase& second) const;
   absl::StatusOr<RunResult> RunOnce(const RunOptions& options);
-  absl::StatusOr<Outcome> RunAsAsked(const ScheduledCase& job, bool may_stay);
+  absl::StatusOr<Outcome> RunAsAsked(const ScheduledCase& job,
+                                     bool may_be_reused);
   std::vector<std::string> NotesOnRanks() const;
   void EndReusedRanks();
   void Report(const std::string& name, Outcome outcome) const;
@@ -72,7 +73,7 @@ class CaseRunner {
   std::string placement_text_;
   std::vector<const ScheduledCase*>
       reused_cases_;  // All that its ranks have run.
-  const ScheduledCase* stays_for_ = nullptr;
+  const ScheduledCase* kept_for_ = nullptr;
 };
 
 }  // namespace lockstep::internal::inline supervisor

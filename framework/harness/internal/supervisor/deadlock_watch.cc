@@ -82,10 +82,11 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
     const RankRecord& rank = record.ranks[i];
     ranks[i] = {.state = states[i],
                 .progress = {rank.barriers, rank.barrier.has_value(),
-                             rank.finished.has_value(), ends}};
+                             rank.HasFinished(), ends}};
     ranks[i].state.may_act = IsLeaving(rank, record);
     if (rank.barrier) ranks[i].waiting.insert(rank.barrier_thread);
-    if (rank.finished || rank.awaits_futures) ranks[i].waiting.insert(rank.pid);
+    if (rank.HasFinished() || rank.awaits_futures)
+      ranks[i].waiting.insert(rank.pid);
   }
   for (const Wait& wait : calls.waits) {
     // The rank is done with its test, but one of its callbacks is not.

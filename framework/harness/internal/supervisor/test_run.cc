@@ -55,7 +55,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     NoteRanksAlive(true);
     StartRanks();
     Watch();
-    if (stays_) {
+    if (record_.AllAt(RankStage::kKept)) {
       processes_.Suspend();
     } else {
       ReadCalls();
@@ -64,10 +64,9 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
       processes_.End(/*find_leaks=*/!record_.stop, *this);
     }
     NoteRanksAlive(false);
-    reused_.has_run = true;
+    ++reused_.cases_run;
     reused_.checked_calls += record_.checked_calls;
     RunResult result{.read_journal = processes_.journal_reader(),
-                     .stays = stays_,
                      .out_of_time = record_.DeadlinePassed() &&
                                     Deadline() == options_.latest_deadline};
     for (Rank& rank : ranks_) {
@@ -131,7 +130,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
 
   absl::Status StartRank(int rank) {
     const Assignment& common = options_.assignment;
-    if (reused_.has_run)
+    if (reused_.cases_run > 0)
       return processes_.Send(
           rank, to_rank::NextCase{common.test, common.may_be_reused}, Fd());
     const absl::StatusOr<int> master_port = PortAt(kMasterPortIndex);
@@ -162,7 +161,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
       }
       ranks_.push_back({RankOutput(std::move(output))});
     }
-    if (reused_.has_run) Fail(processes_.PrepareForCase());
+    if (reused_.cases_run > 0) Fail(processes_.PrepareForCase());
     while (started_ < common.world_size && !record_.error) {
       Fail(StartRank(started_));
       if (!record_.error) ++started_;
@@ -177,33 +176,27 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
                        });
   }
 
-  // Returns whether the ranks stay. Those that would and may not go on to tear
-  // down, and finish again.
-  bool DecideOnStaying() {
-    if (AllWouldStay(record_) && !tearing_down_) {
-      ReadCalls();
-      stays_ = FitForAnotherCase(record_);
-      for (RankRecord& rank : record_.ranks) rank.stays = stays_;
+  // Answers the ranks at kCaseFinished. Returns true if all of them are kept.
+  bool DecideOnReuse() {
+    if (record_.AllAt(RankStage::kCaseFinished)) ReadCalls();
+    if (FitForAnotherCase(record_)) {
+      for (RankRecord& rank : record_.ranks) rank.stage = RankStage::kKept;
+      return true;
     }
-    if (stays_) return true;
-    tearing_down_ =
-        tearing_down_ || AllFinished(record_) ||
-        std::ranges::any_of(record_.ranks, [&](const RankRecord& rank) {
-          return EarlyExitTime(rank, record_) <= Uptime();
-        });
-    for (int i = 0; i < started_ && tearing_down_; ++i) {
+    if (!MustTearDown(record_, Uptime())) return false;
+    for (int i = 0; i < started_; ++i) {
       RankRecord& rank = record_.ranks[i];
-      if (!std::exchange(rank.would_stay, false)) continue;
-      rank.finished.reset();
+      if (rank.stage != RankStage::kCaseFinished) continue;
+      rank.stage = RankStage::kTearingDown;
       Fail(processes_.Send(i, to_rank::TearDown(), Fd()));
     }
     return false;
   }
 
-  // Returns when all ranks have ended or stay, or it is time to stop them.
+  // Returns once all ranks have ended or are kept, or it is time to stop them.
   void Watch() {
     while (!record_.error && !record_.stop && !AllEnded()) {
-      if (DecideOnStaying()) return;
+      if (DecideOnReuse()) return;
       absl::Duration next = std::min(LetRanksGoOn(), GiveUpLostLinks());
       next = std::min({next, faults_.Advance(), futures_.Advance()});
       const absl::Duration now = Uptime();
@@ -292,9 +285,9 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     for (int i = 0; i < started_; ++i) {
       RankRecord& rank = record_.ranks[i];
       if (rank.IsAbsent()) continue;
-      if (!rank.may_exit && !rank.would_stay &&
+      if (rank.stage == RankStage::kFinished &&
           (all_finished || EarlyExitTime(rank, record_) <= Uptime())) {
-        rank.may_exit = true;
+        rank.stage = RankStage::kExiting;
         left_early_ = left_early_ || !all_finished;
         Fail(processes_.Send(i, to_rank::MayExit{orderly}, Fd()));
         if (all_finished && Deadline() < Uptime() + allowance_) {
@@ -388,14 +381,14 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
   absl::Duration deadline_length_;
   bool left_early_ = false;
   bool ranks_lost_ = false;
-  bool stays_ = false;
-  bool tearing_down_ = false;
 };
 
 }  // namespace
 
 RunResult RunRanks(ReusedRanks& reused, const RunOptions& options) {
-  return TestRun(reused, options).Run();
+  RunResult result = TestRun(reused, options).Run();
+  if (!result.record.AllAt(RankStage::kKept)) reused = {};
+  return result;
 }
 
 }  // namespace lockstep::internal::inline supervisor

@@ -21,11 +21,12 @@
 
 namespace lockstep::internal::inline supervisor {
 
-// What lasts as long as its ranks do, which may be for several cases.
+// The state that lasts as long as a set of ranks does, which is for several
+// cases with ReuseRanks(). If `processes` is null, there are no ranks.
 struct ReusedRanks {
   std::unique_ptr<RankProcesses> processes;
   std::map<int64_t, ReservedPort> ports;
-  bool has_run = false;
+  int cases_run = 0;
   int64_t checked_calls = 0;
 };
 
@@ -46,11 +47,11 @@ struct RunResult {
   TestRecord record;
   std::vector<OutputExcerpt> outputs;
   JournalReader read_journal;
-  bool stays = false;        // Whether the ranks wait for another case.
   bool out_of_time = false;  // Whether it ran into `latest_deadline`.
 };
 
-// Starts the ranks of a new team, or gives this case to those that have stayed.
+// Runs one case on `reused.processes`, whose ranks it starts unless they were
+// kept from the case before. Resets `reused` unless they are kept again.
 RunResult RunRanks(ReusedRanks& reused, const RunOptions& options);
 
 }  // namespace lockstep::internal::inline supervisor

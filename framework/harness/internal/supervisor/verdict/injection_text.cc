@@ -18,7 +18,7 @@ std::string CountText(int64_t count, const std::vector<std::string>& names) {
 
 std::string WhyNotFired(const PlannedFault& fault, const RankRecord& rank) {
   if (rank.IsAbsent()) return "the rank was gone before that";
-  if (!rank.finished) return "the rank did not get there";
+  if (!rank.HasFinished()) return "the rank did not get there";
   const EventCounts& event_counts = rank.event_counts;
   const std::string had =
       fault.moment.place == MomentKind::kPoint

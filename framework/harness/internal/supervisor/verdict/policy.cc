@@ -15,7 +15,7 @@ constexpr absl::Duration kNever = absl::InfiniteDuration();
 
 bool IsRunning(const RankRecord& rank) {
   // A callback of a rank that awaits its futures may yet come to a barrier.
-  return !rank.finished && (!rank.awaits_futures || rank.barrier) &&
+  return !rank.HasFinished() && (!rank.awaits_futures || rank.barrier) &&
          !rank.end && !rank.error && !rank.IsAbsent();
 }
 
@@ -121,7 +121,7 @@ std::optional<Release> Settle(const TestRecord& record,
 }
 
 bool MayLeaveEarly(const RankRecord& rank, const TestRecord& record) {
-  return rank.finished && (rank.skip || record.AnyAbsent());
+  return rank.HasFinished() && (rank.skip || record.AnyAbsent());
 }
 
 }  // namespace
@@ -144,7 +144,7 @@ std::optional<Release> PassBarrier(const TestRecord& record) {
 
 bool AllFinished(const TestRecord& record) {
   return std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
-    return rank.finished || rank.IsAbsent();
+    return rank.HasFinished() || rank.IsAbsent();
   });
 }
 
@@ -183,11 +183,12 @@ bool AnyFailed(const TestRecord& record) {
   });
 }
 
-bool AllWouldStay(const TestRecord& record) {
-  return std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
-    return rank.finished && rank.would_stay && !rank.may_exit && !rank.end &&
-           !rank.fatal_signal;
-  });
+bool MustTearDown(const TestRecord& record, absl::Duration now) {
+  return AllFinished(record) ||
+         std::ranges::any_of(record.ranks, [&](const RankRecord& rank) {
+           return rank.stage >= RankStage::kTearingDown ||
+                  EarlyExitTime(rank, record) <= now;
+         });
 }
 
 bool FitForAnotherCase(const TestRecord& record) {
@@ -201,7 +202,11 @@ bool FitForAnotherCase(const TestRecord& record) {
         return group.had_failed_call || group.broken ||
                (group.closed && group.name == "world");
       });
-  return std::ranges::none_of(record.ranks, &RankRecord::set_up_holds_state) &&
+  const bool ranks_in_order =
+      std::ranges::none_of(record.ranks, [](const RankRecord& rank) {
+        return rank.set_up_used_case_state || rank.end || rank.fatal_signal;
+      });
+  return record.AllAt(RankStage::kCaseFinished) && ranks_in_order &&
          !record.error && !AnyFailed(record) && skipped_alike &&
          groups_in_order && record.calls.open.empty() &&
          record.calls.waits.empty();
@@ -222,7 +227,8 @@ absl::Duration GiveUpTime(const TestRecord& record) {
   absl::Duration last_news = -kNever;
   for (const RankRecord& rank : record.ranks) {
     const absl::Duration fatal = rank.first_fatal.value_or(kNever);
-    const absl::Duration finished = rank.finished.value_or(kNever);
+    const absl::Duration finished =
+        rank.HasFinished() ? rank.finish_time : kNever;
     first_loss =
         std::min({first_loss, DeathTime(rank), any_unaware ? fatal : kNever,
                   any_running && !rank.failures.empty() ? finished : kNever});
@@ -236,8 +242,8 @@ absl::Duration GiveUpTime(const TestRecord& record) {
 
 bool IsLeaving(const RankRecord& rank, const TestRecord& record) {
   if (rank.IsAbsent()) return rank.absence == Absence::kKilled && !rank.end;
-  return rank.end || rank.error || rank.fatal_signal || rank.may_exit ||
-         MayLeaveEarly(rank, record);
+  return rank.end || rank.error || rank.fatal_signal ||
+         rank.stage == RankStage::kExiting || MayLeaveEarly(rank, record);
 }
 
 bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck) {
@@ -254,8 +260,9 @@ bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck) {
 }
 
 absl::Duration EarlyExitTime(const RankRecord& rank, const TestRecord& record) {
-  if (rank.may_exit || !MayLeaveEarly(rank, record)) return kNever;
-  return rank.finished.value_or(kNever) + kGracePeriod;
+  if (rank.stage == RankStage::kExiting || !MayLeaveEarly(rank, record))
+    return kNever;
+  return rank.finish_time + kGracePeriod;
 }
 
 absl::Duration LostLinkTime(const RankRecord& rank) {

@@ -37,11 +37,13 @@ std::vector<int> DoneWithFutures(const TestRecord& record,
 // Whether any rank has failed or died so far.
 bool AnyFailed(const TestRecord& record);
 
-// Whether all ranks wait to hear if they stay for another case.
-bool AllWouldStay(const TestRecord& record);
-
-// Whether they have passed or skipped alike, and their groups are in order.
+// Returns whether the ranks can be kept for another case: all wait to hear it,
+// all have passed or all have skipped, and their groups are in order.
 bool FitForAnotherCase(const TestRecord& record);
+
+// For ranks that are not FitForAnotherCase(), returns whether they never will
+// be, so that those at kCaseFinished are to tear down.
+bool MustTearDown(const TestRecord& record, absl::Duration now);
 
 // When to stop the ranks because the test cannot pass any more and they may be
 // waiting in vain. Infinite if there is no such reason.

@@ -120,6 +120,31 @@ TEST(EarlyExitTime, ComesOnlyForARankThatSkipped) {
             builder.now() + kGracePeriod);
 }
 
+TEST(FitForAnotherCase, NeedsAllRanksAliveAtTheEndOfAPassedCase) {
+  TestRecordBuilder builder(2);
+  EXPECT_FALSE(FitForAnotherCase(builder.FinishesCase(0).record()));
+  EXPECT_TRUE(FitForAnotherCase(builder.FinishesCase(1).record()));
+  for (const TestRecordBuilder& spoilt :
+       {TestRecordBuilder(builder).Fails(0, "x"),
+        TestRecordBuilder(builder).Skips(0),
+        TestRecordBuilder(builder).Faults(0, SIGSEGV),
+        TestRecordBuilder(builder).Ends(0),
+        TestRecordBuilder(builder).Finishes(0)}) {
+    EXPECT_FALSE(FitForAnotherCase(spoilt.record()));
+  }
+}
+
+TEST(MustTearDown, OnlyOnceTheRanksCannotAllBeKept) {
+  TestRecordBuilder builder(3);
+  builder.FinishesCase(0);
+  EXPECT_FALSE(MustTearDown(builder.record(), builder.now()));
+  EXPECT_TRUE(MustTearDown(TestRecordBuilder(builder).Finishes(1).record(),
+                           builder.now()));
+  builder.Skips(1).FinishesCase(1);
+  EXPECT_FALSE(MustTearDown(builder.record(), builder.now()));
+  EXPECT_TRUE(MustTearDown(builder.record(), builder.now() + kGracePeriod));
+}
+
 TEST(ProcessAllowance, IsAsTheManualSays) {
   EXPECT_EQ(ProcessAllowance(20, Backend::kGloo, false), absl::Seconds(4));
   EXPECT_EQ(ProcessAllowance(2, Backend::kGloo, true), absl::Seconds(5));

@@ -77,7 +77,7 @@ RankFailure FromDeath(const RankRecord& rank) {
                  .raw_stack = rank.final_stack.value_or("")}};
   if (status.signal == 0) {
     incident.predicate +=
-        rank.finished ? ", after its verdict" : ", before its verdict";
+        rank.HasFinished() ? ", after its verdict" : ", before its verdict";
   } else if (!rank.final_stack) {
     incident.detail.why_no_stack = WhyNoStack(rank, status.signal);
   }

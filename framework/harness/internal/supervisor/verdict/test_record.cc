@@ -119,12 +119,11 @@ class MessageRecorder {
   void operator()(const EventCounts& counts) { rank_.event_counts = counts; }
 
   void operator()(const to_supervisor::CaseFinished& finished) {
-    rank_.would_stay = true;
-    rank_.set_up_holds_state |= finished.set_up_used_case_state;
-    Finish(finished.failed);
+    rank_.set_up_used_case_state = finished.set_up_used_case_state;
+    Finish(RankStage::kCaseFinished, finished.failed);
   }
   void operator()(const to_supervisor::Finished& finished) {
-    Finish(finished.failed);
+    Finish(RankStage::kFinished, finished.failed);
   }
 
   // These leave no trace in the record.
@@ -145,8 +144,9 @@ class MessageRecorder {
                     .notes = {summary}});
   }
 
-  void Finish(bool failed) {
-    rank_.finished = time_;
+  void Finish(RankStage stage, bool failed) {
+    rank_.stage = std::max(rank_.stage, stage);
+    rank_.finish_time = time_;
     if (!failed) return;
     FailUnlessFailed(
         "GoogleTest recorded a failure, but its listeners were not told "
@@ -219,19 +219,24 @@ bool TestRecord::AnyAbsent() const {
   return std::ranges::any_of(ranks, &RankRecord::IsAbsent);
 }
 
+bool TestRecord::AllAt(RankStage stage) const {
+  return std::ranges::count(ranks, stage, &RankRecord::stage) ==
+         std::ssize(ranks);
+}
+
 std::vector<RankState> StatesOf(const TestRecord& record) {
   std::vector<RankState> states;
   states.reserve(record.ranks.size());
   for (const RankRecord& rank : record.ranks) {
-    states.push_back(
-        {.finished = rank.finished || rank.awaits_futures || rank.IsAbsent(),
-         .absent = rank.IsAbsent(),
-         .fate = FateOf(rank),
-         .barrier = rank.barrier.value_or(""),
-         .barrier_ranks = rank.barrier_ranks,
-         .barrier_stack = rank.barrier_thread == rank.pid
-                              ? rank.requested_stack.value_or("")
-                              : ""});
+    states.push_back({.finished = rank.HasFinished() || rank.awaits_futures ||
+                                  rank.IsAbsent(),
+                      .absent = rank.IsAbsent(),
+                      .fate = FateOf(rank),
+                      .barrier = rank.barrier.value_or(""),
+                      .barrier_ranks = rank.barrier_ranks,
+                      .barrier_stack = rank.barrier_thread == rank.pid
+                                           ? rank.requested_stack.value_or("")
+                                           : ""});
   }
   return states;
 }
@@ -250,7 +255,7 @@ void ApplyEnd(const ChildEnd& end, TestRecord& record) {
     return;
   }
   rank.end = end;
-  if (rank.expects_death && rank.HasBegun() && !rank.finished &&
+  if (rank.expects_death && rank.HasBegun() && !rank.HasFinished() &&
       !rank.IsAbsent() && !record.WasStopped(rank) &&
       end.status != ExitStatus::Exited(kGaveUpStatus)) {
     MarkAbsent(Absence::kDied, rank);

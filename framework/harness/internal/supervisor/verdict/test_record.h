@@ -58,6 +58,25 @@ struct Leak {
 // Why the test goes on without a rank.
 enum class Absence { kNone, kKilled, kFrozen, kDied };
 
+// The life cycle of a rank within one case. A rank only moves forward:
+//
+//   kRunning ----------------------------------+
+//       |  with ReuseRanks()                   v
+//   kCaseFinished ---> kTearingDown ---> kFinished ---> kExiting
+//       |
+//   kKept  (it is kRunning again in the record of the next case)
+//
+// A message from the rank leads to kCaseFinished or kFinished. The supervisor's
+// reply leads on from there. A rank can die at any stage, and then keeps it.
+enum class RankStage {
+  kRunning,
+  kCaseFinished,  // It waits to hear whether it gets another case.
+  kKept,          // It waits for the next case.
+  kTearingDown,   // It tears down its suite and the environments.
+  kFinished,      // It waits for permission to exit.
+  kExiting,
+};
+
 struct RankRecord : ChildProcess {
   // Further failures are only counted.
   static constexpr size_t kMaxFailures = 1000;
@@ -68,11 +87,18 @@ struct RankRecord : ChildProcess {
   // "the test body", "teardown (TearDown())".
   std::string Where() const;
 
-  // Whether it delivered a verdict, of any kind, and then exited with 0 or
-  // stays. One thread can get that far while another crashes.
+  // Returns whether the rank has delivered a verdict of any kind, and has no
+  // more of the user's code to run in this case.
+  bool HasFinished() const {
+    return stage != RankStage::kRunning && stage != RankStage::kTearingDown;
+  }
+
+  // Returns whether the rank has finished, and then exited with 0 or was kept.
+  // One thread can get that far while another crashes, which does not count.
   bool EndedInOrder() const {
-    return finished && (would_stay ? stays : end && end->status.ok()) &&
-           !fatal_signal;
+    const bool exited =
+        stage >= RankStage::kFinished && end && end->status.ok();
+    return (exited || stage == RankStage::kKept) && !fatal_signal;
   }
 
   // Whether all ranks were connected, and it has been let go from there.
@@ -107,11 +133,10 @@ struct RankRecord : ChildProcess {
 
   // Since when its verdict waits for the futures of its calls.
   std::optional<absl::Duration> awaits_futures;
-  std::optional<absl::Duration> finished;  // When it delivered its verdict.
-  bool may_exit = false;
-  bool would_stay = false;          // It has yet to tear down its suite.
-  bool set_up_holds_state = false;  // That the next case would take from it.
-  bool stays = false;               // For the next case.
+  RankStage stage = RankStage::kRunning;
+  absl::Duration finish_time;  // When it last delivered a verdict.
+  // Whether set-up used SharedDir() or Store(). Such ranks cannot be reused.
+  bool set_up_used_case_state = false;
 
   std::string fatal_signal_where;  // Where() at the time of `fatal_signal`.
   std::optional<absl::Duration> hung_up;  // When its channel was closed.
@@ -141,6 +166,7 @@ struct TestRecord {
     return DeadlinePassed() || (stop && stop->interrupted);
   }
   bool AnyAbsent() const;
+  bool AllAt(RankStage stage) const;
 
   bool spans_nodes = false;  // Then calls are compared after they were made.
   InjectionPlan injection_plan;

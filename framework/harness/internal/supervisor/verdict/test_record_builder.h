@@ -44,6 +44,9 @@ class TestRecordBuilder {
   TestRecordBuilder& TearsDown(int rank) {
     return Sends(rank, to_supervisor::Step{Phase::kTeardown, "TearDown()"});
   }
+  TestRecordBuilder& FinishesCase(int rank) {
+    return Sends(rank, to_supervisor::CaseFinished());
+  }
   TestRecordBuilder& Finishes(int rank) {
     return Sends(rank, to_supervisor::Finished());
   }

@@ -100,7 +100,7 @@ Detail Briefly(const RankFailure& incident) {
 // Whether the stop cut short anything but the wait for other ranks to finish.
 bool WasInterrupted(const RankRecord& rank, const TestRecord& record) {
   return record.WasStopped(rank) && !rank.IsAbsent() &&
-         (!rank.finished || rank.may_exit);
+         (!rank.HasFinished() || rank.stage == RankStage::kExiting);
 }
 
 // `verb` goes before the place: "in the test body, at Sync()".

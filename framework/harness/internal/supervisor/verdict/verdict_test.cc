@@ -60,6 +60,11 @@ TEST(Judge, DoesNotPassForWantOfNews) {
               ElementsAre(StartsWith("error")));
 }
 
+TEST(Judge, DoesNotPassARankThatExitsBeforeItsSuiteIsTornDown) {
+  EXPECT_THAT(Causes(TestRecordBuilder(1).FinishesCase(0).Ends(0)),
+              ElementsAre(StartsWith("early-exit")));
+}
+
 TEST(Judge, BelievesARankThatKnowsOfAFailureWeMissed) {
   EXPECT_THAT(Causes(TestRecordBuilder(1)
                          .Sends(0, to_supervisor::Finished{.failed = true})
