@@ -13,6 +13,7 @@
 #include "absl/strings/string_view.h"
 #include "lockstep/harness/internal/common/adapter.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
+#include "lockstep/harness/internal/supervisor/explore.h"
 #include "lockstep/harness/internal/supervisor/multinode/cluster_rank_processes.h"
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
 #include "lockstep/harness/internal/supervisor/processes/local_rank_processes.h"
@@ -21,6 +22,7 @@
 #include "lockstep/harness/internal/supervisor/report/timeline.h"
 #include "lockstep/harness/internal/supervisor/report_error.h"
 #include "lockstep/harness/internal/supervisor/verdict/expected_failure.h"
+#include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/harness/internal/supervisor/verdict/verdict.h"
 #include "lockstep/internal/base/text.h"
@@ -60,11 +62,11 @@ void RecordCallCounts(const TestRecord& record) {
   testing::Test::RecordProperty("lockstep_checked_calls", record.checked_calls);
 }
 
-void RecordProperties(const Outcome& outcome) {
-  RecordCallCounts(outcome.run.record);
-  if (outcome.schedules > 0)
-    testing::Test::RecordProperty("lockstep_schedules", outcome.schedules);
-  for (const auto& [key, value] : MergeProperties(outcome.run.record)) {
+void RecordProperties(const RunResult& result) {
+  RecordCallCounts(result.record);
+  if (result.schedules > 0)
+    testing::Test::RecordProperty("lockstep_schedules", result.schedules);
+  for (const auto& [key, value] : MergeProperties(result.record)) {
     testing::Test::RecordProperty(Printable(key), Printable(value));
   }
 }
@@ -164,20 +166,20 @@ void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
       std::filesystem::remove(LogPath(output_dir_, name, rank), ignored);
     }
   }
-  absl::StatusOr<Outcome> outcome =
+  absl::StatusOr<RunResult> result =
       RunAsAsked(job, next != nullptr && MayShareRanks(job, *next));
   kept_for_ = next;
-  if (!outcome.ok() || reused_.processes == nullptr) EndReusedRanks();
-  if (outcome.ok()) {
-    Report(name, *std::move(outcome));
+  if (!result.ok() || reused_.processes == nullptr) EndReusedRanks();
+  if (result.ok()) {
+    Report(name, *result);
   } else {
-    ReportError(test_case.test, outcome.status().message());
+    ReportError(test_case.test, result.status().message());
   }
   if (test_case.test->result()->Failed()) EndReusedRanks();
 }
 
-absl::StatusOr<Outcome> CaseRunner::RunAsAsked(const ScheduledCase& job,
-                                               bool may_be_reused) {
+absl::StatusOr<RunResult> CaseRunner::RunAsAsked(const ScheduledCase& job,
+                                                 bool may_be_reused) {
   const std::string& name = job.name;
   const int world_size = job.world_size;
   if (flags_.debug_rank && *flags_.debug_rank >= world_size) {
@@ -218,8 +220,11 @@ absl::StatusOr<Outcome> CaseRunner::RunAsAsked(const ScheduledCase& job,
          .run_under = flags_.run_under});
   };
   const int schedules = SchedulesFor(world, flags_);
-  return schedules > 0 ? Explore(schedules, flags_.seed, run)
-                       : Replay(flags_.schedule, run);
+  if (schedules > 0) return Explore(schedules, flags_.seed, run);
+  absl::StatusOr<RunResult> result = run(flags_.schedule);
+  if (result.ok() && !flags_.schedule.empty() && !result->verdict.skip)
+    result->notes = {ReplayText(result->record)};
+  return result;
 }
 
 absl::StatusOr<RunResult> CaseRunner::RunOnce(const RunOptions& options) {
@@ -267,12 +272,11 @@ std::vector<std::string> CaseRunner::NotesOnRanks() const {
 }
 
 std::optional<std::string> CaseRunner::WriteTimeline(
-    const std::string& name, const Outcome& outcome) const {
-  const RunResult& run = outcome.run;
+    const std::string& name, const RunResult& run) const {
   if (output_dir_.empty()) return std::nullopt;
   const std::filesystem::path path = TimelinePath(output_dir_, name);
   const absl::Status written = WriteOutputFile(
-      path, Timeline(name, run.record, run.read_journal(), outcome.verdict));
+      path, Timeline(name, run.record, run.read_journal(), run.verdict));
   if (!written.ok())
     return absl::StrCat("no timeline: ", path.native(), ": ",
                         written.message());
@@ -300,12 +304,13 @@ std::string CaseRunner::Rerun(const testing::TestInfo& test,
                       FullName(test), flags);
 }
 
-void CaseRunner::Report(const std::string& name, Outcome outcome) const {
+void CaseRunner::Report(const std::string& name,
+                        const RunResult& result) const {
   const Case& test_case = *plan_.Find(name);
   const testing::TestInfo& test = *test_case.test;
-  const TestRecord& record = outcome.run.record;
-  Verdict& verdict = outcome.verdict;
-  RecordProperties(outcome);
+  const TestRecord& record = result.record;
+  const Verdict& verdict = result.verdict;
+  RecordProperties(result);
   if (std::ranges::any_of(record.ranks, &RankRecord::set_up_used_case_state)) {
     Say("Note: the next case gets fresh ranks, as an environment or "
         "SetUpTestSuite() has used SharedDir() or Store(), which each case "
@@ -318,22 +323,20 @@ void CaseRunner::Report(const std::string& name, Outcome outcome) const {
                   .text = Printable(verdict.skip->message)});
   }
 
-  ReportContext context{.notes = outcome.notes};
+  ReportContext context{.notes = result.notes};
   bool fails = !verdict.causes.empty();
   if (fails) context.stacks = Symbolize(StacksOf(verdict), kSymbolizeLimit);
   if (const std::optional<ExpectedFailure>& expected =
           test_case.world->options.failure;
       expected && !(record.stop && record.stop->interrupted) &&
-      !outcome.run.out_of_time) {
+      !result.out_of_time) {
     std::string words;
     for (const ReportPart& part : WriteReport(verdict, context)) {
       absl::StrAppend(&words, part.text, "\n");
     }
-    std::string shortfall = Shortfall(*expected, verdict, words);
-    fails = !shortfall.empty();
-    if (fails) {
-      verdict.causes.push_back({.sentence = std::move(shortfall)});
-    } else {
+    context.unmet_expectation = UnmetExpectation(*expected, verdict, words);
+    fails = !context.unmet_expectation.empty();
+    if (!fails) {
       Say("Failed as expected, with ", KindName(verdict.causes[0].kind), ": ",
           verdict.causes[0].sentence);
     }
@@ -341,14 +344,14 @@ void CaseRunner::Report(const std::string& name, Outcome outcome) const {
   if (fails)
     std::ranges::move(NotesOnRanks(), std::back_inserter(context.notes));
   if (fails || flags_.timeline) {
-    if (auto line = WriteTimeline(name, outcome))
+    if (auto line = WriteTimeline(name, result))
       context.notes.push_back(*std::move(line));
   }
   if (!fails) {
     for (const std::string& note : context.notes) Say("  ", note);
     return;
   }
-  context.outputs = outcome.run.outputs;
+  context.outputs = result.outputs;
   context.rerun = Rerun(test, record.injection_plan.holds);
   for (const ReportPart& part : WriteReport(verdict, context)) {
     AddAt(test, TestPartResult::kNonFatalFailure, part);

@@ -15,7 +15,6 @@
 #include "lockstep/harness/internal/common/flags.h"
 #include "lockstep/harness/internal/common/spawn.h"
 #include "lockstep/harness/internal/plan/plan.h"
-#include "lockstep/harness/internal/supervisor/explore.h"
 #include "lockstep/harness/internal/supervisor/gpu_leaser.h"
 #include "lockstep/harness/internal/supervisor/multinode/node_rendezvous.h"
 #include "lockstep/harness/internal/supervisor/processes/rank_launcher.h"
@@ -45,15 +44,15 @@ class CaseRunner {
   bool MayShareRanks(const ScheduledCase& first,
                      const ScheduledCase& second) const;
   absl::StatusOr<RunResult> RunOnce(const RunOptions& options);
-  absl::StatusOr<Outcome> RunAsAsked(const ScheduledCase& job,
-                                     bool may_be_reused);
+  absl::StatusOr<RunResult> RunAsAsked(const ScheduledCase& job,
+                                       bool may_be_reused);
   std::vector<std::string> NotesOnRanks() const;
   void EndReusedRanks();
-  void Report(const std::string& name, Outcome outcome) const;
+  void Report(const std::string& name, const RunResult& result) const;
   // Returns a line that says where it is, or nothing if there is no place for
   // it.
   std::optional<std::string> WriteTimeline(const std::string& name,
-                                           const Outcome& outcome) const;
+                                           const RunResult& result) const;
   std::string Rerun(const testing::TestInfo& test,
                     const Schedule& schedule) const;
 

@@ -30,17 +30,10 @@ class Progress {
   absl::Duration next_ = Uptime() + kProgressInterval;
 };
 
-absl::StatusOr<Outcome> RunAndJudge(const Schedule& schedule, RunUnder run) {
-  absl::StatusOr<RunResult> result = run(schedule);
-  if (!result.ok()) return result.status();
-  Verdict verdict = Judge(result->record);
-  return Outcome{.run = *std::move(result), .verdict = std::move(verdict)};
-}
-
-// Empty unless what failed was not the test.
-std::string HarnessErrorOf(const Outcome& outcome) {
-  if (const auto& error = outcome.run.record.error) return error->message;
-  return outcome.run.out_of_time ? "Bazel's timeout was used up" : "";
+// Returns why the run failed through no fault of the test, or an empty string.
+std::string HarnessErrorOf(const RunResult& result) {
+  if (const auto& error = result.record.error) return error->message;
+  return result.out_of_time ? "Bazel's timeout was used up" : "";
 }
 
 bool FailsAlike(const Verdict& first, const Verdict& other) {
@@ -51,25 +44,28 @@ bool FailsAlike(const Verdict& first, const Verdict& other) {
   });
 }
 
-// Replaces the failure by one under as few holds as will do, and says which.
-void Simplify(Outcome& failure, RunUnder run, Progress& progress) {
+// Replaces `failure` by a run that fails alike with as few injected delays as
+// possible, and describes those delays in its notes.
+void Simplify(RunResult& failure, RunUnder run, Progress& progress) {
   const absl::Duration deadline = Uptime() + kShrinkTime;
-  std::string cut;  // Why no more runs are made.
+  std::string
+      stop_reason;  // The reason why no more runs are made, if there is one.
   const auto fails = [&](const Schedule& schedule) -> std::optional<bool> {
     progress.Say("a schedule fails; trying it with ", schedule.size(),
                  schedule.size() == 1 ? " delay" : " delays");
-    if (cut.empty() && Uptime() > deadline) cut = "its time was up";
-    if (!cut.empty()) return std::nullopt;
-    absl::StatusOr<Outcome> outcome = RunAndJudge(schedule, run);
-    cut = outcome.ok() ? HarnessErrorOf(*outcome) : outcome.status().message();
-    if (!cut.empty()) return std::nullopt;
-    if (!FailsAlike(failure.verdict, outcome->verdict)) return false;
-    failure = *std::move(outcome);
+    if (stop_reason.empty() && Uptime() > deadline)
+      stop_reason = "its time was up";
+    if (!stop_reason.empty()) return std::nullopt;
+    absl::StatusOr<RunResult> result = run(schedule);
+    stop_reason =
+        result.ok() ? HarnessErrorOf(*result) : result.status().message();
+    if (!stop_reason.empty()) return std::nullopt;
+    if (!FailsAlike(failure.verdict, result->verdict)) return false;
+    failure = *std::move(result);
     return true;
   };
-  const Schedule schedule =
-      Shrink(failure.run.record.injection_plan.holds, fails);
-  const std::string why_unshrunk = cut;
+  const Schedule schedule = Shrink(failure.record.injection_plan.holds, fails);
+  const std::string why_unshrunk = stop_reason;
   int replays = 0;
   int failures = 0;
   while (replays < kReplays) {
@@ -79,7 +75,7 @@ void Simplify(Outcome& failure, RunUnder run, Progress& progress) {
     failures += *failed ? 1 : 0;
   }
 
-  const std::string holds = HoldsText(failure.run.record);
+  const std::string holds = HoldsText(failure.record);
   const bool by_chance = replays > 0 && failures == 0;
   if (holds.empty()) {
     failure.notes = {"fails without any delay too, though not always"};
@@ -99,23 +95,11 @@ void Simplify(Outcome& failure, RunUnder run, Progress& progress) {
 
 }  // namespace
 
-absl::StatusOr<Outcome> Replay(const Schedule& schedule, RunUnder run) {
-  absl::StatusOr<Outcome> outcome = RunAndJudge(schedule, run);
-  if (!outcome.ok() || schedule.empty() || outcome->verdict.skip)
-    return outcome;
-  const std::string holds = HoldsText(outcome->run.record);
-  outcome->notes = {
-      holds.empty()
-          ? "no rank came to a delay of the seed, which may be another test's"
-          : "replayed: " + holds};
-  return outcome;
-}
-
-absl::StatusOr<Outcome> Explore(int count, uint64_t seed, RunUnder run) {
-  absl::StatusOr<Outcome> plain = RunAndJudge({}, run);
+absl::StatusOr<RunResult> Explore(int count, uint64_t seed, RunUnder run) {
+  absl::StatusOr<RunResult> plain = run({});
   if (!plain.ok() || !plain->verdict.causes.empty() || plain->verdict.skip)
     return plain;
-  const std::vector<RankRecord>& ranks = plain->run.record.ranks;
+  const std::vector<RankRecord>& ranks = plain->record.ranks;
   std::vector<EventCounts> event_counts(ranks.size());
   std::ranges::transform(ranks, event_counts.begin(),
                          &RankRecord::event_counts);
@@ -123,18 +107,17 @@ absl::StatusOr<Outcome> Explore(int count, uint64_t seed, RunUnder run) {
   Progress progress;
   for (int i = 0; i < count; ++i) {
     progress.Say(i, " of ", count, " schedules have passed");
-    absl::StatusOr<Outcome> outcome =
-        RunAndJudge(MakeSchedule(i, event_counts, seed), run);
+    absl::StatusOr<RunResult> result = run(MakeSchedule(i, event_counts, seed));
     const std::string which = absl::StrCat("schedule ", i + 1, " of ", count);
-    if (!outcome.ok())
+    if (!result.ok())
       return absl::AbortedError(
-          absl::StrCat("at ", which, ": ", outcome.status().message()));
-    if (outcome->verdict.causes.empty()) continue;
-    const bool found = HarnessErrorOf(*outcome).empty();
-    if (found) Simplify(*outcome, run, progress);
-    outcome->schedules = i + 1;
-    outcome->notes.push_back((found ? "found in " : "that was at ") + which);
-    return outcome;
+          absl::StrCat("at ", which, ": ", result.status().message()));
+    if (result->verdict.causes.empty()) continue;
+    const bool found = HarnessErrorOf(*result).empty();
+    if (found) Simplify(*result, run, progress);
+    result->schedules = i + 1;
+    result->notes.push_back((found ? "found in " : "that was at ") + which);
+    return result;
   }
   plain->schedules = count;
   return plain;

@@ -5,32 +5,21 @@
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_EXPLORE_H_
 
 #include <cstdint>
-#include <string>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "lockstep/faults/internal/schedule.h"
 #include "lockstep/harness/internal/supervisor/test_run.h"
-#include "lockstep/harness/internal/supervisor/verdict/verdict.h"
 
 namespace lockstep::internal::inline supervisor {
 
-struct Outcome {
-  RunResult run;  // The one to report: the failure, or else the plain run.
-  Verdict verdict;
-  int schedules = 0;               // How many were tried.
-  std::vector<std::string> notes;  // What the failure needs.
-};
-
+// Runs the test once, with the injected delays of a schedule.
 using RunUnder = absl::FunctionRef<absl::StatusOr<RunResult>(const Schedule&)>;
 
-// Runs it once, under a schedule that may be empty.
-absl::StatusOr<Outcome> Replay(const Schedule& schedule, RunUnder run);
-
-// Runs it plainly, and then under up to `count` schedules. Prints its progress
-// every few seconds.
-absl::StatusOr<Outcome> Explore(int count, uint64_t seed, RunUnder run);
+// Runs the test without delays, and then under up to `count` schedules. Returns
+// the run to report: the simplest that failed, or else the one without delays.
+// Prints its progress every few seconds.
+absl::StatusOr<RunResult> Explore(int count, uint64_t seed, RunUnder run);
 
 }  // namespace lockstep::internal::inline supervisor
 

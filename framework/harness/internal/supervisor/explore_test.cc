@@ -30,7 +30,7 @@ std::vector<std::string> NotesOn(std::string runs) {
     record.injection_plan.holds = schedule;
     for (int i = 0; i < std::ssize(schedule); ++i)
       record.injections.push_back({.request = {.is_hold = true, .index = i}});
-    return RunResult{.record = record};
+    return RunResult{.record = record, .verdict = Judge(record)};
   };
   return Explore(5, 1, run).value().notes;
 }

@@ -73,6 +73,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
       rank.output.Finish();
       result.outputs.push_back(rank.output.Excerpt());
     }
+    result.verdict = Judge(record_);
     result.record = std::move(record_);
     return result;
   }

@@ -17,6 +17,7 @@
 #include "lockstep/harness/internal/supervisor/processes/rank_processes.h"
 #include "lockstep/harness/internal/supervisor/report/report.h"
 #include "lockstep/harness/internal/supervisor/verdict/test_record.h"
+#include "lockstep/harness/internal/supervisor/verdict/verdict.h"
 #include "lockstep/internal/ipc/port.h"
 
 namespace lockstep::internal::inline supervisor {
@@ -45,13 +46,20 @@ struct RunOptions {
 
 struct RunResult {
   TestRecord record;
+  Verdict verdict;  // Judge(record). Nothing changes it afterwards.
   std::vector<OutputExcerpt> outputs;
   JournalReader read_journal;
   bool out_of_time = false;  // Whether it ran into `latest_deadline`.
+
+  // If the case was explored, this is how many schedules were tried.
+  int schedules = 0;
+  // Lines for the report on the injected delays that the run had.
+  std::vector<std::string> notes;
 };
 
-// Runs one case on `reused.processes`, whose ranks it starts unless they were
-// kept from the case before. Resets `reused` unless they are kept again.
+// Runs and judges one case on `reused.processes`, whose ranks it starts unless
+// they were kept from the case before. Resets `reused` unless they are kept
+// again.
 RunResult RunRanks(ReusedRanks& reused, const RunOptions& options);
 
 }  // namespace lockstep::internal::inline supervisor

@@ -193,6 +193,10 @@ std::vector<ReportPart> WriteReport(const Verdict& verdict,
                      .line = cause.line,
                      .text = CauseText(cause, context.stacks)});
   }
+  if (!context.unmet_expectation.empty()) {
+    parts.push_back(
+        {.text = CauseText({.sentence = context.unmet_expectation}, {})});
+  }
   if (!parts.empty()) parts.back().text += Closing(verdict, context);
   for (ReportPart& part : parts) {
     part.text = Printable(absl::StripTrailingAsciiWhitespace(part.text));

@@ -24,6 +24,8 @@ struct ReportContext {
   std::vector<OutputExcerpt> outputs;  // By rank.
   std::vector<std::string> notes;      // Of the schedule and the timeline.
   std::string rerun;
+  // How the verdict differs from what ExpectFailure() asked for, if it does.
+  std::string unmet_expectation;
 };
 
 // Becomes one GoogleTest failure.
@@ -36,8 +38,9 @@ struct ReportPart {
 // The raw stacks that the report will show.
 std::set<std::string> StacksOf(const Verdict& verdict);
 
-// One part for each cause, starting with its line "[lockstep] <kind>: ...". The
-// last goes on with the consequences, the ranks' output and the rerun command.
+// Returns one part for each cause and one for an unmet expectation. Each starts
+// with a line "[lockstep] <kind>: ...". The last part goes on with the
+// consequences, the ranks' output and the rerun command.
 std::vector<ReportPart> WriteReport(const Verdict& verdict,
                                     const ReportContext& context);
 

@@ -62,6 +62,13 @@ TEST(WriteReport, ARanksTextCannotPoseAsACause) {
       Not(HasSubstr("\n[lockstep]")));
 }
 
+TEST(WriteReport, ReportsAnUnmetExpectationEvenIfTheVerdictIsAPass) {
+  EXPECT_THAT(ReportOn(TestRecordBuilder(1).Leaves(0),
+                       {.rerun = "again", .unmet_expectation = "it passed"}),
+              ElementsAre(FieldsAre(
+                  "", 0, "[lockstep] error: it passed\n  rerun: again")));
+}
+
 TEST(WriteReport, SaysWhatItLeavesOut) {
   TestRecordBuilder builder(20);
   for (int line = 1; line <= 60; ++line) builder.Fails(19, "x", line);

@@ -8,8 +8,8 @@
 
 namespace lockstep::internal::inline verdict {
 
-std::string Shortfall(const ExpectedFailure& expected, const Verdict& verdict,
-                      std::string_view report) {
+std::string UnmetExpectation(const ExpectedFailure& expected,
+                             const Verdict& verdict, std::string_view report) {
   const std::string wanted = absl::StrCat(
       "the test was to fail with ",
       absl::StrJoin(expected.kinds, " or ", [](std::string* out, Kind kind) {

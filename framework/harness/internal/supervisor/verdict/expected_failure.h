@@ -13,8 +13,8 @@ namespace lockstep::internal::inline verdict {
 
 // How a test fell short of what was expected, or nothing if it did not.
 // `report` has the words for its verdict.
-std::string Shortfall(const ExpectedFailure& expected, const Verdict& verdict,
-                      std::string_view report);
+std::string UnmetExpectation(const ExpectedFailure& expected,
+                             const Verdict& verdict, std::string_view report);
 
 // Whether no test can fail so with the checker off.
 bool NeedsTheChecker(const ExpectedFailure& expected);

@@ -109,4 +109,11 @@ std::string HoldsText(const TestRecord& record) {
   return absl::StrJoin(texts, " and ");
 }
 
+std::string ReplayText(const TestRecord& record) {
+  const std::string holds = HoldsText(record);
+  return holds.empty() ? "no rank came to a delay of the seed, which may be "
+                         "another test's"
+                       : "replayed: " + holds;
+}
+
 }  // namespace lockstep::internal::inline verdict

@@ -25,6 +25,9 @@ std::vector<std::string> UnmetPlans(const TestRecord& record);
 // the holds that took place. Empty if none did.
 std::string HoldsText(const TestRecord& record);
 
+// Returns the note for a run that replays the schedule of --lockstep_seed.
+std::string ReplayText(const TestRecord& record);
+
 }  // namespace lockstep::internal::inline verdict
 
 #endif  // LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_INJECTION_TEXT_H_
