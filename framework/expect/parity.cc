@@ -16,6 +16,7 @@
 #include "lockstep/expect/replicated.h"
 #include "lockstep/harness/internal/rank/rank_link.h"
 #include "lockstep/harness/rank.h"
+#include "lockstep/internal/base/bytes.h"
 #include "lockstep/parallel/internal/tensor_conversions.h"
 #include "lockstep/parallel/sharded_access.h"
 #include "torch/csrc/jit/serialization/pickle.h"
@@ -82,9 +83,9 @@ class Participants {
 
   // Returns, on every rank, the finding of the lowest rank that has one.
   CheckResult FirstFinding(const std::optional<Finding>& finding) const {
-    for (const std::string& message :
-         Exchange(kCall, ranks_, finding ? ToMessage(*finding) : "")) {
-      if (!message.empty()) return message;
+    for (const std::string& bytes : Exchange(kCall, ranks_, ToBytes(finding))) {
+      if (CheckResult found = FromBytes<CheckResult>(bytes).value())
+        return found;
     }
     return std::nullopt;
   }
@@ -109,13 +110,10 @@ CheckResult RequireSameSteps(const ParityOptions& options,
   // With this barrier first, a report shows a waiting rank in EXPECT_PARITY(),
   // and not in the EXPECT_REPLICATED() that follows.
   Exchange(kCall, participants.ranks(), "");
-  const CheckResult result =
-      CheckAcrossRanks(Relation::kReplicated, "options.steps", options.steps,
-                       participants.ranks());
-  if (!result) return std::nullopt;
-  Finding finding = *ParseFinding(*result);
-  finding.kind = Kind::kError;
-  return ToMessage(finding);
+  CheckResult result = CheckAcrossRanks(Relation::kReplicated, "options.steps",
+                                        options.steps, participants.ranks());
+  if (result) result->kind = Kind::kError;
+  return result;
 }
 
 }  // namespace

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "lockstep/harness/internal/common/finding.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/harness/internal/rank/rank_link.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/parallel/internal/tensor_conversions.h"
@@ -337,8 +337,8 @@ CheckResult CompareLeaves(Relation relation, std::string_view expression,
   std::vector<RankSummary> summaries(texts.size());
   for (size_t i = 0; i < texts.size(); ++i)
     summaries[i] = Parse(ranks[i], texts[i]);
-  if (const std::optional<Finding> error = FindNothingToCompare(summaries))
-    return ToMessage(*error);
+  if (std::optional<Finding> error = FindNothingToCompare(summaries))
+    return error;
   std::optional<Finding> finding = relation == Relation::kReplicated
                                        ? FindDrift(summaries, leaves, ranks)
                                        : FindEqualRanks(summaries);
@@ -353,7 +353,7 @@ CheckResult CompareLeaves(Relation relation, std::string_view expression,
                       return std::string(summaries[sender].expression);
                     }));
   }
-  return ToMessage(*finding);
+  return finding;
 }
 
 }  // namespace lockstep::internal::inline expect

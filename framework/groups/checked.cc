@@ -377,15 +377,15 @@ class CheckedBackend final : public ForwardingBackend {
   std::vector<int> RequireKnown(std::optional<std::vector<int>> ranks,
                                 std::string_view method) {
     if (ranks) return *std::move(ranks);
-    const Problem problem{
+    const Finding finding{
         .sentence = absl::StrCat("called ", method,
                                  "() together with a backend that is not "
                                  "checked, so the new group cannot be"),
         .notes = {"each member must call lockstep::Checked() on its backend"},
         .refusal = true};
-    recorder_.Report(problem);
+    recorder_.Report(finding);
     throw RefusedCall(absl::StrCat(kRefusalWords, method, "(): rank ",
-                                   recorder_.rank(), " ", problem.sentence));
+                                   recorder_.rank(), " ", finding.sentence));
   }
 
   Recorder& recorder_;

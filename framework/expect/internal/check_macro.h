@@ -4,21 +4,23 @@
 #define LOCKSTEP_EXPECT_INTERNAL_CHECK_MACRO_H_
 
 #include <optional>
-#include <string>
 
 #include "gtest/gtest.h"
+#include "lockstep/check/internal/common/finding.h"
+#include "lockstep/harness/internal/rank/finding_message.h"
 
 namespace lockstep::internal::inline expect {
 
-// The message of a Finding, or nothing if the check has passed.
-using CheckResult = std::optional<std::string>;
+// What a check has found, or nothing if the check has passed.
+using CheckResult = std::optional<Finding>;
 
-// A formatter for EXPECT_PRED_FORMAT1 that fails with exactly the message in
+// A formatter for EXPECT_PRED_FORMAT1 that fails with exactly the message for
 // `result`, so that GoogleTest adds no words of its own.
 inline testing::AssertionResult Verbatim(const char* /*expression*/,
                                          const CheckResult& result) {
-  return result ? testing::AssertionFailure() << *result << "\n"
-                : testing::AssertionSuccess();
+  return result
+             ? testing::AssertionFailure() << FailureMessageFor(*result) << "\n"
+             : testing::AssertionSuccess();
 }
 
 }  // namespace lockstep::internal::inline expect

@@ -63,6 +63,7 @@ struct ExceptionThrown {
   std::string type;
   std::string message;
   std::string raw_stack;
+  bool already_reported = false;  // See AlreadyReported.
 };
 
 // The messages of one kind of child: the common ones, and then its own.

@@ -26,7 +26,8 @@ void ParentLink::SendException(const ExceptionText& exception) const {
   Send<ChildMessage<>>(
       ExceptionThrown{.type = CutMiddle(exception.type, kMaxNameBytes),
                       .message = CutMiddle(exception.message, kMaxTextBytes),
-                      .raw_stack = std::string(stack->text())});
+                      .raw_stack = std::string(stack->text()),
+                      .already_reported = exception.already_reported});
 }
 
 void ParentLink::SendFatalSignal(int signal) const {

@@ -11,7 +11,7 @@
 #include "absl/functional/function_ref.h"
 
 namespace lockstep::internal::inline check {
-struct Problem;
+struct Finding;
 }  // namespace lockstep::internal::inline check
 
 namespace lockstep::internal::inline process {
@@ -37,8 +37,8 @@ class TestBridge {
 
   // In the process that launched it: fails the running test.
   virtual void Add(const TestFailure& failure) = 0;
-  // The same, for a problem whose sentence is whole.
-  virtual void Add(const Problem& problem) = 0;
+  // The same, for a finding whose sentence is whole.
+  virtual void Add(const Finding& finding) = 0;
 
   // Whether the checker is on, and so is to see the workers' calls.
   virtual bool ChecksCalls() = 0;

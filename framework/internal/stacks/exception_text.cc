@@ -10,22 +10,25 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/internal/base/already_reported.h"
 #include "lockstep/internal/stacks/throw_watch.h"
 
 namespace lockstep::internal::inline stacks {
 namespace {
 
 // Follows std::throw_with_nested() down to the first cause.
-std::string MessageOf(const std::exception& exception) {
-  std::string message =
+void AddMessage(const std::exception& exception, ExceptionText& text) {
+  text.message =
       message_of != nullptr ? message_of(exception) : exception.what();
+  text.already_reported =
+      dynamic_cast<const AlreadyReported*>(&exception) != nullptr;
   const auto* outer = dynamic_cast<const std::nested_exception*>(&exception);
-  if (outer == nullptr || !outer->nested_ptr()) return message;
+  if (outer == nullptr || !outer->nested_ptr()) return;
   RunWatched([&] { outer->rethrow_nested(); },
              [&](const ExceptionText& inner) {
-               absl::StrAppend(&message, "\ncaused by ", inner.ToString());
+               absl::StrAppend(&text.message, "\ncaused by ", inner.ToString());
+               text.already_reported |= inner.already_reported;
              });
-  return message;
 }
 
 ExceptionText Describe(const std::type_info& type, void* object) {
@@ -36,7 +39,7 @@ ExceptionText Describe(const std::type_info& type, void* object) {
     return wanted.__do_catch(&type, &object, 1);
   };
   if (is(typeid(std::exception))) {
-    text.message = MessageOf(*static_cast<const std::exception*>(object));
+    AddMessage(*static_cast<const std::exception*>(object), text);
   } else if (is(typeid(std::string))) {
     text = {.type = "std::string",
             .message = *static_cast<const std::string*>(object)};

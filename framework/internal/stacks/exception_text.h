@@ -16,6 +16,8 @@ struct ExceptionText {
 
   std::string type;
   std::string message;
+  // Whether it, or an exception nested in it, derives from AlreadyReported.
+  bool already_reported = false;
 };
 
 // If this is set, it is called instead of what().

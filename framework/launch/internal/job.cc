@@ -15,6 +15,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "lockstep/internal/base/already_reported.h"
 #include "lockstep/internal/base/or_throw.h"
 #include "lockstep/internal/process/test_bridge.h"
 
@@ -28,6 +29,12 @@ constexpr int kManyDescriptors = 128;
 // Returns the time that workers get to load the program, and again to exit. It
 // applies even to a launch without a timeout.
 absl::Duration Allowance(int workers) { return absl::Seconds(120 + workers); }
+
+// The error of a launch in which the checker has already failed the test.
+class ReportedLaunchError : public LaunchError, public AlreadyReported {
+ public:
+  explicit ReportedLaunchError(const LaunchError& error) : LaunchError(error) {}
+};
 
 Kind KindOf(LaunchError::Cause cause) {
   switch (cause) {
@@ -111,9 +118,19 @@ std::vector<SegmentList> Job::Wait() {
   if (!AllEnded()) Terminate();
   EndAll();
   waited_ = true;
+  if (error && WasReported(*error)) throw ReportedLaunchError(*error);
   if (error) throw LaunchError(*error);
   OrThrow(error_);
   return std::move(results_);
+}
+
+bool Job::WasReported(const LaunchError& error) const {
+  if (!checker_) return false;
+  const auto& exception =
+      records_[error.rank() - options_.first_rank].exception;
+  return checker_->found_deadlock() ||
+         (error.cause() == LaunchError::Cause::kException && exception &&
+          exception->thrown.already_reported);
 }
 
 bool Job::All(absl::FunctionRef<bool(const WorkerRecord&)> holds) const {
@@ -197,7 +214,7 @@ void Job::OnMessage(int index, Received<to_launcher::Message> received) {
   WorkerRecord& worker = records_[index];
   worker.Apply(received.message, received.time);
   error_.Update(TakeSegments(received, results_[index]));
-  if (auto* found = std::get_if<Problem>(&received.message);
+  if (auto* found = std::get_if<Finding>(&received.message);
       found != nullptr && checker_) {
     checker_->Add(worker.rank, std::move(*found));
   }
@@ -253,13 +270,13 @@ void Job::EndUnwaited() {
 
   const std::pair<std::string, std::string> text =
       absl::StrSplit(error->what(), absl::MaxSplits('\n', 1));
-  const Problem problem = {
+  const Finding finding = {
       .kind = KindOf(error->cause()),
       .sentence =
           "a launch was destroyed without Wait(), and its " + text.first,
       .notes = {text.second}};
-  if (linked_test_bridge != nullptr) return linked_test_bridge->Add(problem);
-  std::cerr << "lockstep: " << problem.sentence << "\n" << text.second << "\n";
+  if (linked_test_bridge != nullptr) return linked_test_bridge->Add(finding);
+  std::cerr << "lockstep: " << finding.sentence << "\n" << text.second << "\n";
 }
 
 }  // namespace lockstep::internal::inline launch

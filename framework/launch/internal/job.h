@@ -68,6 +68,7 @@ class Job final : ChildMonitor,
 
   bool All(absl::FunctionRef<bool(const WorkerRecord&)> holds) const;
   bool AllEnded() const;
+  bool WasReported(const LaunchError& error) const;
   Limit NextLimit() const;
   std::optional<LaunchError> Watch();
   NamedStacks Stacks() const;

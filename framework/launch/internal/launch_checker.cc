@@ -19,8 +19,8 @@ LaunchChecker::LaunchChecker(bool whole_world, absl::Duration timeout)
                      ? Uptime()
                      : absl::InfiniteDuration()) {}
 
-void LaunchChecker::Add(int rank, Problem problem) {
-  problems_.emplace_back(rank, std::move(problem));
+void LaunchChecker::Add(int rank, Finding finding) {
+  findings_.emplace_back(rank, std::move(finding));
 }
 
 std::optional<CallTableSnapshot> LaunchChecker::Read(
@@ -46,13 +46,14 @@ std::optional<LaunchError> LaunchChecker::Look(const WorkerRecords& workers) {
   }
   next_look_ = Uptime() + StuckWatch::PauseAfter(Uptime() - start);
   if (stuck.empty() || !calls) return std::nullopt;
-  const Problem problem =
+  const Finding finding =
       DescribeDeadlock(*calls, std::vector<RankState>(workers.size()), stuck);
-  Add(stuck[0], problem);
+  Add(stuck[0], finding);
+  found_deadlock_ = true;
   return LaunchError(
       stuck[0], LaunchError::Cause::kTimeout,
       absl::StrCat(kRefusalWords,
-                   "to wait longer for a launch: ", problem.sentence));
+                   "to wait longer for a launch: ", finding.sentence));
 }
 
 void LaunchChecker::Report(const WorkerRecords& workers) {
@@ -62,32 +63,32 @@ void LaunchChecker::Report(const WorkerRecords& workers) {
       });
   // A failure drops work and breaks calls, and is itself the news.
   const bool refused = std::ranges::any_of(
-      problems_, [](const auto& each) { return each.second.refusal; });
-  std::erase_if(problems_, [&](const auto& each) {
-    const Problem& problem = each.second;
-    return problem.is_secondary || ((refused || !all_returned) &&
-                                    (problem.kind == Kind::kUnwaitedWork ||
-                                     problem.kind == Kind::kException));
+      findings_, [](const auto& each) { return each.second.refusal; });
+  std::erase_if(findings_, [&](const auto& each) {
+    const Finding& finding = each.second;
+    return finding.is_secondary || ((refused || !all_returned) &&
+                                    (finding.kind == Kind::kUnwaitedWork ||
+                                     finding.kind == Kind::kException));
   });
   const std::optional<CallTableSnapshot> calls = Read(workers);
-  if (calls && all_returned && problems_.empty()) {
+  if (calls && all_returned && findings_.empty()) {
     for (const auto find : {FindPartlyChecked, FindUnanswered}) {
-      if (std::optional<Problem> problem = find(*calls)) {
-        problem->whole_sentence = true;
-        Add(0, *std::move(problem));
+      if (std::optional<Finding> finding = find(*calls)) {
+        finding->whole_sentence = true;
+        Add(0, *std::move(finding));
       }
     }
   }
 
   std::set<std::string> said;
-  for (auto& [rank, problem] : std::exchange(problems_, {})) {
-    if (!said.insert(problem.sentence).second) continue;
-    if (calls) AddRowsOfAllMembers(*calls, problem);
-    problem.sentence = absl::StrCat(
+  for (auto& [rank, finding] : std::exchange(findings_, {})) {
+    if (!said.insert(finding.sentence).second) continue;
+    if (calls) AddRowsOfAllMembers(*calls, finding);
+    finding.sentence = absl::StrCat(
         "in a launch, ",
-        problem.whole_sentence ? "" : absl::StrCat("rank ", rank, " "),
-        problem.sentence);
-    linked_test_bridge->Add(problem);
+        finding.whole_sentence ? "" : absl::StrCat("rank ", rank, " "),
+        finding.sentence);
+    linked_test_bridge->Add(finding);
   }
 }
 

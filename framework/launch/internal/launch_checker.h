@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/check/internal/common/shared_call_table.h"
 #include "lockstep/check/internal/supervisor/stuck_watch.h"
 #include "lockstep/launch/internal/outcome.h"
@@ -24,8 +24,8 @@ class LaunchChecker {
 
   const Fd& table_file() const { return file_; }
 
-  // A worker has found a problem.
-  void Add(int rank, Problem problem);
+  // A worker has found a finding.
+  void Add(int rank, Finding finding);
 
   // An Uptime().
   absl::Duration next_look() const { return next_look_; }
@@ -33,6 +33,7 @@ class LaunchChecker {
   // If it is time, looks for workers that wait in vain. They must then be
   // stopped with the error that it returns.
   std::optional<LaunchError> Look(const WorkerRecords& workers);
+  bool found_deadlock() const { return found_deadlock_; }
 
   // When the workers are gone: fails the test for all that was found.
   void Report(const WorkerRecords& workers);
@@ -45,7 +46,8 @@ class LaunchChecker {
   const SharedCallTable table_;
   StuckWatch watch_;
   absl::Duration next_look_;
-  std::vector<std::pair<int, Problem>> problems_;  // With the worker's rank.
+  bool found_deadlock_ = false;
+  std::vector<std::pair<int, Finding>> findings_;  // With the worker's rank.
 };
 
 }  // namespace lockstep::internal::inline launch

@@ -13,7 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/internal/base/fd.h"
 #include "lockstep/internal/ipc/channel.h"
 #include "lockstep/internal/monitor/child_messages.h"
@@ -49,7 +49,7 @@ using Message = std::variant<Welcome, SegmentBatch, SegmentsEnd, AllReturned>;
 namespace to_launcher {
 
 // A worker sends the segments of its result once its function has returned.
-using Message = ChildMessage<Problem, TestFailure, SegmentBatch, SegmentsEnd>;
+using Message = ChildMessage<Finding, TestFailure, SegmentBatch, SegmentsEnd>;
 
 }  // namespace to_launcher
 

@@ -85,7 +85,7 @@ void WorkerLink::StartChecker(int rank, int world_size, bool whole_world) {
   if (!table_.valid()) return;
   SharedCallTable table =
       OrThrow(SharedCallTable::Map(std::exchange(table_, {})));
-  const auto sink = [this](const Problem& problem) { Send(problem); };
+  const auto sink = [this](const Finding& finding) { Send(finding); };
   if (whole_world)
     return Activate(
         new ComparingRecorder(std::move(table), rank, world_size, sink));
@@ -98,7 +98,7 @@ void WorkerLink::ReportException(ExceptionText exception) {
   finished_ = true;
   // A test that expects the exception must not miss a failed assertion.
   if (HasUnreportedFailure() && !inherited_failure_)
-    exception.message = kUnreported;
+    exception = {.type = exception.type, .message = kUnreported};
   parent_.SendException(exception);
 }
 

@@ -46,11 +46,11 @@ void ComparingRecorder::AddSite(int site, const std::string& raw_stack) {
       ToTableEntry(TableEntryType::kSite, Site{rank(), site, raw_stack}));
 }
 
-std::optional<Problem> ComparingRecorder::Check(const Call& call,
+std::optional<Finding> ComparingRecorder::Check(const Call& call,
                                                 std::string_view entry) {
   const std::optional<Call> other = FromTableEntry<Call>(entry);
   if (!other) {
-    return Problem{.sentence = "found the checker's records overwritten"};
+    return Finding{.sentence = "found the checker's records overwritten"};
   }
   const std::optional<Disagreement> disagreement = Compare(*other, call);
   if (!disagreement) return std::nullopt;
@@ -59,57 +59,57 @@ std::optional<Problem> ComparingRecorder::Check(const Call& call,
       CallTableSnapshot::Parse(shared_table().ReadAll(), world_size()));
 }
 
-std::optional<Problem> ComparingRecorder::PostCollective(
+std::optional<Finding> ComparingRecorder::PostCollective(
     Access& table, const Call& call, const std::string& entry) {
   const uint64_t key =
       KeyOf(TableEntryType::kOpenCall, call.group, call.number);
   const std::vector<SharedCallTable::Id> earlier = table.All(key);
   // The part that a rank sends to itself must match what it expects, too.
-  std::optional<Problem> problem;
-  if (!AgreementIsTransitive(call)) problem = Check(call, entry);
+  std::optional<Finding> finding;
+  if (!AgreementIsTransitive(call)) finding = Check(call, entry);
   for (const SharedCallTable::Id id : earlier) {
-    if (!problem) problem = Check(call, table.Bytes(id));
-    if (problem) break;
+    if (!finding) finding = Check(call, table.Bytes(id));
+    if (finding) break;
     const std::optional<Call> other =
         earlier.size() > 1 ? FromTableEntry<Call>(table.Bytes(id))
                            : std::nullopt;
     if (other && AgreementIsTransitive(*other) && AgreementIsTransitive(call))
       break;
   }
-  if (problem || earlier.size() + 1 < MembersOf(call.group).size() ||
+  if (finding || earlier.size() + 1 < MembersOf(call.group).size() ||
       table.First(KeyOf(TableEntryType::kBroken, call.group)) != 0) {
     Add(table, key, entry);
   } else {
     for (const SharedCallTable::Id id : earlier) table.Remove(id);
     KeepLast(table, TableEntryType::kAgreedCall, call.group, entry);
   }
-  return problem;
+  return finding;
 }
 
-std::optional<Problem> ComparingRecorder::Pair(Access& table,
+std::optional<Finding> ComparingRecorder::Pair(Access& table,
                                                const Call& call) {
   const SharedCallTable::Id other = table.First(
       QueueKey(call.side == Side::kSend ? Side::kReceive : Side::kSend, call));
-  std::optional<Problem> problem;
-  if (other != 0) problem = Check(call, table.Bytes(other));
+  std::optional<Finding> finding;
+  if (other != 0) finding = Check(call, table.Bytes(other));
   if (const auto peer = FromTableEntry<Call>(table.Bytes(other))) {
     AddToJournal({.type = JournalEntry::kMet,
                   .id = call.serial,
                   .number = peer->serial,
                   .peer = peer->rank});
   }
-  if (other == 0 || problem) {
+  if (other == 0 || finding) {
     Add(table, QueueKey(call.side, call),
         ToTableEntry(TableEntryType::kOpenCall, call));
   } else {
     table.Remove(other);
   }
-  return problem;
+  return finding;
 }
 
 // The backend chooses which unmatched send goes to which deferred receive. We
 // report a mismatch only if no possible pair agrees.
-std::optional<Problem> ComparingRecorder::CheckAnySource(Access& table,
+std::optional<Finding> ComparingRecorder::CheckAnySource(Access& table,
                                                          uint64_t group,
                                                          int receiver,
                                                          int tag) {
@@ -135,11 +135,11 @@ std::optional<Problem> ComparingRecorder::CheckAnySource(Access& table,
   return Check(mismatch->first, table.Bytes(mismatch->second));
 }
 
-std::optional<Problem> ComparingRecorder::PostTransfer(Access& table,
+std::optional<Finding> ComparingRecorder::PostTransfer(Access& table,
                                                        const Call& call) {
   if (call.side == Side::kSend) {
-    std::optional<Problem> problem = Pair(table, call);
-    return problem ? problem
+    std::optional<Finding> finding = Pair(table, call);
+    return finding ? finding
                    : CheckAnySource(table, call.group, call.peer, call.tag);
   }
   auto& deferred = deferred_[call.group];
@@ -158,32 +158,32 @@ std::optional<Problem> ComparingRecorder::PostTransfer(Access& table,
     return CheckAnySource(table, call.group, rank(), call.tag);
   // No other receive is waiting for these sends, so the backend may pick any of
   // them, and each must agree with this receive.
-  std::optional<Problem> problem;
+  std::optional<Finding> finding;
   for (const int sender : MembersOf(call.group)) {
     const SharedCallTable::Id send = table.First(
         QueueKey(Side::kSend, call.group, sender, rank(), call.tag));
-    if (send != 0 && !problem) problem = Check(call, table.Bytes(send));
+    if (send != 0 && !finding) finding = Check(call, table.Bytes(send));
   }
-  return problem;
+  return finding;
 }
 
-std::optional<Problem> ComparingRecorder::PairDeferred(Access& table,
+std::optional<Finding> ComparingRecorder::PairDeferred(Access& table,
                                                        uint64_t group,
                                                        int tag) {
   auto& deferred = deferred_[group];
   std::deque<Deferred>& queue = deferred[tag];
-  std::optional<Problem> problem;
-  while (!problem && !queue.empty() && queue.front().call.peer != kAnyRank) {
+  std::optional<Finding> finding;
+  while (!finding && !queue.empty() && queue.front().call.peer != kAnyRank) {
     table.Remove(queue.front().id);
-    problem = Pair(table, queue.front().call);
+    finding = Pair(table, queue.front().call);
     queue.pop_front();
   }
   if (queue.empty()) deferred.erase(tag);
-  return problem;
+  return finding;
 }
 
 void ComparingRecorder::NoteSource(const Call& call, int member) {
-  std::optional<Problem> problem;
+  std::optional<Finding> finding;
   {
     Access table = Lock();
     for (Deferred& each : deferred_[call.group][call.tag]) {
@@ -191,9 +191,9 @@ void ComparingRecorder::NoteSource(const Call& call, int member) {
         each.call.peer = MembersOf(call.group).at(member);
       }
     }
-    problem = PairDeferred(table, call.group, call.tag);
+    finding = PairDeferred(table, call.group, call.tag);
   }
-  if (problem) Refuse(call, *std::move(problem));
+  if (finding) Refuse(call, *std::move(finding));
 }
 
 // Notes that no peer has to answer `call`. For sends and receives, only the
@@ -216,7 +216,7 @@ void ComparingRecorder::AllowUnanswered(const Call& call) {
 }
 
 void ComparingRecorder::Withdraw(const Call& call) {
-  std::optional<Problem> problem;
+  std::optional<Finding> finding;
   {
     Access table = Lock();
     AddGivenUp(table, call);
@@ -231,12 +231,12 @@ void ComparingRecorder::Withdraw(const Call& call) {
     std::erase_if(deferred_[call.group][call.tag], [&](const Deferred& each) {
       return each.call.serial == call.serial;
     });
-    problem = PairDeferred(table, call.group, call.tag);
+    finding = PairDeferred(table, call.group, call.tag);
   }
-  if (problem) Report(*problem);
+  if (finding) Report(*finding);
 }
 
-std::optional<Problem> ComparingRecorder::Match(Access& table, const Call& call,
+std::optional<Finding> ComparingRecorder::Match(Access& table, const Call& call,
                                                 const std::string& entry) {
   return call.side == Side::kCollective ? PostCollective(table, call, entry)
                                         : PostTransfer(table, call);

@@ -46,16 +46,16 @@ class ComparingRecorder final : public Recorder {
   };
 
   // Each of these returns the mismatch that it has found, if there is one.
-  std::optional<Problem> Match(Access& table, const Call& call,
+  std::optional<Finding> Match(Access& table, const Call& call,
                                const std::string& entry) override;
-  std::optional<Problem> PostCollective(Access& table, const Call& call,
+  std::optional<Finding> PostCollective(Access& table, const Call& call,
                                         const std::string& entry);
-  std::optional<Problem> PostTransfer(Access& table, const Call& call);
-  std::optional<Problem> Pair(Access& table, const Call& call);
-  std::optional<Problem> PairDeferred(Access& table, uint64_t group, int tag);
-  std::optional<Problem> CheckAnySource(Access& table, uint64_t group,
+  std::optional<Finding> PostTransfer(Access& table, const Call& call);
+  std::optional<Finding> Pair(Access& table, const Call& call);
+  std::optional<Finding> PairDeferred(Access& table, uint64_t group, int tag);
+  std::optional<Finding> CheckAnySource(Access& table, uint64_t group,
                                         int receiver, int tag);
-  std::optional<Problem> Check(const Call& call, std::string_view entry);
+  std::optional<Finding> Check(const Call& call, std::string_view entry);
 
   void AddGivenUp(Access& table, const Call& call);
 

@@ -38,8 +38,8 @@ class Ranks : public testing::Test {
     for (int rank = 0; rank < kRanks; ++rank) {
       group_ = ranks_
                    .emplace_back(*SharedCallTable::Map(file_), rank, kRanks,
-                                 [this](const Problem& problem) {
-                                   problems_.push_back(problem);
+                                 [this](const Finding& finding) {
+                                   findings_.push_back(finding);
                                  })
                    .Join("world", {0, 1, 2});
     }
@@ -65,7 +65,7 @@ class Ranks : public testing::Test {
   const SharedCallTable table_ = *SharedCallTable::Map(file_);
   std::deque<ComparingRecorder> ranks_;
   uint64_t group_ = 0;
-  std::vector<Problem> problems_;
+  std::vector<Finding> findings_;
   std::vector<RankState> states_{kRanks};
 };
 
@@ -100,22 +100,22 @@ TEST_F(Ranks, NeedNoMoreMemoryForAMillionCalls) {
     if (round == 100) early = table_.bytes_in_use();
   }
   EXPECT_EQ(table_.bytes_in_use(), early);
-  EXPECT_THAT(problems_, IsEmpty());
+  EXPECT_THAT(findings_, IsEmpty());
 }
 
 TEST_F(Ranks, AreRefusedOnceTheTableIsFull) {
   EXPECT_THROW(while (true) Post(0, Collective()), RefusedCall);
-  EXPECT_THAT(problems_.at(0).sentence, HasSubstr("than the checker can hold"));
+  EXPECT_THAT(findings_.at(0).sentence, HasSubstr("than the checker can hold"));
 }
 
 TEST_F(Ranks, ThatComeAfterAMismatchAreRefusedAndShown) {
   Post(0, Collective());
   EXPECT_THROW(Post(1, Collective("int32[4]")), RefusedCall);
   EXPECT_THROW(Post(2, Collective()), RefusedCall);
-  ASSERT_EQ(problems_.size(), 2);
-  EXPECT_TRUE(problems_[1].is_secondary);
-  AddRowsOfAllMembers(Now(), problems_[0]);
-  EXPECT_EQ(problems_[0].rows.at(2).arguments, "float32[4]");
+  ASSERT_EQ(findings_.size(), 2);
+  EXPECT_TRUE(findings_[1].is_secondary);
+  AddRowsOfAllMembers(Now(), findings_[0]);
+  EXPECT_EQ(findings_[0].rows.at(2).arguments, "float32[4]");
 }
 
 TEST_F(Ranks, AreComparedWithAllWhereOneWasAllowedToDiffer) {

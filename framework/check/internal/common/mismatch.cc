@@ -104,42 +104,42 @@ std::vector<std::string> AgreedNotes(const GroupState& group) {
   return notes;
 }
 
-Problem DescribeMismatch(const Call& a, const Call& b,
+Finding DescribeMismatch(const Call& a, const Call& b,
                          const Disagreement& disagreement,
                          const CallTableSnapshot& snapshot) {
   const GroupState lost{.name = "?"};
   const auto found = snapshot.groups.find(a.group);
   const GroupState& group =
       found == snapshot.groups.end() ? lost : found->second;
-  Problem problem{.kind = disagreement.kind,
+  Finding finding{.kind = disagreement.kind,
                   .whole_sentence = true,
                   .rows = {RowOf(a, snapshot), RowOf(b, snapshot)},
                   .notes = AgreedNotes(group),
                   .refusal = true};
-  problem.notes.insert(problem.notes.begin(),
+  finding.notes.insert(finding.notes.begin(),
                        "they differ in " + disagreement.what);
   if (a.side == Side::kCollective) {
-    problem.sentence = "ranks disagree about " + PlaceOf(a, group);
-    problem.group = a.group;
-    problem.number = a.number;
+    finding.sentence = "ranks disagree about " + PlaceOf(a, group);
+    finding.group = a.group;
+    finding.number = a.number;
   } else {
     const bool sends = a.side == Side::kSend;
-    problem.sentence =
+    finding.sentence =
         absl::StrCat("a send of rank ", (sends ? a : b).rank,
                      " does not fit its receive on rank ", (sends ? b : a).rank,
                      " ", PlaceOf(a, group));
   }
-  return problem;
+  return finding;
 }
 
-void AddRowsOfAllMembers(const CallTableSnapshot& snapshot, Problem& problem) {
-  if (!snapshot.groups.contains(problem.group)) return;
-  std::vector<Row> rows = RowsOfCollective(snapshot, problem.group,
-                                           problem.number, "had not got there");
-  if (rows.size() >= problem.rows.size()) problem.rows = std::move(rows);
+void AddRowsOfAllMembers(const CallTableSnapshot& snapshot, Finding& finding) {
+  if (!snapshot.groups.contains(finding.group)) return;
+  std::vector<Row> rows = RowsOfCollective(snapshot, finding.group,
+                                           finding.number, "had not got there");
+  if (rows.size() >= finding.rows.size()) finding.rows = std::move(rows);
 }
 
-std::optional<Problem> FindUnanswered(const CallTableSnapshot& snapshot) {
+std::optional<Finding> FindUnanswered(const CallTableSnapshot& snapshot) {
   const Call* first = nullptr;
   const GivenUp given_up(snapshot);
   for (const Call& call : snapshot.open) {
@@ -155,46 +155,46 @@ std::optional<Problem> FindUnanswered(const CallTableSnapshot& snapshot) {
   if (first == nullptr) return std::nullopt;
 
   const GroupState& group = snapshot.groups.at(first->group);
-  Problem problem{.kind = Kind::kCollectiveMismatch,
+  Finding finding{.kind = Kind::kCollectiveMismatch,
                   .whole_sentence = true,
                   .notes = AgreedNotes(group)};
   if (first->side == Side::kCollective) {
-    problem.sentence = "not all ranks made " + PlaceOf(*first, group);
-    problem.rows = RowsOfCollective(snapshot, first->group, first->number,
+    finding.sentence = "not all ranks made " + PlaceOf(*first, group);
+    finding.rows = RowsOfCollective(snapshot, first->group, first->number,
                                     "finished without it");
   } else {
-    problem.sentence = absl::StrCat(
+    finding.sentence = absl::StrCat(
         first->side == Side::kSend ? "nobody received what rank "
                                    : "nobody sent what rank ",
         first->rank, first->side == Side::kSend ? " sent " : " asked for ",
         PlaceOf(*first, group));
-    problem.rows = {RowOf(*first, snapshot)};
+    finding.rows = {RowOf(*first, snapshot)};
   }
-  return problem;
+  return finding;
 }
 
-std::optional<Problem> FindPartlyChecked(const CallTableSnapshot& snapshot) {
-  Problem problem{.whole_sentence = true};
+std::optional<Finding> FindPartlyChecked(const CallTableSnapshot& snapshot) {
+  Finding finding{.whole_sentence = true};
   for (const auto& [id, group] : snapshot.groups) {
     if (group.joined.size() == group.ranks.size() || group.lost_a_member)
       continue;
     for (const int rank : group.joined) {
-      problem.rows.push_back(
+      finding.rows.push_back(
           {.rank = rank,
            .action = absl::StrCat("Checked(backend, \"",
                                   CutMiddle(group.name, kMaxNameBytes), "\", {",
                                   absl::StrJoin(group.ranks, ", "), "})")});
     }
   }
-  if (problem.rows.empty()) return std::nullopt;
-  std::ranges::stable_sort(problem.rows, {}, &Row::rank);
-  problem.sentence =
+  if (finding.rows.empty()) return std::nullopt;
+  std::ranges::stable_sort(finding.rows, {}, &Row::rank);
+  finding.sentence =
       "not all members of a group have checked it alike, so its calls could "
       "not be compared";
-  problem.notes = {
+  finding.notes = {
       "each member must call lockstep::Checked() with the same name and the "
       "same ranks"};
-  return problem;
+  return finding;
 }
 
 std::vector<Row> LastCalls(const CallTableSnapshot& snapshot) {

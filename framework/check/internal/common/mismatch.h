@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/check/internal/common/table_entries.h"
 
 namespace lockstep::internal::inline check {
@@ -27,21 +27,21 @@ Row RowOf(const Call& call, const CallTableSnapshot& snapshot);
 std::vector<std::string> AgreedNotes(const GroupState& group);
 
 // Describes the `disagreement` that Compare() found between `a` and `b`.
-Problem DescribeMismatch(const Call& a, const Call& b,
+Finding DescribeMismatch(const Call& a, const Call& b,
                          const Disagreement& disagreement,
                          const CallTableSnapshot& snapshot);
 
 // A mismatch is found between two ranks. For a collective, this replaces their
 // two rows with a row for every member of the group.
-void AddRowsOfAllMembers(const CallTableSnapshot& snapshot, Problem& problem);
+void AddRowsOfAllMembers(const CallTableSnapshot& snapshot, Finding& finding);
 
 // Returns the first call that a peer never answered. Call it only after all
 // ranks have finished.
-std::optional<Problem> FindUnanswered(const CallTableSnapshot& snapshot);
+std::optional<Finding> FindUnanswered(const CallTableSnapshot& snapshot);
 
 // Reports the groups that only some members passed to Checked(), or passed with
 // different names or ranks. Call it only after all ranks have finished.
-std::optional<Problem> FindPartlyChecked(const CallTableSnapshot& snapshot);
+std::optional<Finding> FindPartlyChecked(const CallTableSnapshot& snapshot);
 
 // Returns the last calls of each rank, the oldest first.
 std::vector<Row> LastCalls(const CallTableSnapshot& snapshot);

@@ -103,7 +103,7 @@ void Recorder::KeepLast(Access& table, TableEntryType type, uint64_t owner,
 }
 
 void Recorder::Post(Call& call) {
-  std::optional<Problem> problem;
+  std::optional<Finding> finding;
   std::string text = CallText(call);
   {
     Access table(table_);
@@ -120,17 +120,17 @@ void Recorder::Post(Call& call) {
                   .ordinal = call.ordinal,
                   .text = std::move(text)});
     KeepLast(table, TableEntryType::kLastCall, rank_, entry);
-    problem = Match(table, call, entry);
+    finding = Match(table, call, entry);
     if (full_ || table.First(KeyOf(TableEntryType::kBroken, call.group)) != 0) {
-      problem = {.sentence = absl::StrCat("could not call ", call.signature.op,
+      finding = {.sentence = absl::StrCat("could not call ", call.signature.op,
                                           " in a group that had failed"),
                  .is_secondary = true};
     }
     // Mark the group while we hold the lock, so that a later call is not
     // reported as a separate mismatch.
-    if (problem) AddOnce(table, TableEntryType::kBroken, call.group);
+    if (finding) AddOnce(table, TableEntryType::kBroken, call.group);
   }
-  if (problem) Refuse(call, *std::move(problem));
+  if (finding) Refuse(call, *std::move(finding));
 }
 
 void Recorder::AddNote(TableEntryType type, uint64_t group) {
@@ -216,14 +216,14 @@ Row Recorder::RowOf(const Call& call) {
           .serial = call.serial};
 }
 
-void Recorder::Refuse(const Call& call, Problem problem) {
-  problem.refusal = true;
-  sink_(problem);
+void Recorder::Refuse(const Call& call, Finding finding) {
+  finding.refusal = true;
+  sink_(finding);
   AddNote(TableEntryType::kBroken, call.group);
   throw RefusedCall(absl::StrCat(
       kRefusalWords, CallText(call), ": ",
-      problem.whole_sentence ? "" : absl::StrCat("rank ", rank_, " "),
-      problem.sentence));
+      finding.whole_sentence ? "" : absl::StrCat("rank ", rank_, " "),
+      finding.sentence));
 }
 
 Recorder* ActiveRecorder() {

@@ -15,16 +15,17 @@
 #include <vector>
 
 #include "absl/hash/hash.h"
-#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/check/internal/common/shared_call_table.h"
 #include "lockstep/check/internal/common/table_entries.h"
+#include "lockstep/internal/base/already_reported.h"
 #include "lockstep/internal/stacks/call_paths.h"
 
 namespace lockstep::internal::inline check {
 
 // Thrown in place of passing a call to its backend. The test's failure has
 // already been reported by then.
-class RefusedCall : public std::runtime_error {
+class RefusedCall : public std::runtime_error, public AlreadyReported {
  public:
   using std::runtime_error::runtime_error;
 };
@@ -39,7 +40,7 @@ class RefusedCall : public std::runtime_error {
 // It is thread-safe, and waits for no other rank except on the table's lock.
 class Recorder {
  public:
-  using Sink = std::function<void(const Problem&)>;
+  using Sink = std::function<void(const Finding&)>;
 
   Recorder(const Recorder&) = delete;
   virtual ~Recorder() = default;
@@ -99,11 +100,11 @@ class Recorder {
 
   Row RowOf(const Call& call);
 
-  void Report(const Problem& problem) { sink_(problem); }
+  void Report(const Finding& finding) { sink_(finding); }
 
-  // Reports the problem, closes the call's group to all later calls, and throws
+  // Reports the finding, closes the call's group to all later calls, and throws
   // RefusedCall.
-  [[noreturn]] void Refuse(const Call& call, Problem problem);
+  [[noreturn]] void Refuse(const Call& call, Finding finding);
 
   // The methods above are built on these three, which a replay calls directly.
   virtual void AddSite(int site, const std::string& raw_stack) = 0;
@@ -138,7 +139,7 @@ class Recorder {
 
   // Matches a numbered call, whose table entry is `entry`, with those of its
   // peers. Returns the mismatch, if there is one.
-  virtual std::optional<Problem> Match(Access& table, const Call& call,
+  virtual std::optional<Finding> Match(Access& table, const Call& call,
                                        const std::string& entry) = 0;
 
   // Each is called under the table's lock, as this class changes the table.

@@ -27,7 +27,7 @@ void RelayingRecorder::Withdraw(const Call& call) {
   LockAndRelay(event::Withdraw{call});
 }
 
-std::optional<Problem> RelayingRecorder::Match(Access& /*table*/,
+std::optional<Finding> RelayingRecorder::Match(Access& /*table*/,
                                                const Call& call,
                                                const std::string& /*entry*/) {
   relay_(event::Post{call});

@@ -83,7 +83,7 @@ class RelayingRecorder final : public Recorder {
   void Withdraw(const Call& call) override;
 
  private:
-  std::optional<Problem> Match(Access& table, const Call& call,
+  std::optional<Finding> Match(Access& table, const Call& call,
                                const std::string& entry) override;
   void OnJoin(const std::string& name, const std::vector<int>& ranks) override;
   void OnNote(TableEntryType type, uint64_t group) override;

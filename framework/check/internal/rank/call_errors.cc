@@ -126,7 +126,7 @@ bool IsExplained(const Failure& failure, const std::vector<Receipt>& receipts) {
   });
 }
 
-Problem Describe(const Failure& failure) {
+Finding Describe(const Failure& failure) {
   return {
       .kind = Kind::kException,
       .sentence = "never received the error of a call that failed",

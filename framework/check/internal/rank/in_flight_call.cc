@@ -116,10 +116,10 @@ InFlightCall::~InFlightCall() {
 }
 
 void InFlightCall::RequireNoOverlap() {
-  std::optional<Problem> problem = FindOwnOverlap();
+  std::optional<Finding> finding = FindOwnOverlap();
   for (const Buffer& buffer : buffers_) {
     // On a GPU, the stream orders the two calls, so they do not race.
-    while (!problem && buffer.on_cpu) {
+    while (!finding && buffer.on_cpu) {
       const std::vector<Conflict> others =
           Overlapping(buffer.region, buffer.written, /*cpu_only=*/true);
       const auto first = std::ranges::find_if(others, [](const Conflict& each) {
@@ -131,7 +131,7 @@ void InFlightCall::RequireNoOverlap() {
         other.ReportUnwaited({recorder_.RowOf(call_)});
         continue;
       }
-      problem = {
+      finding = {
           .kind = Kind::kBufferRace,
           .sentence =
               "gave a call a buffer that overlaps one in flight, and "
@@ -140,18 +140,18 @@ void InFlightCall::RequireNoOverlap() {
           .notes = {"wait() for the first call before making the second"}};
     }
   }
-  if (!problem) return;
-  problem->rows.push_back(recorder_.RowOf(call_));
-  recorder_.Refuse(call_, *std::move(problem));
+  if (!finding) return;
+  finding->rows.push_back(recorder_.RowOf(call_));
+  recorder_.Refuse(call_, *std::move(finding));
 }
 
-std::optional<Problem> InFlightCall::FindOwnOverlap() const {
+std::optional<Finding> InFlightCall::FindOwnOverlap() const {
   if (buffers_.size() < 2) return std::nullopt;
   BufferIndex<const Region*> outputs;
   for (const Buffer& buffer : buffers_) {
     if (!buffer.written || buffer.shadow == nullptr) continue;
     if (outputs.Find(buffer.region, [](const Region*) { return true; })) {
-      return Problem{.kind = Kind::kBufferRace,
+      return Finding{.kind = Kind::kBufferRace,
                      .sentence = "gave a call outputs that overlap each other",
                      .notes = {"copies of an at::Tensor share its memory"}};
     }
@@ -162,7 +162,7 @@ std::optional<Problem> InFlightCall::FindOwnOverlap() const {
       return !IsInPlace(buffer, *output);
     };
     if (!buffer.written && outputs.Find(buffer.region, is_wrong)) {
-      return Problem{
+      return Finding{
           .kind = Kind::kBufferRace,
           .sentence = "gave a call an input that overlaps its output",
           .notes = {"only a gather or a scatter works in place, on the rank's "
@@ -297,14 +297,14 @@ Row InFlightCall::RowInFlight() const {
   return row;
 }
 
-void InFlightCall::ReportOnce(const Problem& problem) {
-  if (Allowed(problem.kind)) return;
+void InFlightCall::ReportOnce(const Finding& finding) {
+  if (Allowed(finding.kind)) return;
   {
     InFlightBuffers& all = All();
     const std::scoped_lock lock(all.mutex);
-    if (!all.reported.emplace(problem.kind, call_.site).second) return;
+    if (!all.reported.emplace(finding.kind, call_.site).second) return;
   }
-  recorder_.Report(problem);
+  recorder_.Report(finding);
 }
 
 void InFlightCall::ReportUse(std::string_view name, std::string_view argument,

@@ -121,8 +121,8 @@ class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
   void RequireNoOverlap();
   // Whether a use of one of its buffers by the calling thread is sure to race.
   bool RacesWithUseOf(const Buffer& buffer) const;
-  // Returns the problem if the call's buffers overlap each other.
-  std::optional<Problem> FindOwnOverlap() const;
+  // Returns the finding if the call's buffers overlap each other.
+  std::optional<Finding> FindOwnOverlap() const;
   bool End(bool succeeded);
   // Copies the shadows to the outputs. Returns whether the program changed a
   // buffer while the call was in flight.
@@ -132,7 +132,7 @@ class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
   // `use` describes the use of a buffer that revealed the mistake, if there was
   // one.
   void ReportUnwaited(std::vector<Row> use);
-  void ReportOnce(const Problem& problem);
+  void ReportOnce(const Finding& finding);
   Row RowInFlight() const;
 
   Recorder& recorder_;

@@ -256,20 +256,20 @@ std::vector<Row> WaitRows(const CallTableSnapshot& snapshot,
   return rows;
 }
 
-Problem DescribeDeadlock(const CallTableSnapshot& snapshot,
+Finding DescribeDeadlock(const CallTableSnapshot& snapshot,
                          const std::vector<RankState>& ranks,
                          const std::vector<int>& stuck) {
-  Problem problem{.kind = Kind::kDeadlock,
+  Finding finding{.kind = Kind::kDeadlock,
                   .sentence = absl::StrCat(
                       NameRanks(stuck), stuck.size() == 1 ? " waits" : " wait",
                       " for what can no longer happen"),
                   .whole_sentence = true,
                   .rows = WaitRows(snapshot, ranks)};
   if (std::string hint = NearMiss(snapshot); !hint.empty()) {
-    problem.notes.push_back(std::move(hint));
+    finding.notes.push_back(std::move(hint));
   }
   if (std::ranges::any_of(ranks, &RankState::absent)) {
-    problem.notes.emplace_back(
+    finding.notes.emplace_back(
         "Gloo tells only some ranks of a death, and none of a freeze. If the "
         "survivors are to go on, give the calls a timeout, as with "
         "Group()->setTimeout()");
@@ -280,10 +280,10 @@ Problem DescribeDeadlock(const CallTableSnapshot& snapshot,
     const GroupState& group = snapshot.groups.at(id);
     if (group.agreed.empty()) continue;
     const Call& call = group.agreed.back();
-    problem.notes.push_back(absl::StrCat("last agreed: ", PlaceOf(call, group),
+    finding.notes.push_back(absl::StrCat("last agreed: ", PlaceOf(call, group),
                                          ", ", CallText(call)));
   }
-  return problem;
+  return finding;
 }
 
 }  // namespace lockstep::internal::inline check

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/check/internal/common/table_entries.h"
 
 namespace lockstep::internal::inline check {
@@ -49,7 +49,7 @@ std::set<int> RanksWithCallbacksToRun(const CallTableSnapshot& snapshot,
 std::vector<Row> WaitRows(const CallTableSnapshot& snapshot,
                           const std::vector<RankState>& ranks);
 
-Problem DescribeDeadlock(const CallTableSnapshot& snapshot,
+Finding DescribeDeadlock(const CallTableSnapshot& snapshot,
                          const std::vector<RankState>& ranks,
                          const std::vector<int>& stuck);
 

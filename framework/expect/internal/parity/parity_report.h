@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/expect/internal/parity/divergence.h"
-#include "lockstep/harness/internal/common/finding.h"
 
 namespace lockstep::internal::inline expect {
 

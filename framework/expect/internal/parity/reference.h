@@ -9,13 +9,13 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/expect/internal/parity/compared_buffers.h"
 #include "lockstep/expect/internal/parity/divergence.h"
 #include "lockstep/expect/internal/parity/parity_report.h"
 #include "lockstep/expect/internal/parity/rounding.h"
 #include "lockstep/expect/internal/parity/training_step.h"
 #include "lockstep/expect/parity.h"
-#include "lockstep/harness/internal/common/finding.h"
 #include "lockstep/parallel/internal/module_walk.h"
 
 namespace lockstep::internal::inline expect {

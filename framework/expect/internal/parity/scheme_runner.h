@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/expect/internal/parity/training_step.h"
-#include "lockstep/harness/internal/common/finding.h"
 #include "lockstep/parallel/sharded_access.h"
 
 namespace lockstep::internal::inline expect {

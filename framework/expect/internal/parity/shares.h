@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/expect/parity.h"
-#include "lockstep/harness/internal/common/finding.h"
 
 namespace lockstep::internal::inline expect {
 

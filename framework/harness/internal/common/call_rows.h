@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/internal/stacks/symbolize.h"
 
 namespace lockstep::internal::inline harness {

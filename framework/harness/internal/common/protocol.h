@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/check/internal/common/relaying_recorder.h"
 #include "lockstep/faults/internal/injector.h"
 #include "lockstep/harness/world.h"
@@ -125,10 +125,12 @@ struct Step {
   std::string name;
 };
 
+// GoogleTest has recorded a failure. The checker bypasses GoogleTest, and sends
+// a bare Finding instead.
 struct AssertionFailed {
   std::string file;
   int line = 0;
-  std::string message;
+  Finding finding;
   bool fatal = false;
 };
 
@@ -180,7 +182,7 @@ struct Finished {
 };
 
 using Message =
-    ChildMessage<Step, AssertionFailed, Skipped, Property, Problem,
+    ChildMessage<Step, AssertionFailed, Skipped, Property, Finding,
                  EnterBarrier, PortRequest, InjectionRequest, AwaitFutures,
                  DrewUnseeded, CheckAmong, EventCounts, RecorderEvent,
                  CaseFinished, Finished>;

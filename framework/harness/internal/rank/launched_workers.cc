@@ -10,12 +10,13 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "gtest/gtest.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/check/internal/common/recorder.h"
 #include "lockstep/harness/internal/common/call_rows.h"
-#include "lockstep/harness/internal/common/finding.h"
 #include "lockstep/harness/internal/gtest/death_tests.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
 #include "lockstep/harness/internal/gtest/live_mocks.h"
+#include "lockstep/harness/internal/rank/finding_message.h"
 #include "lockstep/harness/internal/rank/rank_link.h"
 #include "lockstep/internal/process/run_in_child.h"
 #include "lockstep/internal/process/test_bridge.h"
@@ -118,18 +119,18 @@ class Bridge final : public TestBridge {
               failure.line, failure.message);
   }
 
-  void Add(const Problem& problem) override {
+  void Add(const Finding& finding) override {
     std::set<std::string> stacks;
-    for (const Row& row : problem.rows) {
+    for (const Row& row : finding.rows) {
       if (!row.raw_stack.empty()) stacks.insert(row.raw_stack);
     }
     const std::string table =
-        problem.rows.empty()
+        finding.rows.empty()
             ? ""
-            : FormatCallRows(problem.rows, Symbolize(stacks, absl::Seconds(1)));
-    Add(TestFailure{
-        .message = ToMessage({problem.kind, problem.sentence,
-                              table + absl::StrJoin(problem.notes, "\n")})});
+            : FormatCallRows(finding.rows, Symbolize(stacks, absl::Seconds(1)));
+    Add(TestFailure{.message = FailureMessageFor(
+                        {finding.kind, finding.sentence,
+                         table + absl::StrJoin(finding.notes, "\n")})});
   }
 
   bool ChecksCalls() override {

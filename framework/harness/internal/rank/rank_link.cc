@@ -132,9 +132,9 @@ to_rank::Message SendVerdict(const to_supervisor::Message& verdict) {
   return the_link->parent.Receive<to_rank::Message>().message;
 }
 
-void ReportProblem(const Problem& problem) {
+void ReportFinding(const Finding& finding) {
   ReportUnseededDraws();
-  SendToSupervisor(problem);
+  SendToSupervisor(finding);
 }
 
 // Returns whether the plan can make a call fail. Corrupting data alone cannot.
@@ -185,11 +185,11 @@ void OpenRankLink(Channel channel, bool forked) {
   Recorder* recorder = nullptr;
   if (assignment.placement.nodes > 0) {
     recorder = new RelayingRecorder(
-        std::move(table), assignment.rank, assignment.world_size, ReportProblem,
+        std::move(table), assignment.rank, assignment.world_size, ReportFinding,
         [](const RecorderEvent& event) { SendToSupervisor(event); });
   } else {
     recorder = new ComparingRecorder(std::move(table), assignment.rank,
-                                     assignment.world_size, ReportProblem);
+                                     assignment.world_size, ReportFinding);
   }
   recorder->BeforeEachCall(ReportUnseededDraws);
   if (MayFailCalls(assignment.injection_plan)) recorder->NotePlannedFaults();

@@ -12,6 +12,7 @@
 #include "lockstep/check/internal/common/journal.h"
 #include "lockstep/harness/internal/gtest/death_tests.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
+#include "lockstep/harness/internal/rank/finding_message.h"
 #include "lockstep/harness/internal/rank/rank_link.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/stacks/exception_text.h"
@@ -33,13 +34,14 @@ class ResultForwarder : public testing::EmptyTestEventListener {
     ReportUnseededDraws();
     const std::string file =
         CutMiddle(absl::NullSafeStringView(result.file_name()), kMaxNameBytes);
-    const std::string message = CutMiddle(result.message(), kMaxTextBytes);
     if (result.skipped()) {
       SendToSupervisor(
-          to_supervisor::Skipped{file, result.line_number(), message});
+          to_supervisor::Skipped{file, result.line_number(),
+                                 CutMiddle(result.message(), kMaxTextBytes)});
     } else {
       SendToSupervisor(to_supervisor::AssertionFailed{
-          file, result.line_number(), message, result.fatally_failed()});
+          file, result.line_number(), FindingFor(result.message()),
+          result.fatally_failed()});
     }
   }
 };

@@ -15,10 +15,10 @@
 
 #include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/check/internal/common/journal.h"
 #include "lockstep/check/internal/common/mismatch.h"
 #include "lockstep/check/internal/common/relaying_recorder.h"
-#include "lockstep/harness/internal/common/finding.h"
 #include "lockstep/harness/internal/common/flags.h"
 #include "lockstep/harness/internal/common/memfd_payload.h"
 #include "lockstep/harness/internal/supervisor/multinode/node_facts.h"
@@ -66,20 +66,6 @@ TEST(AnyFlags, AreRefusedWithAReasonOrReadBackTheSame) {
   EXPECT_GT(taken, kRounds / 50);
 }
 
-TEST(AnyMessage, IsAFindingOnlyIfItReadsBackTheSame) {
-  std::mt19937 random(2);
-  for (int i = 0; i < kRounds; ++i) {
-    const std::string message =
-        Mutate("[lockstep] parity: they differ\nby much\nand more", random) +
-        ".";
-    if (const auto finding = ParseFinding(message)) {
-      ASSERT_EQ(ToMessage(*finding), message);
-    } else {
-      ASSERT_FALSE(message.starts_with("[lockstep] parity: "));
-    }
-  }
-}
-
 template <typename T>
 void ExpectOneEncoding(const T& value) {
   std::mt19937 random(3);
@@ -96,7 +82,7 @@ TEST(AnyBytes, AreAStructOnlyIfItEncodesTheSame) {
   ExpectOneEncoding(
       Call{.signature = {"send", "int8[2]", {"a", "b"}}, .timed = true});
   ExpectOneEncoding(
-      Problem{.sentence = "no", .rows = {{1, "barrier"}}, .notes = {"a"}});
+      Finding{.sentence = "no", .rows = {{1, "barrier"}}, .notes = {"a"}});
   ExpectOneEncoding(
       InjectionPlan{{Fault::Kill(1, AtPoint("p")).internal_plan()}, {{2}}});
   ExpectOneEncoding(JournalEntry{.text = "allreduce"});
@@ -201,7 +187,7 @@ TestRecord AnyRecord(std::mt19937& random) {
       CrashReport(crash_report::SanitizerReport{text}),
       ExceptionThrown{text, text, text},
       to_supervisor::Step{Phase::kTeardown, text},
-      to_supervisor::AssertionFailed{text, 1, text},
+      to_supervisor::AssertionFailed{text, 1, {Kind::kAssertion, text, text}},
       to_supervisor::Skipped{text, 1, text},
       to_supervisor::Property{text, text},
       to_supervisor::EnterBarrier{text, {0, 1}},
@@ -211,7 +197,7 @@ TestRecord AnyRecord(std::mt19937& random) {
       to_supervisor::Finished(),
       InjectionRequest(),
       EventCounts{3},
-      Problem{.kind = Kind::kBufferRace,
+      Finding{.kind = Kind::kBufferRace,
               .sentence = "raced",
               .rows = {{1, "send", "", "", 2}}}};
   TestRecordBuilder builder(2);

@@ -27,7 +27,7 @@ constexpr absl::Duration kThreadsTimeout = absl::Milliseconds(200);
 // A node sends no heartbeat while it kills ranks and removes their files.
 constexpr absl::Duration kCleanUpTime = absl::Seconds(30);
 
-// Replaces each RecorderEvent by the problems that the ReplayChecker finds in
+// Replaces each RecorderEvent by the findings that the ReplayChecker finds in
 // it, and forwards everything else.
 class ReplayingListener final : public RankProcesses::Listener {
  public:
@@ -40,11 +40,11 @@ class ReplayingListener final : public RankProcesses::Listener {
     if (event == nullptr || checker_ == nullptr) {
       return next_.OnMessage(rank, std::move(received), std::move(reply));
     }
-    const absl::StatusOr<std::vector<Problem>> problems =
+    const absl::StatusOr<std::vector<Finding>> findings =
         checker_->Replay(rank, std::move(*event));
-    if (!problems.ok()) return OnEvent(ErrorEvent(problems.status()));
-    for (const Problem& problem : *problems) {
-      next_.OnMessage(rank, {.message = problem, .time = received.time},
+    if (!findings.ok()) return OnEvent(ErrorEvent(findings.status()));
+    for (const Finding& finding : *findings) {
+      next_.OnMessage(rank, {.message = finding, .time = received.time},
                       nullptr);
     }
   }

@@ -23,28 +23,28 @@ absl::StatusOr<std::unique_ptr<ReplayChecker>> ReplayChecker::Make(
       new ReplayChecker(world_size, *std::move(file), *std::move(table)));
 }
 
-absl::StatusOr<std::vector<Problem>> ReplayChecker::Replay(
+absl::StatusOr<std::vector<Finding>> ReplayChecker::Replay(
     int rank, RecorderEvent event) {
   if (!recorders_.contains(rank)) {
     absl::StatusOr<SharedCallTable> table = SharedCallTable::Map(file_);
     if (!table.ok()) return table.status();
     recorders_.try_emplace(rank, *std::move(table), rank, world_size_,
-                           [this](const Problem& problem) {
+                           [this](const Finding& finding) {
                              // Here it is too late to keep a call from a failed
                              // group.
-                             if (!problem.is_secondary)
-                               problems_.push_back(problem);
+                             if (!finding.is_secondary)
+                               findings_.push_back(finding);
                            });
   }
   try {
     recorders_.at(rank).Apply(std::move(event));
   } catch (const RefusedCall& /*reported*/) {
-    return std::exchange(problems_, {});
+    return std::exchange(findings_, {});
   } catch (const std::out_of_range&) {
     return absl::DataLossError(
         absl::StrCat("rank ", rank, " sent a damaged record of a call"));
   }
-  return std::exchange(problems_, {});
+  return std::exchange(findings_, {});
 }
 
 }  // namespace lockstep::internal::inline multinode

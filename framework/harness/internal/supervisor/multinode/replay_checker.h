@@ -17,8 +17,8 @@ class ReplayChecker {
  public:
   static absl::StatusOr<std::unique_ptr<ReplayChecker>> Make(int world_size);
 
-  // Repeats one event of the rank's recorder, and returns the problems in it.
-  absl::StatusOr<std::vector<Problem>> Replay(int rank, RecorderEvent event);
+  // Repeats one event of the rank's recorder, and returns the findings in it.
+  absl::StatusOr<std::vector<Finding>> Replay(int rank, RecorderEvent event);
 
   const SharedCallTable& table() const { return table_; }
 
@@ -29,7 +29,7 @@ class ReplayChecker {
   const Fd file_;
   const SharedCallTable table_;
   std::map<int, RecorderReplay> recorders_;
-  std::vector<Problem> problems_;
+  std::vector<Finding> findings_;
 };
 
 }  // namespace lockstep::internal::inline multinode

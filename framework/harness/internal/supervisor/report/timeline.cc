@@ -71,11 +71,11 @@ class Trace {
   }
 
   void TakeFailures(const TestRecord& record, const Verdict& verdict) {
-    for (const RankFailure& incident : FindRankFailures(record).causes) {
-      Mark(incident.rank, "failure",
-           absl::StrCat("FAILED: ", KindName(incident.kind), ": ",
-                        incident.predicate),
-           incident.timing.time);
+    for (const RankFailure& failure : FindRankFailures(record).causes) {
+      Mark(failure.rank, "failure",
+           absl::StrCat("FAILED: ", KindName(failure.finding.kind), ": ",
+                        failure.finding.sentence),
+           failure.timing.time);
     }
     for (const Cause& cause : verdict.causes) {
       for (const Row& row :

@@ -2,56 +2,12 @@
 
 #include <algorithm>
 #include <csignal>
-#include <optional>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline verdict {
 namespace {
-
-RankFailure FromFailure(const Result& failure) {
-  if (const std::optional<Problem>& problem = failure.problem) {
-    return {
-        .kind = problem->kind,
-        .timing = {.time = failure.time - absl::Nanoseconds(problem->age_ns),
-                   .lost_connection =
-                       problem->kind == Kind::kException &&
-                       std::ranges::any_of(problem->notes,
-                                           MentionsLostConnection)},
-        .predicate = problem->sentence,
-        .whole_sentence = problem->whole_sentence,
-        .where = failure.where,
-        .problem = problem};
-  }
-  const bool thrown = failure.thrown;
-  if (const auto finding = ParseFinding(failure.message); finding && !thrown) {
-    return {.kind = finding->kind,
-            .timing = {failure.time},
-            .predicate = finding->sentence,
-            .whole_sentence = true,
-            .where = failure.where,
-            .file = failure.file,
-            .line = failure.line,
-            .detail = {.text = finding->details}};
-  }
-  return {.kind = thrown ? Kind::kException : Kind::kAssertion,
-          .timing =
-              thrown ? FailureTiming::OfException({.message = failure.message},
-                                                  failure.time)
-                     : FailureTiming{.time = failure.time,
-                                     .lost_connection = MentionsLostConnection(
-                                         failure.message)},
-          .predicate = absl::StrCat(
-              thrown ? "threw " + failure.exception_type : "failed", " in ",
-              failure.where),
-          .where = failure.where,
-          .file = failure.file,
-          .line = failure.line,
-          .detail = {.text = failure.message, .raw_stack = failure.raw_stack}};
-}
 
 std::string WhyNoStack(const RankRecord& rank, int signal) {
   if (signal == SIGKILL) {
@@ -64,82 +20,77 @@ std::string WhyNoStack(const RankRecord& rank, int signal) {
          "overflowed a second thread's stack";
 }
 
-RankFailure FromDeath(const RankRecord& rank) {
+RankFailure FromDeath(int number, const RankRecord& rank) {
   const auto [status, timing] = rank.GetDeath();
   const std::string where =
       rank.fatal_signal ? rank.fatal_signal_where : rank.Where();
-  RankFailure incident{
-      .kind = status.signal != 0 ? Kind::kCrash : Kind::kEarlyExit,
+  RankFailure failure{
+      .rank = number,
+      .finding = {status.signal != 0 ? Kind::kCrash : Kind::kEarlyExit,
+                  absl::StrCat(status.ToString(), " in ", where),
+                  rank.terminate_reason},
       .timing = timing,
-      .predicate = absl::StrCat(status.ToString(), " in ", where),
       .where = where,
-      .detail = {.text = rank.terminate_reason,
-                 .raw_stack = rank.final_stack.value_or("")}};
+      .raw_stack = rank.final_stack.value_or("")};
   if (status.signal == 0) {
-    incident.predicate +=
+    failure.finding.sentence +=
         rank.HasFinished() ? ", after its verdict" : ", before its verdict";
   } else if (!rank.final_stack) {
-    incident.detail.why_no_stack = WhyNoStack(rank, status.signal);
+    failure.why_no_stack = WhyNoStack(rank, status.signal);
   }
-  return incident;
+  return failure;
 }
 
-// In the order in which they happened.
+// Returns the failures of one rank in the order in which they happened.
 std::vector<RankFailure> FailuresOf(int number, const TestRecord& record) {
   const RankRecord& rank = record.ranks[number];
-  std::vector<RankFailure> incidents;
-  incidents.reserve(rank.failures.size() + 1);
+  std::vector<RankFailure> failures;
   bool refused = false;
-  for (const Result& failure : rank.failures) {
-    const std::optional<Problem>& problem = failure.problem;
-    // Its exception has dropped that work.
-    if (refused && problem && problem->kind == Kind::kUnwaitedWork) continue;
-    refused = refused || (problem && problem->refusal);
-    // The refusal was reported before it was thrown.
-    if (failure.thrown && absl::StrContains(failure.message, kRefusalWords)) {
+  for (const RankFailure& failure : rank.failures) {
+    // The exception for a refused call drops the rank's work as it unwinds.
+    if (refused && failure.from_checker &&
+        failure.finding.kind == Kind::kUnwaitedWork)
       continue;
-    }
-    incidents.push_back(FromFailure(failure));
+    refused = refused || failure.finding.refusal;
+    if (!failure.already_reported) failures.push_back(failure);
   }
-  // The checker finds some things only well after they have happened.
-  std::ranges::stable_sort(
-      incidents, {}, [](const RankFailure& each) { return each.timing.time; });
-  if (rank.IsAbsent()) {
-    // Its end is part of the plan.
-  } else if (rank.error) {
-    incidents.push_back({.timing = {rank.error->time, absl::InfiniteDuration()},
-                         .predicate = rank.error->message,
-                         .where = rank.Where()});
+  // The checker finds some failures only well after they have happened.
+  SortByTime(failures);
+  if (rank.IsAbsent()) return failures;  // Its end is part of the plan.
+  if (rank.error) {
+    failures.push_back({.rank = number,
+                        .finding = {.sentence = rank.error->message},
+                        .timing = {rank.error->time, absl::InfiniteDuration()},
+                        .where = rank.Where()});
   } else if (rank.fatal_signal ||
              (rank.end && !record.WasStopped(rank) && !rank.EndedInOrder())) {
-    incidents.push_back(FromDeath(rank));
+    failures.push_back(FromDeath(number, rank));
   }
-  for (RankFailure& incident : incidents) {
-    incident.rank = number;
-    incident.detail.ranks = {number};
-  }
-  return incidents;
+  return failures;
 }
 
-// A rank that breaks off its test drops its work on the way.
-bool IsLeftOver(const RankFailure& incident, const RankRecord& rank) {
-  return incident.kind == Kind::kUnwaitedWork &&
-         ((rank.first_fatal && *rank.first_fatal <= incident.timing.time) ||
-          (rank.skip && rank.skip->time <= incident.timing.time));
+// Returns whether the failure is work that the rank dropped because it had
+// already left its test, by a fatal failure or a skip.
+bool IsLeftOver(const RankFailure& failure, const RankRecord& rank) {
+  const absl::Duration time = failure.timing.time;
+  return failure.finding.kind == Kind::kUnwaitedWork &&
+         ((rank.first_fatal && *rank.first_fatal <= time) ||
+          (rank.skip && rank.skip->time <= time));
 }
 
-// From when on any rank may have had wrong data, which can break anything. That
-// is so after a race. Across nodes it is so after a mismatch too, as the
-// backend gets such calls there.
+// Returns from when on any rank may have had wrong data, which can break
+// anything. That is the case after a race. Across nodes it is also the case
+// after a mismatch, because the backend gets mismatched calls there.
 absl::Duration WrongDataTime(const TestRecord& record) {
   absl::Duration time = absl::InfiniteDuration();
   for (const RankRecord& rank : record.ranks) {
-    for (const Result& failure : rank.failures) {
-      if (!failure.problem) continue;
-      const Kind kind = failure.problem->kind;
-      if (kind == Kind::kBufferRace ||
-          (kind == Kind::kCollectiveMismatch && record.spans_nodes)) {
-        time = std::min(time, failure.time);
+    for (const RankFailure& failure : rank.failures) {
+      const Finding& finding = failure.finding;
+      if (failure.from_checker &&
+          (finding.kind == Kind::kBufferRace ||
+           (finding.kind == Kind::kCollectiveMismatch && record.spans_nodes))) {
+        time = std::min(
+            time, failure.timing.time + absl::Nanoseconds(finding.age_ns));
       }
     }
   }
@@ -148,35 +99,43 @@ absl::Duration WrongDataTime(const TestRecord& record) {
 
 }  // namespace
 
+void SortByTime(std::vector<RankFailure>& failures) {
+  std::ranges::stable_sort(failures, {}, [](const RankFailure& failure) {
+    return failure.timing.time;
+  });
+}
+
 RankFailures FindRankFailures(const TestRecord& record) {
   const int size = static_cast<int>(record.ranks.size());
   std::vector<std::vector<RankFailure>> by_rank(size);
   CauseFinder finder;
   for (int i = 0; i < size; ++i) {
-    // A rank that skips leaves its peers as a failed one does.
+    // A rank that skips leaves its peers behind, just as a failed one does.
     if (const auto& skip = record.ranks[i].skip) finder.Add(i, {skip->time});
     by_rank[i] = FailuresOf(i, record);
-    for (const RankFailure& incident : by_rank[i])
-      finder.Add(i, incident.timing);
+    for (const RankFailure& failure : by_rank[i]) finder.Add(i, failure.timing);
   }
   const absl::Duration wrong_data = WrongDataTime(record);
 
   RankFailures sorted;
-  for (std::vector<RankFailure>& incidents : by_rank) {
-    bool effect = false;
-    bool found = false;  // Whether the checker has named a cause.
-    for (RankFailure& incident : incidents) {
-      const std::optional<Problem>& problem = incident.problem;
-      effect = effect || (problem && problem->is_secondary) ||
-               (incident.timing.lost_connection && record.error) ||
-               finder.IsConsequence(incident.rank, incident.timing);
-      const bool follows =
-          effect ||
-          (!problem && (found || incident.timing.time >= wrong_data)) ||
-          IsLeftOver(incident, record.ranks[incident.rank]);
-      found = found || (problem && !follows);
-      effect = effect || (problem && problem->refusal);
-      (follows ? sorted.effects : sorted.causes).push_back(std::move(incident));
+  for (int i = 0; i < size; ++i) {
+    bool only_consequences =
+        false;  // Applies to the rank's remaining failures.
+    bool checker_has_cause = false;
+    for (RankFailure& failure : by_rank[i]) {
+      const FailureTiming& timing = failure.timing;
+      only_consequences |= failure.finding.is_secondary ||
+                           (timing.lost_connection && record.error) ||
+                           finder.IsConsequence(i, timing);
+      const bool is_consequence =
+          only_consequences ||
+          (!failure.from_checker &&
+           (checker_has_cause || timing.time >= wrong_data)) ||
+          IsLeftOver(failure, record.ranks[i]);
+      checker_has_cause |= failure.from_checker && !is_consequence;
+      only_consequences |= failure.finding.refusal;
+      (is_consequence ? sorted.consequences : sorted.causes)
+          .push_back(std::move(failure));
     }
   }
   return sorted;

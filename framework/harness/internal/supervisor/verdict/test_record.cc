@@ -7,14 +7,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline verdict {
 namespace {
-
-std::string WithoutTrailingSpace(std::string text) {
-  absl::StripTrailingAsciiWhitespace(&text);
-  return text;
-}
 
 void MarkAbsent(Absence absence, RankRecord& rank) {
   rank.absence = absence;
@@ -46,29 +42,44 @@ class MessageRecorder {
   }
 
   void operator()(const ExceptionThrown& exception) {
-    AddFailure({.fatal = true,
-                .thrown = true,
-                .message = WithoutTrailingSpace(exception.message),
-                .exception_type = exception.type,
-                .raw_stack = exception.raw_stack});
+    AddFailure({.finding = {Kind::kException,
+                            absl::StrCat("threw ", exception.type, " in ",
+                                         rank_.Where()),
+                            exception.message},
+                .timing = FailureTiming::OfException(exception, time_),
+                .raw_stack = exception.raw_stack,
+                .already_reported = exception.already_reported},
+               /*fatal=*/true);
   }
 
   void operator()(const to_supervisor::AssertionFailed& assertion) {
-    AddFailure({.fatal = assertion.fatal,
-                .file = assertion.file,
-                .line = assertion.line,
-                .message = WithoutTrailingSpace(assertion.message)});
+    RankFailure failure{.finding = assertion.finding,
+                        .timing = {time_},
+                        .file = assertion.file,
+                        .line = assertion.line};
+    if (Finding& finding = failure.finding; !finding.whole_sentence) {
+      finding.sentence += " in " + rank_.Where();
+      failure.timing.lost_connection = MentionsLostConnection(finding.details);
+    }
+    AddFailure(std::move(failure), assertion.fatal);
   }
 
-  void operator()(const Problem& problem) {
-    AddFailure({.fatal = problem.refusal, .problem = problem});
+  void operator()(const Finding& finding) {
+    const FailureTiming timing{
+        .time = time_ - absl::Nanoseconds(finding.age_ns),
+        .lost_connection =
+            finding.kind == Kind::kException &&
+            std::ranges::any_of(finding.notes, MentionsLostConnection)};
+    AddFailure({.finding = finding, .timing = timing, .from_checker = true},
+               /*fatal=*/finding.refusal);
   }
 
   void operator()(const to_supervisor::Skipped& skip) {
     if (rank_.skip) return;
     rank_.skip = {.file = skip.file,
                   .line = skip.line,
-                  .message = WithoutTrailingSpace(skip.message),
+                  .message = std::string(
+                      absl::StripTrailingAsciiWhitespace(skip.message)),
                   .time = time_};
   }
 
@@ -133,13 +144,12 @@ class MessageRecorder {
  private:
   void AddSanitizerReport(const std::string& summary) {
     // A spawned rank's leaks are reported a second time as it exits.
-    if (std::ranges::any_of(rank_.failures, [&](const Result& earlier) {
-          return earlier.problem &&
-                 std::ranges::count(earlier.problem->notes, summary) > 0;
+    if (std::ranges::any_of(rank_.failures, [&](const RankFailure& earlier) {
+          return std::ranges::count(earlier.finding.notes, summary) > 0;
         })) {
       return;
     }
-    (*this)(Problem{.kind = Kind::kSanitizer,
+    (*this)(Finding{.kind = Kind::kSanitizer,
                     .sentence = "got a sanitizer's report in " + rank_.Where(),
                     .notes = {summary}});
   }
@@ -155,21 +165,23 @@ class MessageRecorder {
 
   void FailUnlessFailed(const std::string& message) {
     if (rank_.failures.empty())
-      (*this)(to_supervisor::AssertionFailed{.message = message});
+      (*this)(to_supervisor::AssertionFailed{
+          .finding = {Kind::kAssertion, "failed", message}});
   }
 
-  void AddFailure(Result failure) {
+  void AddFailure(RankFailure failure, bool fatal) {
+    failure.rank = rank_number_;
     failure.where = rank_.Where();
-    failure.time = time_;
+    absl::StripTrailingAsciiWhitespace(&failure.finding.details);
     // The failure that ends a test is kept, however many came before it.
-    const bool first_fatal = failure.fatal && !rank_.first_fatal;
+    const bool first_fatal = fatal && !rank_.first_fatal;
     if (first_fatal) rank_.first_fatal = time_;
     if (!first_fatal && (rank_.failures.size() >= RankRecord::kMaxFailures ||
                          rank_.failure_bytes >= RankRecord::kMaxFailureBytes)) {
       ++rank_.dropped_failures;
       return;
     }
-    rank_.failure_bytes += failure.message.size();
+    rank_.failure_bytes += failure.finding.details.size();
     rank_.failures.push_back(std::move(failure));
   }
 

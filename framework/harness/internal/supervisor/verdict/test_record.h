@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "lockstep/check/internal/common/problem.h"
+#include "lockstep/check/internal/common/finding.h"
 #include "lockstep/check/internal/common/table_entries.h"
 #include "lockstep/check/internal/supervisor/deadlock.h"
 #include "lockstep/harness/internal/common/protocol.h"
@@ -21,18 +21,27 @@
 
 namespace lockstep::internal::inline verdict {
 
-// A failure, an exception or a skip that a rank reported.
-struct Result {
-  bool fatal = false;
-  bool thrown = false;
+// A finding on one rank, with when and where it happened.
+struct RankFailure {
+  int rank = 0;
+  Finding finding;
+  FailureTiming timing;
+  std::string where;  // RankRecord::Where() at the time.
+  std::string file;   // Empty if unknown.
+  int line = 0;
+  std::string raw_stack;
+  std::string why_no_stack;
+  bool from_checker = false;
+  // Whether it is an exception that only repeats an earlier failure.
+  bool already_reported = false;
+};
+
+// A GTEST_SKIP() of a rank.
+struct Skip {
   std::string file;
   int line = 0;
   std::string message;
-  std::string exception_type;
-  std::string raw_stack;
-  std::string where;  // RankRecord::Where() at the time.
   absl::Duration time;
-  std::optional<Problem> problem;  // If the checker found it.
 };
 
 // Trouble of the harness's own, such as a rank that could not be started.
@@ -117,11 +126,11 @@ struct RankRecord : ChildProcess {
   int barrier_thread = 0;
   int64_t barriers = 0;  // How many it has come to.
 
-  std::vector<Result> failures;
+  std::vector<RankFailure> failures;
   size_t failure_bytes = 0;
   int64_t dropped_failures = 0;
   std::optional<absl::Duration> first_fatal;  // Exceptions are fatal too.
-  std::optional<Result> skip;
+  std::optional<Skip> skip;
   std::map<std::string, std::string> properties;
 
   bool drew_unseeded = false;

@@ -26,7 +26,9 @@ class TestRecordBuilder {
   }
 
   TestRecordBuilder& Fails(int rank, const std::string& message, int line = 1) {
-    return Sends(rank, to_supervisor::AssertionFailed{"a.cc", line, message});
+    return Sends(rank,
+                 to_supervisor::AssertionFailed{
+                     "a.cc", line, {Kind::kAssertion, "failed", message}});
   }
   TestRecordBuilder& Throws(int rank, const std::string& message) {
     return Sends(rank, ExceptionThrown{"Error", message});

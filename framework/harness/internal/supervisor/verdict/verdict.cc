@@ -40,31 +40,33 @@ std::vector<int> RanksOf(const std::vector<Detail>& details) {
 }
 
 // The same thing in the same place is one cause, on however many ranks.
-std::vector<Cause> GroupIntoCauses(std::vector<RankFailure> incidents,
+std::vector<Cause> GroupIntoCauses(std::vector<RankFailure> failures,
                                    const CallTableSnapshot& calls) {
-  std::ranges::stable_sort(
-      incidents, {}, [](const RankFailure& each) { return each.timing.time; });
+  SortByTime(failures);
   std::vector<Cause> causes;
   std::vector<bool> needs_ranks;
   std::map<std::tuple<std::string, std::string, int>, size_t> indices;
-  for (RankFailure& incident : incidents) {
+  for (RankFailure& failure : failures) {
+    Finding& finding = failure.finding;
     const auto [index, is_new] = indices.try_emplace(
-        {incident.predicate, incident.file, incident.line}, causes.size());
+        {finding.sentence, failure.file, failure.line}, causes.size());
     if (is_new) {
-      causes.push_back({.kind = incident.kind,
-                        .sentence = incident.predicate,
-                        .file = incident.file,
-                        .line = incident.line});
-      needs_ranks.push_back(!incident.whole_sentence);
+      causes.push_back({.kind = finding.kind,
+                        .sentence = finding.sentence,
+                        .file = failure.file,
+                        .line = failure.line,
+                        .notes = finding.notes});
+      needs_ranks.push_back(!finding.whole_sentence);
     }
     Cause& cause = causes[index->second];
-    AddDetail(std::move(incident.detail), cause.details);
-    if (std::optional<Problem>& problem = incident.problem) {
-      AddRowsOfAllMembers(calls, *problem);
-      cause.rows.insert(cause.rows.end(), problem->rows.begin(),
-                        problem->rows.end());
-      if (is_new) cause.notes = std::move(problem->notes);
-    }
+    AddDetail({{failure.rank},
+               finding.details,
+               failure.raw_stack,
+               failure.why_no_stack},
+              cause.details);
+    if (failure.from_checker) AddRowsOfAllMembers(calls, finding);
+    cause.rows.insert(cause.rows.end(), finding.rows.begin(),
+                      finding.rows.end());
   }
   for (size_t i = 0; i < causes.size(); ++i) {
     if (!needs_ranks[i]) continue;
@@ -73,17 +75,19 @@ std::vector<Cause> GroupIntoCauses(std::vector<RankFailure> incidents,
   return causes;
 }
 
-Detail Briefly(const RankFailure& incident) {
-  std::string text = incident.timing.lost_connection
-                         ? "lost a connection in " + incident.where
-                         : incident.predicate;
-  if (incident.problem && !incident.problem->rows.empty()) {
-    const Row& call = incident.problem->rows.back();
+// Describes a consequence in one line.
+Detail Briefly(const RankFailure& failure) {
+  const Finding& finding = failure.finding;
+  std::string text = failure.timing.lost_connection
+                         ? "lost a connection in " + failure.where
+                         : finding.sentence;
+  if (!finding.rows.empty()) {
+    const Row& call = finding.rows.back();
     absl::StrAppend(&text, " (", call.action, call.arguments.empty() ? "" : " ",
                     call.arguments, ")");
   }
-  if (!incident.detail.text.empty()) {
-    std::string_view message = incident.detail.text;
+  if (!finding.details.empty()) {
+    std::string_view message = finding.details;
     // Gloo starts with its own file and line, and ends with general advice.
     if (const size_t end = message.find("] ");
         message.starts_with("[/") && end != std::string_view::npos) {
@@ -94,7 +98,7 @@ Detail Briefly(const RankFailure& incident) {
         &text, ": ",
         message.substr(0, std::min(message.find('\n'), kBriefBytes)));
   }
-  return {.ranks = {incident.rank}, .text = text};
+  return {.ranks = {failure.rank}, .text = text};
 }
 
 // Whether the stop cut short anything but the wait for other ranks to finish.
@@ -152,7 +156,7 @@ std::optional<Cause> FindSkipMismatch(const TestRecord& record) {
   Cause cause{.kind = Kind::kSkipMismatch};
   std::vector<int> others;
   for (int i = 0; i < std::ssize(record.ranks); ++i) {
-    const std::optional<Result>& skip = record.ranks[i].skip;
+    const std::optional<Skip>& skip = record.ranks[i].skip;
     if (!skip) {
       if (!record.ranks[i].IsAbsent()) others.push_back(i);
       continue;
@@ -171,11 +175,11 @@ std::optional<Cause> FindSkipMismatch(const TestRecord& record) {
 }
 
 // The lowest rank's skip, with the reasons of all.
-std::optional<Result> CommonSkip(const TestRecord& record) {
-  std::optional<Result> common;
+std::optional<Skip> CommonSkip(const TestRecord& record) {
+  std::optional<Skip> common;
   std::vector<Detail> reasons;
   for (int i = 0; i < std::ssize(record.ranks); ++i) {
-    const std::optional<Result>& skip = record.ranks[i].skip;
+    const std::optional<Skip>& skip = record.ranks[i].skip;
     if (!skip && record.ranks[i].IsAbsent()) continue;
     if (!skip) return std::nullopt;
     if (!common) common = skip;
@@ -195,11 +199,11 @@ bool EndedWell(const RankRecord& rank) {
          !rank.error;
 }
 
-Cause ToCause(Problem problem) {
-  return {.kind = problem.kind,
-          .sentence = std::move(problem.sentence),
-          .rows = std::move(problem.rows),
-          .notes = std::move(problem.notes)};
+Cause ToCause(Finding finding) {
+  return {.kind = finding.kind,
+          .sentence = std::move(finding.sentence),
+          .rows = std::move(finding.rows),
+          .notes = std::move(finding.notes)};
 }
 
 std::optional<Cause> FindLeaks(const TestRecord& record) {
@@ -257,11 +261,11 @@ std::optional<Cause> FindCheckThatNobodyMade(const TestRecord& record) {
 
 // Where all ranks ended well.
 void AddLateCauses(const TestRecord& record, Verdict& verdict) {
-  std::optional<Result> skip = CommonSkip(record);
+  std::optional<Skip> skip = CommonSkip(record);
   if (!skip) {
     for (const auto find : {FindPartlyChecked, FindUnanswered}) {
-      if (std::optional<Problem> problem = find(record.calls))
-        verdict.causes.push_back(ToCause(*std::move(problem)));
+      if (std::optional<Finding> finding = find(record.calls))
+        verdict.causes.push_back(ToCause(*std::move(finding)));
     }
     if (std::optional<Cause> check = FindCheckThatNobodyMade(record))
       verdict.causes.push_back(*std::move(check));
@@ -313,8 +317,8 @@ void AddCalls(const TestRecord& record, Verdict& verdict) {
 Verdict Judge(const TestRecord& record) {
   Verdict verdict{.injected = InjectedFaults(record),
                   .unmet_plans = UnmetPlans(record)};
-  RankFailures incidents = FindRankFailures(record);
-  verdict.causes = GroupIntoCauses(std::move(incidents.causes), record.calls);
+  RankFailures failures = FindRankFailures(record);
+  verdict.causes = GroupIntoCauses(std::move(failures.causes), record.calls);
   if (record.error) {
     verdict.causes.push_back({.sentence = record.error->message});
   }
@@ -323,12 +327,12 @@ Verdict Judge(const TestRecord& record) {
       verdict.causes.push_back(*std::move(mismatch));
     } else {
       // Nothing explains the lost connections, so they are what we have.
-      verdict.causes =
-          GroupIntoCauses(std::exchange(incidents.effects, {}), record.calls);
+      verdict.causes = GroupIntoCauses(std::exchange(failures.consequences, {}),
+                                       record.calls);
     }
   }
-  for (const RankFailure& effect : incidents.effects) {
-    AddDetail(Briefly(effect), verdict.consequences);
+  for (const RankFailure& consequence : failures.consequences) {
+    AddDetail(Briefly(consequence), verdict.consequences);
   }
 
   if (!verdict.causes.empty()) {

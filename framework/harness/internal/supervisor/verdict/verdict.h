@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/harness/internal/common/finding.h"
 #include "lockstep/harness/internal/supervisor/verdict/test_record.h"
 
 namespace lockstep::internal::inline verdict {
@@ -52,7 +51,7 @@ struct Verdict {
   std::vector<std::string> unmet_plans;
 
   // Set if there is no cause and all ranks skipped.
-  std::optional<Result> skip;
+  std::optional<Skip> skip;
 };
 
 // A test passes only if every rank delivered a passing verdict and then exited

@@ -33,16 +33,32 @@ std::vector<std::string> Causes(const TestRecordBuilder& builder) {
 }
 
 TEST(Judge, GivesAFindingItsOwnKindAndSentence) {
-  const std::string message =
-      ToMessage({Kind::kParity, "a\nb is off", std::string("by ") + kClosed});
+  const to_supervisor::AssertionFailed message{
+      .finding = {.kind = Kind::kParity,
+                  .sentence = "b is off",
+                  .details = std::string("by ") + kClosed,
+                  .whole_sentence = true}};
   const TestRecordBuilder builder = TestRecordBuilder(2)
-                                        .Fails(1, message)
-                                        .Fails(0, message)
+                                        .Sends(1, message)
+                                        .Sends(0, message)
                                         .Leaves(0)
                                         .Leaves(1);
-  EXPECT_THAT(Causes(builder), ElementsAre("parity: a\\nb is off"));
+  EXPECT_THAT(Causes(builder), ElementsAre("parity: b is off"));
   EXPECT_THAT(Judge(builder.record()).causes[0].details,
               ElementsAre(Field(&Detail::text, StartsWith("by Conn"))));
+}
+
+TEST(Judge, LeavesOutAnExceptionThatRepeatsAFindingButNeverPassesIt) {
+  const ExceptionThrown copy{.type = "Error", .already_reported = true};
+  TestRecordBuilder builder(1);
+  builder.Sends(
+      0, Finding{.kind = Kind::kDeadlock, .sentence = "hung", .refusal = true});
+  const Verdict verdict = Judge(builder.Sends(0, copy).Leaves(0).record());
+  EXPECT_THAT(verdict.causes,
+              ElementsAre(Field(&Cause::kind, Kind::kDeadlock)));
+  EXPECT_THAT(verdict.consequences, IsEmpty());
+  EXPECT_THAT(Causes(TestRecordBuilder(1).Sends(0, copy).Leaves(0)),
+              ElementsAre(StartsWith("error")));
 }
 
 TEST(Judge, PassesRanksThatFinishAndExitWithZero) {
@@ -197,8 +213,8 @@ TEST(Judge, ACommonSkipKeepsEveryReason) {
 }
 
 // Ranks' lives, mostly good ones, and what the verdict on them must be.
-struct RandomStory {
-  explicit RandomStory(unsigned seed)
+struct RandomRun {
+  explicit RandomRun(unsigned seed)
       : random(seed), size(1 + static_cast<int>(random() % 4)), builder(size) {
     const bool all_skip = OneIn(4);
     for (int rank = 0; rank < size; ++rank) {
@@ -238,19 +254,19 @@ struct RandomStory {
   bool flawed = false;
 };
 
-TEST(Judge, PassesOrSkipsExactlyTheFlawlessStories) {
+TEST(Judge, PassesOrSkipsExactlyTheFlawlessRuns) {
   int good = 0;
-  constexpr int kStories = 20'000;
-  for (int seed = 0; seed < kStories; ++seed) {
-    const RandomStory made(seed);
+  constexpr int kRuns = 20'000;
+  for (int seed = 0; seed < kRuns; ++seed) {
+    const RandomRun made(seed);
     const Verdict verdict = Judge(made.builder.record());
     const bool ok = !made.flawed && made.skips % made.size == 0;
     ASSERT_EQ(verdict.causes.empty(), ok) << "seed " << seed;
     ASSERT_EQ(verdict.skip.has_value(), ok && made.skips > 0) << seed;
     good += ok ? 1 : 0;
   }
-  EXPECT_GT(good, kStories / 4);
-  EXPECT_LT(good, kStories * 3 / 4);
+  EXPECT_GT(good, kRuns / 4);
+  EXPECT_LT(good, kRuns * 3 / 4);
 }
 
 }  // namespace
