@@ -55,7 +55,7 @@ DIST_TEST(Passing, UsesTheHarness, World(4).SameSeed()) {
   EXPECT_REPLICATED(at::rand({300, 1000}));
 }
 
-// The later message may well reach the checker before the first receive.
+// The later message may reach the checker before the first receive does.
 DIST_TEST(Passing, ReceivesFromAnyRank, World(4)) {
   for (const int sender : {2, 1, 2, 0}) {
     Tensors message = {at::ones({sender + 1})};
@@ -91,12 +91,12 @@ DIST_TEST(Failing, Crash, World(4)) {
   SumOfOnes();
 }
 
-// Gloo aborts on this one.
+// Gloo aborts on a size mismatch.
 DIST_TEST(Failing, SizeMismatch, World(4)) {
   Sum(at::ones({Rank() < 2 ? 4 : 4000}));
 }
 
-// And this one gives wrong numbers.
+// Gloo computes wrong numbers on a dtype mismatch.
 DIST_TEST(Failing, DtypeMismatch, World(4)) {
   EXPECT_EQ(
       Sum(at::ones({1}, Rank() < 2 ? at::kFloat : at::kInt)).item<double>(), 4);

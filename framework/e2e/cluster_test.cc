@@ -1,5 +1,5 @@
-// Clusters of programs on this machine, with the variables that a launcher
-// sets.
+// Tests clusters whose nodes all run on this machine, with the environment
+// variables that a launcher would set.
 
 #include <csignal>
 #include <list>
@@ -35,7 +35,7 @@ class Cluster : public testing::Test {
                                variables);
   }
 
-  // In the order in which they were started.
+  // Returns the outcomes of the nodes, in the order in which they were started.
   std::vector<Outcome> Finish(int orphans = 0) {
     std::vector<Outcome> outcomes;
     for (Subject& node : nodes_) outcomes.push_back(node.AwaitEnd());
@@ -148,7 +148,7 @@ TEST_F(Cluster, FailsOnEitherNodeWhenTheOtherIsKilledOrFallsSilent) {
       kill(nodes[victim]->pid(), signal);
       const Outcome other = nodes[1 - victim]->AwaitEnd();
       kill(nodes[victim]->pid(), SIGKILL);
-      // The victim's keeper, and the first node's in any case.
+      // The orphans are the keepers of the first node and of the victim.
       Finish(/*orphans=*/1 + victim);
       if (victim == 0) {
         EXPECT_THAT(other,

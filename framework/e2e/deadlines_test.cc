@@ -1,4 +1,4 @@
-// Hanging ranks, and what is left when a run ends.
+// Tests ranks that hang, and checks that nothing is left when a run ends.
 
 #include <csignal>
 #include <filesystem>

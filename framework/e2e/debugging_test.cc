@@ -1,4 +1,4 @@
-// One rank, paused for a debugger or run under a command.
+// Tests pausing one rank for a debugger, and running it under a command.
 
 #include <sys/ptrace.h>
 #include <sys/wait.h>

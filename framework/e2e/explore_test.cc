@@ -1,4 +1,4 @@
-// Exploration, replay, and plans that go wrong.
+// Tests the exploration and replay of schedules, and fault plans that go wrong.
 
 #include <string>
 

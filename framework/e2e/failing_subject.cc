@@ -1,4 +1,4 @@
-// Tests that fail on purpose, each in its own way. No LibTorch.
+// Tests that fail on purpose, each in its own way. They do not use LibTorch.
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -24,8 +24,11 @@ using lockstep::Rank;
 using lockstep::Sync;
 using lockstep::World;
 
-// Long enough to reach the place where the test hangs, on a busy machine too.
-World Hurried(int size) { return World(size).Timeout(absl::Seconds(1)); }
+// The timeout is long enough to reach the place where the test hangs, even on a
+// busy machine.
+World WithShortTimeout(int size) {
+  return World(size).Timeout(absl::Seconds(1));
+}
 
 [[noreturn]] void HangForEver() {
   while (true) pause();
@@ -40,7 +43,8 @@ struct MockMeter {
   MOCK_METHOD(void, Tick, ());
 };
 
-// Above the first test, so that it would outlive GoogleTest's own state.
+// This is defined above the first test, so it is destroyed after GoogleTest's
+// own state.
 MockMeter global_meter;
 std::unique_ptr<MockMeter> global_owner;
 
@@ -192,7 +196,7 @@ DIST_TEST(Exception, InThread, World(1)) {
   std::thread(ThrowFromHelper).join();
 }
 
-// Does in one step of its life what $MISBEHAVE says: "<step> <throw|hang>".
+// Throws or hangs in the step that $MISBEHAVE names, as "<step> <throw|hang>".
 class Fixture : public testing::Test {
  public:
   static void SetUpTestSuite() { Step("SetUpTestSuite"); }
@@ -211,7 +215,7 @@ class Fixture : public testing::Test {
   }
 };
 
-DIST_TEST_F(Fixture, Misbehaves, Hurried(2)) { Step("body"); }
+DIST_TEST_F(Fixture, Misbehaves, WithShortTimeout(2)) { Step("body"); }
 
 class BarrierInTearDown : public testing::Test {
   void TearDown() override { Sync(); }
@@ -246,13 +250,14 @@ DIST_TEST(Crash, AfterTheVerdict, World(2)) {
   if (Rank() == 1) std::atexit(WriteThroughNull);
 }
 
-// A page that faults until the program's own handler, if any, opens it.
+// Touching this page faults until the program's own handler makes it
+// accessible.
 char* const kGuardedPage = static_cast<char*>(
     mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 std::atomic<bool> own_handler_runs = false;
 
-// $OWN_HANDLER asks for a handler of SIGSEGV that is there before Lockstep's.
-// With any other fault it "hangs" or "returns".
+// If $OWN_HANDLER is set, a SIGSEGV handler is installed before Lockstep's. The
+// value, "hangs" or "returns", says what it does for a fault outside that page.
 const bool kHasOwnHandler = [] {
   if (std::getenv("OWN_HANDLER") == nullptr) return false;
   struct sigaction action = {};
@@ -318,9 +323,10 @@ DIST_TEST(Exit, BeforeMain, World(2).Spawn().Env("DIE_AT_START", "1")) {
   EXPECT_TRUE(kAliveAtStart);
 }
 
-DIST_TEST(Timeout, BeforeMain, Hurried(1).Spawn().Env("HANG_AT_START", "1")) {}
+DIST_TEST(Timeout, BeforeMain,
+          WithShortTimeout(1).Spawn().Env("HANG_AT_START", "1")) {}
 
-DIST_TEST(Timeout, OneLate, Hurried(3)) {
+DIST_TEST(Timeout, OneLate, WithShortTimeout(3)) {
   const lockstep::Allow allow(lockstep::FailureKind::kDeadlock);
   if (Rank() == 1) HangForEver();
   if (Rank() == 2) Sync();
@@ -347,16 +353,16 @@ DIST_TEST(Expected, AndAnotherCause, ToThrow()) {
   ThrowFromHelper();
 }
 
-DIST_TEST(Timeout, OutlivesSigterm, Hurried(1)) {
+DIST_TEST(Timeout, OutlivesSigterm, WithShortTimeout(1)) {
   std::signal(SIGTERM, [](int /*signal*/) { std::puts("got SIGTERM"); });
   HangForEver();
 }
 
-DIST_TEST(Timeout, Frozen, Hurried(1)) { raise(SIGSTOP); }
+DIST_TEST(Timeout, Frozen, WithShortTimeout(1)) { raise(SIGSTOP); }
 
-DIST_TEST(Timeout, AtExit, Hurried(1)) { std::atexit(HangForEver); }
+DIST_TEST(Timeout, AtExit, WithShortTimeout(1)) { std::atexit(HangForEver); }
 
-DIST_TEST(Timeout, AfterAFailure, Hurried(1)) {
+DIST_TEST(Timeout, AfterAFailure, WithShortTimeout(1)) {
   ADD_FAILURE();
   HangForEver();
 }
@@ -394,7 +400,7 @@ DIST_TEST(Leftovers, Daemon, World(2)) {
   }
 }
 
-// $SEGMENT names shared memory.
+// Opens the POSIX shared memory that $SEGMENT names.
 void OpenSegment() {
   ASSERT_GE(shm_open(std::getenv("SEGMENT"), O_CREAT | O_RDWR, 0600), 0);
   Sync();

@@ -1,4 +1,5 @@
-// Ordinary use of GoogleTest's features, with a main() of its own. No LibTorch.
+// Tests that make ordinary use of GoogleTest's features, with a main() of their
+// own. They do not use LibTorch.
 
 #include <pthread.h>
 #include <sched.h>
@@ -33,7 +34,7 @@ void Note(const std::string& event) {
 class NotingEnvironment : public testing::Environment {
   void SetUp() override {
     Note("environment up");
-    // As much c10d code does.
+    // Much c10d code skips like this.
     if (IsSet("NEED_RANK") && !IsSet("RANK")) GTEST_SKIP() << "no RANK";
     ASSERT_FALSE(IsSet("BREAK_ENVIRONMENT")) << "broken environment";
   }

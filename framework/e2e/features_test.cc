@@ -1,4 +1,4 @@
-// What people expect of GoogleTest and Bazel still holds.
+// Checks that the features of GoogleTest and Bazel still work with Lockstep.
 
 #include <sched.h>
 
@@ -250,7 +250,8 @@ TEST_P(Features, OneXmlReportHasAllVerdictsAndProperties) {
 }
 
 TEST_P(Features, RanksWriteNoReportOfTheirOwn) {
-  // Into a directory, each writer would add a numbered file.
+  // The output is a directory, so each process that wrote a report would add a
+  // file.
   Select("Order.*", {"--gtest_output=xml:" + File("reports/")});
   const std::filesystem::directory_iterator reports(File("reports"));
   EXPECT_EQ(std::distance(begin(reports), end(reports)), 1);

@@ -1,4 +1,4 @@
-// Verdicts when peers are blocked in real collectives.
+// Tests the verdicts when peers are blocked in real Gloo collectives.
 
 #include <csignal>
 #include <string>

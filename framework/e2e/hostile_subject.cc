@@ -1,5 +1,5 @@
-// Ranks that do their worst, and a machine that has run out of processes. No
-// LibTorch.
+// Tests whose ranks misbehave as badly as they can, or run out of processes.
+// They do not use LibTorch.
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -19,7 +19,7 @@
 #include "absl/strings/match.h"
 #include "lockstep/lockstep.h"
 
-// The limit on processes does not hold for root, so $FORKS stands in for it.
+// The limit on processes does not apply to root, so $FORKS simulates it.
 extern "C" pid_t fork() noexcept {
   static auto* const forks =
       new (mmap(nullptr, sizeof(int), PROT_READ | PROT_WRITE,
@@ -49,7 +49,7 @@ void CloseDescriptorsFrom(int first) {
   for (int fd = first; fd < 1024; ++fd) close(fd);
 }
 
-// `name` is that of a memfd. Without `noise` it writes zeros.
+// Overwrites the memfd called `name` with noise, or else with zeros.
 void Scribble(const std::string& name, bool noise) {
   std::ifstream maps("/proc/self/maps");
   std::mt19937 random(Seed());
@@ -139,7 +139,7 @@ DIST_TEST(Scribbles, OverTheJournal, World(2)) {
   EXPECT_EQ(Rank(), 0);
 }
 
-// 100 MB in all, none of it UTF-8.
+// The pieces are 100 MB in all, and none is valid UTF-8.
 constexpr int kPieces = 1000;
 std::string Piece() { return std::string(100'000 - 4, '\xfe') + "]]>\n"; }
 

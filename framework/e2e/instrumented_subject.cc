@@ -1,4 +1,4 @@
-// Mistakes that only a sanitizer sees. Each is in rank 1.
+// Tests with mistakes in rank 1 that only a sanitizer can detect.
 
 #include <climits>
 #include <cstdlib>
@@ -58,7 +58,7 @@ DIST_TEST(Sanitized, Leak, World(2)) {
 DIST_TEST(Sanitized, Race, World(2)) {
   if (Rank() == 0) return;
   std::thread other([] { one = 2; });
-  // Unlike a join, this orders nothing.
+  // Unlike a join, this wait does not synchronize the threads.
   while (one != 2) std::this_thread::yield();
   other.join();
 }

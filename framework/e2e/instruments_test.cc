@@ -1,4 +1,4 @@
-// Sanitizers and coverage in ranks.
+// Tests sanitizers and code coverage in ranks.
 
 #include <filesystem>
 #include <string>

@@ -1,5 +1,5 @@
-// Two nodes on this machine, under the real torchrun and the real mpirun. Both
-// are in $LAUNCHERS/bin, which .ci/full installs.
+// Tests two nodes on this machine under the real torchrun and the real mpirun.
+// Both are in $LAUNCHERS/bin, which .ci/full installs.
 
 #include <cstdlib>
 #include <string>
@@ -13,7 +13,8 @@ namespace {
 
 using ::testing::AllOf;
 
-// Each runs "$@" twice. The statuses go to files, as launchers have their own.
+// Each script runs "$@" on two nodes. Their exit statuses go to files, because
+// a launcher exits with a status of its own.
 constexpr char kTorchrun[] = R"(
 for node in 0 1; do
   torchrun --nnodes=2 --node-rank=$node --nproc-per-node=1 --master-addr=127.0.0.1 \

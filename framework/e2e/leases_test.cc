@@ -1,4 +1,5 @@
-// Test programs that run side by side on a described machine's GPUs.
+// Tests GPU leases between programs that run side by side on a simulated
+// machine.
 
 #include <csignal>
 #include <fstream>
@@ -34,7 +35,7 @@ class Leases : public testing::Test {
         variables);
   }
 
-  // Returns once it has its GPUs.
+  // Starts a program that holds GPUs, and returns once it has them.
   Subject& Holder(const std::string& test, const Variables& variables,
                   const std::string& gpus) {
     Subject& subject = Start(test, variables);

@@ -30,7 +30,7 @@ DIST_SUITE(Twice, World(1));
 DIST_SUITE(Twice, World(2));
 TEST_F(Twice, Declared) {}
 
-// As from a header that two files include.
+// These declarations are as if from a header that two files include.
 // clang-format off
 #define DECLARE_IN_A_HEADER(name) namespace name { DIST_SUITE(Shared, World(1)); }
 // clang-format on

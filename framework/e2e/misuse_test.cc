@@ -1,4 +1,4 @@
-// Bad use gets a clear error, and no hang.
+// Checks that misuse gets a clear error message, and does not hang.
 
 #include <string>
 

@@ -1,4 +1,4 @@
-// Worlds with ReuseRanks().
+// Tests worlds with ReuseRanks().
 
 #include <string>
 #include <utility>

@@ -1,5 +1,6 @@
-// Tests with requirements, and tests that reuse their ranks. No LibTorch. The
-// machine has a GPU for each letter of $GPUS, which is also its UUID.
+// Tests with requirements, and tests that reuse their ranks. They do not use
+// LibTorch. The simulated machine has a GPU for each letter of $GPUS, and that
+// letter is its UUID.
 
 #include <unistd.h>
 
@@ -51,7 +52,8 @@ DIST_TEST(Leases, All, World::AllGpus()) {
 }
 TEST_IF(Leases, Plainly, MinGpus(1)) { Hold(); }
 
-// $TROUBLE strikes rank 1 in the case with the parameter 2, or at its teardown.
+// $TROUBLE says what goes wrong on rank 1, either in the case with the
+// parameter 2 or during teardown.
 class Reused : public testing::TestWithParam<int> {
  protected:
   static void SetUpTestSuite() {
@@ -86,7 +88,7 @@ TEST_P(Reused, Case) {
   const std::string_view trouble = GetParam() == 2 ? Variable("TROUBLE") : "";
   if (trouble == "skip") GTEST_SKIP() << "all skip";
   if (trouble == "slow skip") {
-    // Until the peer has been let go, and tears down.
+    // Wait until the peer has been told to tear down.
     while (Rank() == 1 && !std::filesystem::exists(SharedDir() / "teardown"))
       absl::SleepFor(absl::Milliseconds(5));
     GTEST_SKIP();

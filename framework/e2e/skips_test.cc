@@ -1,4 +1,4 @@
-// Required requirements, the summary of skips, selection and listing.
+// Tests --lockstep_require, the summary of skips, selection and listing.
 
 #include <string>
 

@@ -138,7 +138,7 @@ Subject::Subject(const std::string& program, const Arguments& arguments,
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
     posix_spawn_file_actions_adddup2(&actions, pipe.write_end.get(), stream);
   }
-  // A shell's background job, for one, has SIGINT ignored.
+  // Reset the signals, because a shell's background job has SIGINT ignored.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t all;

@@ -24,10 +24,11 @@ using Arguments = std::vector<std::string>;
 using Variables = std::map<std::string, std::string>;
 
 struct Outcome {
-  // The kinds of the lines "[lockstep] <kind>: ...", in order.
+  // Returns the kinds in the lines "[lockstep] <kind>: ...", in order.
   std::vector<std::string> Kinds() const;
 
-  // The cases with a line such as "[       OK ] Name (3 ms)", in order.
+  // Each returns the cases with a line such as "[       OK ] Name (3 ms)", in
+  // order.
   std::vector<std::string> Passed() const;
   std::vector<std::string> Failed() const;
   std::vector<std::string> Skipped() const;
@@ -41,15 +42,18 @@ struct Outcome {
 void PrintTo(const Outcome& outcome, std::ostream* out);
 
 testing::Matcher<const Outcome&> Exited(int code);
-// Exited with 1, and named exactly these causes.
+// Matches a program that exited with 1, and named exactly these causes.
 testing::Matcher<const Outcome&> FailsWith(
     const std::vector<std::string>& kinds);
-// Exited with 0, ran at least one case, and named no cause.
+// Matches a program that exited with 0, ran at least one case, and named no
+// cause.
 testing::Matcher<const Outcome&> Passes();
 testing::Matcher<const Outcome&> Says(const std::string& text);
 testing::Matcher<const Outcome&> SaysLike(const std::string& regex);
 
-// A running program. It gets none of this process's variables.
+// A test program that is running as a child process. It inherits none of our
+// environment variables, and gets a temporary directory of its own. We adopt
+// its orphans, so Finish() can tell whether it left anything behind.
 class Subject {
  public:
   // `program` is in this package, or is a path.
@@ -58,16 +62,18 @@ class Subject {
 
   pid_t pid() const { return pid_; }
 
-  // Blocks until the output so far has `text`, or ends, and returns it.
+  // Blocks until the output contains `text` or ends, and returns the output so
+  // far.
   const std::string& AwaitOutput(std::string_view text);
 
-  // Waits for its end. Of programs that run side by side, all must have ended
-  // before any is finished.
+  // Waits for the program to end. If several run side by side, call this on all
+  // of them before calling Finish() on any.
   const Outcome& AwaitEnd();
 
-  // Waits for its end. Fails the test if it left a process, a temporary file or
-  // shared memory behind. First waits for as many `orphans` to end by
-  // themselves: those whose parent was killed.
+  // Waits for the program to end, and fails the test if it left a process, a
+  // temporary file or shared memory behind. `orphans` is the number of
+  // processes whose parent was killed. They first get time to end by
+  // themselves.
   Outcome Finish(int orphans = 0);
 
  private:
@@ -83,22 +89,23 @@ class Subject {
 Outcome RunProgram(const std::string& program, const Arguments& arguments,
                    const Variables& variables = {});
 
-// A new directory, for reports.
+// Returns a new temporary directory.
 internal::PrivateDir NewDir();
 
 std::string ReadFile(const std::filesystem::path& path);
 
-// Writes a bash script that can be run, and the folders above it.
+// Writes an executable bash script, and creates the directories above it.
 void WriteScript(const std::filesystem::path& path, std::string_view commands);
 
-// Where xmllint is, as an absolute path.
+// Returns the absolute path of xmllint.
 std::filesystem::path XmlLint();
 
 // Evaluates `expression` with xmllint. Fails the test if the XML is not valid.
 std::string XPath(const std::filesystem::path& xml,
                   const std::string& expression);
 
-// For tests that hold however ranks are started.
+// A fixture for tests that run once with forked ranks and once with spawned
+// ones.
 class EachStartMethod : public testing::TestWithParam<std::string> {
  protected:
   static Outcome RunCases(const std::string& program, const std::string& filter,

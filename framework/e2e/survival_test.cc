@@ -1,5 +1,4 @@
-// Signals, ranks that do their worst, and machines that have run out of
-// something.
+// Tests that Lockstep survives signals, hostile ranks and exhausted resources.
 
 #include <array>
 #include <csignal>
@@ -23,10 +22,11 @@ namespace fs = std::filesystem;
 
 constexpr char kSubject[] = "hostile_subject";
 
-// Each of these also fails if anything is left behind. See Subject::Finish().
+// Each of these tests also fails if anything is left behind. See
+// Subject::Finish().
 class Survival : public EachStartMethod {
  protected:
-  // The test after it must pass.
+  // Runs the case `name`, and checks that the test after it passes.
   Outcome RunCase(const std::string& name) {
     Outcome outcome = RunCases(kSubject, name + ":Last.Passes", {}, Outputs());
     EXPECT_THAT(outcome.Passed(), testing::Contains("Last.Passes"));
@@ -90,7 +90,8 @@ TEST_P(Survival, AnInterruptedRunReportsItsResultsSoFar) {
                       "concat(//testcase[failure]/@classname, ' ', "
                       "//testcase[@status='notrun']/@classname)"),
                 "Hangs Last");
-      if (plain) continue;  // It may be less than a millisecond old.
+      // A plain test may have run for less than a millisecond.
+      if (plain) continue;
       EXPECT_EQ(XPath(xml(), "string(//testcase[failure]/@time > 0)"), "true");
     }
   }
@@ -184,7 +185,7 @@ TEST_P(Survival, FloodsAreCutAndTheReportStaysValid) {
   EXPECT_EQ(XPath(xml(), "count(//testcase[failure])"), "3");
 }
 
-// Passes, or fails with a cause that names what ran out.
+// Matches a run that passes, or fails with a cause that names what ran out.
 testing::Matcher<const Outcome&> PassesOrSays(const std::string& regex) {
   return testing::AnyOf(
       Passes(),
@@ -206,7 +207,7 @@ TEST_P(Survival, AnyLimitOnFilesGivesAPassOrAClearError) {
 }
 
 TEST_P(Survival, AnyLimitOnProcessesGivesAClearError) {
-  // The keeper, the server and three ranks.
+  // The run needs five processes: the keeper, the server and three ranks.
   for (int limit = 0; limit < 5; ++limit) {
     EXPECT_THAT(
         RunCases(kSubject, "First.*", {}, {{"FORKS", absl::StrCat(limit)}}),

@@ -1,4 +1,4 @@
-// The timeline, read as a trace viewer would.
+// Tests the timeline by reading it as a trace viewer would.
 
 #include <set>
 #include <string>
@@ -31,7 +31,7 @@ class Timeline : public testing::Test {
   bool Exists() const { return std::filesystem::exists(path_); }
   json Events() const { return json::parse(ReadFile(path_))["traceEvents"]; }
 
-  // "<rank> <name>" for each event of that phase and category.
+  // Returns "<rank> <name>" for each event of that phase and category.
   std::vector<std::string> Names(const std::string& phase,
                                  const std::string& category) const {
     std::vector<std::string> names;
@@ -42,7 +42,7 @@ class Timeline : public testing::Test {
     return names;
   }
 
-  // For each flow, the spans that it links.
+  // Returns, for each flow, the spans that it links.
   std::vector<std::set<std::string>> Links() const {
     const json events = Events();
     std::map<int, std::set<std::string>> by_id;

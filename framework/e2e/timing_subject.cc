@@ -1,4 +1,4 @@
-// Tests with races and faults. No LibTorch.
+// Tests with races and injected faults. They do not use LibTorch.
 
 #include <cstdio>
 #include <cstdlib>
@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-// Looks for a while, which mostly does in place of a barrier.
+// Polls for the file for a while, which usually hides a missing barrier.
 bool Appears(const std::filesystem::path& path) {
   for (int i = 0; i < 20 && !std::filesystem::exists(path); ++i)
     absl::SleepFor(absl::Milliseconds(10));
@@ -35,7 +35,7 @@ DIST_TEST(Race, Expected,
   Race();
 }
 
-// Its holds last longer than its timeout, as rank 1 never comes to rest.
+// Rank 1 never sleeps, so the injected delays add up to more than the timeout.
 DIST_TEST(Correct, Polls, World(2).Timeout(absl::Seconds(1))) {
   for (int i = 0; i < 3; ++i) FaultPoint("step");
   if (Rank() == 0) std::ofstream(SharedDir() / "file") << 1;
@@ -49,7 +49,7 @@ DIST_TEST(Correct, Meets, World(2)) {
   Sync();
 }
 
-// Rank 1 takes longer than a hold lasts, as under valgrind.
+// Rank 1 takes longer than an injected delay lasts, as it would under valgrind.
 DIST_TEST(Race, AgainstASlowRank, World(2)) {
   if (Rank() == 1) {
     absl::SleepFor(absl::Seconds(1));

@@ -1,4 +1,4 @@
-// What happens when the search for gMock's registry of live mocks misses.
+// Tests what happens when gMock's registry of live mocks cannot be found.
 
 #include <string>
 

@@ -1,4 +1,4 @@
-// The verdict for each way in which a rank can fail.
+// Tests the verdict for each way in which a rank can fail.
 
 #include <string>
 
@@ -13,7 +13,7 @@ using ::testing::Not;
 
 class Verdicts : public EachStartMethod {
  protected:
-  // Also shows that the next test runs normally.
+  // Runs the case `name`, and checks that the next test runs normally.
   static Outcome RunCase(const std::string& name,
                          const Variables& variables = {}) {
     Outcome outcome =
@@ -243,7 +243,7 @@ TEST_P(Verdicts, AFailureOutranksASkip) {
 }
 
 TEST_P(Verdicts, TheForkServersDeathFailsOneTest) {
-  // Only the server can reap a rank, so this one is left to us.
+  // Only the fork server can reap a rank, so this rank becomes our orphan.
   Subject subject("failing_subject",
                   {"--gtest_filter=Leftovers.KillsTheForkServer:Last.Passes",
                    "--lockstep_start=" + GetParam()});

@@ -23,9 +23,9 @@
 namespace lockstep::internal::inline process {
 namespace {
 
-// The server has little to do, so only a stopped one is this slow, or one
-// whose child is stuck in the kernel.
-constexpr absl::Duration kPatience = absl::Seconds(10);
+// The server has little to do. It is this slow only if it is stopped, or if a
+// child is stuck in the kernel.
+constexpr absl::Duration kTimeLimit = absl::Seconds(10);
 
 constexpr std::string_view kRole = "FORK_SERVER";
 
@@ -39,13 +39,14 @@ absl::Status ServerGone() {
   return absl::UnavailableError("the fork server died");
 }
 
-// Becomes readable when the process ends.
+// Returns a file descriptor that becomes readable when the process ends.
 Fd OpenPidFd(pid_t pid) {
   constexpr int kPidFdOpen = 434;  // Older headers lack SYS_pidfd_open.
   return Fd(static_cast<int>(syscall(kPidFdOpen, pid, 0)));
 }
 
-// Through `pidfd` if that is valid, as only a child's id cannot be another's.
+// Uses `pidfd` if it is valid, because the id of a process that is not our
+// child may have been reused.
 void SendSignal(pid_t pid, const Fd& pidfd, int signal) {
   constexpr int kPidFdSendSignal = 424;
   if (pidfd.valid()) {
@@ -61,7 +62,7 @@ bool AdoptsOrphans() {
   return getpid() == 1 || subreaper != 0;
 }
 
-// The life of the process between an owner and its hidden grandchild.
+// The main function of the process between an owner and its hidden grandchild.
 [[noreturn]] void OutliveChild(pid_t child) {
   sigset_t all;
   sigfillset(&all);
@@ -73,12 +74,13 @@ bool AdoptsOrphans() {
   _exit(0);
 }
 
-// As fork(), for a child that our wait() does not wait for. A process in
-// between forks it, and exits at once, so that it becomes an orphan.
+// Like fork(), but our wait() does not see the child. An intermediate process
+// forks it and exits at once, so that it becomes an orphan.
 //
-// If we adopt orphans, as a container's first process does, it would come back
-// to us. Then the process in between stays, and `between` is its id. It is made
-// to send no SIGCHLD, which hides it from a wait() without __WALL.
+// If we adopt orphans, as a container's first process does, the child would
+// come back to us. In that case the intermediate process stays, and `between`
+// is set to its id. It is cloned without an exit signal, which hides it from a
+// wait() without __WALL.
 pid_t ForkOrphan(pid_t& between) {
   absl::StatusOr<Pipe> pipe = MakePipe();
   if (!pipe.ok()) return -1;
@@ -96,10 +98,10 @@ pid_t ForkOrphan(pid_t& between) {
     _exit(told ? 0 : 1);
   }
   pipe->write_end.Reset();
-  // Unlike fork(), clone() may copy a lock of malloc's that another thread
-  // holds.
+  // The wait has a deadline because clone(), unlike fork(), may copy a malloc
+  // lock that another thread holds.
   pollfd answer{.fd = pipe->read_end.get(), .events = POLLIN};
-  const absl::Duration deadline = Uptime() + kPatience;
+  const absl::Duration deadline = Uptime() + kTimeLimit;
   while (answer.revents == 0 && Uptime() < deadline)
     PollUntil({&answer, 1}, deadline);
   if (answer.revents != 0)
@@ -118,14 +120,14 @@ pid_t ForkOrphan(pid_t& between) {
 
 absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
     const ChildMain& child_main, const std::filesystem::path& scratch_dir,
-    Kinship kinship, Keeper keeper) {
+    Parentage parentage, Keeper keeper) {
   absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
   if (!ends.ok()) return ends.status();
 
   FlushOutput();
 
   Owner owner{.pid = getpid()};
-  if (kinship == Kinship::kOrphan) owner.pidfd = OpenPidFd(owner.pid);
+  if (parentage == Parentage::kOrphan) owner.pidfd = OpenPidFd(owner.pid);
   const bool orphan = owner.pidfd.valid();
   pid_t between = 0;
   const pid_t pid = orphan ? ForkOrphan(between) : fork();
@@ -158,7 +160,7 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::StartByExec(
   }
   if (pid == 0) {
     setpgid(0, 0);
-    ShedInheritance();
+    ResetInheritedState();
     ExecuteSelf(kRole, arguments, std::move(ends->second));
   }
   return std::unique_ptr<ForkServer>(
@@ -183,11 +185,12 @@ ForkServer::ForkServer(pid_t pid, Fd orphan, Channel channel, Keeper keeper,
       keeper_(keeper),
       orphan_(std::move(orphan)),
       channel_(std::move(channel)) {
-  channel_.LimitSendTime(kPatience);
+  channel_.LimitSendTime(kTimeLimit);
 }
 
 ForkServer::~ForkServer() {
-  // If it is dead, somebody may have reaped it and its id may be another's.
+  // If the server is dead, somebody may have reaped it, and its id may have
+  // been reused.
   if (!absl::IsUnavailable(KillAll())) {
     // A keeper must live to reap the server.
     if (keeper_ == Keeper::kOne) SendSignal(pid_, orphan_, SIGCONT);
@@ -195,7 +198,7 @@ ForkServer::~ForkServer() {
   }
   if (orphan_.valid()) {
     pollfd end{.fd = orphan_.get(), .events = POLLIN};
-    PollUntil({&end, 1}, Uptime() + kPatience);
+    PollUntil({&end, 1}, Uptime() + kTimeLimit);
     if (between_ != 0 && end.revents != 0)
       TEMP_FAILURE_RETRY(waitpid(between_, nullptr, __WALL));
   }
@@ -261,7 +264,7 @@ absl::Status ForkServer::KillAll() {
 
 template <typename Reply>
 absl::StatusOr<Reply> ForkServer::Ask(const to_server::Message& request) {
-  const absl::Duration deadline = Uptime() + kPatience;
+  const absl::Duration deadline = Uptime() + kTimeLimit;
   if (answers_ && !channel_.Send<to_server::Message>(request) &&
       errno != EAGAIN) {
     return ServerGone();

@@ -1,13 +1,15 @@
-// Starts, signals and reaps processes on behalf of its owner.
+// Starts, signals and reaps processes on behalf of the process that owns it.
 //
 // The server is a copy of the caller as it was at Start(), or a new run of the
 // program, and each child is a copy of the server. So nothing that the caller
-// does later, such as starting threads or CUDA, reaches a child.
+// does later, such as starting threads or CUDA, reaches a child. The owner
+// sends requests over a channel, and the server reports the end of each child
+// there.
 //
 // Nothing outlives the owner. When it dies, even by SIGKILL, the server kills
 // all its descendants, and removes `scratch_dir` and the shared memory in that
-// directory's ledger. When the server dies, so do its children, and with a
-// keeper all that they started.
+// directory's ledger. When the server dies, so do its children. With a keeper,
+// so do all processes that they started.
 
 #ifndef LOCKSTEP_INTERNAL_PROCESS_FORK_SERVER_H_
 #define LOCKSTEP_INTERNAL_PROCESS_FORK_SERVER_H_
@@ -31,8 +33,8 @@
 
 namespace lockstep::internal::inline process {
 
-// The life of a child, which must end in exit or exec. The child leads its own
-// process group and reads from /dev/null.
+// The main function of a child, which must exit or exec. The child leads its
+// own process group and reads from /dev/null.
 using ChildMain =
     std::function<void(std::string_view argument, Channel channel)>;
 
@@ -44,11 +46,11 @@ struct Child {
 
 class ForkServer {
  public:
-  enum class Kinship {
+  enum class Parentage {
     kChild,
-    // For an owner that may wait() until it has no child left. That holds
-    // also if the owner adopts orphans. Before Linux 5.3 it is a child all the
-    // same.
+    // The owner's wait() does not see the server, even if the owner adopts
+    // orphans. Use this if the owner may wait until it has no child left.
+    // Before Linux 5.3, it has the same effect as kChild.
     kOrphan,
   };
 
@@ -63,10 +65,10 @@ class ForkServer {
 
   static absl::StatusOr<std::unique_ptr<ForkServer>> Start(
       const ChildMain& child_main, const std::filesystem::path& scratch_dir,
-      Kinship kinship = Kinship::kChild, Keeper keeper = Keeper::kNone);
+      Parentage parentage = Parentage::kChild, Keeper keeper = Keeper::kNone);
 
-  // Executes the program again with `arguments`, its name included. Its main()
-  // must call ServeIfExecuted(). Does not wait for that.
+  // Executes the program again with `arguments`, which include its name. Its
+  // main() must call ServeIfExecuted(). This function does not wait for that.
   static absl::StatusOr<std::unique_ptr<ForkServer>> StartByExec(
       const std::vector<std::string>& arguments,
       const std::filesystem::path& scratch_dir);
@@ -79,27 +81,29 @@ class ForkServer {
   // Kills what is left, and waits for the end of the server.
   ~ForkServer();
 
-  // Asks for a child, and does not wait for it. `id` is the caller's name for
-  // it until its end has been taken.
+  // Asks the server for a child, and does not wait for it to start. `id` names
+  // the child until TakeEnds() has returned its end.
   absl::StatusOr<Child> StartChild(int id, std::string_view argument,
                                    Output output = Output::kPiped);
 
-  // Signals those of the children `ids` that have not ended, in that order.
-  // Safe beside other calls on another thread.
+  // Signals those of the children `ids` that have not ended, in that order. It
+  // is safe to call while another thread calls other methods.
   void Signal(absl::Span<const int> ids, int signal);
 
   // Has the server call PackHeapForForks() before it starts another child.
   void PackHeap();
 
-  // Becomes readable when TakeEnds() has news.
+  // Returns a file descriptor that is readable when TakeEnds() has something to
+  // return.
   int fd() const { return channel_.fd(); }
 
   // Returns the ends since the last call, or an error if the server is gone.
   // Does not block.
   absl::StatusOr<std::vector<ChildEnd>> TakeEnds();
 
-  // The processes that the server has still to reap. Once all ends are taken,
-  // those are what the children left behind. Drops ends not yet taken.
+  // Returns the processes that the server has yet to reap. Once all ends have
+  // been taken, those are what the children left behind. Drops the ends not yet
+  // taken.
   absl::StatusOr<std::vector<pid_t>> Remaining();
 
   // Kills all children and all that they started, and waits until they are
@@ -114,8 +118,8 @@ class ForkServer {
   template <typename Reply>
   absl::StatusOr<Reply> Ask(const to_server::Message& request);
 
-  pid_t pid_;  // The keeper's, if there is one.
-  // Its parent, if we adopt orphans and it had to be kept from us. Otherwise 0.
+  pid_t pid_;  // The id of the keeper if there is one, or else of the server.
+  // The intermediate process that hides the server from our wait(), or 0.
   pid_t between_;
   Keeper keeper_;
   Fd orphan_;  // A pidfd, if the server is not our child.

@@ -23,7 +23,7 @@
 namespace lockstep::internal::inline process {
 namespace {
 
-// So many ids fit in a message.
+// This many process ids fit in one message.
 constexpr size_t kMaxListed = 1000;
 
 class Server {
@@ -53,7 +53,8 @@ class Server {
     }
   }
 
-  // Needs no /proc.
+  // Kills the children that we started. Unlike KillChildren(), it needs no
+  // /proc.
   void KillKnown() const {
     for (const auto& [pid, id] : ids_) kill(pid, SIGKILL);
   }
@@ -122,7 +123,8 @@ class Server {
     std::abort();
   }
 
-  // Only a child not yet reaped is signalled, so its id cannot be another's.
+  // Only children that we have not reaped are signalled, so no id can have been
+  // reused.
   void SignalChildren(const to_server::SignalChildren& request) {
     std::map<int, pid_t> pids;
     for (const auto& [pid, id] : ids_) pids[id] = pid;

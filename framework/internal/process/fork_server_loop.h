@@ -13,9 +13,9 @@
 
 namespace lockstep::internal::inline process {
 
-// Forks, and returns in the child, with the calling process as its owner. That
-// process stays as its keeper: once the child or `owner` is gone, or SIGTERM
-// comes, it kills all its descendants, cleans up and exits.
+// Forks, and returns in the child, whose owner is the calling process. That
+// process stays behind as the keeper. Once the child or `owner` is gone, or
+// SIGTERM arrives, it kills all its descendants, cleans up and exits.
 Owner ForkUnderKeeper(Owner owner, Channel& channel,
                       const std::filesystem::path& scratch_dir) noexcept;
 

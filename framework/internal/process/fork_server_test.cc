@@ -58,7 +58,8 @@ bool Exists(pid_t pid) { return kill(pid, 0) == 0 || errno != ESRCH; }
 class ForkServerTest : public testing::Test {
  protected:
   ForkServerTest() {
-    // So that we can see the end of what a killed process leaves.
+    // We adopt orphans, so that we can wait for what a killed process leaves
+    // behind.
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     global = 7;
     Restart();
@@ -94,7 +95,8 @@ TEST_F(ForkServerTest, EachChildSeesTheOwnerAsItWasAtTheStart) {
   global = 8;
   EXPECT_EQ(RunChild("global"), ExitStatus::Exited(7));
   EXPECT_EQ(RunChild("global"), ExitStatus::Exited(7));
-#ifndef __SANITIZE_THREAD__  // It starts a thread of its own in every fork.
+// ThreadSanitizer starts a thread of its own in every fork.
+#ifndef __SANITIZE_THREAD__
   std::jthread([&] { EXPECT_EQ(RunChild("threads"), ExitStatus::Exited(1)); });
 #endif
 }
@@ -157,7 +159,7 @@ TEST_F(ForkServerTest, ChildrenDieWithTheServer) {
 // This process adopts orphans, as a container's first process does.
 TEST_F(ForkServerTest, AnOrphanIsHiddenFromAWaitOfTheOwnerThatWouldAdoptIt) {
   server.reset();
-  server = ForkServer::Start(RunCommand, "", ForkServer::Kinship::kOrphan,
+  server = ForkServer::Start(RunCommand, "", ForkServer::Parentage::kOrphan,
                              ForkServer::Keeper::kOne)
                .value();
   EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1);
@@ -167,21 +169,21 @@ TEST_F(ForkServerTest, AnOrphanIsHiddenFromAWaitOfTheOwnerThatWouldAdoptIt) {
 
 TEST_F(ForkServerTest, NothingOutlivesAKilledOwner) {
   server.reset();
-  for (const auto kinship :
-       {ForkServer::Kinship::kChild, ForkServer::Kinship::kOrphan}) {
+  for (const auto parentage :
+       {ForkServer::Parentage::kChild, ForkServer::Parentage::kOrphan}) {
     const PrivateDir scratch = PrivateDir::Make().value();
     Pipe release = MakePipe().value();
     if (fork() == 0) {
       release.write_end.Reset();
-      server = ForkServer::Start(RunCommand, scratch.path(), kinship).value();
+      server = ForkServer::Start(RunCommand, scratch.path(), parentage).value();
       PidOf(server->StartChild(0, "daemon").value());
       if (fork() != 0) raise(SIGKILL);
       // This fork of the owner keeps the server's channel open.
       char byte;
       _exit(static_cast<int>(read(release.read_end.get(), &byte, 1)));
     }
-    wait(nullptr);  // The owner.
-    wait(nullptr);  // Its server, which has reaped the rest.
+    wait(nullptr);  // This reaps the owner.
+    wait(nullptr);  // This reaps its server, which has reaped the rest.
     release.write_end.Reset();
     wait(nullptr);
     EXPECT_THAT(ChildrenOf(getpid()), IsEmpty());

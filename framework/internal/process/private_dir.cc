@@ -29,7 +29,7 @@ constexpr size_t kLongestGoodParent = 36;
 constexpr std::string_view kPrefix = "lockstep-";
 constexpr std::string_view kLockFile = "lockstep-run.lock";
 
-// The best first.
+// Returns the candidates for the parent directory, the best first.
 std::vector<fs::path> Parents() {
   std::vector<fs::path> parents;
   for (const char* variable : {"TEST_TMPDIR", "TMPDIR"}) {
@@ -46,15 +46,16 @@ std::vector<fs::path> Parents() {
   return parents;
 }
 
-// Not valid if that fails.
+// Returns an invalid Fd if the file cannot be opened or locked.
 Fd OpenLocked(const fs::path& path, int flags) {
   Fd file(open(path.c_str(), flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (file.valid() && flock(file.get(), LOCK_EX | LOCK_NB) != 0) file.Reset();
   return file;
 }
 
-// What a lock file holds. A free lock proves nothing in a copy of a directory,
-// nor on another host, which a shared file system may not tell of locks.
+// Returns the contents of a lock file, which identify the host and the
+// directory. A free lock proves nothing in a copy of the directory, or on
+// another host, because a shared file system may not share its locks.
 std::string Mark(const fs::path& dir) {
   utsname host;
   struct stat status;
@@ -117,8 +118,8 @@ absl::StatusOr<PrivateDir> PrivateDir::MakeAndSweep() {
   std::ranges::for_each(Parents(), Sweep);
   absl::StatusOr<PrivateDir> dir = Make();
   if (!dir.ok()) return dir;
-  // It gets its name only when locked. Where locks do not work it never does,
-  // and no sweep takes the directory.
+  // The lock file gets its real name only once it is locked. Where locks do not
+  // work it never does, and so no sweep removes the directory.
   const fs::path nameless = dir->path() / "new.lock";
   dir->lock_ = OpenLocked(nameless, O_CREAT);
   if (dir->lock_.valid() &&
@@ -139,7 +140,8 @@ absl::StatusOr<PrivateDir> PrivateDir::MakeIn(const fs::path& parent) {
 }
 
 PrivateDir::~PrivateDir() {
-  lock_.Reset();  // It may be the last descriptor that there is to have.
+  // Closing the lock first frees a file descriptor, which removal may need.
+  lock_.Reset();
   if (!path_.empty()) RemoveTree(path_);
 }
 

@@ -11,20 +11,20 @@
 
 namespace lockstep::internal::inline process {
 
-// Removes `path` and all below it, also what its owner made unreadable. Never
+// Removes `path` and all below it, even what its owner made unreadable. Never
 // follows a symbolic link.
 void RemoveTree(const std::filesystem::path& path);
 
 class PrivateDir {
  public:
-  // Makes one under the first of $TEST_TMPDIR, $TMPDIR and /tmp that works,
-  // preferring a path so short that a socket's fits below it.
+  // Makes a directory under the first of $TEST_TMPDIR, $TMPDIR and /tmp that
+  // works. It prefers a path so short that a socket's path fits below it.
   static absl::StatusOr<PrivateDir> Make();
 
-  // The same, for a directory that SIGKILL may leave behind. It holds a lock
-  // file, which stays locked as long as this process or a fork of it lives.
-  // First removes this user's directories of this host whose lock is free, with
-  // the shared memory in their ledgers.
+  // Like Make(), for a directory that SIGKILL may leave behind. The directory
+  // holds a lock file, which stays locked as long as this process or a fork of
+  // it lives. First removes this user's directories on this host whose lock is
+  // free, and the shared memory in their ledgers.
   static absl::StatusOr<PrivateDir> MakeAndSweep();
 
   static absl::StatusOr<PrivateDir> MakeIn(const std::filesystem::path& parent);
@@ -34,7 +34,7 @@ class PrivateDir {
   PrivateDir& operator=(PrivateDir&&) = delete;
   ~PrivateDir();
 
-  // Absolute.
+  // The path is absolute.
   const std::filesystem::path& path() const { return path_; }
 
  private:

@@ -56,7 +56,7 @@ TEST(RemoveTree, FollowsNoLink) {
 
 TEST(RemoveTree, OpensWhatItsOwnerLocked) {
   const auto lock_and_remove = []() -> std::string {
-    // No permission stops root.
+    // Permissions do not apply to root, so root runs this test as another user.
     constexpr uid_t kNobody = 65534;
     if (getuid() == 0 && setuid(kNobody) != 0) unshare(CLONE_NEWUSER);
     const PrivateDir dir = PrivateDir::MakeIn("/tmp").value();

@@ -21,7 +21,7 @@ constexpr absl::Duration kLastWait = absl::Seconds(2);
 }  // namespace
 
 Reaper::Reaper(Owner owner) : owner_(std::move(owner)) {
-  // Apart from the owner's group, it survives Ctrl-C to clean up.
+  // Outside the owner's process group, we survive Ctrl-C and can clean up.
   setpgid(0, 0);
   prctl(PR_GET_NAME, owner_name_);
   prctl(PR_SET_NAME, kReaperName);
@@ -34,7 +34,8 @@ Reaper::Reaper(Owner owner) : owner_(std::move(owner)) {
 
   // Orphans become our children, so none can hide from KillChildren().
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  // A channel stays open if the owner dies while a fork of it lives on.
+  // We need a signal for the owner's death, because its channel stays open
+  // while a fork of it lives on.
   prctl(PR_SET_PDEATHSIG, SIGCHLD);
   wake_ups_ = SignalFd(SIGCHLD);
 }

@@ -14,7 +14,7 @@
 
 namespace lockstep::internal::inline process {
 
-// What /proc calls such a process. It ends by itself after its owner.
+// The name of such a process in /proc. It ends by itself after its owner.
 inline constexpr char kReaperName[] = "lockstep-server";
 
 struct Owner {
@@ -22,19 +22,23 @@ struct Owner {
   Fd pidfd;  // Needed only if it is not the reaper's parent.
 };
 
+// The fork server and its keeper each have one. It makes the process a
+// subreaper, so that all orphans below it become its children, and it turns
+// SIGCHLD and the owner's death into events for Wait().
 class Reaper {
  public:
   // Blocks all signals, and leaves the owner's process group.
   explicit Reaper(Owner owner);
 
-  // Blocks until a child has ended or `other` has its event. Returns false if
-  // the owner is gone.
+  // Blocks until a child has ended or `other` is ready. Returns false if the
+  // owner is gone.
   bool Wait(pollfd& other);
 
-  // Returns whether any child is left.
+  // Reaps the children that have ended, and returns whether any child is left.
   bool Reap(absl::FunctionRef<void(pid_t pid, int status)> on_end);
 
-  // In a fork: undoes what it would inherit.
+  // Call this in a fork of the reaper. It restores the name and the signal
+  // settings.
   void Leave();
 
   // Kills all descendants, and removes `scratch_dir` and the shared memory in
@@ -49,13 +53,15 @@ class Reaper {
   Fd wake_ups_;
 };
 
-// Those of this process that it has not reaped.
+// Returns the children of this process that it has not reaped.
 std::vector<pid_t> OwnChildren();
 
-// Each death hands a reaper the next generation, and wakes it to kill that.
+// Kills the direct children. A reaper then adopts their children, so it calls
+// this again after each death.
 void KillChildren();
 
-// Becomes readable when `signal`, which must be blocked, is pending.
+// Returns a file descriptor that is readable while `signal` is pending. The
+// signal must be blocked.
 Fd SignalFd(int signal);
 
 }  // namespace lockstep::internal::inline process

@@ -15,8 +15,8 @@
 namespace lockstep::internal::inline process {
 namespace {
 
-// Precedes the result. The exit status alone would not do: a caller that
-// ignores SIGCHLD never sees one.
+// This precedes the result. The exit status alone would not do, because a
+// caller that ignores SIGCHLD never sees one.
 constexpr char kResultMark = '=';
 
 [[noreturn]] void BeChild(absl::FunctionRef<std::string()> function,

@@ -19,11 +19,12 @@ namespace {
 
 constexpr char kSelf[] = "/proc/self/exe";
 
-// In place of an id, as a debugger runs the program in a process of its own.
+// This stands in for the process id when a debugger starts the program, because
+// the id is not known then.
 constexpr pid_t kAnyProcess = 0;
 
-// Holds "<pid>:<descriptor>". The id keeps a program that a static initialiser
-// starts from taking the role for its own.
+// Returns the name of an environment variable that holds "<pid>:<descriptor>".
+// The id keeps a program that a static initializer starts from taking the role.
 std::string VariableOf(std::string_view role) {
   return absl::StrCat("LOCKSTEP_INTERNAL_", role);
 }
@@ -56,7 +57,8 @@ void ExecuteSelf(std::string_view role,
   std::ranges::transform(texts, words.begin(),
                          [](std::string& text) { return text.data(); });
 
-  // Not by setenv(), whose lock a thread of the process that forked may hold.
+  // We avoid setenv(), because another thread may have held its lock at the
+  // fork.
   const std::string name = VariableOf(role) + "=";
   std::string own = absl::StrCat(name, under.empty() ? getpid() : kAnyProcess,
                                  ":", channel.fd());
@@ -83,7 +85,7 @@ std::optional<Channel> TakeChannelOf(std::string_view role) {
   return Channel(Fd(*fd));
 }
 
-void ShedInheritance() {
+void ResetInheritedState() {
   for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);

@@ -1,4 +1,5 @@
-// Executes this program again, to play a role.
+// Executes this program again in a role, such as that of a rank or a fork
+// server.
 
 #ifndef LOCKSTEP_INTERNAL_PROCESS_SELF_EXEC_H_
 #define LOCKSTEP_INTERNAL_PROCESS_SELF_EXEC_H_
@@ -21,13 +22,13 @@ namespace lockstep::internal::inline process {
                               const std::vector<std::string>& arguments,
                               Channel channel, std::string_view under = "");
 
-// Returns nothing unless this process was executed for `role`. Programs that it
-// starts in turn were not.
+// Returns nothing unless this process was executed for `role`. The programs
+// that it starts do not inherit the role.
 std::optional<Channel> TakeChannelOf(std::string_view role);
 
-// Keeps this process's signal settings, and descriptors other than the standard
-// three, from the program that it executes next.
-void ShedInheritance();
+// Resets the signal settings, and marks all but the standard three file
+// descriptors as close-on-exec, so that the next program inherits neither.
+void ResetInheritedState();
 
 }  // namespace lockstep::internal::inline process
 

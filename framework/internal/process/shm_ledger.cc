@@ -13,7 +13,7 @@
 namespace lockstep::internal::inline process {
 namespace {
 
-// Holds "<inode> <name>\0" for each segment.
+// The ledger holds "<inode> <name>\0" for each segment.
 constexpr char kLedger[] = "shm";
 
 }  // namespace

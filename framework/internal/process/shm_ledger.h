@@ -16,11 +16,13 @@ namespace lockstep::internal::inline process {
 void AddToShmLedger(const std::filesystem::path& dir, std::string_view name,
                     int fd);
 
-// Removes the ledger and its segments. A later segment of the same name stays.
+// Removes the ledger and its segments, but not a later segment of the same
+// name.
 void ClearShmLedger(const std::filesystem::path& dir);
 
-// LLVM's and Intel's OpenMP register in shared memory, and only a complete
-// exit() undoes that. It may happen before main(), where no ledger sees it.
+// Removes the shared memory in which LLVM's or Intel's OpenMP has registered
+// `pid`. Only a complete exit() would remove it otherwise. It may be created
+// before main(), so no ledger has it.
 void RemoveOpenMpRegistration(pid_t pid);
 
 }  // namespace lockstep::internal::inline process

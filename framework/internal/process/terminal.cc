@@ -11,7 +11,7 @@ namespace lockstep::internal::inline process {
 namespace {
 
 void ComeToTheForeground(int terminal) {
-  // Otherwise the request would stop us.
+  // Unless SIGTTOU is blocked, tcsetpgrp() would stop us.
   sigset_t stop;
   sigset_t before;
   sigemptyset(&stop);

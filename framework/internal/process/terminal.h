@@ -10,15 +10,15 @@
 
 namespace lockstep::internal::inline process {
 
-// While it lives, a descendant may call TakeTerminal(). Afterwards the terminal
-// is this process's again, with the settings that it had.
+// While this object lives, a descendant may call TakeTerminal(). The destructor
+// takes the terminal back, and restores its settings.
 class TerminalLoan {
  public:
   TerminalLoan();
   TerminalLoan(const TerminalLoan&) = delete;
   ~TerminalLoan();
 
-  // False unless stdin is a terminal with this process in its foreground.
+  // Returns whether stdin is a terminal with this process in its foreground.
   bool granted() const { return settings_.has_value(); }
 
  private:

@@ -1,4 +1,4 @@
-// Where the harness and the launcher meet, though neither links the other.
+// Connects the test harness and the launcher, neither of which links the other.
 
 #ifndef LOCKSTEP_INTERNAL_PROCESS_TEST_BRIDGE_H_
 #define LOCKSTEP_INTERNAL_PROCESS_TEST_BRIDGE_H_
@@ -22,39 +22,41 @@ struct TestFailure {
   std::string message;
 };
 
-// What the harness does for the launcher.
+// The harness implements this interface, and the launcher calls it.
 class TestBridge {
  public:
-  // In a worker: gives all failures from now on to `sink` alone.
+  // Is called in a worker. From now on, all failures go only to `sink`.
   virtual void Forward(std::function<void(const TestFailure&)> sink) = 0;
 
-  // In a worker that is a fork of its launcher: leaves the expectations that
-  // mocks have now, and that are not met yet, for the launcher to check.
+  // Is called in a worker that is a fork of its launcher. The unmet
+  // expectations that mocks have now are left for the launcher to verify.
   virtual void ExcuseInheritedMocks() = 0;
 
-  // The last act of any forked worker: checks its mocks, and calls `end`.
+  // Is the last thing that a forked worker does. It verifies the worker's
+  // mocks, and calls `end`.
   virtual void EndForked(absl::FunctionRef<void()> end) = 0;
 
-  // In the process that launched it: fails the running test.
+  // Is called in the launching process, and fails the running test.
   virtual void Add(const TestFailure& failure) = 0;
-  // The same, for a finding whose sentence is whole.
+  // Does the same for a finding, whose sentence must be a whole one.
   virtual void Add(const Finding& finding) = 0;
 
-  // Whether the checker is on, and so is to see the workers' calls.
+  // Returns whether the checker is on, and so must see the workers' calls.
   virtual bool ChecksCalls() = 0;
 
  protected:
   ~TestBridge() = default;
 };
 
-// Null until lockstep::Init(), and so in a program without the harness.
+// This is null until lockstep::Init(), and so in a program without the harness.
 inline TestBridge* linked_test_bridge = nullptr;
 
-// InitLauncher(), or null in a program without the launcher. Set before main().
+// This is set to InitLauncher() before main(), if the program has the launcher.
 inline void (*linked_init_launcher)(int argc, char** argv) = nullptr;
 
-// A directory that is removed even if this process and all its descendants are
-// killed at once. Empty unless the process is a rank or a worker.
+// Returns a directory that is removed even if this process and all its
+// descendants are killed at once. It is empty unless the process is a rank or a
+// worker.
 inline std::filesystem::path& GuardedDir() {
   static absl::NoDestructor<std::filesystem::path> dir;
   return *dir;

@@ -87,7 +87,7 @@ void Job::Start(const SegmentList& order) {
     const bool sent = channel.Send<to_worker::Message>(
                           to_worker::Welcome{i, getpid()}, table) &&
                       SendSegments<to_worker::Message>(channel, order);
-    // If the worker is gone, the server will say how.
+    // If the worker is gone, the fork server will report how.
     if (!sent && errno != EPIPE && errno != ECONNRESET) {
       OrThrow(absl::ErrnoToStatus(
           errno, errno == ETOOMANYREFS

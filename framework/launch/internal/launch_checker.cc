@@ -37,7 +37,7 @@ std::optional<LaunchError> LaunchChecker::Look(const WorkerRecords& workers) {
   std::vector<int> stuck;
   const std::optional<CallTableSnapshot> calls = Read(workers);
   if (calls) {
-    // One that has returned soon exits, which ends the waits for it.
+    // A worker that has returned soon exits, which ends the waits for it.
     std::vector<WatchedRank> ranks(workers.size());
     for (size_t i = 0; i < workers.size(); ++i)
       ranks[i].state.may_act = workers[i].returned.has_value();
@@ -61,7 +61,7 @@ void LaunchChecker::Report(const WorkerRecords& workers) {
       std::ranges::all_of(workers, [](const WorkerRecord& worker) {
         return worker.returned && !worker.Failed() && !worker.failed_assertion;
       });
-  // A failure drops work and breaks calls, and is itself the news.
+  // After a failure, dropped work and broken calls are only its consequences.
   const bool refused = std::ranges::any_of(
       findings_, [](const auto& each) { return each.second.refusal; });
   std::erase_if(findings_, [&](const auto& each) {

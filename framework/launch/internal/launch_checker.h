@@ -1,5 +1,6 @@
 // The launcher's side of the checker, for a launch that a test makes. It owns
-// the workers' board, and passes what they and it find on to the test.
+// the workers' call table, looks for deadlocks in it, and passes all findings
+// on to the test.
 
 #ifndef LOCKSTEP_LAUNCH_INTERNAL_LAUNCH_CHECKER_H_
 #define LOCKSTEP_LAUNCH_INTERNAL_LAUNCH_CHECKER_H_
@@ -18,24 +19,24 @@ namespace lockstep::internal::inline launch {
 
 class LaunchChecker {
  public:
-  // Throws if the board cannot be made. Unless `whole_world`, other nodes have
-  // workers too, and no calls are compared.
+  // Throws if the call table cannot be made. Unless `whole_world` is set, other
+  // nodes have workers too, and no calls are compared.
   LaunchChecker(bool whole_world, absl::Duration timeout);
 
   const Fd& table_file() const { return file_; }
 
-  // A worker has found a finding.
+  // Keeps a worker's finding for Report().
   void Add(int rank, Finding finding);
 
-  // An Uptime().
+  // Returns the Uptime() at which to call Look() again.
   absl::Duration next_look() const { return next_look_; }
 
-  // If it is time, looks for workers that wait in vain. They must then be
-  // stopped with the error that it returns.
+  // Looks for deadlocked workers, if a look is due. If it returns an error, the
+  // caller must stop the workers and throw it.
   std::optional<LaunchError> Look(const WorkerRecords& workers);
   bool found_deadlock() const { return found_deadlock_; }
 
-  // When the workers are gone: fails the test for all that was found.
+  // Fails the test for each finding. Call this once the workers are gone.
   void Report(const WorkerRecords& workers);
 
  private:

@@ -1,6 +1,6 @@
 // Puts an encoded value into shared memory, and takes it out again.
 //
-// A parcel's first segment is private to each receiver, and holds the bytes and
+// The first segment is private to each receiver, and holds the bytes and
 // the tensors that are copied. The others hold the tensors that are shared.
 // Each storage is written once, so tensors that share one still do.
 

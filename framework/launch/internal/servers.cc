@@ -25,12 +25,12 @@ using Arguments = std::vector<std::string>;
 
 constexpr std::string_view kRole = "WORKER";
 
-// Null until main() has handed over control.
+// This is null until main() has handed over control.
 const Arguments* program_arguments = nullptr;
 
 struct IdleServers {
   IdleServers() {
-    // They would also end by themselves, but a moment after us.
+    // The servers would also end by themselves, but only a moment after us.
     std::atexit([] { ProcessLocal<IdleServers>().Clear(); });
   }
 
@@ -49,7 +49,7 @@ std::unique_ptr<Server> TakeIdleServer() {
   while (!idle.servers.empty()) {
     std::unique_ptr<Server> server = std::move(idle.servers.back());
     idle.servers.pop_back();
-    // Somebody may have killed it, or cleaned up temporary files.
+    // Somebody may have killed the server, or cleaned up temporary files.
     std::error_code ignored;
     if (server->forks->KillAll().ok() &&
         std::filesystem::exists(server->dir.path(), ignored)) {
@@ -64,7 +64,8 @@ std::unique_ptr<Server> TakeIdleServer() {
 void TakeControl(int argc, char** argv, WorkerMain worker_main) {
   if (program_arguments != nullptr) return;
   program_arguments = new Arguments(argv, argv + argc);
-  // Otherwise a descriptor of ours would become the workers' output.
+  // Open any closed standard stream, or one of our own file descriptors would
+  // become the workers' output.
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
@@ -102,7 +103,7 @@ absl::StatusOr<std::unique_ptr<Server>> AcquireServer(StartMethod method,
   if (!dir.ok()) return dir.status();
   const ChildMain child_main = [=](std::string_view, Channel channel) {
     if (method == StartMethod::kSpawn) {
-      ShedInheritance();
+      ResetInheritedState();
       ExecuteSelf(kRole, *program_arguments, std::move(channel));
     } else {
       worker_main(std::move(channel), /*forked=*/true);

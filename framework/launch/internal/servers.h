@@ -17,10 +17,11 @@
 
 namespace lockstep::internal::inline launch {
 
-// The life of a worker, which ends in exit().
+// The main function of a worker, which must call exit().
 using WorkerMain = void (*)(Channel channel, bool forked);
 
-// Does not return in a worker or a fork server.
+// Remembers the program's arguments. Does not return in a worker or a fork
+// server.
 void TakeControl(int argc, char** argv, WorkerMain worker_main);
 
 struct Server {
@@ -34,7 +35,7 @@ absl::Status CheckMayStart(StartMethod method);
 absl::StatusOr<std::unique_ptr<Server>> AcquireServer(StartMethod method,
                                                       WorkerMain worker_main);
 
-// Takes back a server that works and has no child.
+// Takes back a server, which must work and have no child left.
 void ReleaseServer(StartMethod method, std::unique_ptr<Server> server);
 
 }  // namespace lockstep::internal::inline launch

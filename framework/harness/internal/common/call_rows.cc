@@ -15,10 +15,11 @@ namespace lockstep::internal::inline harness {
 namespace {
 
 constexpr size_t kMaxLines = 24;
-// A longer cell pushes only its own line aside.
+// A longer cell does not widen its column. It shifts only the rest of its line.
 constexpr size_t kMaxWidth = 64;
 
-// Ranks, action, arguments, function and location.
+// The cells are the ranks, the action, the arguments, the function and the
+// location.
 using Cells = std::array<std::string, 5>;
 
 Cells CellsOf(const Row& row, const NamedStacks& stacks) {

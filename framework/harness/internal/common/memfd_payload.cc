@@ -10,7 +10,7 @@
 namespace lockstep::internal::inline harness {
 namespace {
 
-// In a bundle, each parcel follows its size.
+// In a bundle, each payload is preceded by its size.
 using Size = off_t;
 
 absl::StatusOr<Size> SizeOf(const Fd& file) {

@@ -1,5 +1,6 @@
-// Bytes of any size, in nameless files that go with a message. Nobody has to
-// wait for a reader, and they end with their last descriptor.
+// Passes bytes of any size between processes. A payload is a memfd that is sent
+// along with a message, so the sender never waits for a reader. The kernel
+// frees it when its last file descriptor is closed.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_COMMON_MEMFD_PAYLOAD_H_
 #define LOCKSTEP_HARNESS_INTERNAL_COMMON_MEMFD_PAYLOAD_H_
@@ -15,14 +16,15 @@ namespace lockstep::internal::inline harness {
 
 absl::StatusOr<Fd> MakePayload(std::string_view bytes);
 
-// The bytes of a parcel or a bundle, to send them to another node. Fails for
-// more than 1,000 MiB.
+// Returns the bytes of a payload or a bundle, for sending them to another node.
+// Fails for more than 1,000 MiB.
 absl::StatusOr<std::string> ReadPayload(const Fd& payload);
 
-// One parcel that holds all of `parcels`.
+// Returns a bundle, which is one payload that holds all of `payloads`.
 absl::StatusOr<Fd> Bundle(const std::vector<Fd>& payloads);
 
-// The bytes of each parcel in it, in order. Several may read one at a time.
+// Returns the bytes of each payload in the bundle, in order. Several processes
+// may read one bundle at the same time.
 absl::StatusOr<std::vector<std::string>> Unbundle(const Fd& bundle);
 
 }  // namespace lockstep::internal::inline harness

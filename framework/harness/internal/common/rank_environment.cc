@@ -26,7 +26,7 @@ constexpr std::string_view kLaunchersNames[] = {
     "ROLE_NAME",    "ROLE_RANK",       "ROLE_WORLD_SIZE", "NODE_RANK",
     "NCCL_COMM_ID", "LOCKSTEP_CLUSTER"};
 
-// A test program that a rank starts would act on these.
+// A test program that a rank starts would otherwise act on these variables.
 constexpr std::string_view kRunnersPrefixes[] = {"GTEST_SHARD_", "TEST_SHARD_"};
 constexpr std::string_view kRunnersNames[] = {
     "GTEST_TOTAL_SHARDS",     "TEST_TOTAL_SHARDS",

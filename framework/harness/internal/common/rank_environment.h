@@ -12,18 +12,21 @@
 
 namespace lockstep::internal::inline harness {
 
-// Each as "NAME=value", with a NUL after it. Later ones win.
+// Returns the variables as "NAME=value", each followed by a NUL. If a name
+// occurs twice, the later value applies.
 std::string VariableBlock(
     const std::vector<std::pair<std::string, std::string>>& variables);
 
-// Such a block of those that Lockstep sets. Call it on the rank's node.
+// Returns a VariableBlock() of the variables that Lockstep sets for a rank.
+// Call it on the rank's node.
 std::string RankVariables(const Assignment& assignment, int master_port);
 
-// Removes from this process the variables by which code would take it for one
-// of a launcher's job.
+// Unsets the variables of torchrun, Slurm and MPI, so that code in this process
+// does not take it for a member of their job.
 void ForgetLauncher();
 
-// Also removes those of a shard or a report, and then sets `variables`.
+// Calls ForgetLauncher(), unsets the variables for test sharding, filters and
+// report files, and then sets the VariableBlock() `variables`.
 void EnterRankEnvironment(std::string_view variables);
 
 }  // namespace lockstep::internal::inline harness

@@ -46,7 +46,8 @@ std::optional<Selection> Selection::Parse(std::string_view text) {
   Selection selection;
   selection.text_ = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
   if (selection.text_ == "none") return selection;
-  // An empty term is refused: after "a, b" the shell has taken away the rest.
+  // An empty term is refused. It usually comes from "a, b", which the shell has
+  // split at the space.
   for (const std::string_view word : absl::StrSplit(selection.text_, ',')) {
     std::optional<Term> term = ParseTerm(word);
     if (!term) return std::nullopt;

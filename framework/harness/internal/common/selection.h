@@ -13,29 +13,30 @@
 
 namespace lockstep::internal::inline harness {
 
-// The most that any of the demands asks for.
+// Returns the largest number of GPUs that any of the demands asks for.
 int GpusFor(const std::vector<Demand>& demands);
 
 class Selection {
  public:
-  // Such as "gpus:2,-standalone". "none" gives an empty one.
+  // Parses a list such as "gpus:2,-standalone". "none" gives an empty
+  // selection.
   static std::optional<Selection> Parse(std::string_view text);
 
   bool empty() const { return terms_.empty(); }
   const std::string& text() const { return text_; }
 
-  // Whether no term with a minus fits the demands, and one without does, if
-  // there is any such term.
+  // Returns false if a term with a minus matches the demands. Otherwise returns
+  // true if a term without a minus matches them, or if there is no such term.
   bool Covers(const std::vector<Demand>& demands) const;
 
  private:
   struct Term {
     bool Fits(const std::vector<Demand>& demands) const;
 
-    std::string topic;  // Or "all".
+    std::string topic;  // One of kTopics, or "all".
     bool excludes = false;
     int most_gpus = INT_MAX;
-    std::string words;  // That a predicate's need must have.
+    std::string words;  // Text that a predicate's description must contain.
   };
 
   static std::optional<Term> ParseTerm(std::string_view text);

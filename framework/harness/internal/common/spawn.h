@@ -16,9 +16,9 @@ namespace lockstep::internal::inline harness {
 struct Invocation {
   std::vector<std::string> arguments;  // The first is the program's name.
   std::filesystem::path directory;
-  // Those of the arguments that are neither GoogleTest's nor Lockstep's.
+  // The arguments that are neither GoogleTest's nor Lockstep's.
   std::vector<std::string> own_arguments;
-  // The Uptime() at which Bazel kills it.
+  // The Uptime() at which Bazel kills the program.
   absl::Duration kill_time = absl::InfiniteDuration();
 };
 

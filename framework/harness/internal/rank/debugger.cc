@@ -19,7 +19,8 @@ volatile std::sig_atomic_t continued = 0;
 }  // namespace
 
 void AwaitDebugger(int rank) {
-  // Yama lets only a process's ancestors attach, unless it says otherwise.
+  // By default, the Yama security module lets only a process's ancestors
+  // attach.
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   struct sigaction action = {};
   struct sigaction before;
@@ -30,7 +31,7 @@ void AwaitDebugger(int rank) {
       "  gdb -p %2$d      and there set breakpoints, and continue\n"
       "  kill -CONT %2$d  to go on without one\n",
       rank, getpid());
-  // Nothing tells a process that a debugger has attached.
+  // We must poll, because nothing tells a process that a debugger has attached.
   while (continued == 0 && !IsTraced(getpid()))
     poll(nullptr, 0, /*timeout=*/20);
   sigaction(SIGCONT, &before, nullptr);

@@ -1,12 +1,12 @@
-// Lets a debugger get at one rank.
+// Lets a debugger attach to one rank.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_RANK_DEBUGGER_H_
 #define LOCKSTEP_HARNESS_INTERNAL_RANK_DEBUGGER_H_
 
 namespace lockstep::internal::inline rank {
 
-// In a rank: says how to attach, and blocks until a debugger has or SIGCONT
-// comes.
+// Prints how to attach to this rank, and blocks until a debugger has attached
+// or SIGCONT arrives.
 void AwaitDebugger(int rank);
 
 }  // namespace lockstep::internal::inline rank

@@ -46,7 +46,8 @@ class WorkerResultForwarder : public testing::EmptyTestEventListener {
   const Sink sink_;
 };
 
-// Only a lock that another thread held at the fork makes it take so long.
+// Probing the mocks takes this long only if another thread held a lock at the
+// fork.
 constexpr absl::Duration kMockProbeLimit = absl::Seconds(10);
 
 std::string PlaceOf(const TestFailure& failure) {
@@ -68,7 +69,8 @@ class Bridge final : public TestBridge {
         [this](const TestFailure& failure) { sink_(failure); }));
   }
 
-  // To check mocks clears them, so a fork does it.
+  // Verifying mocks clears their expectations, so it is done in a child
+  // process.
   void ExcuseInheritedMocks() override {
     if (!CanVerifyLiveMocks()) return;  // EndForked() reports it.
     const absl::StatusOr<std::string> places = RunInChild(
@@ -139,8 +141,8 @@ class Bridge final : public TestBridge {
   }
 
   Sink sink_;
-  // The places of inherited expectations, or nothing if they could not be
-  // found.
+  // The files and lines of the unmet expectations that this worker inherited,
+  // or nothing if they could not be found.
   std::optional<std::multiset<std::string>> excused_;
 };
 

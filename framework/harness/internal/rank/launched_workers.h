@@ -6,11 +6,12 @@
 
 namespace lockstep::internal::inline rank {
 
-// Does not return in a process that the launcher started.
+// Installs the TestBridge, and calls InitLauncher() if the program has the
+// launcher. Does not return in a process that the launcher started.
 void ServeLauncher(int argc, char** argv);
 
-// For the launches of plain tests. A rank or a worker has its own checker to go
-// by.
+// Sets whether the launches of plain tests are checked. A launch from a rank or
+// a worker is checked if that process itself is.
 void CheckLaunches(bool check);
 
 }  // namespace lockstep::internal::inline rank

@@ -32,7 +32,8 @@ using Listener = testing::TestEventListener;
 
 bool MayGoOn() { return !Test::HasFatalFailure() && !Test::IsSkipped(); }
 
-// To users' listeners a rank is a run of the program with one test.
+// Calls the user's listeners. To them, a rank looks like a run of the program
+// with one test.
 template <typename... Parameters, typename... Arguments>
 void Notify(Phase phase, std::string_view event,
             void (Listener::*method)(Parameters...),
@@ -119,7 +120,7 @@ void RunFixture(const FixtureMaker& maker) {
           [&] { delete fixture; });
 }
 
-// The assigned case, and all for which the rank stays.
+// Runs the assigned case, and every further case for which the rank is reused.
 void RunCases(const Plan& plan) {
   const bool set_up_used_case_state = CaseStateWasUsed();
   if (linked_adapter != nullptr) linked_adapter->KeepGroups();
@@ -175,8 +176,9 @@ void RunInEnvironments(const Plan& plan, const Case& test_case) {
   LOCKSTEP_NOTIFY_(kTeardown, OnTestProgramEnd, unit);
 }
 
-// Gloo's write to a dead peer would end a survivor, at random. Unlike SIG_IGN,
-// a handler does not reach the programs that the rank starts.
+// When ranks are meant to die, Gloo's write to a dead peer could kill a
+// survivor with SIGPIPE. We install a handler because, unlike SIG_IGN, it is
+// not inherited by the programs that the rank starts.
 void SurviveBrokenPipes(const InjectionPlan& injection_plan) {
   if (injection_plan.expected_deaths.empty() &&
       std::ranges::none_of(injection_plan.faults, &PlannedFault::IsFinal)) {
@@ -187,7 +189,7 @@ void SurviveBrokenPipes(const InjectionPlan& injection_plan) {
     std::signal(SIGPIPE, [](int /*signal*/) {});
 }
 
-[[noreturn]] void Live(const Plan& plan, const Case& test_case) {
+[[noreturn]] void RunToExit(const Plan& plan, const Case& test_case) {
   SurviveBrokenPipes(Own().injection_plan);
   BeginCase("connecting the ranks", &Adapter::Enter);
   if (MayGoOn()) RunInEnvironments(plan, test_case);
@@ -201,7 +203,7 @@ void SurviveBrokenPipes(const InjectionPlan& injection_plan) {
 }  // namespace
 
 void BecomeRank(Channel channel, bool forked) {
-  // What a rank printed before it died must not die with it.
+  // Output is unbuffered, so that none is lost if the rank dies.
   std::setvbuf(stdout, nullptr, _IONBF, 0);
   std::cout << std::unitbuf;
   LinkRuntimeHooks();
@@ -217,13 +219,13 @@ void BecomeRank(Channel channel, bool forked) {
 void RunRank(const Plan& plan) noexcept {
   const Case& test_case = AssignedCase(plan);
 
-  // These are for the supervisor to act on.
+  // Only the supervisor acts on these flags.
   GTEST_FLAG_SET(break_on_failure, false);
   GTEST_FLAG_SET(throw_on_failure, false);
 
   RunAsTest(*test_case.suite, *test_case.test, [&] {
     ForwardResults();
-    Live(plan, test_case);
+    RunToExit(plan, test_case);
   });
 }
 

@@ -1,4 +1,10 @@
-// The life of a rank.
+// The main function of a rank.
+//
+// A rank does by hand what RUN_ALL_TESTS() would do for one test. It connects
+// to its peers and waits at the start barrier. Then it runs the environments,
+// the suite's set-up and the fixture, each as a step that it announces to the
+// supervisor. Finally it sends its verdict, and waits for permission to exit,
+// so that it closes no connection that a peer still uses.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_MAIN_H_
 #define LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_MAIN_H_

@@ -24,7 +24,7 @@ int ShmOpen(const char* name, int flags, mode_t mode) {
   if (dir == nullptr || (flags & O_CREAT) == 0) {
     return RealShmOpen(name, flags, mode);
   }
-  // Only with O_EXCL do we learn who created it.
+  // Only O_EXCL tells us whether this call has created the segment.
   const int fd = RealShmOpen(name, flags | O_EXCL, mode);
   if (fd >= 0) AddToShmLedger(*dir, name, fd);
   return fd < 0 && errno == EEXIST ? RealShmOpen(name, flags, mode) : fd;
@@ -38,7 +38,7 @@ void NoteSharedMemoryIn(const std::filesystem::path& dir) {
 
 }  // namespace lockstep::internal::inline rank
 
-// Weak, so that a test may have a stand-in of its own.
+// This is weak, so that a test may define its own shm_open().
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" [[gnu::weak]] int shm_open(const char* name, int flags,
                                       mode_t mode) {

@@ -1,4 +1,5 @@
-// Stands between a rank and shm_open(), to learn what shared memory it creates.
+// Intercepts shm_open() in a rank, to learn what shared memory the rank
+// creates.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_SHARED_MEMORY_H_
 #define LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_SHARED_MEMORY_H_

@@ -54,7 +54,7 @@ void LinkRuntimeHooks() {}
 
 }  // namespace lockstep::internal::inline rank
 
-// All are weak, so that a program with a static libstdc++ still links.
+// These are weak, so that a program with a static libstdc++ still links.
 // NOLINTBEGIN(bugprone-std-namespace-modification,readability-inconsistent-declaration-parameter-name,performance-unnecessary-value-param)
 
 [[gnu::weak]] void std::thread::_M_start_thread(_State_ptr state,

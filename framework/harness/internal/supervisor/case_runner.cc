@@ -56,7 +56,8 @@ void AddAt(const testing::TestInfo& test, TestPartResult::Type type,
             own ? test.line() : part.line, part.text);
 }
 
-// So that a checker that is off, or that the code goes around, shows.
+// Records the number of checked calls, which shows if the checker is off or the
+// code bypasses it.
 void RecordCallCounts(const TestRecord& record) {
   if (linked_adapter == nullptr && record.checked_calls == 0) return;
   testing::Test::RecordProperty("lockstep_checked_calls", record.checked_calls);
@@ -77,14 +78,15 @@ void Say(const Words&... words) {
 }
 
 int SchedulesFor(const WorldOptions& world, const Flags& flags) {
-  // A test that is to fail as it stands has no need of a schedule.
+  // A test that must fail without injected delays is not explored.
   if (!flags.schedule.empty() || flags.debug_rank ||
       (world.failure && world.schedules == 0))
     return 0;
   return flags.explore.value_or(world.schedules);
 }
 
-// Empty unless the flags take away what the test is about.
+// Returns a reason to skip the test if the flags turn off what it is about, and
+// otherwise an empty string.
 std::string WhyToSkip(const WorldOptions& world, const Flags& flags) {
   if (!flags.check && world.failure && NeedsTheChecker(*world.failure)) {
     return "It is to fail by the checker, which is off.";
@@ -120,7 +122,7 @@ bool CaseRunner::MayShareRanks(const ScheduledCase& first,
                                const ScheduledCase& second) const {
   const auto is_fit = [&](const Case& test_case) {
     const WorldOptions& world = test_case.world->options;
-    // An expected failure would hide those of the earlier cases' teardown.
+    // An expected failure would hide failures in the teardown of earlier cases.
     return world.reuse && !world.failure && world.faults.empty() &&
            world.expected_deaths.empty() && SchedulesFor(world, flags_) == 0 &&
            WhyToSkip(world, flags_).empty();
@@ -146,7 +148,7 @@ void CaseRunner::EndReusedRanks() {
 void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
   const std::string& name = job.name;
   const Case& test_case = *plan_.Find(name);
-  // A listener too may have failed the case before, after we had judged it.
+  // A listener may have failed the previous case after we judged it.
   if (kept_for_ != &job ||
       plan_.Find(reused_cases_.back()->name)->test->result()->Failed()) {
     EndReusedRanks();
@@ -158,7 +160,8 @@ void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
     return AddAt(*test_case.test, TestPartResult::kSkip,
                  {.text = std::move(reason)});
   }
-  // Logs are added to, for --gtest_repeat. Those of an earlier run must go.
+  // Logs are appended to, for --gtest_repeat, so those of an earlier run of the
+  // program are removed first.
   if (!output_dir_.empty() && cases_run_.insert(name).second) {
     std::error_code ignored;
     std::filesystem::remove(TimelinePath(output_dir_, name), ignored);
@@ -280,7 +283,7 @@ std::optional<std::string> CaseRunner::WriteTimeline(
   if (!written.ok())
     return absl::StrCat("no timeline: ", path.native(), ": ",
                         written.message());
-  // The sandbox's path is of no use afterwards.
+  // A path inside Bazel's sandbox is useless after the test.
   if (flags_.output_dir.empty() &&
       !Variable("TEST_UNDECLARED_OUTPUTS_DIR").empty()) {
     return absl::StrCat("timeline: ", TimelinePath("", name).native(),

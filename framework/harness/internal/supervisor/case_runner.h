@@ -24,20 +24,25 @@ namespace lockstep::internal::inline supervisor {
 
 // A distributed case that is to run.
 struct ScheduledCase {
-  std::string name;  // In the plan.
+  std::string name;  // Its key in the Plan.
   int world_size = 1;
   int gpus = 0;
 };
 
+// In the supervisor, Run() is the body of every distributed case. It leases
+// GPUs, gets RankProcesses for this machine or the cluster, and calls
+// RunRanks(), once or through Explore(). It then compares the verdict with
+// ExpectFailure(), and adds the report to GoogleTest's current test. With
+// ReuseRanks(), it holds on to the ranks between consecutive cases of the same
+// kind, until one of them fails.
 class CaseRunner {
  public:
-  // The arguments must outlive the supervisor. `nodes` is null outside a
-  // cluster.
+  // The arguments must outlive this object. `nodes` is null outside a cluster.
   CaseRunner(const Plan& plan, const Flags& flags, const Invocation& invocation,
              RankLauncher& launcher, GpuLeaser& gpus, Nodes* nodes);
 
-  // `job` must be GoogleTest's current test. `next` is the one that follows it
-  // at once, if any, for which its ranks may stay.
+  // Runs `job`, which must be GoogleTest's current test. `next` is the case
+  // that directly follows it, if any. The ranks may be kept for that case.
   void Run(const ScheduledCase& job, const ScheduledCase* next);
 
  private:
@@ -49,8 +54,8 @@ class CaseRunner {
   std::vector<std::string> NotesOnRanks() const;
   void EndReusedRanks();
   void Report(const std::string& name, const RunResult& result) const;
-  // Returns a line that says where it is, or nothing if there is no place for
-  // it.
+  // Writes the timeline, and returns a line that says where it is. Returns
+  // nothing if there is no output directory.
   std::optional<std::string> WriteTimeline(const std::string& name,
                                            const RunResult& result) const;
   std::string Rerun(const testing::TestInfo& test,
@@ -67,11 +72,11 @@ class CaseRunner {
 
   std::set<std::string> cases_run_;
 
-  // Of the current or last case.
+  // These describe the ranks of the current or the last case.
   ReusedRanks reused_;
   std::string placement_text_;
-  std::vector<const ScheduledCase*>
-      reused_cases_;  // All that its ranks have run.
+  // All cases that those ranks have run.
+  std::vector<const ScheduledCase*> reused_cases_;
   const ScheduledCase* kept_for_ = nullptr;
 };
 

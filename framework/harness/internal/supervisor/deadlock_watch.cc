@@ -10,7 +10,7 @@
 namespace lockstep::internal::inline supervisor {
 namespace {
 
-// While data is on its way between nodes, all ranks may be at rest.
+// While data is in transit between nodes, all ranks may be asleep.
 constexpr absl::Duration kNetworkDelay = absl::Seconds(2);
 
 constexpr size_t kMaxWaitsKept = 10'000;
@@ -27,7 +27,7 @@ CallTableSnapshot Parse(const std::vector<std::string>& bytes,
 
 DeadlockWatch::DeadlockWatch(RankProcesses& processes)
     : processes_(processes),
-      last_hope_(Uptime()),
+      last_progress_time_(Uptime()),
       next_look_(Uptime() + StuckWatch::PauseAfter(absl::ZeroDuration())) {}
 
 absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
@@ -47,16 +47,17 @@ absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
     }
   }
   const absl::Duration now = Uptime();
-  if (stuck.empty()) last_hope_ = now;
-  if (record.spans_nodes && now < last_hope_ + kNetworkDelay) stuck.clear();
+  if (stuck.empty()) last_progress_time_ = now;
+  if (record.spans_nodes && now < last_progress_time_ + kNetworkDelay)
+    stuck.clear();
   next_look_ = now + StuckWatch::PauseAfter(now - start);
   return stuck;
 }
 
 const std::vector<Row>& DeadlockWatch::FailedWaits(
     const CallTableSnapshot& calls) {
-  // Ranks that waited together fail one after another. The picture is that from
-  // before the first.
+  // Ranks that waited together fail one after another. We keep the waits from
+  // before the first of those failures.
   std::set<std::pair<int, int64_t>> newly_failed;
   for (const Call& call : calls.given_up)
     newly_failed.emplace(call.rank, call.serial);
@@ -72,7 +73,8 @@ const std::vector<Row>& DeadlockWatch::FailedWaits(
 
 std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
                                           const CallTableSnapshot& calls) {
-  // A death wakes ranks that have long been at rest.
+  // A death counts as progress, because it wakes ranks that have long been
+  // asleep.
   const int64_t ends = std::ranges::count_if(
       record.ranks,
       [](const RankRecord& rank) { return rank.end.has_value(); });

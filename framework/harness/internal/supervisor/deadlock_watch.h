@@ -1,4 +1,4 @@
-// Looks at a running test from time to time, for ranks that wait in vain.
+// Detects deadlocks in a running test.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_DEADLOCK_WATCH_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_DEADLOCK_WATCH_H_
@@ -13,20 +13,24 @@
 
 namespace lockstep::internal::inline supervisor {
 
+// Each look copies the checker's call table, adds what the record knows of
+// barriers and injections, and hands both to a StuckWatch, which also samples
+// the threads of the waiting ranks. policy.h then decides whether the stuck
+// ranks are a reason to stop the test.
 class DeadlockWatch {
  public:
-  // `crew` must have a board.
+  // The checker must be on, so that `processes` has a call table.
   explicit DeadlockWatch(RankProcesses& processes);
 
-  // An Uptime().
+  // Returns the Uptime() at which to call Look() again.
   absl::Duration next_look() const { return next_look_; }
 
-  // Returns the stuck ranks if the test is to be stopped for them, or an
-  // error if the board has been overwritten.
+  // Returns the stuck ranks if the test must be stopped for them, or an error
+  // if the call table has been overwritten.
   absl::StatusOr<std::vector<int>> Look(const TestRecord& record);
 
-  // Who waited for whom at the last look before a wait failed, as by a timeout
-  // of its group. `calls` are the records as they are now.
+  // Returns who waited for whom at the last look before a wait failed, for
+  // example by a timeout of its group. `calls` is a current snapshot.
   const std::vector<Row>& FailedWaits(const CallTableSnapshot& calls);
 
  private:
@@ -34,14 +38,16 @@ class DeadlockWatch {
                              const CallTableSnapshot& calls);
 
   RankProcesses& processes_;
-  absl::Duration last_hope_;  // When no rank seemed stuck.
+  // The last time at which no rank seemed stuck.
+  absl::Duration last_progress_time_;
   absl::Duration next_look_;
   StuckWatch watch_;
-  std::vector<Row> last_waits_;  // At the last look.
+  std::vector<Row> last_waits_;  // The waits at the last look.
   std::vector<Row> failed_waits_;
 };
 
-// The board as it is now, or nearly so if a rank keeps it locked.
+// Returns a snapshot of the table. It may be slightly inconsistent if a rank
+// keeps the table locked.
 absl::StatusOr<CallTableSnapshot> ReadCallTable(const SharedCallTable& table,
                                                 const TestRecord& record);
 

@@ -1,4 +1,5 @@
-// Seeded property tests of what reads input from users, ranks and nodes.
+// Seeded property tests of the code that decodes input from users, ranks and
+// nodes.
 
 #include <sys/socket.h>
 #include <unistd.h>

@@ -18,7 +18,7 @@ namespace {
 
 using testing::internal::TypeId;
 
-// "a::B<c::D>" gives "B", which is what a suite of that class is called.
+// Returns "B" for "a::B<c::D>", which is the name of a suite of that class.
 std::string ShortName(const std::type_info& type) {
   std::string name;
   int depth = 0;
@@ -30,7 +30,7 @@ std::string ShortName(const std::type_info& type) {
   return name.substr(name.rfind(':') + 1);
 }
 
-// The first base comes first.
+// Appends the names of all base classes of `type`, depth first.
 void AddBases(const std::type_info& type, std::vector<std::string>& names) {
   std::vector<const std::type_info*> bases;
   if (const auto* one = dynamic_cast<const abi::__si_class_type_info*>(&type))
@@ -48,9 +48,10 @@ void AddBases(const std::type_info& type, std::vector<std::string>& names) {
   }
 }
 
-// The class of its suite's fixture, and then all that it derives from.
+// Returns the name of the suite's fixture class, and then those of its bases.
 std::vector<std::string> BasesOf(const testing::Test& fixture) {
-  // Not typeid, which would crash for a class that was compiled without RTTI.
+  // We avoid typeid, which would crash for a class that was compiled without
+  // RTTI.
   const auto* const table =
       *reinterpret_cast<const std::type_info* const* const*>(&fixture);
   std::vector<std::string> names;

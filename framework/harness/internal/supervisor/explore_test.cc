@@ -16,8 +16,9 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-// Each letter tells of one run, and the last of all later ones: it passes,
-// fails, or is interrupted.
+// Returns the notes of an exploration. Each letter of `runs` says whether one
+// run passes, fails or is interrupted. The last letter applies to all later
+// runs.
 std::vector<std::string> NotesOn(std::string runs) {
   const auto run = [&](const Schedule& schedule) -> absl::StatusOr<RunResult> {
     const char letter = runs.front();

@@ -11,8 +11,8 @@ namespace {
 
 constexpr absl::Duration kNever = absl::InfiniteDuration();
 
-// One look at many threads can miss one that wakes another as it goes to sleep.
-constexpr int kRestfulLooks = 3;
+// A single look can miss a thread that wakes another as it goes to sleep.
+constexpr int kIdleLooks = 3;
 constexpr absl::Duration kLookInterval = absl::Microseconds(500);
 
 }  // namespace
@@ -27,7 +27,7 @@ void FaultController::Begin(ReplyFunction reply) {
   const FiredInjection& injection = record_.injections.back();
   if (injection.request.is_hold) {
     if (holds_.empty()) held_since_ = last_look_ = Uptime();
-    restful_looks_ = 0;
+    idle_looks_ = 0;
     holds_.push_back(std::move(waiter));
     return;
   }
@@ -65,13 +65,13 @@ absl::Duration FaultController::AdvanceHolds() {
   const absl::Duration now = Uptime();
   if (now < last_look_ + kLookInterval) return last_look_ + kLookInterval;
   time_held_ += now - std::exchange(last_look_, now);
-  restful_looks_ = AllAtRest() ? restful_looks_ + 1 : 0;
+  idle_looks_ = AllIdle() ? idle_looks_ + 1 : 0;
   if (debug_rank_) {
     const std::optional<ProcessInfo> rank =
         InfoOf(record_.ranks[*debug_rank_].pid);
     if (rank && rank->stopped) held_since_ = now;
   }
-  if (restful_looks_ >= kRestfulLooks || now - held_since_ >= HoldLimit()) {
+  if (idle_looks_ >= kIdleLooks || now - held_since_ >= HoldLimit()) {
     const auto first =
         std::ranges::min_element(holds_, {}, [&](const Waiter& each) {
           return record_.injections[each.injection].request.index;
@@ -79,7 +79,7 @@ absl::Duration FaultController::AdvanceHolds() {
     Release(*first);
     holds_.erase(first);
     held_since_ = now;
-    restful_looks_ = 0;
+    idle_looks_ = 0;
   }
   return Uptime() + kLookInterval;
 }
@@ -89,15 +89,15 @@ absl::Duration FaultController::HoldLimit() const {
   return time_held_ < kHoldBudget ? kLongestHold : kShortHold;
 }
 
-bool FaultController::AllAtRest() const {
-  const auto rests = [](const ThreadInfo& thread) {
+bool FaultController::AllIdle() const {
+  const auto is_idle = [](const ThreadInfo& thread) {
     return thread.state == ThreadInfo::State::kParked ||
            thread.state == ThreadInfo::State::kOther;
   };
   for (int rank = 0; rank < std::ssize(record_.ranks); ++rank) {
     if (record_.ranks[rank].end || record_.ranks[rank].IsAbsent()) continue;
     const std::vector<ThreadInfo> threads = processes_.Threads(rank);
-    if (threads.empty() || !std::ranges::all_of(threads, rests)) return false;
+    if (threads.empty() || !std::ranges::all_of(threads, is_idle)) return false;
   }
   return true;
 }

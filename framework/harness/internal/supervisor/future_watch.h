@@ -17,12 +17,12 @@ class FutureWatch {
   FutureWatch(RankProcesses& processes, TestRecord& record)
       : processes_(processes), record_(record) {}
 
-  // For a kAwaitFutures that has just been applied to the record. The rank
-  // waits on `reply`.
+  // Handles the AwaitFutures message that has just been applied to the record.
+  // The rank waits for `reply`.
   void Begin(int rank, ReplyFunction reply);
 
-  // Lets go on the ranks that may. Returns the Uptime() at which to call it
-  // again.
+  // Resumes the ranks that are done with their futures. Returns the Uptime() at
+  // which to call it again.
   absl::Duration Advance();
 
  private:

@@ -12,14 +12,15 @@
 namespace lockstep::internal::inline supervisor {
 namespace {
 
-// The holder may be stopped, or in a debugger.
+// The wait has a limit, because the holder of a lease may be stopped or in a
+// debugger.
 constexpr absl::Duration kLongestWait = absl::Hours(1);
 
 }  // namespace
 
 GpuLeaser::GpuLeaser(const Flags& flags, const Machine& machine,
                      absl::Duration kill_time)
-    // A cluster's launcher has shared out the GPUs.
+    // On a cluster, the launcher has already assigned the GPUs.
     : file_(flags.cluster ? std::nullopt : flags.gpu_lock),
       gpus_(GpusOf(machine, std::getenv("CUDA_VISIBLE_DEVICES"))),
       kill_time_(kill_time) {}
@@ -37,7 +38,7 @@ absl::Status GpuLeaser::Lease(const std::vector<Gpu>& candidates, int count) {
   const absl::Duration start = Uptime();
   const absl::Duration deadline =
       std::min(start + kLongestWait, LatestDeadline(start, kill_time_));
-  absl::Duration next_word = start + absl::Milliseconds(200);
+  absl::Duration next_note = start + absl::Milliseconds(200);
   absl::StatusOr<GpuLease> lease =
       GpuLease::Take(*file_, candidates, count, [&] {
         if (Interrupted()) return absl::CancelledError(InterruptionText());
@@ -48,8 +49,8 @@ absl::Status GpuLeaser::Lease(const std::vector<Gpu>& candidates, int count) {
                               "the target's timeout or lower --local_test_jobs",
                               absl::ToDoubleSeconds(Uptime() - start), what));
         }
-        if (Uptime() >= next_word) {
-          next_word = Uptime() + absl::Minutes(1);
+        if (Uptime() >= next_note) {
+          next_note = Uptime() + absl::Minutes(1);
           absl::PrintF("[ WAITING  ] for %s that other tests use\n", what);
           std::fflush(stdout);
         }

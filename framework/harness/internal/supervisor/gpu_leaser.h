@@ -20,15 +20,17 @@ class GpuLeaser {
   GpuLeaser(const Flags& flags, const Machine& machine,
             absl::Duration kill_time);
 
-  // Both block until the GPUs are free, and say so if that takes a while. Both
-  // give back an earlier lease first.
+  // Leases any `count` GPUs, after giving back an earlier lease. Blocks until
+  // they are free, and prints a note if that takes a while.
   absl::Status LeaseAny(int count) { return Lease(gpus_, count); }
-  // For a test that runs in this process, and so sees all the GPUs.
+  // Like LeaseAny(), but leases the first `count` GPUs. This is for a plain
+  // test, which runs in this process and so sees all GPUs.
   absl::Status LeaseFirst(int count);
 
   void GiveBack() { lease_.reset(); }
 
-  // For ranks that are to use the lease. Empty if there is none.
+  // Returns the environment variables that make ranks use the leased GPUs, if
+  // any.
   std::vector<std::pair<std::string, std::string>> Variables() const;
 
  private:

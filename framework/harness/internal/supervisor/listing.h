@@ -1,4 +1,4 @@
-// The tests of this program as JSON, for --lockstep_list.
+// Lists the tests of this program as JSON, for --lockstep_list.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_LISTING_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_LISTING_H_
@@ -10,8 +10,8 @@
 
 namespace lockstep::internal::inline supervisor {
 
-// Those that would run or skip, with their requirements as `machine` meets
-// them.
+// Returns the tests that would run or skip, with their requirements and whether
+// `machine` meets them.
 std::string Listing(const Plan& plan, const Machine& machine);
 
 }  // namespace lockstep::internal::inline supervisor

@@ -14,7 +14,7 @@ namespace {
 
 using testing::TestPartResult;
 
-// GoogleTest's suite hooks take no argument.
+// This is global, because GoogleTest's suite hooks take no argument.
 PlainSetUp* instance = nullptr;
 
 void RunCatching(absl::FunctionRef<void()> step) {
@@ -98,7 +98,7 @@ void PlainSetUp::SetUp() {
       RunCatching([&] { environment->SetUp(); });
     }
   });
-  // Such failures fail the run, and let the tests go on.
+  // Nonfatal failures fail the run, but let the tests go on.
   if (std::ranges::all_of(environment_blockers_,
                           &TestPartResult::nonfatally_failed)) {
     Replay(std::exchange(environment_blockers_, {}));

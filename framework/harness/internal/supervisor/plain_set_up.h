@@ -15,8 +15,9 @@
 
 namespace lockstep::internal::inline supervisor {
 
-// While it lives, a set-up runs only if a selected plain test needs it, and its
-// skips and failures reach no other test. One may live at a time.
+// While this object lives, a set-up runs only if a selected plain test needs
+// it, and its skips and failures reach no other test. Only one may exist at a
+// time.
 class PlainSetUp : private testing::Environment {
  public:
   // `not_plain` are the tests whose fixtures are not built in this process.
@@ -37,7 +38,8 @@ class PlainSetUp : private testing::Environment {
   std::vector<testing::Environment*> environments_;
   std::map<const testing::TestSuite*, SuiteHooks> hooks_;
   std::map<testing::TestInfo*, FixtureMaker> makers_;
-  // What keeps plain tests from running: all of them, or the current suite's.
+  // The skips and failures that keep all plain tests, or those of the current
+  // suite, from running.
   Results environment_blockers_;
   Results suite_blockers_;
 };

@@ -1,4 +1,4 @@
-// Fails a test for a cause that lies with no rank.
+// Fails a test for a cause that is not any rank's.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_REPORT_ERROR_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_REPORT_ERROR_H_

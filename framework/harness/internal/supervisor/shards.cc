@@ -9,28 +9,28 @@
 namespace lockstep::internal::inline supervisor {
 
 void EvenOutShards(const Plan& plan) {
-  struct Card {
+  struct Entry {
     std::string_view kind;
     testing::TestSuite* suite;
     testing::TestInfo* test;
   };
-  std::vector<Card> cards;
-  // Each shard keeps its turns, and so the number of its tests.
-  std::vector<bool> own_turns;
+  std::vector<Entry> entries;
+  // Each shard keeps its positions in the list, and so the number of its tests.
+  std::vector<bool> in_this_shard;
   for (testing::TestSuite* suite : AllSuites()) {
     for (testing::TestInfo* test : TestsOfAllShards(*suite)) {
       const Case* known = plan.Find(*test);
-      cards.push_back(
+      entries.push_back(
           {known != nullptr ? known->shape.suffix : std::string_view(), suite,
            test});
-      own_turns.push_back(test->should_run());
+      in_this_shard.push_back(test->should_run());
     }
   }
-  std::ranges::stable_sort(cards, {}, &Card::kind);
-  for (size_t turn = 0; turn < cards.size(); ++turn) {
-    const Card& card = cards[turn];
-    if (card.test->should_run() != own_turns[turn])
-      SetInThisShard(*card.suite, *card.test, own_turns[turn]);
+  std::ranges::stable_sort(entries, {}, &Entry::kind);
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Entry& entry = entries[i];
+    if (entry.test->should_run() != in_this_shard[i])
+      SetInThisShard(*entry.suite, *entry.test, in_this_shard[i]);
   }
 }
 

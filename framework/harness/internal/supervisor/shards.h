@@ -1,4 +1,4 @@
-// Which of the cases a shard runs.
+// Decides which cases a shard runs.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_SHARDS_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_SHARDS_H_
@@ -7,13 +7,14 @@
 
 namespace lockstep::internal::inline supervisor {
 
-// GoogleTest deals tests out in turn, so of two shards one would get all the
-// small cases of World(2, 8) and the other all the large ones. This deals
-// again, and gives each shard its share of each kind of case. Only names count:
-// a size or a requirement may differ between the shards' machines, and shards
-// that disagree would lose tests.
+// Reassigns the cases so that each shard gets about as many of each kind, such
+// as "/8ranks", as the others. GoogleTest assigns tests round-robin, so of two
+// shards one would get all the small cases of World(2, 8), and the other all
+// the large ones. Only names are considered, because sizes and requirements may
+// differ between the shards' machines, and shards that disagreed would lose
+// tests.
 //
-// Call it once GoogleTest has filtered its tests.
+// Call this once GoogleTest has filtered its tests.
 void EvenOutShards(const Plan& plan);
 
 }  // namespace lockstep::internal::inline supervisor

@@ -28,8 +28,8 @@ std::string ReasonIn(const testing::TestResult& result) {
 
 }  // namespace
 
-std::string Skips::Foresee(const testing::TestInfo& test,
-                           const std::vector<Judgement>& judgements) {
+std::string Skips::NoteRequirements(const testing::TestInfo& test,
+                                    const std::vector<Judgement>& judgements) {
   std::vector<std::string> reasons;
   for (const Judgement& each : judgements) {
     if (!each.lack) continue;
@@ -49,8 +49,8 @@ void Skips::Review(const testing::TestInfo& test, const Selection& required) {
   }
   const std::string reason = ReasonIn(*test.result());
   if (!required.empty() &&
-      required.Covers(IsForeseen(test) ? lacking_.at(&test)
-                                       : std::vector<Demand>())) {
+      required.Covers(LacksRequirement(test) ? lacking_.at(&test)
+                                             : std::vector<Demand>())) {
     DropSkips(test);
     ReportError(&test,
                 absl::StrCat("the test skipped, which --lockstep_require=",

@@ -1,4 +1,4 @@
-// Keeps skips from going unnoticed.
+// Keeps skips from going unnoticed, by a summary and by --lockstep_require.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_SKIPS_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_SKIPS_H_
@@ -16,19 +16,20 @@ namespace lockstep::internal::inline supervisor {
 
 class Skips {
  public:
-  // Returns the reason to skip `test`, or nothing if it lacks nothing.
-  std::string Foresee(const testing::TestInfo& test,
-                      const std::vector<Judgement>& judgements);
+  // Notes the requirements that `test` lacks, if any, and returns the reason to
+  // skip it.
+  std::string NoteRequirements(const testing::TestInfo& test,
+                               const std::vector<Judgement>& judgements);
 
-  bool IsForeseen(const testing::TestInfo& test) const {
+  bool LacksRequirement(const testing::TestInfo& test) const {
     return lacking_.contains(&test);
   }
 
-  // For the current test, as it ends. If it skipped and `required` covers that,
-  // it fails instead.
+  // Call this for the current test as it ends. If it skipped and `required`
+  // covers what it lacked, it fails instead.
   void Review(const testing::TestInfo& test, const Selection& required);
 
-  // The skips so far, grouped by reason. Empty if there were none.
+  // Returns the skips so far, grouped by reason, or an empty string.
   std::string Summary() const;
 
  private:

@@ -32,6 +32,13 @@ bool IsInADebugger(const RankRecord& rank) {
   return !rank.end && (!InfoOf(rank.pid) || IsTraced(rank.pid));
 }
 
+// The supervisor's event loop for one case. Every message and event of a rank
+// is entered into a TestRecord. After each batch, Watch() asks the pure
+// functions in policy.h what is due, and does it: it lets ranks pass barriers,
+// keeps them for the next case or lets them exit. The loop ends when all ranks
+// have ended or are kept, or when a failure, a deadlock, the deadline or a
+// signal stops the test. Run() then ends whatever is left, and has Judge() turn
+// the record into a verdict.
 class TestRun final : RankProcesses::Listener, ChildMonitor {
  public:
   TestRun(ReusedRanks& reused, const RunOptions& options)
@@ -81,10 +88,11 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
  private:
   struct Rank {
     RankOutput output;
-    Fd payload;  // What it brought to its barrier.
+    Fd payload;  // What the rank brought to its barrier.
   };
 
-  // Does nothing if it is OK.
+  // Records the first error of the harness's own. Does nothing if `status` is
+  // OK.
   void Fail(const absl::Status& status) {
     if (status.ok() || record_.error) return;
     record_.error = {.message = std::string(status.message()),
@@ -224,7 +232,8 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
       record_.stop = {.time = record_.error->time};
   }
 
-  // Returns when the next one is due.
+  // Fails the ranks that live on without their channel. Returns the Uptime() at
+  // which to call it again.
   absl::Duration GiveUpLostLinks() {
     absl::Duration next = absl::InfiniteDuration();
     for (RankRecord& rank : record_.ranks) {
@@ -272,7 +281,8 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
                            *bundle));
   }
 
-  // Returns when the next rank may exit early.
+  // Lets ranks pass their barriers and exit. Returns the Uptime() at which the
+  // next rank may exit early.
   absl::Duration LetRanksGoOn() {
     while (const std::optional<Release> release = PassBarrier(record_)) {
       LetPass(*release);

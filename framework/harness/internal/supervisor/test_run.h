@@ -1,5 +1,4 @@
-// Starts the ranks of one test, serves and watches them, and sees them gone.
-// What to do when is decided in policy.h.
+// Runs one case on a set of ranks.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_TEST_RUN_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_TEST_RUN_H_
@@ -32,7 +31,7 @@ struct ReusedRanks {
 };
 
 struct RunOptions {
-  Assignment assignment;  // For rank 0.
+  Assignment assignment;  // The same for all ranks, and completed for each.
   std::vector<std::pair<std::string, std::string>> variables;
   bool spawn = false;
   absl::Duration timeout;
@@ -41,12 +40,14 @@ struct RunOptions {
   std::filesystem::path output_dir;  // Empty for no logs.
   bool live_output = false;
   std::optional<int> debug_rank;
-  std::string run_under;  // For that rank, which otherwise awaits a debugger.
+  // A command to run `debug_rank` under. Without one, that rank awaits a
+  // debugger.
+  std::string run_under;
 };
 
 struct RunResult {
   TestRecord record;
-  Verdict verdict;  // Judge(record). Nothing changes it afterwards.
+  Verdict verdict;  // It is Judge(record), and never changes afterwards.
   std::vector<OutputExcerpt> outputs;
   JournalReader read_journal;
   bool out_of_time = false;  // Whether it ran into `latest_deadline`.

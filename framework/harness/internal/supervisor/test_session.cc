@@ -34,12 +34,12 @@ bool Runs(const std::pair<const std::string, Case>& entry) {
 absl::Status TestSession::Begin() {
   EvenOutShards(plan_);
   ApplySelection();
-  // To count GPUs takes a while.
+  // Counting GPUs is slow, so it is done only if a case needs it.
   const bool any_cases = std::ranges::any_of(plan_.cases(), Runs);
   Machine machine = any_cases ? ThisMachine() : KnownFacts();
   if (flags_.list) {
     std::fputs(Listing(plan_, machine).c_str(), stdout);
-    // `bazel run` sets both.
+    // `bazel run` sets both of these variables.
     if (std::getenv("TEST_TARGET") == nullptr ||
         std::getenv("BUILD_WORKSPACE_DIRECTORY") != nullptr)
       std::exit(EXIT_SUCCESS);
@@ -48,7 +48,7 @@ absl::Status TestSession::Begin() {
         "Run the program itself");
   }
   if (flags_.cluster) {
-    if (absl::Status met = MeetNodes(machine); !met.ok()) return met;
+    if (absl::Status met = ConnectNodes(machine); !met.ok()) return met;
   }
 
   std::set<const testing::TestInfo*> replaced;
@@ -57,14 +57,16 @@ absl::Status TestSession::Begin() {
       replaced.insert(entry.second.test);
   }
   gpus_.emplace(flags_, machine, invocation_.kill_time);
-  // First, as forked ranks need the environments that PlainSetUp hides.
+  // This comes first, because forked ranks need the environments that
+  // PlainSetUp hides.
   if (!jobs_.empty()) {
     const bool any_plain =
         std::cmp_less(replaced.size(), Unit().test_to_run_count());
     if (!launcher_) launcher_.emplace(plan_, flags_, invocation_, any_plain);
     runner_.emplace(plan_, flags_, invocation_, *launcher_, *gpus_,
                     nodes_ ? &*nodes_ : nullptr);
-    // Leaves one for GoogleTest, which aborts if it cannot open its XML file.
+    // This keeps a file descriptor free for GoogleTest, which aborts if it
+    // cannot open its XML file.
     const Fd spare(open("/dev/null", O_RDONLY | O_CLOEXEC));
     WatchForInterruption();
   }
@@ -79,7 +81,7 @@ void TestSession::ApplySelection() const {
     for (testing::TestInfo* test : TestsOf(*suite)) {
       const Case* known = plan_.Find(*test);
       const Case& test_case = known != nullptr ? *known : plain;
-      // Nobody knows what such a one would need, so it fails in every
+      // The needs of an invalid case are unknown, so it fails in every
       // selection.
       if (IsInvalid(test_case) || flags_.select.Covers(DemandsOf(test_case)))
         continue;
@@ -88,7 +90,7 @@ void TestSession::ApplySelection() const {
   }
 }
 
-absl::Status TestSession::MeetNodes(Machine& machine) {
+absl::Status TestSession::ConnectNodes(Machine& machine) {
   const absl::StatusOr<Cluster> place = FindPlace();
   if (!place.ok()) return place.status();
   const bool needs_gpus =
@@ -97,7 +99,8 @@ absl::Status TestSession::MeetNodes(Machine& machine) {
                GpusFor(DemandsOf(entry.second)) > 0;
       });
   const NodeFacts own = OwnFacts(*place, flags_, machine, needs_gpus);
-  // Before the meeting, whose threads and sockets no rank should inherit.
+  // The fork server starts first, so that no rank inherits the threads and
+  // sockets of the rendezvous.
   launcher_.emplace(plan_, flags_, invocation_,
                     /*beside_plain_tests=*/place->rank == 0);
   if (place->rank == 0) {
@@ -107,7 +110,8 @@ absl::Status TestSession::MeetNodes(Machine& machine) {
       return nodes.status();
     }
     machine = WeakestMachine(machine, nodes_.emplace(*std::move(nodes)).facts);
-    // A plain test would wait for peers that never run it.
+    // With the launcher's variables, a plain test would wait for peers that
+    // never run it.
     ForgetLauncher();
     return absl::OkStatus();
   }
@@ -127,7 +131,8 @@ absl::Status TestSession::MeetNodes(Machine& machine) {
       place->rank, place->world_size, *status == 0 ? "passed" : "failed");
   std::fflush(stdout);
   AwaitFirstNodesExit(*link);
-  // GoogleTest would remove it at the end of a run that this node never has.
+  // GoogleTest removes this file at the end of a run, which this node never
+  // reaches.
   if (const char* file = std::getenv("TEST_PREMATURE_EXIT_FILE")) unlink(file);
   std::exit(*status);
 }
@@ -144,8 +149,8 @@ bool TestSession::Decide(const std::string& name, const Case& test_case,
     });
     return false;
   }
-  if (const std::string reason = skips_.Foresee(test, *judgements);
-      skips_.IsForeseen(test)) {
+  if (const std::string reason = skips_.NoteRequirements(test, *judgements);
+      skips_.LacksRequirement(test)) {
     SetAction(test, [&test, reason] {
       AddResult(TestPartResult::kSkip, test.file(), test.line(), reason);
     });
@@ -173,7 +178,7 @@ const ScheduledCase* TestSession::CaseAfter(
   bool after = false;
   for (int i = 0; i < test_case.suite->total_test_count(); ++i) {
     const testing::TestInfo* other = test_case.suite->GetTestInfo(i);
-    if (after && other->should_run() && !skips_.IsForeseen(*other))
+    if (after && other->should_run() && !skips_.LacksRequirement(*other))
       return jobs_.contains(other) ? &jobs_.at(other) : nullptr;
     after = after || other == &test;
   }
@@ -203,7 +208,7 @@ void TestSession::OnTestEnd(const testing::TestInfo& test) {
 
 void TestSession::OnTestsEnd() {
   if (!nodes_ || (!nodes_->Health().ok() && Unit().Failed())) return;
-  // That node exits with an error, so we must too.
+  // A lost node exits with an error, so we must too.
   if (const absl::Status health = nodes_->PingAll(); !health.ok()) {
     ReportError(nullptr, health.message());
   }

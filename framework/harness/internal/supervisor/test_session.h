@@ -1,5 +1,4 @@
-// One RUN_ALL_TESTS() of the supervisor: decides what becomes of each test, and
-// holds what they need.
+// The supervisor's state during one RUN_ALL_TESTS().
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_TEST_SESSION_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_TEST_SESSION_H_
@@ -21,30 +20,36 @@
 
 namespace lockstep::internal::inline supervisor {
 
+// Begin() decides what becomes of each selected test. A plain test is left
+// alone. One whose requirements are unmet is made to skip. A distributed case
+// gets a new body, which calls the CaseRunner. The session owns what those
+// tests share: the fork server, the GPU lease and, on a cluster, the links to
+// the other nodes.
 class TestSession {
  public:
-  // The arguments must outlive it.
+  // The arguments must outlive this object.
   TestSession(const Plan& plan, const Flags& flags,
               const Invocation& invocation)
       : plan_(plan), flags_(flags), invocation_(invocation) {}
 
-  // Call it once GoogleTest has filtered its tests. With --lockstep_list, and
-  // on each node of a cluster but the first, it ends the program.
+  // Call this once GoogleTest has filtered its tests. It ends the program if
+  // --lockstep_list is given, and on every node of a cluster other than node 0.
   absl::Status Begin();
 
-  // GoogleTest's events.
+  // Call these for the GoogleTest events of the same names.
   void OnTestStart(const testing::TestInfo& test);
   void OnTestEnd(const testing::TestInfo& test);
   void OnTestsEnd();
   void End();
 
-  // On the first node of a cluster, passes on this process's exit status.
+  // On node 0 of a cluster, tells the other nodes to exit with `status`.
   void DismissNodes(int status);
 
  private:
   void ApplySelection() const;
-  absl::Status MeetNodes(Machine& machine);
-  // Returns whether the test still runs in this process, as it is.
+  absl::Status ConnectNodes(Machine& machine);
+  // Makes the test fail, skip or run on ranks. Returns true if it is instead
+  // left to run in this process.
   bool Decide(const std::string& name, const Case& test_case,
               const Machine& machine);
   const ScheduledCase* CaseAfter(const testing::TestInfo& test) const;

@@ -1,4 +1,4 @@
-// The ranks on all nodes of a cluster, as the first node sees them.
+// The ranks on all nodes of a cluster, as node 0 sees them.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_CLUSTER_RANK_PROCESSES_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_CLUSTER_RANK_PROCESSES_H_
@@ -12,7 +12,12 @@
 
 namespace lockstep::internal::inline multinode {
 
-// `host` and `nodes` have one crew at a time, and must outlive it.
+// The result runs node 0's share of the ranks itself, and forwards calls for
+// the others to the agent on their node. It moves their events to node 0's
+// clock, and compares all ranks' calls in a ReplayChecker.
+//
+// `launcher` and `nodes` must outlive the result, and can serve only one at a
+// time.
 absl::StatusOr<std::unique_ptr<RankProcesses>> MakeClusterRankProcesses(
     RankLauncher& launcher, Nodes& nodes, int world_size, bool check);
 

@@ -44,7 +44,7 @@ absl::StatusOr<EndpointStore> EndpointStore::Open(
         absl::StrCat("--lockstep_cluster_dir names ", dir.native(),
                      ", which is no directory on this node"));
   }
-  // Jobs of mpirun's all have the same port, unless one is given.
+  // All jobs of mpirun have the same port, unless the user gives one.
   const char* mpi_job =
       place.kind == ClusterKind::kMpi ? std::getenv("PMIX_NAMESPACE") : nullptr;
   const absl::crc32c_t job = absl::ComputeCrc32c(
@@ -57,9 +57,10 @@ absl::StatusOr<EndpointStore> EndpointStore::Open(
 }
 
 absl::StatusOr<Fd> EndpointStore::Claim() const {
-  // A store's port is a claim already.
+  // With a TCPStore, its port already keeps other jobs out.
   if (file_.empty()) return Fd();
-  // The first nodes of two such jobs are both on the master's host.
+  // A name on this host is enough, because node 0 of either job runs on the
+  // master's host.
   absl::StatusOr<Fd> claim =
       ReserveName("invitation", static_cast<uint32_t>(absl::ComputeCrc32c(
                                     file_.lexically_normal().native())));
@@ -95,13 +96,14 @@ void EndpointStore::Clear() const {
 
 absl::StatusOr<std::string> EndpointStore::Read() const {
   if (!file_.empty()) {
-    // To open its directory makes NFS forget that the file was missing.
+    // Opening the directory makes NFS forget that the file was missing.
     const Fd dir(open(file_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
     std::string text;
     std::getline(std::ifstream(file_), text);
     return text;
   }
-  // LibTorch would fill the log while nobody listens.
+  // We try to connect first, because LibTorch would fill the log while nobody
+  // listens.
   absl::Status reached = ConnectTo(place_.master_address, place_.master_port,
                                    Uptime() + absl::Seconds(2))
                              .status();

@@ -1,5 +1,5 @@
-// Where the first node of a cluster leaves word for the others: in a file under
-// --lockstep_cluster_dir, or else in the master's TCPStore.
+// The place where node 0 of a cluster publishes how to reach it. That is a file
+// under --lockstep_cluster_dir, or else a key in the master's TCPStore.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_ENDPOINT_STORE_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_ENDPOINT_STORE_H_
@@ -21,18 +21,18 @@ struct LeaderEndpoint {
 
 class EndpointStore {
  public:
-  // An empty `dir` stands for the store. Fails if neither can be used.
+  // Uses the TCPStore if `dir` is empty. Fails if the place cannot be used.
   static absl::StatusOr<EndpointStore> Open(const Cluster& place,
                                             const std::filesystem::path& dir);
 
-  // Fails if another job's first node has this mailbox. The result keeps it
-  // ours.
+  // Reserves the store for as long as the result is open. Fails if node 0 of
+  // another job has reserved it.
   absl::StatusOr<Fd> Claim() const;
 
   absl::Status Put(const LeaderEndpoint& endpoint) const;
   void Clear() const;
 
-  // What is there now, which may be an earlier run's.
+  // Returns the current endpoint, which may be left over from an earlier run.
   absl::StatusOr<LeaderEndpoint> Get() const;
 
  private:

@@ -1,4 +1,4 @@
-// The life of each node of a cluster but the first.
+// The main loop of every node of a cluster other than node 0.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_NODE_AGENT_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_NODE_AGENT_H_
@@ -9,8 +9,9 @@
 
 namespace lockstep::internal::inline multinode {
 
-// Starts, watches and ends ranks as the first node says, and tells it all that
-// they do. Returns the status to exit with, or how that node was lost.
+// Starts, watches and ends ranks as node 0 says, and forwards all their events
+// to it. The agent decides nothing itself. Returns the status to exit with, or
+// an error that says how node 0 was lost.
 absl::StatusOr<int> RunNodeAgent(NodeLink& link, RankLauncher& launcher);
 
 }  // namespace lockstep::internal::inline multinode

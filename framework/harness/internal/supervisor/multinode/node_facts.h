@@ -14,15 +14,18 @@ namespace lockstep::internal::inline multinode {
 
 // A node is one run of the program, so a machine may have several.
 struct NodeFacts {
-  std::string token;  // By which it shows that it has found the invitation.
+  // The token of the LeaderEndpoint, which shows that the node belongs to the
+  // job.
+  std::string token;
   int node = 0;
   int nodes = 1;
   std::string host;
-  std::string address;  // Of its end of the link to the first node.
+  std::string address;  // The address of its end of the link to node 0.
 
-  std::string program;  // Checksum and LibTorch's version, in words.
+  // The binary's checksum and LibTorch's version, as text.
+  std::string program;
   uint32_t tests_checksum = 0;
-  std::string tests;  // Their number and filter, in words.
+  std::string tests;  // The number of tests and the filter, as text.
   bool needs_gpus = false;
 
   std::vector<std::string> gpu_ids;
@@ -30,16 +33,18 @@ struct NodeFacts {
   std::string gpu_note;
 };
 
-// "node 1 (host)"
+// Returns a name such as "node 1 (host)".
 std::string NodeName(const NodeFacts& facts);
 
-// Empty if the nodes can run tests together. Otherwise says what to change.
+// Returns an empty string if the nodes can run tests together, and otherwise a
+// message that says what to change.
 std::string FindIncompatibility(const std::vector<NodeFacts>& nodes);
 
-// `first` with the GPUs of the node that has the fewest.
+// Returns `first`, but with the GPUs of the node that has the fewest.
 Machine WeakestMachine(Machine first, const std::vector<NodeFacts>& nodes);
 
-// The ranks of a node follow each other, and earlier nodes get the odd ones.
+// The ranks of one node. They are consecutive, and if the world does not divide
+// evenly, the first nodes get one more.
 struct Share {
   int first_rank = 0;
   int ranks = 0;

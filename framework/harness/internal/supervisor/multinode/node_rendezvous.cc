@@ -29,8 +29,8 @@ namespace {
 
 // Until a caller has shown the token, it may be anybody.
 constexpr size_t kMaxHelloBytes = size_t{64} * 1024;
-constexpr size_t kMaxStrangers = 256;
-constexpr absl::Duration kPartingTime = absl::Seconds(5);
+constexpr size_t kMaxUnknownCallers = 256;
+constexpr absl::Duration kExitWait = absl::Seconds(5);
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(50);
 
 std::string ProgramText(const Machine& machine) {
@@ -52,8 +52,9 @@ std::string NewToken() {
                          random());
 }
 
-// Admits the caller if it has shown the token. Returns whether it is done with.
-bool Hear(NodeLink& caller, Nodes& nodes, std::string& problem) {
+// Reads the caller's first packet, and admits it if that has the token. Returns
+// false if the packet has yet to come.
+bool ReadHello(NodeLink& caller, Nodes& nodes, std::string& problem) {
   const std::optional<Packet> first = caller.Next(kMaxHelloBytes);
   if (!first) return !caller.status().ok();
   const auto* hello = first->As<packet::Hello>();
@@ -78,7 +79,7 @@ bool Hear(NodeLink& caller, Nodes& nodes, std::string& problem) {
   return true;
 }
 
-// Returns what went wrong, if anything.
+// Waits for all other nodes. Returns an error message, or an empty string.
 std::string AdmitAll(const Fd& listener, const Flags& flags, Nodes& nodes) {
   const absl::Duration deadline = Uptime() + flags.cluster_wait;
   std::list<NodeLink> callers;
@@ -101,13 +102,13 @@ std::string AdmitAll(const Fd& listener, const Flags& flags, Nodes& nodes) {
           nodes.place.master_address);
     }
     callers.remove_if(
-        [&](NodeLink& caller) { return Hear(caller, nodes, problem); });
+        [&](NodeLink& caller) { return ReadHello(caller, nodes, problem); });
     if (fds[0].revents == 0) continue;
     Fd socket(accept4(listener.get(), nullptr, nullptr,
                       SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (socket.valid())
       callers.emplace_back(std::move(socket), flags.cluster_silence);
-    if (callers.size() > kMaxStrangers) callers.pop_front();
+    if (callers.size() > kMaxUnknownCallers) callers.pop_front();
   }
   return problem;
 }
@@ -133,7 +134,8 @@ absl::Status Lost(const Nodes& nodes, int node) {
                                              " was lost: ", status.message()));
 }
 
-// An Aborted error is the first node's refusal. After any other, try again.
+// An Aborted error means that node 0 has refused us. After any other, try
+// again.
 absl::StatusOr<NodeLink> TryToJoin(const Cluster& place,
                                    const EndpointStore& store,
                                    const Flags& flags, NodeFacts& own,
@@ -148,7 +150,8 @@ absl::StatusOr<NodeLink> TryToJoin(const Cluster& place,
   own.address = OwnEndOf(*socket).address;
   NodeLink link(*std::move(socket), flags.cluster_silence);
   link.Send(packet::Hello{own});
-  // The first node may have begun to wait only now, and knows who is missing.
+  // Node 0 may have begun to wait only now. We wait longer than it does,
+  // because its error message names the missing nodes.
   const std::optional<Packet> reply =
       link.Await(Uptime() + flags.cluster_wait + flags.cluster_silence);
   if (const auto* refusal = reply ? reply->As<packet::Refusal>() : nullptr)
@@ -178,7 +181,7 @@ absl::Status Nodes::PingAll() {
 
 void Nodes::Dismiss(int status) {
   for (auto& [node, link] : links) link.Send(packet::Exit{status});
-  const absl::Duration deadline = Uptime() + kPartingTime;
+  const absl::Duration deadline = Uptime() + kExitWait;
   for (auto& [node, link] : links) {
     while (const std::optional<Packet> next = link.Await(deadline)) {
       if (next->As<packet::Exit>() != nullptr) break;
@@ -188,7 +191,7 @@ void Nodes::Dismiss(int status) {
 
 void AwaitFirstNodesExit(NodeLink& link) {
   link.Send(packet::Exit());
-  link.Await(Uptime() + kPartingTime);
+  link.Await(Uptime() + kExitWait);
 }
 
 absl::StatusOr<Cluster> FindPlace() {
@@ -293,7 +296,8 @@ absl::StatusOr<NodeLink> JoinFirstNode(const Cluster& place, const Flags& flags,
                            ? ". If it is on another host, set MASTER_ADDR"
                            : ""));
     }
-    // Neither a shared file nor a closed port can wake us.
+    // We must poll, because neither a shared file nor a closed port can wake
+    // us.
     absl::SleepFor(kRetryInterval);
   }
 }

@@ -1,8 +1,8 @@
 // How the nodes of a cluster find each other.
 //
-// The first listens on a port of its own, and leaves an invitation with that
-// port and a random token in the master's TCPStore or in a shared file. The
-// others connect, show the token and say what they run.
+// Node 0 listens on a port of its own, and publishes that port and a random
+// token in the EndpointStore. The other nodes connect, show the token and say
+// what they run.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_NODE_RENDEZVOUS_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_NODE_RENDEZVOUS_H_
@@ -21,12 +21,12 @@
 
 namespace lockstep::internal::inline multinode {
 
-// The cluster, as its first node knows it.
+// The cluster, as node 0 knows it.
 struct Nodes {
-  // Not OK once a node is lost.
+  // Returns an error once any node is lost.
   absl::Status Health() const;
 
-  // The same, after each has been asked.
+  // Like Health(), but first waits for a reply from each node.
   absl::Status PingAll();
 
   // Tells the others to exit with `status`, and waits for that.
@@ -36,26 +36,27 @@ struct Nodes {
   std::vector<NodeFacts> facts;
   std::map<int, NodeLink> links;         // By node, from 1.
   std::optional<PrivateDir> shared_dir;  // Below --lockstep_cluster_dir.
-  Fd claim;                              // On the name of the invitation.
-  int rank_sets = 0;                     // Made so far.
+  Fd claim;           // The result of EndpointStore::Claim().
+  int rank_sets = 0;  // How many sets of ranks have been made so far.
 };
 
-// The launcher's variables. Fails if there are none.
+// Reads the environment variables of the launcher. Fails if there are none.
 absl::StatusOr<Cluster> FindPlace();
 
-// `needs_gpus` is about the tests that are to run.
+// Describes this node. `needs_gpus` says whether any selected test needs a GPU.
 NodeFacts OwnFacts(const Cluster& place, const Flags& flags,
                    const Machine& machine, bool needs_gpus);
 
-// Both block until all nodes have come, or --lockstep_cluster_wait is over. If
-// the nodes do not fit together, all get the same error.
+// Node 0 calls the first function, and all other nodes the second. Both block
+// until all nodes have connected, or for --lockstep_cluster_wait at most. If
+// the nodes are incompatible, all get the same error.
 absl::StatusOr<Nodes> GatherNodes(const Cluster& place, const Flags& flags,
                                   NodeFacts own);
 absl::StatusOr<NodeLink> JoinFirstNode(const Cluster& place, const Flags& flags,
                                        NodeFacts own);
 
-// For a node that was dismissed and has cleaned up. All then exit at one time,
-// as a launcher may kill the rest when one has failed.
+// A node calls this after it was dismissed and has cleaned up. All nodes then
+// exit together, because a launcher may kill the rest when one has failed.
 void AwaitFirstNodesExit(NodeLink& link);
 
 }  // namespace lockstep::internal::inline multinode

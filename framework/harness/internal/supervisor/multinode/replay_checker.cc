@@ -30,8 +30,8 @@ absl::StatusOr<std::vector<Finding>> ReplayChecker::Replay(
     if (!table.ok()) return table.status();
     recorders_.try_emplace(rank, *std::move(table), rank, world_size_,
                            [this](const Finding& finding) {
-                             // Here it is too late to keep a call from a failed
-                             // group.
+                             // A secondary finding only refuses a call, and it
+                             // is too late for that here.
                              if (!finding.is_secondary)
                                findings_.push_back(finding);
                            });

@@ -1,5 +1,8 @@
-// Compares the calls of ranks on several nodes after the fact, on a board of
-// the supervisor's own.
+// Compares the calls of ranks on several nodes, after they were made.
+//
+// Such ranks share no memory, so each sends its RecorderEvents to node 0. There
+// they are replayed into a call table of the supervisor's own, by the same code
+// that ranks on one machine run themselves.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_REPLAY_CHECKER_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_MULTINODE_REPLAY_CHECKER_H_

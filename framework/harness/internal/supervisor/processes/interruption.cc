@@ -45,7 +45,7 @@ void SetKillTimer() {
   sigaddset(&one, signal);
   pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
   raise(signal);
-  // The first process of a container survives that.
+  // The first process of a container survives the signal.
   _exit(128 + signal);
 }
 
@@ -63,8 +63,8 @@ void ReportSoFar() {
   std::fflush(nullptr);
 }
 
-// The interrupted code, such as a plain test, may hold any lock. So a fork
-// reports, and has a second for it.
+// The interrupted code, such as a plain test, may hold any lock. So a child
+// process writes the report, and gets one second for it.
 void ReportFromAFork() {
   const pid_t child = _Fork();
   if (child == 0) {
@@ -82,7 +82,7 @@ void ReportFromAFork() {
 void OnSignal(int signal) {
   if (getpid() != watched_pid) DieOf(signal);
   const int saved_errno = errno;
-  // Some send a signal twice: to the process, and to its group.
+  // Some programs send a signal twice: to the process, and to its group.
   if (int none = 0; caught.compare_exchange_strong(none, signal)) {
     SetKillTimer();
     if (!deferred) {
@@ -116,7 +116,8 @@ void WatchForInterruption() {
   has_timer = timer_create(CLOCK_MONOTONIC, &kill, &kill_timer) == 0;
   HandleIfDefault(SIGINT, OnSignal);
   HandleIfDefault(SIGTERM, OnSignal);
-  // A log that reaches the limit on a file's size is then only an error.
+  // With this handler, a log that reaches the file size limit is only a write
+  // error.
   HandleIfDefault(SIGXFSZ, [](int signal) {
     if (!deferred || getpid() != watched_pid) DieOf(signal);
   });

@@ -10,15 +10,16 @@
 
 namespace lockstep::internal::inline processes {
 
-// Handles SIGINT and SIGTERM from now on, unless the program does or ignores
-// them. Forks of this process die of them as usual.
+// Handles SIGINT and SIGTERM from now on, unless the program handles or ignores
+// them itself. Forks of this process die of them as usual.
 void WatchForInterruption();
 
-// Keeps track of how far the run has got. Null at the start of an iteration.
+// Notes how far the run has got. Pass null at the start of an iteration.
 void NoteTestStart(const testing::TestInfo* test);
 
-// While it lives, a signal only sets what is below. The process is then killed
-// unless it ends its ranks within 1.5 s, and reports within 10 s.
+// While this object lives, a signal only makes Interrupted() true. The process
+// is then killed unless it ends its ranks within 1.5 s, and reports within 10
+// s.
 class DeferInterruption {
  public:
   DeferInterruption();
@@ -28,15 +29,15 @@ class DeferInterruption {
 
 bool Interrupted();
 int InterruptingSignal();
-// Readable once Interrupted().
+// Returns a file descriptor that becomes readable once Interrupted() is true.
 int InterruptionFd();
-// "the run was interrupted by SIGTERM"
+// Returns a text such as "the run was interrupted by SIGTERM".
 std::string InterruptionText();
 
 void NoteRanksAlive(bool alive);
 
 // Lets GoogleTest print its summary and write its files, with the later tests
-// as not run.
+// marked as not run. Then dies of the signal.
 [[noreturn]] void EndInterruptedRun();
 
 }  // namespace lockstep::internal::inline processes

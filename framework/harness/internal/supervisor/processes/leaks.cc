@@ -13,7 +13,7 @@
 namespace lockstep::internal::inline processes {
 namespace {
 
-constexpr absl::Duration kPatience = absl::Milliseconds(500);
+constexpr absl::Duration kTimeLimit = absl::Milliseconds(500);
 constexpr size_t kMaxCommandBytes = 300;
 
 // These are meant to outlive the process that started them, and clean up after
@@ -27,8 +27,8 @@ std::optional<int> RankThatStarted(const ProcessInfo& process,
   for (const auto& [rank, pid] : ranks) {
     if (process.group == pid) return rank;
   }
-  // It has left its rank's process group, but may have been executed with its
-  // variables.
+  // The process has left its rank's process group, but may still have that
+  // rank's environment variables.
   for (const auto& [rank, pid] : ranks) {
     if (absl::StrContains('\0' + process.variables,
                           '\0' + absl::StrCat("RANK=", rank) + '\0'))
@@ -42,23 +42,24 @@ std::optional<int> RankThatStarted(const ProcessInfo& process,
 
 absl::StatusOr<std::vector<Leak>> FindLeaks(ForkServer& server,
                                             const std::map<int, pid_t>& ranks) {
-  const absl::Duration deadline = Uptime() + kPatience;
+  const absl::Duration deadline = Uptime() + kTimeLimit;
   while (true) {
     const absl::StatusOr<std::vector<pid_t>> pids = server.Remaining();
     if (!pids.ok()) return pids.status();
     std::vector<Leak> leaks;
-    bool hands_over = false;
+    bool any_just_ended = false;
     for (const pid_t pid : *pids) {
       const std::optional<ProcessInfo> process = InfoOf(pid);
-      // One that has just ended may have left children of its own.
-      hands_over = hands_over || !process;
+      // A process that has just ended may have left children of its own.
+      any_just_ended = any_just_ended || !process;
       if (!process || IsCleanupProcess(*process)) continue;
       leaks.push_back(
           {RankThatStarted(*process, ranks),
            absl::StrCat("process ", pid, ": ",
                         CutMiddle(process->command, kMaxCommandBytes))});
     }
-    if ((leaks.empty() && !hands_over) || Uptime() >= deadline) return leaks;
+    if ((leaks.empty() && !any_just_ended) || Uptime() >= deadline)
+      return leaks;
     absl::SleepFor(absl::Milliseconds(5));
   }
 }

@@ -12,8 +12,8 @@
 
 namespace lockstep::internal::inline processes {
 
-// Call it when all ranks have ended. Gives what is left half a second to end by
-// itself.
+// Call this once all ranks have ended. The processes that are left get half a
+// second to end by themselves. `ranks` maps each rank to its process id.
 absl::StatusOr<std::vector<Leak>> FindLeaks(ForkServer& server,
                                             const std::map<int, pid_t>& ranks);
 

@@ -136,7 +136,8 @@ absl::Status LocalRankProcesses::Start(RankStartRequest request) {
                      " was not started: ", child.status().message()));
   }
   const Channel& channel = connections_.Add(assignment.rank, *std::move(child));
-  // For any other error the rank is gone, and the server will say how.
+  // After any other error the rank is gone, and the fork server will report
+  // how.
   if (!SendAssignment(channel, assignment, files_) && errno == ETOOMANYREFS)
     return absl::ErrnoToStatus(errno, "cannot pass on the checker's memory");
   return absl::OkStatus();

@@ -1,4 +1,4 @@
-// The ranks on this machine.
+// The processes of the ranks on this machine.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_PROCESSES_LOCAL_RANK_PROCESSES_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_PROCESSES_LOCAL_RANK_PROCESSES_H_

@@ -25,7 +25,8 @@ struct RankCommand {
   std::string run_under;
 };
 
-// With fewer, packing the heap would not pay.
+// With fewer forks than this, moving the heap into huge pages would not pay
+// off.
 constexpr int kForksToPack = 16;
 
 // Prints a note if ranks that would usually be forked have to be spawned.
@@ -62,8 +63,8 @@ RankLauncher::RankLauncher(const Plan& plan, const Flags& flags,
                            bool beside_plain_tests)
     : plan_(plan),
       invocation_(invocation),
-      kinship_(beside_plain_tests ? ForkServer::Kinship::kOrphan
-                                  : ForkServer::Kinship::kChild),
+      parentage_(beside_plain_tests ? ForkServer::Parentage::kOrphan
+                                    : ForkServer::Parentage::kChild),
       batch_(flags.batch),
       may_fork_(DecideWhetherToFork(plan, flags)) {
   RaiseOpenFileLimit();
@@ -88,7 +89,7 @@ absl::Status RankLauncher::StartServer() {
     }
   };
   absl::StatusOr<std::unique_ptr<ForkServer>> server = ForkServer::Start(
-      rank_main, dir_->path(), kinship_, ForkServer::Keeper::kOne);
+      rank_main, dir_->path(), parentage_, ForkServer::Keeper::kOne);
   if (!server.ok()) return server.status();
   server_ = *std::move(server);
   return absl::OkStatus();

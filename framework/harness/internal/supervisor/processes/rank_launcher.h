@@ -1,4 +1,4 @@
-// This machine's means to start ranks: the fork server and its directory.
+// Starts the processes of ranks on this machine.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_PROCESSES_RANK_LAUNCHER_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_PROCESSES_RANK_LAUNCHER_H_
@@ -18,6 +18,11 @@
 
 namespace lockstep::internal::inline processes {
 
+// Owns the fork server and its private directory for the whole run. A child of
+// the server enters the rank's environment, and then either runs the test
+// directly or executes the program again. The second way, spawning, is used if
+// the user asks for it, or if a fork would not be a faithful copy of a fresh
+// process.
 class RankLauncher {
  public:
   // Starts the fork server, so forked ranks see the process as it is now. The
@@ -25,12 +30,13 @@ class RankLauncher {
   RankLauncher(const Plan& plan, const Flags& flags,
                const Invocation& invocation, bool beside_plain_tests);
 
-  // Replaces a server that has died, and names a directory for new ranks.
+  // Replaces the fork server if it has died, and returns a path for the
+  // directory of a new set of ranks.
   absl::StatusOr<std::filesystem::path> Prepare();
 
-  // The rest needs a Prepare() that succeeded.
+  // The remaining methods may be called only after Prepare() has succeeded.
 
-  // Does not send the assignment.
+  // Starts the rank's process. The caller must send it its Assignment.
   absl::StatusOr<Child> StartRank(const RankStartRequest& request);
 
   ForkServer& server() { return *server_; }
@@ -41,7 +47,7 @@ class RankLauncher {
 
   const Plan& plan_;
   const Invocation& invocation_;
-  const ForkServer::Kinship kinship_;
+  const ForkServer::Parentage parentage_;
   const bool batch_;
   bool may_fork_;
   int runs_ = 0;

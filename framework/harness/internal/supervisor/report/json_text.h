@@ -1,4 +1,4 @@
-// Users' text in JSON.
+// Quotes text for JSON.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_REPORT_JSON_TEXT_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_REPORT_JSON_TEXT_H_
@@ -12,7 +12,7 @@
 
 namespace lockstep::internal::inline report {
 
-// A JSON string, whatever the bytes of `text`.
+// Returns a valid JSON string, whatever bytes `text` holds.
 inline std::string JsonString(std::string_view text) {
   return absl::StrCat(
       "\"",

@@ -16,15 +16,18 @@
 
 namespace lockstep::internal::inline report {
 
+// Keeps the end of the output in memory for the report. It can also write all
+// of it to a log, and print it line by line as it arrives.
 class RankOutput {
  public:
-  // What an excerpt holds at most, and what a log does.
+  // The size limits of the excerpt in a report, and of a log file.
   static constexpr size_t kExcerptBytes = size_t{16} * 1024;
   static constexpr size_t kLogBytes = size_t{64} << 20;
 
   struct Options {
     int rank = 0;
-    // Made at the first byte. Added to if it exists. Empty for none.
+    // The log is created at the first byte, or appended to if it exists. An
+    // empty path means that there is no log.
     std::filesystem::path log;
     // Whether to print each line at once, after "[rank N] ".
     bool live = false;
@@ -34,7 +37,7 @@ class RankOutput {
 
   void Append(std::string_view bytes);
 
-  // Prints a last line that has no end.
+  // Prints the last line if it has no newline.
   void Finish();
 
   OutputExcerpt Excerpt() const;
@@ -51,29 +54,31 @@ class RankOutput {
   std::string log_problem_;
 };
 
-// Where the log of a rank of `test`, such as "Suite.Name/2ranks", belongs.
+// Returns the path of the log of a rank of `test`, such as "Suite.Name/2ranks".
 std::filesystem::path LogPath(const std::filesystem::path& output_dir,
                               std::string_view test, int rank);
 
-// How long the logs of a test were at one moment.
+// Remembers the sizes of a test's logs, so that exploring keeps only its last
+// run.
 class LogBookmark {
  public:
   // `output_dir` may be empty, for no logs.
   LogBookmark(const std::filesystem::path& output_dir, std::string_view test,
               int world_size);
 
-  // Drops what has been added since.
+  // Truncates the logs to those sizes.
   void Rewind() const;
 
  private:
   std::vector<std::pair<std::filesystem::path, std::uintmax_t>> sizes_;
 };
 
-// Beside the logs.
+// Returns the path of the timeline, which is beside the logs.
 std::filesystem::path TimelinePath(const std::filesystem::path& output_dir,
                                    std::string_view test);
 
-// Makes the folders above it too. Leaves no file if it fails.
+// Writes the file, and creates the directories above it. Leaves no file on
+// failure.
 absl::Status WriteOutputFile(const std::filesystem::path& path,
                              std::string_view bytes);
 

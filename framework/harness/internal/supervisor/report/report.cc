@@ -73,7 +73,8 @@ std::string CauseText(const Cause& cause, const NamedStacks& stacks) {
   if (Label(detail) != NameRanks(detail.ranks)) {
     absl::StrAppend(&text, " (", detail.ranks.size(), " times)");
   }
-  // A timeout's sentence has said where the ranks were, unless at a barrier.
+  // A timeout's sentence already says where the ranks were, unless at a
+  // barrier.
   const bool said = cause.sentence.ends_with(detail.text);
   return absl::StrCat(text, "\n", said ? "" : PrefixLines(detail.text, "  "),
                       PrefixLines(StackLines(detail, stacks), "    "));
@@ -212,7 +213,8 @@ std::string RerunCommand(const RerunContext& launch, const std::string& test,
           ? std::vector<std::string>{"bazel", "test", launch.bazel_target,
                                      "--test_filter=" + test}
           : std::vector<std::string>{launch.program, "--gtest_filter=" + test};
-  // Without it a GPU test would skip, and Bazel would say that it passed.
+  // Without this flag a GPU test would skip, and Bazel would say that it
+  // passed.
   if (bazel && launch.cuda) words.emplace_back("--config=cuda");
   const auto add = [&](const std::string& argument) {
     words.push_back(bazel ? "--test_arg=" + argument : argument);

@@ -15,27 +15,28 @@ namespace lockstep::internal::inline report {
 // The end of what one rank printed.
 struct OutputExcerpt {
   std::string text;
-  // What is missing from it and where to find that, if anything.
+  // Says what is missing from the text, if anything, and where to find it.
   std::string note;
 };
 
 struct ReportContext {
   NamedStacks stacks;
   std::vector<OutputExcerpt> outputs;  // By rank.
-  std::vector<std::string> notes;      // Of the schedule and the timeline.
+  // Extra lines, such as those on the injected delays and the timeline.
+  std::vector<std::string> notes;
   std::string rerun;
   // How the verdict differs from what ExpectFailure() asked for, if it does.
   std::string unmet_expectation;
 };
 
-// Becomes one GoogleTest failure.
+// Each part becomes one GoogleTest failure.
 struct ReportPart {
   std::string file;  // Empty for the test's own file and line.
   int line = 0;
   std::string text;  // Valid UTF-8.
 };
 
-// The raw stacks that the report will show.
+// Returns the raw stacks that the report will show.
 std::set<std::string> StacksOf(const Verdict& verdict);
 
 // Returns one part for each cause and one for an unmet expectation. Each starts
@@ -52,7 +53,7 @@ struct RerunContext {
   std::vector<std::string> own_arguments;
 };
 
-// The command that runs `test` again.
+// Returns the shell command that runs `test` again.
 std::string RerunCommand(const RerunContext& launch, const std::string& test,
                          const std::vector<std::string>& flags);
 

@@ -17,7 +17,7 @@ namespace {
 
 using absl::Duration;
 
-// A rank, and the id of one of its entries.
+// A key is a rank and the id of one of its journal entries.
 using Key = std::pair<int, int64_t>;
 
 struct Span {
@@ -26,7 +26,7 @@ struct Span {
   std::string_view category;
   Duration begin;
   Duration end;
-  std::string outcome;  // Empty for the usual one.
+  std::string outcome;  // Empty if the span ended normally.
   int64_t ordinal = 0;
   int lane = 0;
 };
@@ -137,7 +137,7 @@ class Trace {
              rank, "}")});
     for (const JournalEntry& entry : page.entries) {
       const Duration time = absl::Nanoseconds(entry.nanoseconds);
-      // What came after the stop was our doing.
+      // Whatever came after the stop was caused by the stop.
       if (time > end) continue;
       first_ = std::min(first_, time);
       const Key key = {rank, entry.id};
@@ -178,7 +178,7 @@ class Trace {
                                     R"(","name":)", JsonString(name))});
   }
 
-  // Spans in one lane must nest.
+  // Puts each span into the first lane in which it nests with the others.
   void WriteSpans() {
     std::vector<Span*> sorted;
     sorted.reserve(spans_.size());
@@ -186,7 +186,7 @@ class Trace {
     std::ranges::sort(sorted, {}, [](const Span* span) {
       return std::pair(span->begin, -span->end);
     });
-    // By rank and lane, the ends of those that are open.
+    // The ends of the open spans, by rank and lane.
     std::map<std::pair<int, int>, std::vector<Duration>> open;
     for (Span* span : sorted) {
       for (;; ++span->lane) {
@@ -216,7 +216,7 @@ class Trace {
     }
   }
 
-  // From the first that began to the last.
+  // Links the spans of `keys` in the order in which they began.
   void WriteFlow(int id, const std::vector<Key>& keys) {
     std::vector<const Span*> chain;
     for (const Key& key : keys) {
@@ -239,7 +239,8 @@ class Trace {
   Duration first_ = absl::InfiniteDuration();
   Duration last_;
   std::map<Key, Span> spans_;
-  int64_t next_own_id_ = INT64_MIN;  // Far from those of entries.
+  // Spans of injections count from here, far from the ids of journal entries.
+  int64_t next_own_id_ = INT64_MIN;
   std::map<std::pair<uint64_t, int64_t>, std::vector<Key>> collectives_;
   std::vector<std::vector<Key>> transfers_;
   std::vector<Event> events_;

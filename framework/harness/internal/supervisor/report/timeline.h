@@ -13,9 +13,9 @@
 
 namespace lockstep::internal::inline report {
 
-// Each rank is a process with one lane, and more for calls that overlap. Flows
-// link the calls that met. `pages` are by rank. Whatever they hold, the result
-// is valid JSON.
+// Returns the trace. Each rank is a process with one lane, and more for calls
+// that overlap. Flows link the calls that matched. `pages` holds the journal of
+// each rank. Whatever they contain, the result is valid JSON.
 std::string Timeline(std::string_view test, const TestRecord& record,
                      const std::vector<Journal::Page>& pages,
                      const Verdict& verdict);

@@ -11,12 +11,12 @@
 
 namespace lockstep::internal::inline verdict {
 
-// How a test fell short of what was expected, or nothing if it did not.
-// `report` has the words for its verdict.
+// Returns how `verdict` differs from the expected failure, or an empty string
+// if it does not. `report` is the text of the verdict's report.
 std::string UnmetExpectation(const ExpectedFailure& expected,
                              const Verdict& verdict, std::string_view report);
 
-// Whether no test can fail so with the checker off.
+// Returns whether only the checker can cause the expected failure.
 bool NeedsTheChecker(const ExpectedFailure& expected);
 
 }  // namespace lockstep::internal::inline verdict

@@ -1,4 +1,4 @@
-// Puts injected faults and holds into words, as pure functions.
+// Describes injected faults and delays, as pure functions.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_INJECTION_TEXT_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_INJECTION_TEXT_H_
@@ -10,19 +10,22 @@
 
 namespace lockstep::internal::inline verdict {
 
-// "kill rank 1 before call 2 (allreduce)", "rank 0 is late after call 2
-// (barrier)"
+// Returns a text such as "kill rank 1 before call 2 (allreduce)" or "rank 0 is
+// late after call 2 (barrier)".
 std::string InjectionText(const FiredInjection& injection,
                           const InjectionPlan& injection_plan);
 
-// The faults that fired and the deaths that were expected, in order.
+// Returns a line for each fault that fired, and each expected death that
+// happened.
 std::vector<std::string> InjectedFaults(const TestRecord& record);
 
-// A sentence for each fault that never fired, and each death that never came.
+// Returns a sentence for each fault that never fired, and each expected death
+// that never happened.
 std::vector<std::string> UnmetPlans(const TestRecord& record);
 
-// "rank 0 is late after call 2 (barrier) and rank 1 is late at the start", for
-// the holds that took place. Empty if none did.
+// Describes the injected delays that took place, as in "rank 0 is late after
+// call 2 (barrier) and rank 1 is late at the start". Returns an empty string if
+// none did.
 std::string HoldsText(const TestRecord& record);
 
 // Returns the note for a run that replays the schedule of --lockstep_seed.

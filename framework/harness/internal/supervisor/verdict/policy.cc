@@ -23,7 +23,7 @@ bool IsWaiting(const RankRecord& rank) {
   return rank.barrier && IsRunning(rank);
 }
 
-// When the rank ended in a way that fails the test.
+// Returns when the rank ended in a way that fails the test, or kNever.
 absl::Duration DeathTime(const RankRecord& rank) {
   if (rank.error) return rank.error->time;
   if (!rank.end || rank.EndedInOrder() || rank.IsAbsent()) return kNever;
@@ -41,7 +41,8 @@ bool CannotPass(const TestRecord& record) {
          });
 }
 
-// Whether all ranks that still run wait at a barrier that cannot be passed.
+// Returns whether all ranks that still run wait at a barrier that cannot be
+// passed.
 bool StuckAtBarrier(const TestRecord& record) {
   bool any = false;
   for (const RankRecord& rank : record.ranks) {
@@ -51,8 +52,9 @@ bool StuckAtBarrier(const TestRecord& record) {
   return any && !PassBarrier(record);
 }
 
-// `first`, those for whom it waits, those for whom they wait, and so on.
-// Nothing if one of them is not at a barrier, and may yet come.
+// Returns `first`, the ranks that it waits for, those that they wait for, and
+// so on. Returns nothing if one of them is not at a barrier, and so may yet
+// come.
 std::optional<std::set<int>> AllAwaited(const TestRecord& record, int first) {
   std::set<int> found = {first};
   std::vector<int> open = {first};
@@ -72,7 +74,7 @@ std::optional<std::set<int>> AllAwaited(const TestRecord& record, int first) {
   return found;
 }
 
-// Those whose parcels the rank waits for in vain.
+// Returns the absent ranks whose payloads `rank` is waiting for.
 std::vector<int> AbsentFromExchange(const TestRecord& record,
                                     const RankRecord& rank) {
   std::vector<int> absent;
@@ -87,12 +89,13 @@ std::vector<int> AbsentFromExchange(const TestRecord& record,
   return absent;
 }
 
-// `ranks` wait for none but each other.
-std::optional<Release> Settle(const TestRecord& record,
-                              const std::set<int>& ranks) {
+// Decides what to tell `ranks`, which wait only for each other. Returns nothing
+// if they must keep waiting.
+std::optional<Release> DecideRelease(const TestRecord& record,
+                                     const std::set<int>& ranks) {
   std::map<std::string, std::vector<int>> ranks_by_call;
   std::set<Phase> phases;
-  bool broke_off = false;
+  bool any_left_early = false;
   for (const int i : ranks) {
     const RankRecord& rank = record.ranks[i];
     const std::vector<int>& among = rank.barrier_ranks;
@@ -100,10 +103,11 @@ std::optional<Release> Settle(const TestRecord& record,
                   (among.empty() ? "" : " among " + NameRanks(among))]
         .push_back(i);
     phases.insert(rank.phase);
-    broke_off = broke_off || HasLeftTheBody(rank);
+    any_left_early = any_left_early || HasLeftTheBody(rank);
   }
-  // The teardown of a rank that broke off must not pair with a peer's body.
-  if (broke_off && (phases.size() > 1 || ranks_by_call.size() > 1)) {
+  // The teardown of a rank that left its test early must not pair with a
+  // barrier in a peer's test body.
+  if (any_left_early && (phases.size() > 1 || ranks_by_call.size() > 1)) {
     return std::nullopt;
   }
   Release release{.ranks = {ranks.begin(), ranks.end()}};
@@ -127,7 +131,8 @@ bool MayLeaveEarly(const RankRecord& rank, const TestRecord& record) {
 }  // namespace
 
 std::optional<Release> PassBarrier(const TestRecord& record) {
-  // The fewest go first: those who wait for them may have nothing wrong.
+  // The smallest set goes first, because the ranks that wait for it may have
+  // done nothing wrong.
   std::set<std::vector<int>> tried;
   std::optional<Release> release;
   for (int i = 0; i < std::ssize(record.ranks); ++i) {
@@ -137,7 +142,8 @@ std::optional<Release> PassBarrier(const TestRecord& record) {
     if (!awaited || (release && release->ranks.size() <= awaited->size())) {
       continue;
     }
-    if (auto settled = Settle(record, *awaited)) release = std::move(settled);
+    if (auto settled = DecideRelease(record, *awaited))
+      release = std::move(settled);
   }
   return release;
 }
@@ -154,24 +160,26 @@ std::vector<int> DoneWithFutures(const TestRecord& record,
   const std::set<int> busy = RanksWithCallbacksToRun(calls, StatesOf(record));
   const bool calls_may_come =
       !busy.empty() || std::ranges::any_of(record.ranks, IsRunning);
-  std::set<int> unanswered;  // Those that wait for a peer that is there.
-  std::set<int> bereft;      // And for one that is dead or frozen.
+  std::set<int> awaiting_live;  // Ranks whose futures wait for a live peer.
+  std::set<int>
+      awaiting_absent;  // Ranks whose futures wait for an absent peer.
   for (const Wait& wait : calls.waits) {
     const auto group = calls.groups.find(wait.group);
     if (wait.thread != 0 || group == calls.groups.end()) continue;
     const bool lost_a_member = std::ranges::any_of(
         group->second.ranks, [&](int i) { return record.ranks[i].IsAbsent(); });
-    (lost_a_member ? bereft : unanswered).insert(wait.rank);
+    (lost_a_member ? awaiting_absent : awaiting_live).insert(wait.rank);
   }
 
   std::vector<int> done;
   for (int i = 0; i < std::ssize(record.ranks); ++i) {
     const RankRecord& rank = record.ranks[i];
     if (!rank.awaits_futures) continue;
-    // The backend may be about to tell of a death, or may never do so.
-    const bool waits =
-        busy.contains(i) || (unanswered.contains(i) && calls_may_come) ||
-        (bereft.contains(i) && now < *rank.awaits_futures + kGracePeriod);
+    // The backend may be about to report a peer's death, or may never do so.
+    const bool waits = busy.contains(i) ||
+                       (awaiting_live.contains(i) && calls_may_come) ||
+                       (awaiting_absent.contains(i) &&
+                        now < *rank.awaits_futures + kGracePeriod);
     if (!waits || !rank.failures.empty() || rank.skip) done.push_back(i);
   }
   return done;
@@ -218,26 +226,27 @@ absl::Duration GiveUpTime(const TestRecord& record) {
   }
 
   const bool any_running = std::ranges::any_of(record.ranks, IsRunning);
-  // Ranks that have all failed may tear down until the first is done.
-  const bool any_unaware =
+  // If all ranks have failed fatally, they may tear down until the first is
+  // done.
+  const bool any_not_failed =
       std::ranges::any_of(record.ranks, [](const RankRecord& rank) {
         return IsRunning(rank) && !rank.first_fatal;
       });
   absl::Duration first_loss = kNever;
-  absl::Duration last_news = -kNever;
+  absl::Duration last_event = -kNever;
   for (const RankRecord& rank : record.ranks) {
     const absl::Duration fatal = rank.first_fatal.value_or(kNever);
     const absl::Duration finished =
         rank.HasFinished() ? rank.finish_time : kNever;
     first_loss =
-        std::min({first_loss, DeathTime(rank), any_unaware ? fatal : kNever,
+        std::min({first_loss, DeathTime(rank), any_not_failed ? fatal : kNever,
                   any_running && !rank.failures.empty() ? finished : kNever});
     for (const absl::Duration time : {DeathTime(rank), fatal, finished}) {
-      if (time != kNever) last_news = std::max(last_news, time);
+      if (time != kNever) last_event = std::max(last_event, time);
     }
   }
   if (first_loss == kNever) return kNever;
-  return std::min(last_news + kGracePeriod, first_loss + kLongestGrace);
+  return std::min(last_event + kGracePeriod, first_loss + kLongestGrace);
 }
 
 bool IsLeaving(const RankRecord& rank, const TestRecord& record) {

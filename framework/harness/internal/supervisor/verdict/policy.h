@@ -1,4 +1,5 @@
-// When ranks go on and when they are stopped, as pure functions.
+// Decides when ranks may go on and when they are stopped. These are pure
+// functions of the TestRecord, and TestRun carries out what they return.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_POLICY_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_POLICY_H_
@@ -19,22 +20,23 @@ inline constexpr absl::Duration kLongestGrace = absl::Milliseconds(600);
 
 struct Release {
   std::vector<int> ranks;
-  std::string mistake;  // What each is to be told. Empty if there is none.
+  std::string mistake;  // An error for each rank to throw, or empty.
 };
 
-// Some ranks that may leave their barrier, or nothing while all must stay.
+// Returns a set of ranks that may leave their barrier, or nothing if there is
+// none.
 std::optional<Release> PassBarrier(const TestRecord& record);
 
-// Absent ranks aside.
+// Returns whether every rank has finished or is absent.
 bool AllFinished(const TestRecord& record);
 
-// Of the ranks that await their futures, those that are to go on to their
-// verdicts: their callbacks have run, or never will, or cannot matter.
+// Returns the ranks that may stop waiting for their futures, because their
+// callbacks have run, never will, or cannot matter any more.
 std::vector<int> DoneWithFutures(const TestRecord& record,
                                  const CallTableSnapshot& calls,
                                  absl::Duration now);
 
-// Whether any rank has failed or died so far.
+// Returns whether any rank has failed or died so far.
 bool AnyFailed(const TestRecord& record);
 
 // Returns whether the ranks can be kept for another case: all wait to hear it,
@@ -45,34 +47,39 @@ bool FitForAnotherCase(const TestRecord& record);
 // be, so that those at kCaseFinished are to tear down.
 bool MustTearDown(const TestRecord& record, absl::Duration now);
 
-// When to stop the ranks because the test cannot pass any more and they may be
-// waiting in vain. Infinite if there is no such reason.
+// Returns when to stop the ranks because the test can no longer pass, and they
+// may be waiting for a rank that will never come. Returns infinity if there is
+// no such reason.
 absl::Duration GiveUpTime(const TestRecord& record);
 
-// Whether the rank is gone or soon will be, which ends its peers' waits.
+// Returns whether the rank is gone or soon will be, which ends its peers'
+// waits.
 bool IsLeaving(const RankRecord& rank, const TestRecord& record);
 
-// Whether to stop now, as the waits of the `stuck` ranks can never end. After a
-// failure or a skip, the other ranks may still have theirs to report. After an
-// expected death, any survivor that leaves may end the others' waits.
+// Returns whether to stop the test now, given that the waits of the `stuck`
+// ranks can never end. It may be too early: after a failure or a skip, other
+// ranks may still report their own, and after an expected death, a survivor
+// that exits may end the others' waits.
 bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck);
 
-// When `rank` may exit although others have not finished. One that skipped
-// may: its peers are not stopped, as they may yet skip or fail themselves, but
-// those that wait for it on a connection are freed. So may a survivor, as on
-// Gloo some ranks learn of a death only when their neighbours leave.
+// Returns when `rank` may exit although others have not finished, or infinity.
+// A rank that skipped may. Its peers are not stopped, because they may yet skip
+// or fail themselves, but its exit frees those that wait for it on a
+// connection. A survivor of an expected death may too, because on Gloo some
+// ranks learn of a death only when their neighbours exit.
 absl::Duration EarlyExitTime(const RankRecord& rank, const TestRecord& record);
 
-// When a rank that lives on without its channel is given up, as no verdict can
-// come from it.
+// Returns when to give up a rank that lives on without its channel, and so
+// cannot deliver a verdict.
 absl::Duration LostLinkTime(const RankRecord& rank);
 
-// The time that processes get to start and connect, and again to exit, however
-// short the test's timeout.
+// Returns the time that processes get to start and connect, and again to exit,
+// however short the test's timeout is.
 absl::Duration ProcessAllowance(int world_size, Backend backend, bool spawn);
 
-// The latest deadline for a test that starts `now`, in a program that Bazel
-// kills at `kill_time`. Leaves time for the report and for the tests after it.
+// Returns the latest deadline for a test that starts `now`, in a program that
+// Bazel kills at `kill_time`. It leaves time for the report and for the later
+// tests.
 absl::Duration LatestDeadline(absl::Duration now, absl::Duration kill_time);
 
 }  // namespace lockstep::internal::inline verdict

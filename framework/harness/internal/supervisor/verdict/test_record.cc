@@ -206,7 +206,7 @@ bool IsStack(const to_supervisor::Message& message) {
          std::get_if<crash_report::RequestedStack>(report) != nullptr;
 }
 
-std::string FateOf(const RankRecord& rank) {
+std::string StatusText(const RankRecord& rank) {
   if (!rank.IsAbsent() && rank.first_fatal) return "had failed";
   constexpr const char* kByAbsence[] = {"had finished", "had been killed",
                                         "was frozen", "had died"};
@@ -222,7 +222,8 @@ std::string RankRecord::Where() const {
 }
 
 bool TestRecord::WasStopped(const RankRecord& rank) const {
-  // With a fault it was dying by itself, however late we learnt of its end.
+  // After a fatal signal the rank was dying anyway, however late we saw its
+  // end.
   if (!stop || rank.error || rank.fatal_signal) return false;
   return !rank.end || rank.end->time > stop->time;
 }
@@ -243,7 +244,7 @@ std::vector<RankState> StatesOf(const TestRecord& record) {
     states.push_back({.finished = rank.HasFinished() || rank.awaits_futures ||
                                   rank.IsAbsent(),
                       .absent = rank.IsAbsent(),
-                      .fate = FateOf(rank),
+                      .fate = StatusText(rank),
                       .barrier = rank.barrier.value_or(""),
                       .barrier_ranks = rank.barrier_ranks,
                       .barrier_stack = rank.barrier_thread == rank.pid

@@ -44,23 +44,23 @@ struct Skip {
   absl::Duration time;
 };
 
-// Trouble of the harness's own, such as a rank that could not be started.
+// An error of the harness's own, such as a rank that could not be started.
 struct HarnessError {
   std::string message;
   absl::Duration time;
 };
 
-// A fault or a hold of the script that a rank came to.
+// An injected fault or delay that a rank has reached.
 struct FiredInjection {
   int rank = 0;
   InjectionRequest request;
   absl::Duration time;
-  std::optional<absl::Duration> end;  // When the rank was let go on.
+  std::optional<absl::Duration> end;  // When the rank was resumed.
 };
 
 // A process that outlived the ranks.
 struct Leak {
-  std::optional<int> rank;  // That started it, if that is known.
+  std::optional<int> rank;  // The rank that started it, if that is known.
   std::string command;
 };
 
@@ -87,13 +87,13 @@ enum class RankStage {
 };
 
 struct RankRecord : ChildProcess {
-  // Further failures are only counted.
+  // Failures beyond these limits are only counted.
   static constexpr size_t kMaxFailures = 1000;
   static constexpr size_t kMaxFailureBytes = size_t{1} << 20;
-  // One more is a failure.
+  // Recording more properties than this fails the test.
   static constexpr size_t kMaxProperties = 1000;
 
-  // "the test body", "teardown (TearDown())".
+  // Returns a text such as "the test body" or "teardown (TearDown())".
   std::string Where() const;
 
   // Returns whether the rank has delivered a verdict of any kind, and has no
@@ -110,7 +110,7 @@ struct RankRecord : ChildProcess {
     return (exited || stage == RankStage::kKept) && !fatal_signal;
   }
 
-  // Whether all ranks were connected, and it has been let go from there.
+  // Returns whether the rank has passed the start barrier.
   bool HasBegun() const { return barriers > 0 && barrier != kStartBarrier; }
   bool IsAbsent() const { return absence != Absence::kNone; }
 
@@ -120,11 +120,11 @@ struct RankRecord : ChildProcess {
 
   Phase phase = Phase::kStartUp;
   std::string step = "starting the process";
-  std::optional<std::string> barrier;  // Where it waits now.
-  std::vector<int> barrier_ranks;      // For whom, ascending. Empty for all.
+  std::optional<std::string> barrier;  // The call in which it waits.
+  std::vector<int> barrier_ranks;      // Those it waits for. Empty for all.
   bool barrier_has_payload = false;
   int barrier_thread = 0;
-  int64_t barriers = 0;  // How many it has come to.
+  int64_t barriers = 0;  // How many barriers it has reached.
 
   std::vector<RankFailure> failures;
   size_t failure_bytes = 0;
@@ -134,13 +134,13 @@ struct RankRecord : ChildProcess {
   std::map<std::string, std::string> properties;
 
   bool drew_unseeded = false;
-  // How many checks among some ranks it took part in, and how many that it made
-  // left it out, by those ranks. The list is empty where a null group stood for
-  // them.
+  // These count the checks among only some ranks that this rank took part in,
+  // and those that it was left out of. The key lists the ranks of the check,
+  // and is empty where a null group stood for them.
   std::map<std::vector<int>, int64_t> checks_made;
   std::map<std::vector<int>, int64_t> checks_left_to_others;
 
-  // Since when its verdict waits for the futures of its calls.
+  // When the rank began to wait for the futures of its calls, if it still does.
   std::optional<absl::Duration> awaits_futures;
   RankStage stage = RankStage::kRunning;
   absl::Duration finish_time;  // When it last delivered a verdict.
@@ -155,29 +155,32 @@ struct RankRecord : ChildProcess {
 
 struct Stop {
   absl::Duration time;
-  // What passed, as in "the deadline of 2s". Empty if a failure, a skip or a
-  // deadlock made it pointless to wait.
+  // Names the deadline that passed, as in "the deadline of 2s". It is empty if
+  // a failure, a skip or a deadlock made it pointless to wait.
   std::string deadline;
-  std::vector<int> stuck;    // The ranks that were found to wait in vain.
-  bool interrupted = false;  // By a signal to the supervisor.
+  std::vector<int> stuck;    // The ranks that were found to be deadlocked.
+  bool interrupted = false;  // Whether the supervisor got a signal.
 };
 
+// The only input of the policy, the verdict and the report. TestRun fills it in
+// while the case runs, and each case gets a new one.
 struct TestRecord {
-  // Whether the rank was still there when we stopped the test.
+  // Returns whether the rank was still alive when we stopped the test.
   bool WasStopped(const RankRecord& rank) const;
 
   bool DeadlinePassed() const { return stop && !stop->deadline.empty(); }
   bool Deadlocked() const { return stop && !stop->stuck.empty(); }
 
-  // Whether the stop took the ranks by surprise, so that it matters where they
-  // were.
+  // Returns whether a deadline or a signal stopped the test, so that the report
+  // must show where the ranks were.
   bool CutShort() const {
     return DeadlinePassed() || (stop && stop->interrupted);
   }
   bool AnyAbsent() const;
   bool AllAt(RankStage stage) const;
 
-  bool spans_nodes = false;  // Then calls are compared after they were made.
+  // If this is set, calls were compared only after they were made.
+  bool spans_nodes = false;
   InjectionPlan injection_plan;
   std::vector<FiredInjection> injections;
   std::vector<Leak> leaks;
@@ -186,28 +189,31 @@ struct TestRecord {
   std::optional<Stop> stop;
   std::optional<HarnessError> error;
 
-  // The checker's, at the stop or else at the end.
+  // The checker's table at the stop, or else at the end of the test.
   CallTableSnapshot calls;
   int64_t checked_calls = 0;
-  // Who waited for whom just before a wait last failed, as by a timeout.
+  // Who waited for whom just before a wait last failed, for example by a
+  // timeout.
   std::vector<Row> failed_waits;
 };
 
-// As if any rank might still act.
+// Returns the states of the ranks for the deadlock analysis, assuming that any
+// of them may still act.
 std::vector<RankState> StatesOf(const TestRecord& record);
 
-// Enters a message from a rank. What a rank does after the stop is our doing,
-// and is left out.
+// Enters a message from a rank. Whatever a rank does after the stop was caused
+// by the stop, so only its stacks are entered then.
 void Apply(const to_supervisor::Message& message, absl::Duration time, int rank,
            TestRecord& record);
 
 void ApplyEnd(const ChildEnd& end, TestRecord& record);
 
-// Takes it into account that absent ranks neither wait nor answer.
+// Adjusts `calls` for the absent ranks, which neither wait nor answer.
 void ExcuseAbsent(const TestRecord& record, CallTableSnapshot& calls);
 
-// The ranks' properties as one list. Where values differ, each gets the key
-// "<key>.rank<N>", and the plain key has that of the lowest rank.
+// Returns the ranks' properties as one list. Where their values differ, each
+// gets the key "<key>.rank<N>", and the plain key has the value of the lowest
+// rank.
 std::map<std::string, std::string> MergeProperties(const TestRecord& record);
 
 }  // namespace lockstep::internal::inline verdict

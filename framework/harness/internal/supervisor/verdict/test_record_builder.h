@@ -1,4 +1,4 @@
-// Writes a TestRecord event by event, for the tests of the decisions.
+// Builds a TestRecord event by event, for tests of the policy and the verdict.
 
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_TEST_RECORD_BUILDER_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_TEST_RECORD_BUILDER_H_
@@ -67,7 +67,7 @@ class TestRecordBuilder {
     return *this;
   }
 
-  // The time of the last event.
+  // Returns the time of the last event.
   absl::Duration now() const { return now_; }
   const TestRecord& record() const { return record_; }
 

@@ -39,7 +39,7 @@ std::vector<int> RanksOf(const std::vector<Detail>& details) {
   return ranks;
 }
 
-// The same thing in the same place is one cause, on however many ranks.
+// Failures with the same sentence, file and line become one cause.
 std::vector<Cause> GroupIntoCauses(std::vector<RankFailure> failures,
                                    const CallTableSnapshot& calls) {
   SortByTime(failures);
@@ -76,7 +76,7 @@ std::vector<Cause> GroupIntoCauses(std::vector<RankFailure> failures,
 }
 
 // Describes a consequence in one line.
-Detail Briefly(const RankFailure& failure) {
+Detail Summarize(const RankFailure& failure) {
   const Finding& finding = failure.finding;
   std::string text = failure.timing.lost_connection
                          ? "lost a connection in " + failure.where
@@ -88,7 +88,8 @@ Detail Briefly(const RankFailure& failure) {
   }
   if (!finding.details.empty()) {
     std::string_view message = finding.details;
-    // Gloo starts with its own file and line, and ends with general advice.
+    // Gloo's messages start with its own file and line, and end with general
+    // advice.
     if (const size_t end = message.find("] ");
         message.starts_with("[/") && end != std::string_view::npos) {
       message.remove_prefix(end + 2);
@@ -101,13 +102,15 @@ Detail Briefly(const RankFailure& failure) {
   return {.ranks = {failure.rank}, .text = text};
 }
 
-// Whether the stop cut short anything but the wait for other ranks to finish.
+// Returns whether the stop interrupted anything but the rank's wait for its
+// peers to finish.
 bool WasInterrupted(const RankRecord& rank, const TestRecord& record) {
   return record.WasStopped(rank) && !rank.IsAbsent() &&
          (!rank.HasFinished() || rank.stage == RankStage::kExiting);
 }
 
-// `verb` goes before the place: "in the test body, at Sync()".
+// Says where the interrupted ranks were, as `verb` followed by a place such as
+// "in the test body, at Sync()".
 std::vector<Detail> InterruptedRanks(const TestRecord& record,
                                      std::string_view verb) {
   std::vector<Detail> details;
@@ -174,7 +177,7 @@ std::optional<Cause> FindSkipMismatch(const TestRecord& record) {
   return cause;
 }
 
-// The lowest rank's skip, with the reasons of all.
+// If all ranks skipped, returns the lowest rank's skip with the reasons of all.
 std::optional<Skip> CommonSkip(const TestRecord& record) {
   std::optional<Skip> common;
   std::vector<Detail> reasons;
@@ -212,7 +215,8 @@ std::optional<Cause> FindLeaks(const TestRecord& record) {
   std::vector<int> ranks;
   size_t count = 0;
   for (const Leak& leak : record.leaks) {
-    // One that was killed had no chance to end what it started.
+    // A rank that was killed had no chance to end the processes that it
+    // started.
     if (leak.rank ? record.ranks[*leak.rank].IsAbsent() : record.AnyAbsent())
       continue;
     if (leak.rank) ranks.push_back(*leak.rank);
@@ -229,8 +233,8 @@ std::optional<Cause> FindLeaks(const TestRecord& record) {
   return cause;
 }
 
-// A rank that is left out of a check does nothing. That is sound only if the
-// ranks that it is among make it.
+// A rank that is left out of a check does nothing in it. That could be a false
+// pass, unless the ranks that the check names really make it.
 std::optional<Cause> FindCheckThatNobodyMade(const TestRecord& record) {
   std::map<std::vector<int>, int64_t> made;
   for (const RankRecord& rank : record.ranks) {
@@ -259,7 +263,7 @@ std::optional<Cause> FindCheckThatNobodyMade(const TestRecord& record) {
   return std::nullopt;
 }
 
-// Where all ranks ended well.
+// Adds the causes that count only if every rank ended well, or else the skip.
 void AddLateCauses(const TestRecord& record, Verdict& verdict) {
   std::optional<Skip> skip = CommonSkip(record);
   if (!skip) {
@@ -287,18 +291,18 @@ bool AnyIs(const std::vector<Cause>& causes,
 }
 
 // Gloo closes its connections when a call times out.
-bool TellsOfFailedWait(const Cause& cause) {
-  const auto tells = [](const std::string& text) {
+bool MentionsFailedWait(const Cause& cause) {
+  const auto mentions = [](const std::string& text) {
     return MentionsTimeout(text) || MentionsLostConnection(text);
   };
-  return std::ranges::any_of(cause.details, tells, &Detail::text) ||
+  return std::ranges::any_of(cause.details, mentions, &Detail::text) ||
          (cause.kind == Kind::kException &&
-          std::ranges::any_of(cause.notes, tells));
+          std::ranges::any_of(cause.notes, mentions));
 }
 
 void AddCalls(const TestRecord& record, Verdict& verdict) {
   if (!record.failed_waits.empty() &&
-      std::ranges::any_of(verdict.causes, TellsOfFailedWait)) {
+      std::ranges::any_of(verdict.causes, MentionsFailedWait)) {
     verdict.waits = record.failed_waits;
   } else if (record.stop &&
              !AnyIs(verdict.causes,
@@ -326,13 +330,13 @@ Verdict Judge(const TestRecord& record) {
     if (std::optional<Cause> mismatch = FindSkipMismatch(record)) {
       verdict.causes.push_back(*std::move(mismatch));
     } else {
-      // Nothing explains the lost connections, so they are what we have.
+      // Nothing explains the lost connections, so they are the causes.
       verdict.causes = GroupIntoCauses(std::exchange(failures.consequences, {}),
                                        record.calls);
     }
   }
   for (const RankFailure& consequence : failures.consequences) {
-    AddDetail(Briefly(consequence), verdict.consequences);
+    AddDetail(Summarize(consequence), verdict.consequences);
   }
 
   if (!verdict.causes.empty()) {

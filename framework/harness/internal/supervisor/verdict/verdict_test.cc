@@ -212,7 +212,7 @@ TEST(Judge, ACommonSkipKeepsEveryReason) {
             "ranks 0,2: a\nrank 1: b");
 }
 
-// Ranks' lives, mostly good ones, and what the verdict on them must be.
+// A random run of a test, with few flaws, and what its verdict must be.
 struct RandomRun {
   explicit RandomRun(unsigned seed)
       : random(seed), size(1 + static_cast<int>(random() % 4)), builder(size) {
@@ -222,7 +222,7 @@ struct RandomRun {
         builder.Skips(rank);
         ++skips;
       }
-      Live(rank);
+      RunToExit(rank);
     }
     if (flawed && OneIn(2)) builder.IsStopped(OneIn(2) ? kDeadline : "");
   }
@@ -235,7 +235,7 @@ struct RandomRun {
     return now;
   }
 
-  void Live(int rank) {
+  void RunToExit(int rank) {
     if (Flaw()) builder.Fails(rank, OneIn(2) ? kClosed : "wrong");
     if (Flaw()) builder.Throws(rank, OneIn(2) ? kClosed : "thrown");
     if (Flaw()) builder.Faults(rank, SIGSEGV);
