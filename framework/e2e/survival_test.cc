@@ -166,7 +166,7 @@ TEST_P(Survival, ClosingDescriptorsIsNoPass) {
 }
 
 TEST_P(Survival, ScribblingIsNoPass) {
-  EXPECT_THAT(RunCase("Scribbles.*Board"),
+  EXPECT_THAT(RunCase("Scribbles.*CallTable"),
               AllOf(FailsWith({"error", "error"}),
                     Says("overwritten the checker's records")));
   EXPECT_THAT(RunCase("Scribbles.OverTheJournal"),
