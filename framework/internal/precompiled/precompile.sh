@@ -9,7 +9,7 @@
 #  1. The header has the same fingerprint under the source's flags as under the
 #     flags that it was precompiled with.
 #  2. The includes at the top of the source give the same set of preprocessed
-#     lines, macro definitions included, with the header as without it.
+#     lines, and the same macros, with the header as without it.
 #
 # If a check fails, or anything else does, the source is compiled in the
 # ordinary way, and that compilation reports the error if there is one.
@@ -61,8 +61,28 @@ fingerprint() {
   } | sha256sum | cut -c -32
 }
 
-# The C library passes requests between its headers in macros named __need_*.
-set_of_lines() { grep -vE "^(# [0-9]|#(define|undef) __need_|$END\$)" | sort -u | sha256sum; }
+# Reads preprocessed text, and prints a checksum of its lines, in any order, and
+# of the macros that are defined at its end. The lines of the C library are left
+# out, because it words some declarations by which of its headers comes first.
+summarize() {
+  awk -v end="$END" '
+    $1 == "#define" || $1 == "#undef" {
+      name = $2
+      sub(/\(.*/, "", name)
+      macros[name] = $1 == "#define" ? $0 : ""
+      next
+    }
+    $1 == "#" {
+      folder = $0
+      sub(/^[^"]*"/, "", folder)
+      sub(/[^\/]*$/, "", folder)
+      if (/\/stdc-predef\.h"/) c_library = folder
+      in_c_library = (folder == c_library && folder != "") || (folder ~ /\/(sys|bits)\/$/ && folder !~ /c\+\+/)
+      next
+    }
+    !in_c_library && $0 != end { print }
+    END { for (name in macros) print macros[name] }' | sort -u | sha256sum
+}
 
 # check HEADER INCLUDES SOURCE COMPILE... makes the second check, where INCLUDES
 # is a file with the leading includes of SOURCE. It prints the fingerprint.
@@ -70,7 +90,7 @@ check() {
   local header=$1 includes=$2 compile=("$4" -iquote "$(dirname "$3")" "${@:5}") with status=1
   with=$(mktemp) || return
   if { with_header "$header" && cat "$includes"; } | preprocess "${compile[@]}" >"$with" &&
-    [[ $(set_of_lines <"$with") == "$(preprocess "${compile[@]}" <"$includes" | set_of_lines)" ]]; then
+    [[ $(summarize <"$with") == "$(preprocess "${compile[@]}" <"$includes" | summarize)" ]]; then
     fingerprint "${@:4}" <"$with"
     status=0
   fi
