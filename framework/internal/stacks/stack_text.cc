@@ -46,7 +46,11 @@ absl::Span<const Frame> Trim(absl::Span<const Frame> frames) {
   });
   if (step == frames.end()) return frames;
   frames = frames.first(step - frames.begin());
-  while (frames.size() > 1 && IsHarness(frames.back())) frames.remove_suffix(1);
+  // Lockstep calls the user's code through std::function and its like.
+  while (frames.size() > 1 && (IsHarness(frames.back()) ||
+                               frames.back().function.starts_with("std::"))) {
+    frames.remove_suffix(1);
+  }
   return frames;
 }
 

@@ -40,5 +40,18 @@ TEST(CallerIn, StopsAtCodeThatOnlyLooksLikeOurs) {
   }
 }
 
+TEST(StackText, EndsAtTheUsersCodeWhateverWasInlined) {
+  EXPECT_EQ(StackText({{"Load", "train.cc:2"},
+                       {"std::sort", "algorithm:9"},
+                       {"Train", "train.cc:3"},
+                       {"std::apply", "tuple:7"},
+                       {"lockstep::internal::launch::Work", "test+0x1"},
+                       {"std::invoke", "test+0x2"},
+                       {"lockstep::internal::launch::RunWorker", "test+0x3"},
+                       {"main", "test+0x4"}}),
+            "#0 Load  train.cc:2\n#1 std::sort  algorithm:9\n"
+            "#2 Train  train.cc:3\n");
+}
+
 }  // namespace
 }  // namespace lockstep::internal::inline stacks
