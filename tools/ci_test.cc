@@ -83,8 +83,7 @@ TEST_P(Ci, FailsIfNothingRan) {
 TEST_P(Ci, KeepsTheStatusOfItsSteps) {
   const std::string count = "1 passed, 0 failed, 0 skipped";
   EXPECT_THAT(RunOn({kPass}, {{"BAZEL_STATUS", "3"}}), Ends(1, count));
-  EXPECT_THAT(RunOn({kPass}, {{"LINT_STATUS", "1"}}),
-              Ends(GetParam() == "run" ? 1 : 0, count));
+  EXPECT_THAT(RunOn({kPass}, {{"LINT_STATUS", "1"}}), Ends(1, count));
   EXPECT_THAT(RunOn({kPass}, {{"ADOPTION_STATUS", "1"}}),
               Ends(GetParam() == "full" ? 1 : 0, count));
 }

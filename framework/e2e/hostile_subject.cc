@@ -127,10 +127,10 @@ DIST_TEST(Closes, AndHangs, World(2)) {
 }
 
 DIST_TEST(Scribbles, NoiseOverTheCallTable, World(2)) {
-  Scribble("checker-board", true);
+  Scribble("call-table", true);
 }
 DIST_TEST(Scribbles, ZerosOverTheCallTable, World(2)) {
-  Scribble("checker-board", false);
+  Scribble("call-table", false);
 }
 
 DIST_TEST(Scribbles, OverTheJournal, World(2)) {

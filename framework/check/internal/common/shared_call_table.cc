@@ -58,7 +58,7 @@ struct SharedCallTable::Block {
 };
 
 absl::StatusOr<Fd> SharedCallTable::Create(size_t bytes) {
-  absl::StatusOr<Fd> file = SharedMemory::Create("checker-board", bytes);
+  absl::StatusOr<Fd> file = SharedMemory::Create("call-table", bytes);
   if (!file.ok()) return file;
   const absl::StatusOr<SharedCallTable> table = Map(*file);
   if (!table.ok()) return table.status();
@@ -130,7 +130,7 @@ absl::StatusOr<std::vector<std::string>> SharedCallTable::ReadConsistent()
     if (fits) return entries;
     intact = false;
   }
-  if (intact) return absl::UnavailableError("the board is in use");
+  if (intact) return absl::UnavailableError("the call table is in use");
   return absl::DataLossError(
       "a rank has overwritten the checker's records, which are in its memory. "
       "Look for a stray write, with AddressSanitizer or valgrind");
