@@ -86,10 +86,6 @@ def lockstep_library(name, srcs = [], deps = [], optimize = False, **kwargs):
         **kwargs
     )
 
-def suite_library(name, **kwargs):
-    """A `unity_library` of test code that includes "lockstep/torch.h"."""
-    unity_library(name = name, copts = library_copts() + stack_copts(), header = "torch", testonly = True, **kwargs)
-
 def lockstep_unit_test(name, deps, size = "small", **kwargs):
     """A test, in `<name>.cc`, that needs GoogleTest but not the harness.
 

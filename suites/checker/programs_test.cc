@@ -48,7 +48,7 @@ enum class Flaw {
   kCount,
 };
 
-struct Step {
+struct ProgramStep {
   Op op = Op::kBarrier;
   int group = 0;
   int root = 0;
@@ -65,7 +65,7 @@ struct Step {
 
 struct Program {
   std::vector<std::vector<int>> groups;
-  std::vector<std::vector<Step>> steps;  // By rank.
+  std::vector<std::vector<ProgramStep>> steps;  // By rank.
 };
 
 int SizeOfWorld(int number) { return 2 + number % 3; }
@@ -77,14 +77,15 @@ class Generator {
   explicit Generator(int number) : random_(Seed() * 1000 + number) {}
 
   Program Make(Flaw fault) {
-    Program program{.steps = std::vector<std::vector<Step>>(WorldSize())};
+    Program program{.steps =
+                        std::vector<std::vector<ProgramStep>>(WorldSize())};
     for (int i = 0; i < 3; ++i) program.groups.push_back(Members(i == 0));
     const int faulty = Below(kSteps);
     for (int i = 0; i < kSteps; ++i) {
       // A later barrier would complete a dropped collective, which is legal.
       const bool must_suit =
           i == faulty || (i > faulty && fault == Flaw::kDropped);
-      Step step = AnyStep(program);
+      ProgramStep step = AnyStep(program);
       while (must_suit && !Suits(fault, step.op)) step = AnyStep(program);
       const std::vector<int>& members = program.groups[step.group];
       const std::vector<int> ranks =
@@ -97,9 +98,9 @@ class Generator {
         step.delay = Below(4);
         step.by_future = Below(3) == 0 && step.op != Op::kTransfer &&
                          step.op != Op::kReduceScatter;
-        Step second = step;
+        ProgramStep second = step;
         second.size += 1;
-        std::vector<Step> own = {step};
+        std::vector<ProgramStep> own = {step};
         if (i == faulty && fault == Flaw::kSwapped) own.push_back(second);
         if (rank == faulty_rank) AddFlaw(fault, std::ssize(members), own);
         std::ranges::copy(own, std::back_inserter(program.steps[rank]));
@@ -124,9 +125,9 @@ class Generator {
     return ranks;
   }
 
-  Step AnyStep(const Program& program) {
-    Step step{.op = static_cast<Op>(Below(static_cast<int>(Op::kCount))),
-              .group = Below(3)};
+  ProgramStep AnyStep(const Program& program) {
+    ProgramStep step{.op = static_cast<Op>(Below(static_cast<int>(Op::kCount))),
+                     .group = Below(3)};
     const int size = static_cast<int>(program.groups[step.group].size());
     step.root = Below(size);
     step.other = (step.root + 1 + Below(size - 1)) % size;
@@ -157,8 +158,9 @@ class Generator {
     }
   }
 
-  static void AddFlaw(Flaw fault, int64_t members, std::vector<Step>& steps) {
-    Step& step = steps[0];
+  static void AddFlaw(Flaw fault, int64_t members,
+                      std::vector<ProgramStep>& steps) {
+    ProgramStep& step = steps[0];
     switch (fault) {
       case Flaw::kShape:
         step.size += 1;
@@ -188,7 +190,7 @@ class Generator {
         steps.clear();
         break;
       case Flaw::kRepeated:
-        steps.push_back(Step(step));
+        steps.push_back(ProgramStep(step));
         break;
       default:
         step.fault = fault;
@@ -206,7 +208,7 @@ struct Started {
   bool by_future = false;
 };
 
-Started Start(const Step& step, c10d::Backend& backend) {
+Started Start(const ProgramStep& step, c10d::Backend& backend) {
   const bool is_root = backend.getRank() == step.root;
   Tensors own = {step.fault == Flaw::kStrided
                      ? at::ones({step.size, 2}, step.dtype).select(1, 0)
@@ -262,7 +264,7 @@ void RunProgram(const Program& program) {
     });
   };
   int now = 0;
-  for (const Step& step : program.steps[Rank()]) {
+  for (const ProgramStep& step : program.steps[Rank()]) {
     const CallLabel label(step.label);
     Started started = Start(step, *groups[step.group]->getDefaultBackend());
     started.due = ++now + step.delay;
