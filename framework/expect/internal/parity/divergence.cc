@@ -247,8 +247,7 @@ std::optional<Divergence> FindDivergence(const Expectation& expectation,
   if (expectation.too_sensitive) {
     divergence.details +=
         "The last bit of the weights changes it so much that this may be "
-        "rounding. Try a wider dtype, "
-        "or weights without ties.\n";
+        "rounding. Try a wider dtype, or weights without ties.\n";
   }
   return divergence;
 }

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "ATen/ATen.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/expect/internal/leaves.h"
-#include "lockstep/expect/internal/parity/evidence.h"
 #include "lockstep/expect/internal/parity/rounding.h"
 #include "lockstep/parallel/sharded_access.h"
 #include "torch/optim/optimizer.h"
@@ -127,58 +127,45 @@ std::optional<Finding> Reference::Step(int step, Batch batch,
                                        const RandomState& random,
                                        RanksStep ranks) {
   batch_ = std::move(batch);
+  ranks_ = std::move(ranks);
+  const absl::Cleanup free_tensors = [&] { ranks_ = {}; };
   compared_.NoteStart();
   const std::vector<at::Tensor> buffers = CopiesOf(buffers_);
   const Results results = Compute(CopyOfBatch(batch_), random);
   const bool drew = !random.IsCurrent();
   if (std::optional<Finding> unusable = FindUnusableResult(step, results))
     return unusable;
-  if (ranks.losses.empty())
+  if (ranks_.losses.empty())
     return Finding{Kind::kError, "the step returned a loss on no rank"};
   std::vector<bool> reached;
   reached.reserve(parameters_.size());
   for (const Slot& slot : parameters_)
     reached.push_back(slot.tensor.grad().defined());
 
-  const Divergences incomparable = compared_.Align(ranks.buffers);
+  const Divergences incomparable = compared_.Align(ranks_.buffers);
   const std::vector<at::Tensor> later_buffers = CopiesOf(buffers_);
   const Rerun rerun = [&](const Batch& other) {
     Assign(buffers_, buffers);
     return Compute(other, random);
   };
-  Divergences divergences = CompareResults(
-      Expect(results, ranks, precision_, /*with_floor=*/false), ranks);
+  Divergences divergences =
+      CompareResults(Expect(results, precision_, /*with_floor=*/false));
   // If the results change even without a perturbation, the cause is not
   // rounding, and the tolerances must not be widened.
-  const bool repeatable = divergences.empty() || Repeats(results, rerun, ranks);
+  const bool repeatable = divergences.empty() || Repeats(results, rerun);
   if (!divergences.empty() && repeatable)
-    divergences = CompareWithNoise(results, rerun, ranks);
+    divergences = CompareWithNoise(results, rerun);
   std::ranges::copy(incomparable, std::back_inserter(divergences));
 
   const std::string when =
       absl::StrCat("in step ", step, " of ", options_.steps);
   if (divergences.empty()) {
     Assign(buffers_, later_buffers);
-    compared_.AdoptValues(ranks.buffers);
-    return Update(when, reached, ranks);
+    compared_.AdoptValues(ranks_.buffers);
+    return Update(when, reached);
   }
-  Evidence evidence = {
-      .draws_random_numbers = drew,
-      .repeatable = repeatable,
-      .agrees_in_16_bits =
-          CompareResults(
-              Expect(results, ranks, at::kBFloat16, /*with_floor=*/true), ranks)
-              .empty()};
-  const auto gradients = results.begin() + 1;
-  CollectEvidence(
-      {.model = *model_.module,
-       .parameters = parameters_,
-       .gradients = Results(gradients, gradients + std::ssize(parameters_)),
-       .batch = batch_,
-       .precision = precision_,
-       .loss_reduction = ReductionOf(0, ranks, precision_),
-       .loss_on = [&](const Batch& other) { return rerun(other)[0]; }},
-      ranks, divergences, evidence);
+  Evidence evidence = {.draws_random_numbers = drew, .repeatable = repeatable};
+  CollectEvidence(results, rerun, divergences, evidence);
   return ReportDivergences(when, divergences, AdviceFor(evidence));
 }
 
@@ -211,19 +198,18 @@ double Reference::LargestGradient(const Results& results) const {
 }
 
 std::vector<double> Reference::Floors(const Results& results,
-                                      const RanksStep& ranks,
                                       at::ScalarType precision) const {
   const double largest_gradient = LargestGradient(results);
   double largest_buffer = 0;
   for (size_t i = FirstBuffer(); i < results.size(); ++i) {
-    if (EpsilonOf(ReductionOf(i, ranks, precision).dtype) > 0)
+    if (EpsilonOf(ReductionOf(i, precision).dtype) > 0)
       largest_buffer = std::max(largest_buffer, Largest(results[i]));
   }
   std::vector<double> floors = {0};
   for (size_t i = 1; i < results.size(); ++i) {
     floors.push_back(
         FloorOfModel(i < FirstBuffer() ? largest_gradient : largest_buffer,
-                     ReductionOf(i, ranks, precision)));
+                     ReductionOf(i, precision)));
   }
   return floors;
 }
@@ -238,8 +224,8 @@ std::optional<Finding> Reference::FindUnusableResult(
             "in step ", step, ", ",
             i == 0 ? "the loss"
                    : absl::StrCat(kGradientOf, Quoted(parameters_[i - 1].name)),
-            " is not finite in one process, so there is "
-            "nothing to compare with")};
+            " is not finite in one process, so there is nothing to compare "
+            "with")};
   }
   if (step > 1 || LargestGradient(results) > 0) return std::nullopt;
   const bool reached = std::ranges::any_of(parameters_, [](const Slot& slot) {
@@ -251,7 +237,7 @@ std::optional<Finding> Reference::FindUnusableResult(
       reached ? "" : "The loss does not use the model that it is given."};
 }
 
-Reduction Reference::ReductionOf(size_t result, const RanksStep& ranks,
+Reduction Reference::ReductionOf(size_t result,
                                  at::ScalarType precision) const {
   Reduction reduction = {precision, /*terms=*/1, world_};
   for (const at::Tensor& tensor : batch_)
@@ -267,34 +253,31 @@ Reduction Reference::ReductionOf(size_t result, const RanksStep& ranks,
   }
   if (result > 0) return reduction;
   // A step may add its loss up in a narrower dtype than the model's.
-  for (const RankPart& loss : ranks.losses)
+  for (const RankPart& loss : ranks_.losses)
     reduction.dtype =
         std::ranges::max(reduction.dtype, loss.dtype, {}, EpsilonOf);
   return reduction;
 }
 
 std::vector<Expectation> Reference::Expect(const Results& results,
-                                           const RanksStep& ranks,
                                            at::ScalarType precision,
                                            bool with_floor) const {
-  const std::vector<double> floors = Floors(results, ranks, precision);
+  const std::vector<double> floors = Floors(results, precision);
   std::vector<Expectation> expectations;
   expectations.reserve(results.size());
   for (size_t i = 0; i < results.size(); ++i) {
-    expectations.push_back(ExpectSums(results[i],
-                                      ReductionOf(i, ranks, precision),
+    expectations.push_back(ExpectSums(results[i], ReductionOf(i, precision),
                                       with_floor ? floors[i] : 0));
   }
   return expectations;
 }
 
-bool Reference::Repeats(const Results& results, const Rerun& rerun,
-                        const RanksStep& ranks) const {
+bool Reference::Repeats(const Results& results, const Rerun& rerun) const {
   const Results again = rerun(CopyOfBatch(batch_));
   // The two runs are compared with a tolerance, because a GPU may add in
   // another order each time.
   std::vector<Expectation> expectations =
-      Expect(results, ranks, precision_, /*with_floor=*/true);
+      Expect(results, precision_, /*with_floor=*/true);
   for (size_t i = 0; i < again.size(); ++i) {
     expectations[i].shape = {again[i].numel()};
     if (FindDivergence(expectations[i], {{.values = again[i]}}, world_))
@@ -304,14 +287,12 @@ bool Reference::Repeats(const Results& results, const Rerun& rerun,
 }
 
 Divergences Reference::CompareWithNoise(const Results& results,
-                                        const Rerun& rerun,
-                                        const RanksStep& ranks) {
-  const std::vector<double> floors = Floors(results, ranks, precision_);
+                                        const Rerun& rerun) {
+  const std::vector<double> floors = Floors(results, precision_);
   std::vector<Noise> noises;
   noises.reserve(results.size());
   for (size_t i = 0; i < results.size(); ++i)
-    noises.emplace_back(results[i], ReductionOf(i, ranks, precision_),
-                        floors[i]);
+    noises.emplace_back(results[i], ReductionOf(i, precision_), floors[i]);
   for (int probe = 0; probe < kPartProbes; ++probe) {
     Results part;
     try {
@@ -336,15 +317,15 @@ Divergences Reference::CompareWithNoise(const Results& results,
     if ((probe + 1) % kPerturbationsPerRound != 0) continue;
     std::vector<Expectation> expectations(noises.size());
     std::ranges::transform(noises, expectations.begin(), &Noise::Widened);
-    divergences = CompareResults(std::move(expectations), ranks);
+    divergences = CompareResults(std::move(expectations));
     if (divergences.empty()) break;
   }
   Assign(parameters_, values);
   return divergences;
 }
 
-Divergences Reference::CompareResults(std::vector<Expectation> expectations,
-                                      const RanksStep& ranks) const {
+Divergences Reference::CompareResults(
+    std::vector<Expectation> expectations) const {
   Divergences divergences;
   const auto compare = [&](size_t result, std::string what,
                            const std::vector<RankPart>& parts) {
@@ -352,18 +333,18 @@ Divergences Reference::CompareResults(std::vector<Expectation> expectations,
     if (auto divergence = FindDivergence(expectations[result], parts, world_))
       divergences.emplace_back(std::move(what), *std::move(divergence));
   };
-  compare(0, "the ranks' mean loss", {ranks.MeanLoss()});
+  compare(0, "the ranks' mean loss", {ranks_.MeanLoss()});
   if (!divergences.empty()) divergences[0].second.ranks.clear();
   size_t result = 1;
   for (const Slot& slot : parameters_) {
     expectations[result].shape = slot.shape;
     compare(result++, absl::StrCat(kGradientOf, Quoted(slot.name)),
-            ranks.gradients.at(slot.name));
+            ranks_.gradients.at(slot.name));
   }
   for (const Slot& slot : compared_.slots()) {
     expectations[result].shape = slot.shape;
     compare(result++, absl::StrCat(kTheBuffer, Quoted(slot.name)),
-            ranks.buffers.at(slot.name));
+            ranks_.buffers.at(slot.name));
   }
   return divergences;
 }
@@ -371,15 +352,14 @@ Divergences Reference::CompareResults(std::vector<Expectation> expectations,
 // The optimizer is given the ranks' gradients and not the reference's, because
 // Adam would amplify a difference in their last bits to a whole step.
 std::optional<Finding> Reference::Update(const std::string& when,
-                                         const std::vector<bool>& reached,
-                                         const RanksStep& ranks) {
+                                         const std::vector<bool>& reached) {
   std::vector<at::Tensor> before;
   for (size_t i = 0; i < stepped_.size(); ++i) {
     at::Tensor& stepped = stepped_[i].tensor;
     stepped.detach().copy_(parameters_[i].tensor.detach());
     before.push_back(Row(stepped));
     const at::Tensor gradient =
-        Assemble(ranks.gradients.at(stepped_[i].name), before.back());
+        Assemble(ranks_.gradients.at(stepped_[i].name), before.back());
     stepped.mutable_grad() =
         reached[i]
             ? at::empty_like(stepped).copy_(gradient.view(stepped.sizes()))
@@ -398,14 +378,14 @@ std::optional<Finding> Reference::Update(const std::string& when,
               ? "In float16, a small epsilon such as Adam's default is zero."
               : ""};
     }
-    CompareAndAdopt(parameters_[i], before[i], after, ranks.parameters,
+    CompareAndAdopt(parameters_[i], before[i], after, ranks_.parameters,
                     divergences);
   }
   return ReportDivergences(
       when, divergences,
       absl::StrCat(
           "The loss and the gradients agree.",
-          ranks.changed_before_update
+          ranks_.changed_before_update
               ? " The step itself changes the parameters. Leave the optimizer "
                 "to the check, or give yours as Scheme::update."
               : ""));

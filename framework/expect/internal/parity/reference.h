@@ -58,36 +58,40 @@ class Reference {
   double LargestGradient(const Results& results) const;
   // For each result, the absolute error that rounding can leave where large
   // terms cancel.
-  std::vector<double> Floors(const Results& results, const RanksStep& ranks,
+  std::vector<double> Floors(const Results& results,
                              at::ScalarType precision) const;
   // Fails if a result is not finite, or if all gradients of step 1 are zero.
   std::optional<Finding> FindUnusableResult(int step,
                                             const Results& results) const;
-  Reduction ReductionOf(size_t result, const RanksStep& ranks,
-                        at::ScalarType precision) const;
+  Reduction ReductionOf(size_t result, at::ScalarType precision) const;
   std::vector<Expectation> Expect(const Results& results,
-                                  const RanksStep& ranks,
                                   at::ScalarType precision,
                                   bool with_floor) const;
   // Whether a second run gives the same results.
-  bool Repeats(const Results& results, const Rerun& rerun,
-               const RanksStep& ranks) const;
+  bool Repeats(const Results& results, const Rerun& rerun) const;
   // Compares under tolerances that are widened by the measured Noise.
-  Divergences CompareWithNoise(const Results& results, const Rerun& rerun,
-                               const RanksStep& ranks);
-  Divergences CompareResults(std::vector<Expectation> expectations,
-                             const RanksStep& ranks) const;
+  Divergences CompareWithNoise(const Results& results, const Rerun& rerun);
+  Divergences CompareResults(std::vector<Expectation> expectations) const;
+  // Adds to `evidence` all that can be learned about a step that has diverged.
+  // If the loss differs, this calls `rerun` with each rank's share of the
+  // batch.
+  void CollectEvidence(const Results& results, const Rerun& rerun,
+                       const Divergences& divergences,
+                       Evidence& evidence) const;
+  // Whether the ranks' mean loss is what the reference gets when it takes each
+  // rank's share of the batch separately.
+  bool IsMeanOverShares(const Rerun& rerun) const;
   // Runs the optimizer and compares the updates. `reached` says for each
   // parameter whether backward gave it a gradient.
   std::optional<Finding> Update(const std::string& when,
-                                const std::vector<bool>& reached,
-                                const RanksStep& ranks);
+                                const std::vector<bool>& reached);
   void CompareAndAdopt(const Slot& slot, const at::Tensor& before,
                        const at::Tensor& after, const PartsByName& parameters,
                        Divergences& divergences);
 
   const BoundModel model_;
-  Batch batch_;  // The batch of the current step.
+  Batch batch_;      // The batch of the current step.
+  RanksStep ranks_;  // What the ranks have reported of the current step.
   const ParityOptions& options_;
   const int world_;
   std::vector<Slot> parameters_;
