@@ -22,7 +22,6 @@ class Worker {
   // For Lockstep's own use.
   Worker(internal::Membership& membership, std::filesystem::path dir)
       : membership_(membership), dir_(std::move(dir)) {}
-  internal::Membership& internal_membership() const { return membership_; }
 
   // This worker's rank among the workers of all nodes, and their number.
   int rank() const;

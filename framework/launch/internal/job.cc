@@ -133,12 +133,8 @@ bool Job::WasReported(const LaunchError& error) const {
           exception->thrown.already_reported);
 }
 
-bool Job::All(absl::FunctionRef<bool(const WorkerRecord&)> holds) const {
-  return std::ranges::all_of(records_, holds);
-}
-
 bool Job::AllEnded() const {
-  return All([](const WorkerRecord& worker) { return worker.end.has_value(); });
+  return std::ranges::all_of(records_, &WorkerRecord::HasEnded);
 }
 
 Job::Limit Job::NextLimit() const {
@@ -151,24 +147,22 @@ Job::Limit Job::NextLimit() const {
   if (last_return != absl::InfiniteDuration()) {
     return {last_return, std::clamp(options_.timeout, 3 * kLinger, allowance)};
   }
-  if (All([](const WorkerRecord& worker) { return worker.HasStarted(); })) {
+  if (std::ranges::all_of(records_, &WorkerRecord::HasStarted)) {
     return {start_time_, options_.timeout};
   }
   return {start_time_, std::min(options_.timeout, allowance)};
 }
 
 std::optional<LaunchError> Job::Watch() {
-  const auto sound = [](const WorkerRecord& worker) {
-    return !worker.Failed();
-  };
-  const auto returned = [](const WorkerRecord& worker) {
-    return worker.returned.has_value();
+  const auto sound = [&] {
+    return std::ranges::none_of(records_, &WorkerRecord::Failed);
   };
   bool released = false;
   // What happened before Wait() was called counts, however late that is.
   ReadEvents(Uptime());
-  while (error_.ok() && All(sound) && !AllEnded()) {
-    if (All(returned) && !std::exchange(released, true)) {
+  while (error_.ok() && sound() && !AllEnded()) {
+    if (std::ranges::all_of(records_, &WorkerRecord::HasReturned) &&
+        !std::exchange(released, true)) {
       for (int i = 0; i < options_.workers; ++i)
         connections_.channel(i).Send<to_worker::Message>(
             to_worker::AllReturned());
@@ -185,7 +179,7 @@ std::optional<LaunchError> Job::Watch() {
     // The error describes the workers as they were at the deadline.
     WorkerRecords late = records_;
     RequestStacks([&] {
-      return All([](const WorkerRecord& worker) {
+      return std::ranges::all_of(records_, [](const WorkerRecord& worker) {
         return worker.RawStack() || worker.end;
       });
     });
@@ -193,7 +187,7 @@ std::optional<LaunchError> Job::Watch() {
       late[i].requested_stack = records_[i].RawStack();
     return TimedOut(late, Stacks(), limit.length);
   }
-  if (All(sound)) return std::nullopt;
+  if (sound()) return std::nullopt;
   ReadEventsFor(kGracePeriod, [] { return false; });
   return FirstCause(records_, Stacks());
 }
@@ -235,7 +229,7 @@ void Job::OnChannelClosed(int index, const absl::Status& error) {
 
 void Job::OnServerLost(const absl::Status& /*error*/) {
   const bool none_started =
-      All([](const WorkerRecord& worker) { return !worker.HasStarted(); });
+      std::ranges::none_of(records_, &WorkerRecord::HasStarted);
   error_.Update(absl::UnavailableError(
       none_started && options_.method == StartMethod::kForkServer
           ? absl::StrCat("the fork server ended before it started a worker. ",

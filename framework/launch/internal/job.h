@@ -9,7 +9,6 @@
 #include <optional>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "lockstep/internal/ipc/port.h"
 #include "lockstep/internal/monitor/child_connections.h"
@@ -66,7 +65,6 @@ class Job final : ChildMonitor,
     absl::Duration length;
   };
 
-  bool All(absl::FunctionRef<bool(const WorkerRecord&)> holds) const;
   bool AllEnded() const;
   bool WasReported(const LaunchError& error) const;
   Limit NextLimit() const;

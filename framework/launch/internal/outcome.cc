@@ -165,9 +165,8 @@ LaunchError FirstCause(const WorkerRecords& records,
 
 LaunchError TimedOut(const WorkerRecords& records, const NamedStacks& stacks,
                      absl::Duration limit) {
-  const bool all_returned = std::ranges::all_of(
-      records,
-      [](const WorkerRecord& worker) { return worker.returned.has_value(); });
+  const bool all_returned =
+      std::ranges::all_of(records, &WorkerRecord::HasReturned);
   std::vector<int> late;
   std::vector<int> waiting;
   std::map<std::string, std::vector<int>> by_stack;
@@ -183,8 +182,7 @@ LaunchError TimedOut(const WorkerRecords& records, const NamedStacks& stacks,
                              : " at:\n" + stack]
         .push_back(worker.rank);
   }
-  const bool only_waiting = late.empty();
-  if (only_waiting) late.swap(waiting);
+  if (late.empty()) late.swap(waiting);
   ABSL_CHECK(!late.empty());
 
   std::string text = absl::StrCat(

@@ -27,6 +27,8 @@ struct WorkerRecord : ChildProcess {
 
   // Returns whether the worker has reached InitLauncher().
   bool HasStarted() const { return pid != 0; }
+  bool HasReturned() const { return returned.has_value(); }
+  bool HasEnded() const { return end.has_value(); }
 
   // Returns whether the worker has thrown, or has ended in any other way than
   // by exiting with 0 after its function returned.

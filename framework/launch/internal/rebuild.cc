@@ -33,8 +33,7 @@ std::map<std::string, at::Tensor> TensorsOf(const torch::nn::Module& module) {
       absl::StrCat("the factory of ", module.name(),
                    " does not rebuild the module that was sent: ", difference,
                    ". Only values travel, so the factory must register all "
-                   "members and tie all "
-                   "weights"));
+                   "members and tie all weights"));
 }
 
 template <typename Sent, typename Built>
