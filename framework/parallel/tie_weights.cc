@@ -1,7 +1,6 @@
 #include "lockstep/parallel/tie_weights.h"
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <utility>
 
@@ -19,13 +18,11 @@ struct RegisteredParameters : torch::nn::Module {
 
 std::string NameOf(const torch::nn::Module& root, const at::Tensor& tensor,
                    const char* role) {
-  std::optional<std::string> name;
   for (const auto& item : root.named_parameters()) {
-    if (!name && item.value().is_same(tensor)) name = item.key();
+    if (item.value().is_same(tensor)) return item.key();
   }
-  TORCH_CHECK(name, "TieWeights: the ", role, " is no parameter of ",
+  TORCH_CHECK(false, "TieWeights: the ", role, " is no parameter of ",
               root.name(), ". Register both layers first");
-  return *name;
 }
 
 }  // namespace

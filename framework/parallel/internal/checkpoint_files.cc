@@ -33,8 +33,8 @@ constexpr std::string_view kShardPrefix = "lockstep-";
 
 Dict NewDict() { return Dict(c10::StringType::get(), c10::AnyType::get()); }
 
-template <typename Value, typename Convert>
-Dict ToDict(const std::map<std::string, Value>& map, Convert convert) {
+template <typename Value, typename Convert = std::identity>
+Dict ToDict(const std::map<std::string, Value>& map, Convert convert = {}) {
   Dict dict = NewDict();
   for (const auto& [key, value] : map) dict.insert(key, convert(value));
   return dict;
@@ -47,10 +47,6 @@ auto FromDict(const c10::IValue& dict, Convert convert) {
     map.emplace(entry.key().toStringRef(), convert(entry.value()));
   }
   return map;
-}
-
-Dict FromTensors(const TensorsByKey& tensors) {
-  return ToDict(tensors, std::identity());
 }
 
 // Each entry is the list [start, size, shape...].
@@ -75,7 +71,7 @@ Dict FromOptimizer(const SavedOptimizer& optimizer) {
   dict.insert("optimizer", optimizer.type);
   dict.insert("options",
               ToDict(optimizer.options, [](const OptionValues& values) {
-                return ToDict(values, std::identity());
+                return ToDict(values);
               }));
   return dict;
 }
@@ -138,7 +134,7 @@ Catalogue DecodeCatalogue(const std::string& bytes) {
 void WriteFullFile(const fs::path& file, const SavedOptimizer& optimizer,
                    const TensorsByKey& tensors) {
   const Dict dict = FromOptimizer(optimizer);
-  dict.insert("tensors", FromTensors(tensors));
+  dict.insert("tensors", ToDict(tensors));
   Write(file, kFull, dict);
 }
 
@@ -164,7 +160,7 @@ std::string ShardFileName(const std::string& save_id, int rank) {
 void WriteShardFile(const fs::path& file, const TensorsByKey& pieces) {
   const Dict dict = NewDict();
   dict.insert("file", file.filename().string());
-  dict.insert("tensors", FromTensors(pieces));
+  dict.insert("tensors", ToDict(pieces));
   Write(file, kShard, dict);
 }
 

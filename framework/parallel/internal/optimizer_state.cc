@@ -1,7 +1,6 @@
 #include "lockstep/parallel/internal/optimizer_state.h"
 
 #include <type_traits>
-#include <vector>
 
 #include "ATen/ATen.h"
 #include "torch/optim/adagrad.h"
@@ -38,29 +37,22 @@ FieldPointers PointersTo(State& state) {
           {"max_exp_avg_sq", &state.max_exp_avg_sq()}};
 }
 
-// Returns the fields of the state that exist only because of one of these
+// Throws unless `fields` has those that exist only because of one of these
 // `options`, and that a step will therefore read.
-std::vector<std::string> OptionalFields(
-    const optim::OptimizerOptions* options) {
-  const auto* adam = dynamic_cast<const optim::AdamOptions*>(options);
-  const auto* adamw = dynamic_cast<const optim::AdamWOptions*>(options);
-  const auto* rmsprop = dynamic_cast<const optim::RMSpropOptions*>(options);
-  std::vector<std::string> fields;
-  if ((adam && adam->amsgrad()) || (adamw && adamw->amsgrad()))
-    fields.emplace_back("max_exp_avg_sq");
-  if (rmsprop && rmsprop->momentum() > 0)
-    fields.emplace_back("momentum_buffer");
-  if (rmsprop && rmsprop->centered()) fields.emplace_back("grad_avg");
-  return fields;
-}
-
 void RequireFields(const optim::OptimizerOptions& options,
                    const StateFields& fields) {
-  for (const std::string& field : OptionalFields(&options)) {
+  const auto require = [&](const char* field) {
     TORCH_CHECK(fields.contains(field),
                 "the optimizer's options need the state \"", field,
                 "\", and the one that was saved had none");
-  }
+  };
+  const auto* adam = dynamic_cast<const optim::AdamOptions*>(&options);
+  const auto* adamw = dynamic_cast<const optim::AdamWOptions*>(&options);
+  const auto* rmsprop = dynamic_cast<const optim::RMSpropOptions*>(&options);
+  if ((adam && adam->amsgrad()) || (adamw && adamw->amsgrad()))
+    require("max_exp_avg_sq");
+  if (rmsprop && rmsprop->momentum() > 0) require("momentum_buffer");
+  if (rmsprop && rmsprop->centered()) require("grad_avg");
 }
 
 // Returns use(the class's name, a new state of that class).

@@ -61,8 +61,8 @@ ParameterOwner OwnerOf(const at::Tensor& parameter) {
   ParameterOwner owner = {found->second.unit.lock(), found->second.index};
   TORCH_CHECK(owner.unit || !found->second.sharded,
               "Sharded: this model has only pieces of its parameters, and the "
-              "unit that cut them is gone. "
-              "Keep the Sharded<> alive, or take GatherState() while it is");
+              "unit that cut them is gone. Keep the Sharded<> alive, or take "
+              "GatherState() while it is");
   return owner;
 }
 

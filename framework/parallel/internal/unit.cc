@@ -21,8 +21,22 @@ thread_local int forwards_on_this_thread = 0;
 
 bool InABackward() { return torch::autograd::get_current_graph_task_id() >= 0; }
 
-void ThrowIf(const std::optional<std::string>& problem) {
-  TORCH_CHECK(!problem, *problem);
+// Throws unless `unit`, in `state`, can begin `action`, which leads to the
+// state `next`.
+void RequireAllowed(std::string_view action, const Unit& unit, UnitState state,
+                    UnitState next) {
+  // In the order of the enumerators.
+  constexpr std::pair<const char*, const char*> kWords[] = {
+      {"idle", ""},
+      {"forward", "the forward"},
+      {"backward", "the backward"},
+      {"summoned", "the SummonFullParams or Apply"}};
+  const auto& [name, scope] = kWords[static_cast<size_t>(state)];
+  const bool backward = next == UnitState::kBackward;
+  TORCH_CHECK(state == UnitState::kIdle || (backward && state == next), action,
+              ": ", unit.Name(), " is expected to be in states {idle",
+              backward ? ", backward" : "", "}, but is in state ", name,
+              ". Wait until ", scope, " has ended");
 }
 
 // glibc keeps the pages of large blocks that were freed, and cannot give them
@@ -108,12 +122,12 @@ void Unit::RequireIdle(std::string_view action) {
   if (now == UnitState::kIdle && InABackward()) now = UnitState::kBackward;
   if (now == UnitState::kIdle && forwards_on_this_thread > 0)
     now = UnitState::kForward;
-  ThrowIf(WhyNotAllowed(action, Name(), now, UnitState::kIdle));
+  RequireAllowed(action, *this, now, UnitState::kIdle);
   flat_->AdoptReplacedData();
 }
 
 uint64_t Unit::Enter(UnitState next, std::string_view action) {
-  ThrowIf(WhyNotAllowed(action, Name(), state(), next));
+  RequireAllowed(action, *this, state(), next);
   const std::scoped_lock lock(mutex_);
   if (state_ == UnitState::kBackward) {
     TORCH_CHECK(takeover_allowed_, "Sharded: the backwards of two calls of ",

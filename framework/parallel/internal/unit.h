@@ -13,13 +13,21 @@
 
 #include "lockstep/parallel/internal/flat_parameter.h"
 #include "lockstep/parallel/internal/ownership.h"
-#include "lockstep/parallel/internal/unit_state.h"
 #include "lockstep/parallel/sharding_options.h"
 
 namespace lockstep::internal::inline parallel {
 
+// What a sharded unit is doing, and what it may do next.
+//
+//               ┌─ kForward ──┐    Each action begins in kIdle and returns
+//   kIdle ──────┼─ kBackward ─┼──> there, also by an exception. Only a backward
+//               └─ kSummoned ─┘    may follow another at once.
+//
+// In every state but kIdle, the unit's parameters are whole.
+enum class UnitState { kIdle, kForward, kBackward, kSummoned };
+
 // What stands behind a Sharded<>. A unit owns the parameters of one module, in
-// a FlatParameter, and is a state machine (see unit_state.h). While it is idle,
+// a FlatParameter, and is a state machine (see UnitState). While it is idle,
 // the parameters are this rank's pieces. A forward, a backward or a summon
 // calls Enter(), gathers the parameters and points them at the gathered copy.
 // Leave() points them back at their pieces.
