@@ -166,9 +166,8 @@ Metrics Trainer::Fit(const Portable<TrainableModule>& model,
         absl::StrCat("Trainer: Fit() was called twice with the strategy ",
                      NameOf(state.options.strategy),
                      ". The optimizer's state ended with the first fit's "
-                     "workers, so the second "
-                     "could not go on from there. Make a new Trainer, and "
-                     "resume from a checkpoint"));
+                     "workers, so the second could not go on from there. Make "
+                     "a new Trainer, and resume from a checkpoint"));
   }
   if (model.get() != state.fitted.get()) state.history = {};
   if (!state.layout.start) state.fitted = model;

@@ -1,12 +1,9 @@
 #include "lockstep/train/internal/checkpoint.h"
 
-#include <sstream>
-
 #include "lockstep/internal/base/checked_file.h"
 #include "lockstep/internal/base/or_throw.h"
 #include "lockstep/parallel/internal/tensor_conversions.h"
 #include "torch/csrc/jit/serialization/pickle.h"
-#include "torch/serialize/archive.h"
 
 namespace lockstep::internal::inline train {
 namespace {
@@ -93,21 +90,6 @@ Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
     checkpoint.callbacks[name] = ToBytes(state);
   }
   return checkpoint;
-}
-
-std::string SaveOptimizer(const torch::optim::Optimizer& optimizer) {
-  torch::serialize::OutputArchive archive;
-  optimizer.save(archive);
-  std::ostringstream bytes;
-  archive.save_to(bytes);
-  return std::move(bytes).str();
-}
-
-void LoadOptimizer(const std::string& saved, c10::Device device,
-                   torch::optim::Optimizer& optimizer) {
-  torch::serialize::InputArchive archive;
-  archive.load_from(saved.data(), saved.size(), device);
-  optimizer.load(archive);
 }
 
 }  // namespace lockstep::internal::inline train

@@ -43,10 +43,6 @@ void WriteCheckpoint(const std::filesystem::path& path,
                      const Checkpoint& checkpoint);
 Checkpoint ReadCheckpoint(const std::filesystem::path& path);
 
-std::string SaveOptimizer(const torch::optim::Optimizer& optimizer);
-void LoadOptimizer(const std::string& saved, c10::Device device,
-                   torch::optim::Optimizer& optimizer);
-
 }  // namespace lockstep::internal::inline train
 
 #endif  // LOCKSTEP_TRAIN_INTERNAL_CHECKPOINT_H_

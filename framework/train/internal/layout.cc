@@ -32,8 +32,7 @@ Layout LayOut(Strategy strategy, int devices, std::optional<int> gpus,
     require(
         cluster.local_rank == 0 && cluster.local_world_size.value_or(1) == 1,
         "needs one rank on each node, and this node has more. Start them so, "
-        "as "
-        "with --ntasks-per-node=1, or take ddp");
+        "as with --ntasks-per-node=1, or take ddp");
   } else if (strategy != Strategy::kSingle) {
     layout.start = strategy == Strategy::kDdpFork ? StartMethod::kFork
                                                   : StartMethod::kSpawn;

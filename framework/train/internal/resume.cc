@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cmath>
 #include <mutex>
+#include <sstream>
 #include <stdexcept>
 #include <typeinfo>
 
@@ -13,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "lockstep/parallel/gather.h"
+#include "torch/serialize.h"
 
 namespace lockstep::internal::inline train {
 namespace {
@@ -129,7 +131,9 @@ void SaveFit(const Task& task, TrainingRun& run, Progress& progress) {
 
   const auto save = [&] {
     if (run.rank == 0) {
-      checkpoint.optimizer = SaveOptimizer(*run.optimizer);
+      std::ostringstream bytes;
+      torch::save(*run.optimizer, bytes);
+      checkpoint.optimizer = std::move(bytes).str();
       checkpoint.optimizer_class = ClassOf(*run.optimizer);
       checkpoint.optimizer_groups = GroupsOf(run);
       for (const auto& [name, callback] : NamedCallbacks(task.options)) {
@@ -170,7 +174,8 @@ Progress ResumeFit(const Task& task, const TrainingRun& run) {
   require_same("the parameter groups ", checkpoint.optimizer_groups,
                GroupsOf(run));
   run.model->LoadWeights(checkpoint.weights, Strictness::kStrict);
-  LoadOptimizer(checkpoint.optimizer, run.device, *run.optimizer);
+  torch::load(*run.optimizer, checkpoint.optimizer.data(),
+              checkpoint.optimizer.size(), run.device);
   for (const auto& [name, callback] : NamedCallbacks(task.options)) {
     if (checkpoint.callbacks.contains(name))
       callback->LoadState(checkpoint.callbacks.at(name));
