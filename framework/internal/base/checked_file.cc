@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline base {
 namespace {
@@ -38,8 +39,7 @@ absl::Status Replace(const fs::path& path, const fs::path& partial,
       open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file.valid()) return absl::ErrnoToStatus(errno, "cannot create a file");
   for (const std::string_view bytes : {header, contents}) {
-    if (absl::Status status = WriteAll(file.get(), bytes); !status.ok())
-      return status;
+    LOCKSTEP_RETURN_IF_ERROR(WriteAll(file.get(), bytes));
   }
   if (fsync(file.get()) != 0 ||
       std::rename(partial.c_str(), path.c_str()) != 0) {

@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline ipc {
 namespace {
@@ -43,10 +44,10 @@ Endpoint ToEndpoint(const sockaddr* address) {
 }
 
 absl::StatusOr<Fd> ListenOn(const std::string& host, int port) {
-  const absl::StatusOr<Addresses> addresses = Resolve(host, port, SOCK_STREAM);
-  if (!addresses.ok()) return addresses.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(const Addresses addresses,
+                            Resolve(host, port, SOCK_STREAM));
   absl::Status status;
-  for (const addrinfo* address = addresses->get(); address != nullptr;
+  for (const addrinfo* address = addresses.get(); address != nullptr;
        address = address->ai_next) {
     Fd fd(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const int on = 1;
@@ -85,9 +86,9 @@ absl::StatusOr<Fd> Listen(const std::string& host, int port) {
 }
 
 absl::StatusOr<std::string> AddressToward(const std::string& host) {
-  const absl::StatusOr<Addresses> addresses = Resolve(host, 1, SOCK_DGRAM);
-  if (!addresses.ok()) return addresses.status();
-  for (const addrinfo* address = addresses->get(); address != nullptr;
+  LOCKSTEP_ASSIGN_OR_RETURN(const Addresses addresses,
+                            Resolve(host, 1, SOCK_DGRAM));
+  for (const addrinfo* address = addresses.get(); address != nullptr;
        address = address->ai_next) {
     // Connecting a datagram socket only selects a route.
     const Fd fd(socket(address->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
@@ -100,10 +101,10 @@ absl::StatusOr<std::string> AddressToward(const std::string& host) {
 
 absl::StatusOr<Fd> ConnectTo(const std::string& host, int port,
                              absl::Duration deadline) {
-  const absl::StatusOr<Addresses> addresses = Resolve(host, port, SOCK_STREAM);
-  if (!addresses.ok()) return addresses.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(const Addresses addresses,
+                            Resolve(host, port, SOCK_STREAM));
   int error = 0;
-  for (const addrinfo* address = addresses->get(); address != nullptr;
+  for (const addrinfo* address = addresses.get(); address != nullptr;
        address = address->ai_next) {
     Fd fd(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
                  0));

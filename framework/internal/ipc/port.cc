@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "lockstep/internal/base/clock.h"
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline ipc {
 namespace {
@@ -53,16 +54,13 @@ absl::StatusOr<ReservedPort> ReservedPort::Reserve() {
 }
 
 absl::StatusOr<ReservedPort> ReservedPort::Reserve(int port) {
-  absl::StatusOr<Fd> reservation = ReserveName("port", port);
-  if (!reservation.ok()) return reservation.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(Fd reservation, ReserveName("port", port));
 
   // This socket never listens. Binding the wildcard address fails if the port
   // is in use on any address.
-  const absl::StatusOr<Fd> trial =
-      Bind(AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = htons(port)},
-           "port");
-  if (!trial.ok()) return trial.status();
-  return ReservedPort(port, *std::move(reservation));
+  const sockaddr_in any{.sin_family = AF_INET, .sin_port = htons(port)};
+  LOCKSTEP_RETURN_IF_ERROR(Bind(AF_INET, any, "port").status());
+  return ReservedPort(port, std::move(reservation));
 }
 
 }  // namespace lockstep::internal::inline ipc

@@ -15,6 +15,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/process/shm_ledger.h"
 
 namespace lockstep::internal::inline process {
@@ -116,15 +117,13 @@ absl::StatusOr<PrivateDir> PrivateDir::Make() {
 
 absl::StatusOr<PrivateDir> PrivateDir::MakeAndSweep() {
   std::ranges::for_each(Parents(), Sweep);
-  absl::StatusOr<PrivateDir> dir = Make();
-  if (!dir.ok()) return dir;
+  LOCKSTEP_ASSIGN_OR_RETURN(PrivateDir dir, Make());
   // The lock file gets its real name only once it is locked. Where locks do not
   // work it never does, and so no sweep removes the directory.
-  const fs::path nameless = dir->path() / "new.lock";
-  dir->lock_ = OpenLocked(nameless, O_CREAT);
-  if (dir->lock_.valid() &&
-      WriteAll(dir->lock_.get(), Mark(dir->path())).ok()) {
-    std::rename(nameless.c_str(), (dir->path() / kLockFile).c_str());
+  const fs::path nameless = dir.path() / "new.lock";
+  dir.lock_ = OpenLocked(nameless, O_CREAT);
+  if (dir.lock_.valid() && WriteAll(dir.lock_.get(), Mark(dir.path())).ok()) {
+    std::rename(nameless.c_str(), (dir.path() / kLockFile).c_str());
   }
   return dir;
 }

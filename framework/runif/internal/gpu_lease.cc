@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline runif {
 namespace {
@@ -59,9 +60,8 @@ absl::StatusOr<std::vector<std::string>> TryToUse(
     const Fd& file, const std::vector<Gpu>& candidates, int count) {
   std::vector<std::string> names;
   for (const Gpu& gpu : candidates) {
-    const absl::StatusOr<bool> locked = TryLock(file, UseByte(gpu));
-    if (!locked.ok()) return locked.status();
-    if (*locked) names.push_back(gpu.name);
+    LOCKSTEP_ASSIGN_OR_RETURN(const bool locked, TryLock(file, UseByte(gpu)));
+    if (locked) names.push_back(gpu.name);
     if (std::ssize(names) == count) return names;
   }
   for (const Gpu& gpu : candidates) SetLock(file, F_UNLCK, UseByte(gpu));
@@ -95,9 +95,8 @@ absl::StatusOr<GpuLease> GpuLease::Take(
     return absl::InvalidArgumentError(absl::StrCat(
         "cannot lease ", count, " of ", candidates.size(), " GPUs"));
   }
-  absl::StatusOr<Fd> opened = Open(file);
-  if (!opened.ok()) return opened.status();
-  GpuLease lease(*std::move(opened));
+  LOCKSTEP_ASSIGN_OR_RETURN(Fd opened, Open(file));
+  GpuLease lease(std::move(opened));
 
   // All processes lock the turn bytes in the same order, and a process that is
   // using a GPU waits for nothing. So there is no deadlock, and small tests
@@ -106,19 +105,18 @@ absl::StatusOr<GpuLease> GpuLease::Take(
   for (const Gpu& gpu : candidates) turns.insert(TurnByte(gpu));
   for (auto turn = turns.begin(); lease.names_.empty();) {
     if (turn != turns.end()) {
-      const absl::StatusOr<bool> locked = TryLock(lease.file_, *turn);
-      if (!locked.ok()) return locked.status();
-      if (*locked) {
+      LOCKSTEP_ASSIGN_OR_RETURN(const bool locked, TryLock(lease.file_, *turn));
+      if (locked) {
         ++turn;
         continue;
       }
     } else {
-      const auto names = TryToUse(lease.file_, candidates, count);
-      if (!names.ok()) return names.status();
-      lease.names_ = absl::StrJoin(*names, ",");
-      if (!names->empty()) break;
+      LOCKSTEP_ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                                TryToUse(lease.file_, candidates, count));
+      lease.names_ = absl::StrJoin(names, ",");
+      if (!names.empty()) break;
     }
-    if (absl::Status status = may_wait(); !status.ok()) return status;
+    LOCKSTEP_RETURN_IF_ERROR(may_wait());
     absl::SleepFor(kLookInterval);
   }
   for (const off_t turn : turns) SetLock(lease.file_, F_UNLCK, turn);

@@ -7,6 +7,7 @@
 #include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/own_ids.h"
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline check {
 namespace {
@@ -33,10 +34,10 @@ absl::StatusOr<Fd> Journal::Create(int world_size) {
 }
 
 absl::StatusOr<Journal> Journal::Map(const Fd& file, int world_size) {
-  absl::StatusOr<SharedMemory> memory =
-      SharedMemory::Map(file, 2 * kSlotBytes * world_size);
-  if (!memory.ok()) return memory.status();
-  return Journal(*std::move(memory), world_size);
+  LOCKSTEP_ASSIGN_OR_RETURN(
+      SharedMemory memory,
+      SharedMemory::Map(file, 2 * kSlotBytes * world_size));
+  return Journal(std::move(memory), world_size);
 }
 
 Journal::Journal(SharedMemory memory, int world_size)

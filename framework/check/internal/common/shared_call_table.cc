@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "lockstep/internal/base/process_local.h"
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline check {
 namespace {
@@ -58,25 +59,23 @@ struct SharedCallTable::Block {
 };
 
 absl::StatusOr<Fd> SharedCallTable::Create(size_t bytes) {
-  absl::StatusOr<Fd> file = SharedMemory::Create("call-table", bytes);
-  if (!file.ok()) return file;
-  const absl::StatusOr<SharedCallTable> table = Map(*file);
-  if (!table.ok()) return table.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(Fd file, SharedMemory::Create("call-table", bytes));
+  LOCKSTEP_ASSIGN_OR_RETURN(const SharedCallTable table, Map(file));
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);
   pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
   pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  errno = pthread_mutex_init(&table->header_->mutex, &attributes);
+  errno = pthread_mutex_init(&table.header_->mutex, &attributes);
   if (errno != 0) return absl::ErrnoToStatus(errno, "cannot make a lock");
-  table->header_->magic = table->header_->checksum = kMagic;
-  table->header_->unused = sizeof(Header) / kUnit;
+  table.header_->magic = table.header_->checksum = kMagic;
+  table.header_->unused = sizeof(Header) / kUnit;
   return file;
 }
 
 absl::StatusOr<SharedCallTable> SharedCallTable::Map(const Fd& file) {
-  absl::StatusOr<SharedMemory> memory = SharedMemory::Map(file, sizeof(Header));
-  if (!memory.ok()) return memory.status();
-  return SharedCallTable(*std::move(memory));
+  LOCKSTEP_ASSIGN_OR_RETURN(SharedMemory memory,
+                            SharedMemory::Map(file, sizeof(Header)));
+  return SharedCallTable(std::move(memory));
 }
 
 SharedCallTable::SharedCallTable(SharedMemory memory)

@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "lockstep/harness/world.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline harness {
@@ -257,9 +258,7 @@ absl::StatusOr<size_t> ParseOne(absl::Span<char* const> rest, Flags& flags) {
   } else if (rest.size() > 1 && rest[1][0] != '-') {
     value = rest[used++];
   }
-  if (absl::Status status = Set(*flag, typed, value, flags); !status.ok()) {
-    return status;
-  }
+  LOCKSTEP_RETURN_IF_ERROR(Set(*flag, typed, value, flags));
   return used;
 }
 
@@ -273,18 +272,15 @@ absl::StatusOr<Flags> ParseFlags(
     const std::string name = "LOCKSTEP_" + absl::AsciiStrToUpper(flag.name);
     const char* value = get_variable(name.c_str());
     if (value == nullptr || absl::StripAsciiWhitespace(value).empty()) continue;
-    if (absl::Status status = Set(flag, name, value, flags); !status.ok()) {
-      return status;
-    }
+    LOCKSTEP_RETURN_IF_ERROR(Set(flag, name, value, flags));
   }
 
   std::vector<char*> others;
   absl::Span<char* const> rest = arguments;
   while (!rest.empty() && std::string_view(rest[0]) != "--") {
-    const absl::StatusOr<size_t> used = ParseOne(rest, flags);
-    if (!used.ok()) return used.status();
-    if (*used == 0) others.push_back(rest[0]);
-    rest.remove_prefix(std::max<size_t>(*used, 1));
+    LOCKSTEP_ASSIGN_OR_RETURN(const size_t used, ParseOne(rest, flags));
+    if (used == 0) others.push_back(rest[0]);
+    rest.remove_prefix(std::max<size_t>(used, 1));
   }
   others.insert(others.end(), rest.begin(), rest.end());
   arguments = std::move(others);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline harness {
 namespace {
@@ -38,40 +39,32 @@ absl::StatusOr<Fd> MakePayload(std::string_view bytes) {
   Fd payload(memfd_create("lockstep-parcel", MFD_CLOEXEC));
   if (!payload.valid())
     return absl::ErrnoToStatus(errno, "cannot make a parcel");
-  if (absl::Status status = WriteAll(payload.get(), bytes); !status.ok()) {
-    return status;
-  }
+  LOCKSTEP_RETURN_IF_ERROR(WriteAll(payload.get(), bytes));
   return payload;
 }
 
 absl::StatusOr<std::string> ReadPayload(const Fd& payload) {
-  const absl::StatusOr<Size> size = SizeOf(payload);
-  if (!size.ok()) return size.status();
-  if (*size > Size{1000} << 20) {
+  LOCKSTEP_ASSIGN_OR_RETURN(const Size size, SizeOf(payload));
+  if (size > Size{1000} << 20) {
     return absl::ResourceExhaustedError(
         "a check across nodes can compare at most 1,000 MiB of all ranks "
         "together");
   }
-  std::string bytes(*size, '\0');
+  std::string bytes(size, '\0');
   off_t offset = 0;
-  if (absl::Status status = ReadAt(payload, offset, bytes.data(), *size);
-      !status.ok())
-    return status;
+  LOCKSTEP_RETURN_IF_ERROR(ReadAt(payload, offset, bytes.data(), size));
   return bytes;
 }
 
 absl::StatusOr<Fd> Bundle(const std::vector<Fd>& payloads) {
-  absl::StatusOr<Fd> bundle = MakePayload("");
-  if (!bundle.ok()) return bundle;
+  LOCKSTEP_ASSIGN_OR_RETURN(Fd bundle, MakePayload(""));
   for (const Fd& payload : payloads) {
-    const absl::StatusOr<Size> size = SizeOf(payload);
-    if (!size.ok()) return size.status();
-    absl::Status status = WriteAll(
-        bundle->get(), {reinterpret_cast<const char*>(&*size), sizeof(Size)});
-    if (!status.ok()) return status;
-    for (off_t offset = 0; offset < *size;) {
-      if (TEMP_FAILURE_RETRY(sendfile(bundle->get(), payload.get(), &offset,
-                                      *size - offset)) <= 0) {
+    LOCKSTEP_ASSIGN_OR_RETURN(const Size size, SizeOf(payload));
+    LOCKSTEP_RETURN_IF_ERROR(WriteAll(
+        bundle.get(), {reinterpret_cast<const char*>(&size), sizeof(Size)}));
+    for (off_t offset = 0; offset < size;) {
+      if (TEMP_FAILURE_RETRY(sendfile(bundle.get(), payload.get(), &offset,
+                                      size - offset)) <= 0) {
         return absl::ErrnoToStatus(errno, "cannot copy a parcel");
       }
     }
@@ -80,13 +73,12 @@ absl::StatusOr<Fd> Bundle(const std::vector<Fd>& payloads) {
 }
 
 absl::StatusOr<std::vector<std::string>> Unbundle(const Fd& bundle) {
-  const absl::StatusOr<Size> end = SizeOf(bundle);
-  if (!end.ok()) return end.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(const Size end, SizeOf(bundle));
   std::vector<std::string> payloads;
-  for (off_t offset = 0; offset < *end;) {
+  for (off_t offset = 0; offset < end;) {
     Size size = 0;
     absl::Status status = ReadAt(bundle, offset, &size, sizeof(size));
-    if (size < 0 || size > *end - offset)
+    if (size < 0 || size > end - offset)
       return absl::DataLossError("a bundle is damaged");
     status.Update(
         ReadAt(bundle, offset, payloads.emplace_back(size, '\0').data(), size));

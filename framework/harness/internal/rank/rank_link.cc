@@ -23,6 +23,7 @@
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
 #include "lockstep/harness/internal/gtest/live_mocks.h"
 #include "lockstep/internal/base/or_throw.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/monitor/crash_handler.h"
 #include "lockstep/internal/stacks/sanitizer_hooks.h"
 
@@ -80,11 +81,10 @@ const Reply& ExpectReply(const to_rank::Message& message) {
 // Sends a request with a channel of its own, and waits for the reply there.
 absl::StatusOr<to_rank::Message> AskSupervisor(
     const to_supervisor::Message& request) {
-  auto ends = Channel::MakePair();
-  if (!ends.ok()) return ends.status();
-  SendToSupervisor(request, {ends->second.fd()});
-  ends->second.Close();
-  const auto reply = ends->first.Receive<to_rank::Message>();
+  LOCKSTEP_ASSIGN_OR_RETURN(auto ends, Channel::MakePair());
+  SendToSupervisor(request, {ends.second.fd()});
+  ends.second.Close();
+  const auto reply = ends.first.Receive<to_rank::Message>();
   if (reply.ok() && *reply) return (*reply)->message;
   return absl::UnavailableError(
       "the supervisor did not reply; it may have no file descriptor free");
@@ -243,10 +243,9 @@ void ReportUnseededDraws() {
 }
 
 absl::StatusOr<int> RequestPort(int index) {
-  const absl::StatusOr<to_rank::Message> message =
-      AskSupervisor(to_supervisor::PortRequest{index});
-  if (!message.ok()) return message.status();
-  const auto& reply = ExpectReply<to_rank::PortReply>(*message);
+  LOCKSTEP_ASSIGN_OR_RETURN(const to_rank::Message message,
+                            AskSupervisor(to_supervisor::PortRequest{index}));
+  const auto& reply = ExpectReply<to_rank::PortReply>(message);
   if (reply.port == 0) return absl::UnavailableError(reply.error);
   return reply.port;
 }

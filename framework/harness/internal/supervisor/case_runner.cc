@@ -25,6 +25,7 @@
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/harness/internal/supervisor/verdict/verdict.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/monitor/child_monitor.h"
 #include "lockstep/internal/stacks/symbolize.h"
@@ -193,8 +194,7 @@ absl::StatusOr<RunResult> CaseRunner::RunAsAsked(const ScheduledCase& job,
   const Case& test_case = *plan_.Find(name);
   const WorldOptions& world = test_case.world->options;
   if (reused_.processes == nullptr) {
-    if (absl::Status leased = gpus_.LeaseAny(job.gpus); !leased.ok())
-      return leased;
+    LOCKSTEP_RETURN_IF_ERROR(gpus_.LeaseAny(job.gpus));
   }
   auto variables = gpus_.Variables();
   variables.insert(variables.end(), world.variables.begin(),

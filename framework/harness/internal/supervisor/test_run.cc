@@ -18,6 +18,7 @@
 #include "lockstep/harness/internal/supervisor/report/rank_output.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/monitor/child_monitor.h"
 #include "lockstep/internal/process/terminal.h"
 
@@ -123,9 +124,8 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
 
   absl::StatusOr<int> PortAt(int64_t index) {
     if (!reused_.ports.contains(index)) {
-      absl::StatusOr<ReservedPort> port = ReservedPort::Reserve();
-      if (!port.ok()) return port.status();
-      reused_.ports.emplace(index, *std::move(port));
+      LOCKSTEP_ASSIGN_OR_RETURN(ReservedPort port, ReservedPort::Reserve());
+      reused_.ports.emplace(index, std::move(port));
     }
     return reused_.ports.at(index).number();
   }
@@ -142,12 +142,11 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     if (reused_.cases_run > 0)
       return processes_.Send(
           rank, to_rank::NextCase{common.test, common.may_be_reused}, Fd());
-    const absl::StatusOr<int> master_port = PortAt(kMasterPortIndex);
-    if (!master_port.ok()) return master_port.status();
+    LOCKSTEP_ASSIGN_OR_RETURN(const int master_port, PortAt(kMasterPortIndex));
     const bool debugged = rank == options_.debug_rank;
     RankStartRequest request{
         .assignment = common,
-        .master_port = *master_port,
+        .master_port = master_port,
         .variables = VariableBlock(options_.variables),
         .spawn = options_.spawn,
         .run_under = debugged ? options_.run_under : "",

@@ -17,6 +17,7 @@
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
 #include "lockstep/harness/internal/supervisor/report_error.h"
 #include "lockstep/harness/internal/supervisor/shards.h"
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline supervisor {
 namespace {
@@ -48,7 +49,7 @@ absl::Status TestSession::Begin() {
         "Run the program itself");
   }
   if (flags_.cluster) {
-    if (absl::Status met = ConnectNodes(machine); !met.ok()) return met;
+    LOCKSTEP_RETURN_IF_ERROR(ConnectNodes(machine));
   }
 
   std::set<const testing::TestInfo*> replaced;
@@ -91,20 +92,19 @@ void TestSession::ApplySelection() const {
 }
 
 absl::Status TestSession::ConnectNodes(Machine& machine) {
-  const absl::StatusOr<Cluster> place = FindPlace();
-  if (!place.ok()) return place.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(const Cluster place, FindPlace());
   const bool needs_gpus =
       std::ranges::any_of(plan_.cases(), [](const auto& entry) {
         return Runs(entry) && entry.second.world != nullptr &&
                GpusFor(DemandsOf(entry.second)) > 0;
       });
-  const NodeFacts own = OwnFacts(*place, flags_, machine, needs_gpus);
+  const NodeFacts own = OwnFacts(place, flags_, machine, needs_gpus);
   // The fork server starts first, so that no rank inherits the threads and
   // sockets of the rendezvous.
   launcher_.emplace(plan_, flags_, invocation_,
-                    /*beside_plain_tests=*/place->rank == 0);
-  if (place->rank == 0) {
-    absl::StatusOr<Nodes> nodes = GatherNodes(*place, flags_, own);
+                    /*beside_plain_tests=*/place.rank == 0);
+  if (place.rank == 0) {
+    absl::StatusOr<Nodes> nodes = GatherNodes(place, flags_, own);
     if (!nodes.ok()) {
       Close();
       return nodes.status();
@@ -116,7 +116,7 @@ absl::Status TestSession::ConnectNodes(Machine& machine) {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<NodeLink> link = JoinFirstNode(*place, flags_, own);
+  absl::StatusOr<NodeLink> link = JoinFirstNode(place, flags_, own);
   absl::StatusOr<int> status =
       link.ok() ? RunNodeAgent(*link, *launcher_) : link.status();
   Close();
@@ -128,7 +128,7 @@ absl::Status TestSession::ConnectNodes(Machine& machine) {
   }
   absl::PrintF(
       "Node %d of %d is done. The run %s, and node 0 has the report.\n",
-      place->rank, place->world_size, *status == 0 ? "passed" : "failed");
+      place.rank, place.world_size, *status == 0 ? "passed" : "failed");
   std::fflush(stdout);
   AwaitFirstNodesExit(*link);
   // GoogleTest removes this file at the end of a run, which this node never

@@ -15,6 +15,7 @@
 #include "lockstep/harness/internal/common/memfd_payload.h"
 #include "lockstep/harness/internal/supervisor/multinode/replay_checker.h"
 #include "lockstep/harness/internal/supervisor/processes/local_rank_processes.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline multinode {
@@ -119,9 +120,7 @@ class ClusterRankProcesses final : public RankProcesses {
     if (node_of_[rank] == 0) return local_->Send(rank, message, payload);
     packet::ToRank forwarded{.rank = rank, .message = message};
     if (payload.valid()) {
-      absl::StatusOr<std::string> bytes = ReadPayload(payload);
-      if (!bytes.ok()) return bytes.status();
-      forwarded.payload = *std::move(bytes);
+      LOCKSTEP_ASSIGN_OR_RETURN(forwarded.payload, ReadPayload(payload));
     }
     nodes_.links.at(node_of_[rank]).Send(std::move(forwarded));
     return absl::OkStatus();
@@ -334,17 +333,16 @@ absl::StatusOr<std::unique_ptr<RankProcesses>> MakeClusterRankProcesses(
     return absl::UnavailableError(
         absl::StrCat("the test was not started, as ", health.message()));
   }
-  absl::StatusOr<std::unique_ptr<LocalRankProcesses>> local =
-      LocalRankProcesses::Make(launcher, world_size, check);
-  if (!local.ok()) return local.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(
+      std::unique_ptr<LocalRankProcesses> local,
+      LocalRankProcesses::Make(launcher, world_size, check));
   absl::StatusOr<std::unique_ptr<ReplayChecker>> checker = nullptr;
   if (check) checker = ReplayChecker::Make(world_size);
   if (!checker.ok()) return checker.status();
   std::unique_ptr<RankProcesses> processes =
       std::make_unique<ClusterRankProcesses>(
-          nodes, world_size, *std::move(local), *std::move(checker));
-  if (absl::Status status = processes->PrepareForCase(); !status.ok())
-    return status;
+          nodes, world_size, std::move(local), *std::move(checker));
+  LOCKSTEP_RETURN_IF_ERROR(processes->PrepareForCase());
   return processes;
 }
 

@@ -11,6 +11,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/common/adapter.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/ipc/address.h"
 #include "lockstep/internal/ipc/port.h"
 #include "lockstep/internal/stacks/exception_text.h"
@@ -30,8 +31,7 @@ absl::Status StoreError(const Cluster& place) {
 
 absl::StatusOr<EndpointStore> EndpointStore::Open(
     const Cluster& place, const std::filesystem::path& dir) {
-  if (const auto route = AddressToward(place.master_address); !route.ok())
-    return route.status();
+  LOCKSTEP_RETURN_IF_ERROR(AddressToward(place.master_address).status());
   if (dir.empty() && linked_adapter != nullptr) return EndpointStore(place, "");
   if (dir.empty()) {
     return absl::FailedPreconditionError(
@@ -104,10 +104,9 @@ absl::StatusOr<std::string> EndpointStore::Read() const {
   }
   // We try to connect first, because LibTorch would fill the log while nobody
   // listens.
-  absl::Status reached = ConnectTo(place_.master_address, place_.master_port,
-                                   Uptime() + absl::Seconds(2))
-                             .status();
-  if (!reached.ok()) return reached;
+  LOCKSTEP_RETURN_IF_ERROR(ConnectTo(place_.master_address, place_.master_port,
+                                     Uptime() + absl::Seconds(2))
+                               .status());
   try {
     return linked_adapter->LookUp(place_, kKey);
   } catch (...) {
@@ -116,10 +115,9 @@ absl::StatusOr<std::string> EndpointStore::Read() const {
 }
 
 absl::StatusOr<LeaderEndpoint> EndpointStore::Get() const {
-  const absl::StatusOr<std::string> text = Read();
-  if (!text.ok()) return text.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(const std::string text, Read());
   LeaderEndpoint endpoint;
-  if (std::istringstream(*text) >> endpoint.port >> endpoint.token)
+  if (std::istringstream(text) >> endpoint.port >> endpoint.token)
     return endpoint;
   return absl::NotFoundError("there is no invitation in " +
                              (file_.empty() ? "the TCPStore" : file_.native()));

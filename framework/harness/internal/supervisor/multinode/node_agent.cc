@@ -8,6 +8,7 @@
 
 #include "lockstep/harness/internal/common/memfd_payload.h"
 #include "lockstep/harness/internal/supervisor/processes/local_rank_processes.h"
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline multinode {
 namespace {
@@ -75,10 +76,9 @@ class NodeAgent final : RankProcesses::Listener {
       return processes_->Start(*start);
     }
     if (const auto* send = request.As<packet::ToRank>()) {
-      const absl::StatusOr<Fd> payload =
-          send->payload ? MakePayload(*send->payload) : Fd();
-      if (!payload.ok()) return payload.status();
-      return processes_->Send(send->rank, send->message, *payload);
+      LOCKSTEP_ASSIGN_OR_RETURN(
+          const Fd payload, send->payload ? MakePayload(*send->payload) : Fd());
+      return processes_->Send(send->rank, send->message, payload);
     }
     if (request.As<packet::PrepareForCase>() != nullptr) {
       suspended_ = false;

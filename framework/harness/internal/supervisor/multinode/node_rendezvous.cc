@@ -20,6 +20,7 @@
 #include "absl/time/clock.h"
 #include "lockstep/harness/internal/plan/plan.h"
 #include "lockstep/harness/internal/supervisor/multinode/endpoint_store.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/ipc/address.h"
 #include "lockstep/runif/internal/gpu_lease.h"
@@ -140,13 +141,12 @@ absl::StatusOr<NodeLink> TryToJoin(const Cluster& place,
                                    const EndpointStore& store,
                                    const Flags& flags, NodeFacts& own,
                                    absl::Duration deadline) {
-  const absl::StatusOr<LeaderEndpoint> endpoint = store.Get();
-  if (!endpoint.ok()) return endpoint.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(const LeaderEndpoint endpoint, store.Get());
   absl::StatusOr<Fd> socket =
-      ConnectTo(place.master_address, endpoint->port,
+      ConnectTo(place.master_address, endpoint.port,
                 std::min(deadline, Uptime() + flags.cluster_silence));
   if (!socket.ok()) return absl::UnavailableError(socket.status().message());
-  own.token = endpoint->token;
+  own.token = endpoint.token;
   own.address = OwnEndOf(*socket).address;
   NodeLink link(*std::move(socket), flags.cluster_silence);
   link.Send(packet::Hello{own});
@@ -243,22 +243,17 @@ NodeFacts OwnFacts(const Cluster& place, const Flags& flags,
 
 absl::StatusOr<Nodes> GatherNodes(const Cluster& place, const Flags& flags,
                                   NodeFacts own) {
-  const absl::StatusOr<EndpointStore> store =
-      EndpointStore::Open(place, flags.cluster_dir);
-  if (!store.ok()) return store.status();
-  absl::StatusOr<Fd> claim = store->Claim();
-  if (!claim.ok()) return claim.status();
-  Nodes nodes{.place = place, .claim = *std::move(claim)};
+  LOCKSTEP_ASSIGN_OR_RETURN(const EndpointStore store,
+                            EndpointStore::Open(place, flags.cluster_dir));
+  Nodes nodes{.place = place};
+  LOCKSTEP_ASSIGN_OR_RETURN(nodes.claim, store.Claim());
   own.token = NewToken();
   nodes.facts.assign(place.world_size, own);
-  const absl::StatusOr<Fd> listener = Listen(place.master_address, 0);
-  if (!listener.ok()) return listener.status();
-  const absl::Cleanup clear = [&] { store->Clear(); };
-  if (absl::Status status = store->Put({OwnEndOf(*listener).port, own.token});
-      !status.ok())
-    return status;
+  LOCKSTEP_ASSIGN_OR_RETURN(const Fd listener, Listen(place.master_address, 0));
+  const absl::Cleanup clear = [&] { store.Clear(); };
+  LOCKSTEP_RETURN_IF_ERROR(store.Put({OwnEndOf(listener).port, own.token}));
 
-  std::string problem = AdmitAll(*listener, flags, nodes);
+  std::string problem = AdmitAll(listener, flags, nodes);
   if (problem.empty()) problem = FindIncompatibility(nodes.facts);
   if (problem.empty() && !flags.cluster_dir.empty()) {
     absl::StatusOr<PrivateDir> dir = PrivateDir::MakeIn(flags.cluster_dir);
@@ -279,13 +274,12 @@ absl::StatusOr<Nodes> GatherNodes(const Cluster& place, const Flags& flags,
 
 absl::StatusOr<NodeLink> JoinFirstNode(const Cluster& place, const Flags& flags,
                                        NodeFacts own) {
-  const absl::StatusOr<EndpointStore> store =
-      EndpointStore::Open(place, flags.cluster_dir);
-  if (!store.ok()) return store.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(const EndpointStore store,
+                            EndpointStore::Open(place, flags.cluster_dir));
   const absl::Duration deadline = Uptime() + flags.cluster_wait;
   while (true) {
     absl::StatusOr<NodeLink> link =
-        TryToJoin(place, *store, flags, own, deadline);
+        TryToJoin(place, store, flags, own, deadline);
     if (link.ok() || absl::IsAborted(link.status())) return link;
     if (Uptime() >= deadline) {
       return absl::DeadlineExceededError(

@@ -5,6 +5,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "lockstep/internal/base/status_macros.h"
 
 namespace lockstep::internal::inline multinode {
 
@@ -15,20 +16,18 @@ ReplayChecker::ReplayChecker(int world_size, Fd file, SharedCallTable table)
 
 absl::StatusOr<std::unique_ptr<ReplayChecker>> ReplayChecker::Make(
     int world_size) {
-  absl::StatusOr<Fd> file = SharedCallTable::Create();
-  if (!file.ok()) return file.status();
-  absl::StatusOr<SharedCallTable> table = SharedCallTable::Map(*file);
-  if (!table.ok()) return table.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(Fd file, SharedCallTable::Create());
+  LOCKSTEP_ASSIGN_OR_RETURN(SharedCallTable table, SharedCallTable::Map(file));
   return absl::WrapUnique(
-      new ReplayChecker(world_size, *std::move(file), *std::move(table)));
+      new ReplayChecker(world_size, std::move(file), std::move(table)));
 }
 
 absl::StatusOr<std::vector<Finding>> ReplayChecker::Replay(
     int rank, RecorderEvent event) {
   if (!recorders_.contains(rank)) {
-    absl::StatusOr<SharedCallTable> table = SharedCallTable::Map(file_);
-    if (!table.ok()) return table.status();
-    recorders_.try_emplace(rank, *std::move(table), rank, world_size_,
+    LOCKSTEP_ASSIGN_OR_RETURN(SharedCallTable table,
+                              SharedCallTable::Map(file_));
+    recorders_.try_emplace(rank, std::move(table), rank, world_size_,
                            [this](const Finding& finding) {
                              // A secondary finding only refuses a call, and it
                              // is too late for that here.

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/process/reaper.h"
 
@@ -44,11 +45,11 @@ absl::StatusOr<std::vector<Leak>> FindLeaks(ForkServer& server,
                                             const std::map<int, pid_t>& ranks) {
   const absl::Duration deadline = Uptime() + kTimeLimit;
   while (true) {
-    const absl::StatusOr<std::vector<pid_t>> pids = server.Remaining();
-    if (!pids.ok()) return pids.status();
+    LOCKSTEP_ASSIGN_OR_RETURN(const std::vector<pid_t> pids,
+                              server.Remaining());
     std::vector<Leak> leaks;
     bool any_just_ended = false;
-    for (const pid_t pid : *pids) {
+    for (const pid_t pid : pids) {
       const std::optional<ProcessInfo> process = InfoOf(pid);
       // A process that has just ended may have left children of its own.
       any_just_ended = any_just_ended || !process;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
 #include "lockstep/harness/internal/supervisor/processes/leaks.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/process/shm_ledger.h"
 
 namespace lockstep::internal::inline processes {
@@ -85,13 +86,12 @@ LocalRankProcesses::LocalRankProcesses(RankLauncher& launcher, int world_size,
 
 absl::StatusOr<std::unique_ptr<LocalRankProcesses>> LocalRankProcesses::Make(
     RankLauncher& launcher, int world_size, bool check) {
-  const absl::StatusOr<std::filesystem::path> dir = launcher.Prepare();
-  if (!dir.ok()) return dir.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(const std::filesystem::path dir,
+                            launcher.Prepare());
   std::unique_ptr<LocalRankProcesses> processes(
-      new LocalRankProcesses(launcher, world_size, *dir));
-  absl::Status status = processes->PrepareForCase();
-  if (status.ok()) status = processes->ShareMemory(check);
-  if (!status.ok()) return status;
+      new LocalRankProcesses(launcher, world_size, dir));
+  LOCKSTEP_RETURN_IF_ERROR(processes->PrepareForCase());
+  LOCKSTEP_RETURN_IF_ERROR(processes->ShareMemory(check));
   return processes;
 }
 
@@ -102,20 +102,14 @@ LocalRankProcesses::~LocalRankProcesses() {
 }
 
 absl::Status LocalRankProcesses::ShareMemory(bool check) {
-  absl::StatusOr<Fd> file = Journal::Create(world_size_);
-  if (!file.ok()) return file.status();
-  files_.journal = *std::move(file);
-  absl::StatusOr<Journal> journal = Journal::Map(files_.journal, world_size_);
-  if (!journal.ok()) return journal.status();
-  journal_ = std::make_shared<Journal>(*std::move(journal));
+  LOCKSTEP_ASSIGN_OR_RETURN(files_.journal, Journal::Create(world_size_));
+  LOCKSTEP_ASSIGN_OR_RETURN(Journal journal,
+                            Journal::Map(files_.journal, world_size_));
+  journal_ = std::make_shared<Journal>(std::move(journal));
   if (!check) return absl::OkStatus();
 
-  file = SharedCallTable::Create();
-  if (!file.ok()) return file.status();
-  files_.table = *std::move(file);
-  absl::StatusOr<SharedCallTable> table = SharedCallTable::Map(files_.table);
-  if (!table.ok()) return table.status();
-  table_ = *std::move(table);
+  LOCKSTEP_ASSIGN_OR_RETURN(files_.table, SharedCallTable::Create());
+  LOCKSTEP_ASSIGN_OR_RETURN(table_, SharedCallTable::Map(files_.table));
   return absl::OkStatus();
 }
 

@@ -12,6 +12,7 @@
 #include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/base/kernel_hints.h"
 #include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/process/terminal.h"
 
 namespace lockstep::internal::inline processes {
@@ -73,9 +74,8 @@ RankLauncher::RankLauncher(const Plan& plan, const Flags& flags,
 }
 
 absl::Status RankLauncher::StartServer() {
-  absl::StatusOr<PrivateDir> dir = PrivateDir::MakeAndSweep();
-  if (!dir.ok()) return dir.status();
-  dir_.emplace(*std::move(dir));
+  LOCKSTEP_ASSIGN_OR_RETURN(PrivateDir dir, PrivateDir::MakeAndSweep());
+  dir_.emplace(std::move(dir));
   const auto rank_main = [this](std::string_view argument, Channel channel) {
     const RankCommand command = FromBytes<RankCommand>(argument).value();
     if (batch_) PreferBatchScheduling();
@@ -88,10 +88,9 @@ absl::Status RankLauncher::StartServer() {
       RunRank(plan_);
     }
   };
-  absl::StatusOr<std::unique_ptr<ForkServer>> server = ForkServer::Start(
-      rank_main, dir_->path(), parentage_, ForkServer::Keeper::kOne);
-  if (!server.ok()) return server.status();
-  server_ = *std::move(server);
+  LOCKSTEP_ASSIGN_OR_RETURN(
+      server_, ForkServer::Start(rank_main, dir_->path(), parentage_,
+                                 ForkServer::Keeper::kOne));
   return absl::OkStatus();
 }
 
@@ -100,7 +99,7 @@ absl::StatusOr<std::filesystem::path> RankLauncher::Prepare() {
   if (server_ == nullptr) {
     // By now tests have run in this process, so its copies would not be fresh.
     may_fork_ = false;
-    if (absl::Status status = StartServer(); !status.ok()) return status;
+    LOCKSTEP_RETURN_IF_ERROR(StartServer());
   }
   return dir_->path() / absl::StrCat(++runs_);
 }

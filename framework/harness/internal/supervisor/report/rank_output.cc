@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline report {
@@ -114,9 +115,8 @@ std::filesystem::path TimelinePath(const std::filesystem::path& output_dir,
 absl::Status WriteOutputFile(const std::filesystem::path& path,
                              std::string_view bytes) {
   Fd file;
-  absl::Status status = Open(path, O_TRUNC, file);
-  if (!status.ok()) return status;
-  status = WriteAll(file.get(), bytes);
+  LOCKSTEP_RETURN_IF_ERROR(Open(path, O_TRUNC, file));
+  absl::Status status = WriteAll(file.get(), bytes);
   if (std::error_code ignored; !status.ok())
     std::filesystem::remove(path, ignored);
   return status;
