@@ -31,7 +31,7 @@ Recorder::Recorder(SharedCallTable table, int rank, int world_size, Sink sink)
 uint64_t Recorder::Join(const std::string& name,
                         const std::vector<int>& ranks) {
   Access table(table_);
-  OnJoin(name, ranks);
+  OnChange(recorder_event::Join{name, ranks});
   uint64_t id = std::hash<std::string>()(
       absl::StrCat(absl::StrJoin(ranks, ","), " ", name));
   while (groups_.contains(id)) id = KeyOf(TableEntryType::kGroup, id);
@@ -135,7 +135,7 @@ void Recorder::Post(Call& call) {
 
 void Recorder::AddNote(TableEntryType type, uint64_t group) {
   Access table(table_);
-  OnNote(type, group);
+  OnChange(recorder_event::AddNote{type, group});
   AddOnce(table, type, group);
 }
 
@@ -179,7 +179,7 @@ SharedCallTable::Id Recorder::AddWait(const Wait& wait) {
   const SharedCallTable::Id id =
       Add(table, KeyOf(TableEntryType::kWait, rank_, wait.serial),
           ToTableEntry(TableEntryType::kWait, wait));
-  OnWait(id, wait);
+  OnChange(recorder_event::AddWait{id, wait});
   return id;
 }
 
@@ -189,13 +189,13 @@ SharedCallTable::Id Recorder::AddThread(int thread, ThreadRole role) {
   const SharedCallTable::Id id =
       Add(table, KeyOf(TableEntryType::kThread, thread, rank_),
           ToTableEntry(TableEntryType::kThread, note));
-  OnThread(id, note);
+  OnChange(recorder_event::AddThread{id, note});
   return id;
 }
 
 void Recorder::Remove(SharedCallTable::Id id) {
   Access table(table_);
-  OnRemove(id);
+  OnChange(recorder_event::Remove{id});
   table.Remove(id);
 }
 

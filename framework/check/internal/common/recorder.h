@@ -16,6 +16,7 @@
 
 #include "absl/hash/hash.h"
 #include "lockstep/check/internal/common/finding.h"
+#include "lockstep/check/internal/common/recorder_event.h"
 #include "lockstep/check/internal/common/shared_call_table.h"
 #include "lockstep/check/internal/common/table_entries.h"
 #include "lockstep/internal/base/already_reported.h"
@@ -142,14 +143,8 @@ class Recorder {
   virtual std::optional<Finding> Match(Access& table, const Call& call,
                                        const std::string& entry) = 0;
 
-  // Each is called under the table's lock, as this class changes the table.
-  virtual void OnJoin(const std::string& /*name*/,
-                      const std::vector<int>& /*ranks*/) {}
-  virtual void OnNote(TableEntryType /*type*/, uint64_t /*group*/) {}
-  virtual void OnWait(SharedCallTable::Id /*id*/, const Wait& /*wait*/) {}
-  virtual void OnThread(SharedCallTable::Id /*id*/,
-                        const ThreadNote& /*note*/) {}
-  virtual void OnRemove(SharedCallTable::Id /*id*/) {}
+  // Is called under the table's lock, as this class changes the table.
+  virtual void OnChange(const RecorderEvent& /*event*/) {}
 
   int SiteOfCaller();
   Wait WaitFor(const Call& call) const;

@@ -1,5 +1,7 @@
 #include "lockstep/check/internal/common/relaying_recorder.h"
 
+#include <variant>
+
 #include "absl/functional/overload.h"
 
 namespace lockstep::internal::inline check {
@@ -32,28 +34,6 @@ std::optional<Finding> RelayingRecorder::Match(Access& /*table*/,
                                                const std::string& /*entry*/) {
   relay_(event::Post{call});
   return std::nullopt;
-}
-
-void RelayingRecorder::OnJoin(const std::string& name,
-                              const std::vector<int>& ranks) {
-  relay_(event::Join{name, ranks});
-}
-
-void RelayingRecorder::OnNote(TableEntryType type, uint64_t group) {
-  relay_(event::AddNote{type, group});
-}
-
-void RelayingRecorder::OnWait(SharedCallTable::Id id, const Wait& wait) {
-  relay_(event::AddWait{id, wait});
-}
-
-void RelayingRecorder::OnThread(SharedCallTable::Id id,
-                                const ThreadNote& note) {
-  relay_(event::AddThread{id, note});
-}
-
-void RelayingRecorder::OnRemove(SharedCallTable::Id id) {
-  relay_(event::Remove{id});
 }
 
 void RecorderReplay::Apply(RecorderEvent event) {

@@ -4,67 +4,16 @@
 #ifndef LOCKSTEP_CHECK_INTERNAL_COMMON_RELAYING_RECORDER_H_
 #define LOCKSTEP_CHECK_INTERNAL_COMMON_RELAYING_RECORDER_H_
 
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <utility>
-#include <variant>
-#include <vector>
 
 #include "lockstep/check/internal/common/comparing_recorder.h"
 #include "lockstep/check/internal/common/recorder.h"
 
 namespace lockstep::internal::inline check {
-
-// One operation of a RelayingRecorder. Each struct has the arguments of the
-// Recorder method of the same name.
-namespace recorder_event {
-struct Join {
-  std::string name;
-  std::vector<int> ranks;
-};
-struct AddSite {
-  int site = 0;
-  std::string raw_stack;
-};
-struct Post {
-  Call call;
-};
-struct NoteSource {
-  Call call;
-  int member = 0;
-};
-struct AllowUnanswered {
-  Call call;
-};
-struct Withdraw {
-  Call call;
-};
-struct AddNote {
-  TableEntryType type = {};
-  uint64_t group = 0;
-};
-struct AddWait {
-  SharedCallTable::Id id = 0;
-  Wait wait;
-};
-struct AddThread {
-  SharedCallTable::Id id = 0;
-  ThreadNote note;
-};
-struct Remove {
-  SharedCallTable::Id id = 0;
-};
-}  // namespace recorder_event
-
-using RecorderEvent =
-    std::variant<recorder_event::Join, recorder_event::AddSite,
-                 recorder_event::Post, recorder_event::NoteSource,
-                 recorder_event::AllowUnanswered, recorder_event::Withdraw,
-                 recorder_event::AddNote, recorder_event::AddWait,
-                 recorder_event::AddThread, recorder_event::Remove>;
 
 // Compares no calls. It passes every operation to `relay`, under the table's
 // lock, so that the events of all threads have one order.
@@ -85,11 +34,7 @@ class RelayingRecorder final : public Recorder {
  private:
   std::optional<Finding> Match(Access& table, const Call& call,
                                const std::string& entry) override;
-  void OnJoin(const std::string& name, const std::vector<int>& ranks) override;
-  void OnNote(TableEntryType type, uint64_t group) override;
-  void OnWait(SharedCallTable::Id id, const Wait& wait) override;
-  void OnThread(SharedCallTable::Id id, const ThreadNote& note) override;
-  void OnRemove(SharedCallTable::Id id) override;
+  void OnChange(const RecorderEvent& event) override { relay_(event); }
 
   void LockAndRelay(const RecorderEvent& event);
 

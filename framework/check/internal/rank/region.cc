@@ -21,7 +21,7 @@ Region::Region(void* data, int64_t element_size,
                absl::Span<const int64_t> sizes,
                absl::Span<const int64_t> strides)
     : begin_(static_cast<char*>(data)),
-      element_size_(element_size),
+
       run_(element_size) {
   if (std::ranges::count(sizes, 0) > 0) return;
   extent_ = element_size;

@@ -58,7 +58,6 @@ class Region {
   uint64_t SumPieces(After after) const;
 
   char* begin_;
-  int64_t element_size_;
   int64_t extent_ = 0;
   int64_t run_;
   absl::InlinedVector<Dimension, 2> outer_;  // The smallest stride first.
