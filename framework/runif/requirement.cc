@@ -65,25 +65,17 @@ std::string FoundLibTorch(const Machine& machine) {
   return "found " + (machine.libtorch ? Format(*machine.libtorch) : "none");
 }
 
-// `lack` returns nullopt if the demand is met. Otherwise it describes what was
-// found instead, or returns "".
-Requirement Demanding(const internal::Demand& demand, Requirement::Check lack) {
+// `found`, if it is given, says what a machine has in place of the demand.
+Requirement Demanding(const internal::Demand& demand,
+                      std::function<bool(const Machine&)> holds,
+                      std::string (*found)(const Machine&) = nullptr) {
   return {demand,
-          [need = demand.need,
-           lack = std::move(lack)](const Machine& machine) -> Reason {
-            const Reason found = lack(machine);
-            if (!found) return std::nullopt;
-            return absl::StrCat("needs ", need, found->empty() ? "" : ", ",
-                                *found);
+          [need = demand.need, holds = std::move(holds),
+           found](const Machine& machine) -> Reason {
+            if (holds(machine)) return std::nullopt;
+            return absl::StrCat("needs ", need,
+                                found != nullptr ? ", " + found(machine) : "");
           }};
-}
-
-Requirement Condition(std::string topic, std::string need,
-                      std::function<bool(const Machine&)> holds) {
-  return Demanding({std::move(topic), std::move(need)},
-                   [holds = std::move(holds)](const Machine& machine) {
-                     return holds(machine) ? Reason() : "";
-                   });
 }
 
 }  // namespace
@@ -95,39 +87,45 @@ Requirement MinGpus(int count) {
   }
   return Demanding(
       {"gpus", absl::StrCat(count, count == 1 ? " GPU" : " GPUs"), count},
-      [count](const Machine& machine) {
-        return machine.gpus >= count ? Reason() : FoundGpus(machine);
-      });
+      [count](const Machine& machine) { return machine.gpus >= count; },
+      FoundGpus);
 }
 
 Requirement GpuBf16() {
-  return Demanding({"gpus", "GPUs with bf16", 1}, [](const Machine& machine) {
-    if (machine.gpus > 0 && machine.gpu_bf16) return Reason();
-    return Reason(machine.gpus > 0 ? "found one without" : FoundGpus(machine));
-  });
+  return Demanding(
+      {"gpus", "GPUs with bf16", 1},
+      [](const Machine& machine) {
+        return machine.gpus > 0 && machine.gpu_bf16;
+      },
+      [](const Machine& machine) {
+        return machine.gpus > 0 ? "found one without" : FoundGpus(machine);
+      });
 }
 
 Requirement OnlyOn(Platform platform) {
-  return Demanding({"platform", Name(platform)},
-                   [platform](const Machine& machine) -> Reason {
-                     if (machine.platform == platform) return std::nullopt;
-                     return absl::StrCat("found ", Name(machine.platform));
-                   });
+  return Demanding(
+      {"platform", Name(platform)},
+      [platform](const Machine& machine) {
+        return machine.platform == platform;
+      },
+      [](const Machine& machine) {
+        return absl::StrCat("found ", Name(machine.platform));
+      });
 }
 
 Requirement SkipOn(Platform platform) {
-  return Condition("platform",
-                   absl::StrCat("a platform other than ", Name(platform)),
-                   [platform](const Machine& machine) {
-                     return machine.platform != platform;
-                   });
+  return Demanding(
+      {"platform", absl::StrCat("a platform other than ", Name(platform))},
+      [platform](const Machine& machine) {
+        return machine.platform != platform;
+      });
 }
 
 Requirement BuiltWith(Feature feature) {
   // A feature's topic is the first word of its name.
   const std::string name = Name(feature);
-  return Condition(absl::AsciiStrToLower(name.substr(0, name.find(' '))),
-                   "a LibTorch built with " + name,
+  return Demanding({absl::AsciiStrToLower(name.substr(0, name.find(' '))),
+                    "a LibTorch built with " + name},
                    [feature](const Machine& machine) {
                      return machine.features.contains(feature);
                    });
@@ -135,50 +133,51 @@ Requirement BuiltWith(Feature feature) {
 
 Requirement MinLibTorch(std::string_view version) {
   const Version least = ParseVersion(version);
-  return Demanding({"libtorch", "LibTorch " + Format(least) + " or later"},
-                   [least](const Machine& machine) -> Reason {
-                     if (machine.libtorch && *machine.libtorch >= least)
-                       return std::nullopt;
-                     return FoundLibTorch(machine);
-                   });
+  return Demanding(
+      {"libtorch", "LibTorch " + Format(least) + " or later"},
+      [least](const Machine& machine) {
+        return machine.libtorch && *machine.libtorch >= least;
+      },
+      FoundLibTorch);
 }
 
 Requirement LibTorchBelow(std::string_view version) {
   const Version bound = ParseVersion(version);
-  return Demanding({"libtorch", "LibTorch below " + Format(bound)},
-                   [bound](const Machine& machine) -> Reason {
-                     if (machine.libtorch && *machine.libtorch < bound)
-                       return std::nullopt;
-                     return FoundLibTorch(machine);
-                   });
+  return Demanding(
+      {"libtorch", "LibTorch below " + Format(bound)},
+      [bound](const Machine& machine) {
+        return machine.libtorch && *machine.libtorch < bound;
+      },
+      FoundLibTorch);
 }
 
 Requirement NoSanitizer() {
-  return Demanding({"sanitizer", "a build without sanitizers"},
-                   [](const Machine& machine) -> Reason {
-                     if (machine.sanitizers.empty()) return std::nullopt;
-                     return absl::StrCat("found ",
-                                         Name(*machine.sanitizers.begin()));
-                   });
+  return Demanding(
+      {"sanitizer", "a build without sanitizers"},
+      [](const Machine& machine) { return machine.sanitizers.empty(); },
+      [](const Machine& machine) {
+        return absl::StrCat("found ", Name(*machine.sanitizers.begin()));
+      });
 }
 
 Requirement NoSanitizer(Sanitizer sanitizer) {
-  return Condition("sanitizer",
-                   absl::StrCat("a build without ", Name(sanitizer)),
-                   [sanitizer](const Machine& machine) {
-                     return !machine.sanitizers.contains(sanitizer);
-                   });
+  return Demanding(
+      {"sanitizer", absl::StrCat("a build without ", Name(sanitizer))},
+      [sanitizer](const Machine& machine) {
+        return !machine.sanitizers.contains(sanitizer);
+      });
 }
 
 Requirement WithSanitizer(Sanitizer sanitizer) {
-  return Condition("sanitizer", absl::StrCat("a build with ", Name(sanitizer)),
-                   [sanitizer](const Machine& machine) {
-                     return machine.sanitizers.contains(sanitizer);
-                   });
+  return Demanding(
+      {"sanitizer", absl::StrCat("a build with ", Name(sanitizer))},
+      [sanitizer](const Machine& machine) {
+        return machine.sanitizers.contains(sanitizer);
+      });
 }
 
 Requirement Standalone() {
-  return Condition("standalone", "a standalone run (--lockstep_standalone)",
+  return Demanding({"standalone", "a standalone run (--lockstep_standalone)"},
                    [](const Machine& machine) { return machine.standalone; });
 }
 
@@ -191,7 +190,7 @@ Requirement Predicate(std::string need, std::function<bool()> holds) {
 Requirement Predicate(std::string need,
                       std::function<bool(const Machine&)> holds) {
   need = std::string(absl::StripPrefix(need, "needs "));
-  return Condition("predicate", std::move(need), std::move(holds));
+  return Demanding({"predicate", std::move(need)}, std::move(holds));
 }
 
 }  // namespace lockstep

@@ -3,12 +3,11 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
-#include <sstream>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/time/time.h"
+#include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/process/run_in_child.h"
 
 namespace lockstep::internal::inline runif {
@@ -84,21 +83,12 @@ Gpus ProbeGpus(const std::string& driver) {
   // If this process has already initialised CUDA, a child could not use it.
   if (CudaIsInitialised(driver)) return AskDriver(handle);
 
-  const absl::StatusOr<std::string> answer = RunInChild(
-      [handle] {
-        const Gpus gpus = AskDriver(handle);
-        return absl::StrCat(gpus.count, " ", gpus.bf16 ? 1 : 0, " ", gpus.note,
-                            "\n", absl::StrJoin(gpus.uuids, " "));
-      },
-      kLimit);
+  const absl::StatusOr<std::string> answer =
+      RunInChild([handle] { return ToBytes(AskDriver(handle)); }, kLimit);
   if (!answer.ok()) {
     return {.note = absl::StrCat("counting them ", answer.status().message())};
   }
-  Gpus gpus;
-  std::istringstream fields(*answer);
-  std::getline((fields >> gpus.count >> gpus.bf16).ignore(), gpus.note);
-  for (std::string uuid; fields >> uuid;) gpus.uuids.push_back(uuid);
-  return gpus;
+  return FromBytes<Gpus>(*answer).value_or(Gpus());
 }
 
 }  // namespace lockstep::internal::inline runif
