@@ -2,19 +2,26 @@
 
 namespace lockstep {
 
+using internal::WorldOptions;
+
+template <typename T>
+World World::With(T WorldOptions::* option, T value) const {
+  World world = *this;
+  world.options_.*option = value;
+  return world;
+}
+
 World::World(const std::vector<int>& sizes)
     : options_{.sizes = {sizes.begin(), sizes.end()}} {}
 
 World World::AllGpus(int at_least) {
-  World world = World(at_least).Backends(Backend::kNccl);
-  world.options_.all_gpus = true;
-  return world;
+  return World(at_least)
+      .Backends(Backend::kNccl)
+      .With(&WorldOptions::all_gpus, true);
 }
 
 World World::Timeout(absl::Duration timeout) const {
-  World world = *this;
-  world.options_.timeout = timeout;
-  return world;
+  return With(&WorldOptions::timeout, timeout);
 }
 
 World World::Env(std::string name, std::string value) const {
@@ -23,35 +30,17 @@ World World::Env(std::string name, std::string value) const {
   return world;
 }
 
-World World::NoGroup() const {
-  World world = *this;
-  world.options_.group = false;
-  return world;
-}
+World World::NoGroup() const { return With(&WorldOptions::group, false); }
 
 World World::Threads(int count) const {
-  World world = *this;
-  world.options_.threads = count;
-  return world;
+  return With(&WorldOptions::threads, count);
 }
 
-World World::SameSeed() const {
-  World world = *this;
-  world.options_.same_seed = true;
-  return world;
-}
+World World::SameSeed() const { return With(&WorldOptions::same_seed, true); }
 
-World World::Spawn() const {
-  World world = *this;
-  world.options_.spawn = true;
-  return world;
-}
+World World::Spawn() const { return With(&WorldOptions::spawn, true); }
 
-World World::ReuseRanks() const {
-  World world = *this;
-  world.options_.reuse = true;
-  return world;
-}
+World World::ReuseRanks() const { return With(&WorldOptions::reuse, true); }
 
 World World::FailsWith(FailureKind kind, std::vector<std::string> texts) const {
   return FailsWithAnyOf({kind}, std::move(texts));
@@ -71,9 +60,7 @@ World World::ExpectDeath(int rank) const {
 }
 
 World World::Explore(int schedules) const {
-  World world = *this;
-  world.options_.schedules = schedules;
-  return world;
+  return With(&WorldOptions::schedules, schedules);
 }
 
 }  // namespace lockstep

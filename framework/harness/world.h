@@ -163,6 +163,10 @@ class [[nodiscard]] World {
   const internal::WorldOptions& internal_options() const { return options_; }
 
  private:
+  // Returns a copy in which `option` has `value`.
+  template <typename T>
+  World With(T internal::WorldOptions::* option, T value) const;
+
   internal::WorldOptions options_;
 };
 

@@ -30,15 +30,15 @@ bool ParseSwitch(std::string_view text, bool& value) {
   return true;
 }
 
-template <bool Flags::* kField>
-bool ParseSwitchInto(std::string_view text, Flags& flags) {
-  return ParseSwitch(text, flags.*kField);
+bool ParseText(std::string_view text, std::string& value) {
+  value = text;
+  return !text.empty();
 }
 
-template <std::string Flags::* kField>
-bool ParseTextInto(std::string_view text, Flags& flags) {
-  flags.*kField = text;
-  return !text.empty();
+// Parses into the member `kField` of Flags with the function `kParse`.
+template <auto kField, auto kParse>
+bool Into(std::string_view text, Flags& flags) {
+  return kParse(text, flags.*kField);
 }
 
 bool ParseUpTo(int most, std::string_view text, std::optional<int>& value) {
@@ -135,19 +135,19 @@ constexpr Flag kFlags[] = {
      }},
     {"standalone", "", kSwitchValues,
      "Also runs the tests that require Standalone().",
-     ParseSwitchInto<&Flags::standalone>},
+     Into<&Flags::standalone, ParseSwitch>},
     {"check", "", "on or off",
      "Checks collective calls and looks for deadlocks, unless it is =off.",
-     ParseSwitchInto<&Flags::check>},
+     Into<&Flags::check, ParseSwitch>},
     {"live_output", "", kSwitchValues,
      "Prints the ranks' output as it comes, each line with its rank.",
-     ParseSwitchInto<&Flags::live_output>},
+     Into<&Flags::live_output, ParseSwitch>},
     {"output_dir", "PATH", "a directory",
      "Keeps each rank's output there, not in Bazel's undeclared outputs.",
-     ParseTextInto<&Flags::output_dir>},
+     Into<&Flags::output_dir, ParseText>},
     {"timeline", "", kSwitchValues,
      "Writes a timeline of each test, not only of those that fail.",
-     ParseSwitchInto<&Flags::timeline>},
+     Into<&Flags::timeline, ParseSwitch>},
     {"debug", "RANK", "a rank from 0 to 1023",
      "Pauses that rank until a debugger attaches, and suspends all deadlines.",
      [](std::string_view text, Flags& flags) {
@@ -155,18 +155,14 @@ constexpr Flag kFlags[] = {
      }},
     {"run_under", "COMMAND", "a command such as 'gdb --args' or valgrind",
      "Runs rank 0, or that of --lockstep_debug, under the command instead.",
-     ParseTextInto<&Flags::run_under>},
+     Into<&Flags::run_under, ParseText>},
     {"require", "LIST", kSelections,
      "Fails the tests that would skip for these requirements, such as gpus. "
      "With all, any skip fails.",
-     [](std::string_view text, Flags& flags) {
-       return ParseSelection(text, flags.require);
-     }},
+     Into<&Flags::require, ParseSelection>},
     {"select", "LIST", kSelections,
      "Runs only the tests with these requirements, such as gpus,-standalone.",
-     [](std::string_view text, Flags& flags) {
-       return ParseSelection(text, flags.select);
-     }},
+     Into<&Flags::select, ParseSelection>},
     {"list", "", kSwitchValues,
      "Runs no test, and prints them as JSON with sizes and requirements.",
      [](std::string_view text, Flags& flags) {
@@ -175,25 +171,23 @@ constexpr Flag kFlags[] = {
      }},
     {"batch", "", "on or off",
      "With =off, ranks keep the usual scheduling policy, and Gloo is slower.",
-     ParseSwitchInto<&Flags::batch>},
+     Into<&Flags::batch, ParseSwitch>},
     {"reuse", "", "on or off",
      "With =off, worlds with ReuseRanks() get fresh ranks for each case too.",
-     ParseSwitchInto<&Flags::reuse>},
+     Into<&Flags::reuse, ParseSwitch>},
     {"gpu_lock", "PATH|off", "a file, or off",
      "The file through which tests that run side by side lease GPUs.",
      ParseGpuLock},
     {"cluster", "", kSwitchValues,
      "Runs the tests across the nodes on which a launcher started this "
      "program.",
-     ParseSwitchInto<&Flags::cluster>},
+     Into<&Flags::cluster, ParseSwitch>},
     {"cluster_dir", "PATH", "a directory",
      "A directory that all nodes share, for their meeting and for SharedDir().",
-     ParseTextInto<&Flags::cluster_dir>},
+     Into<&Flags::cluster_dir, ParseText>},
     {"cluster_wait", "DURATION", kDurations,
      "How long nodes wait for each other at the start; the default is 5m.",
-     [](std::string_view text, Flags& flags) {
-       return ParseTime(text, flags.cluster_wait);
-     }},
+     Into<&Flags::cluster_wait, ParseTime>},
     {"cluster_silence", "DURATION", "a duration from 1s to 1h",
      "After how long a silent node counts as lost; the default is 15s.",
      [](std::string_view text, Flags& flags) {

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "lockstep/cluster/cluster.h"
 #include "lockstep/internal/ipc/address.h"
 
 namespace lockstep::internal::inline harness {
@@ -37,18 +39,15 @@ constexpr std::string_view kRunnersNames[] = {
 
 void Unset(absl::Span<const std::string_view> names,
            absl::Span<const std::string_view> prefixes) {
-  std::vector<std::string> found;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::string_view name = text.substr(0, text.find('='));
+  const EnvironmentVariables variables = ProcessVariables();
+  for (const std::string& name : std::views::keys(variables)) {
     if (std::ranges::count(names, name) > 0 ||
         std::ranges::any_of(prefixes, [&](std::string_view prefix) {
           return name.starts_with(prefix);
         })) {
-      found.emplace_back(name);
+      unsetenv(name.c_str());
     }
   }
-  for (const std::string& name : found) unsetenv(name.c_str());
 }
 
 }  // namespace

@@ -128,13 +128,6 @@ void SettleAddresses(Nodes& nodes) {
   }
 }
 
-absl::Status Lost(const Nodes& nodes, int node) {
-  const absl::Status& status = nodes.links.at(node).status();
-  if (status.ok()) return status;
-  return absl::UnavailableError(absl::StrCat(NodeName(nodes.facts[node]),
-                                             " was lost: ", status.message()));
-}
-
 // An Aborted error means that node 0 has refused us. After any other, try
 // again.
 absl::StatusOr<NodeLink> TryToJoin(const Cluster& place,
@@ -166,9 +159,12 @@ absl::StatusOr<NodeLink> TryToJoin(const Cluster& place,
 }  // namespace
 
 absl::Status Nodes::Health() const {
-  absl::Status status;
-  for (const auto& [node, link] : links) status.Update(Lost(*this, node));
-  return status;
+  for (const auto& [node, link] : links) {
+    if (link.status().ok()) continue;
+    return absl::UnavailableError(absl::StrCat(
+        NodeName(facts[node]), " was lost: ", link.status().message()));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Nodes::PingAll() {

@@ -166,23 +166,18 @@ std::string Closing(const Verdict& verdict, const ReportContext& context) {
 
 std::set<std::string> StacksOf(const Verdict& verdict) {
   std::set<std::string> stacks;
-  const auto add = [&](const std::vector<Detail>& details) {
-    for (const Detail& detail : First(kMaxDetails, details)) {
-      if (!detail.raw_stack.empty()) stacks.insert(detail.raw_stack);
-    }
-  };
-  const auto add_rows = [&](const std::vector<Row>& rows) {
-    for (const Row& row : rows) {
-      if (!row.raw_stack.empty()) stacks.insert(row.raw_stack);
+  const auto add = [&](const auto& details_or_rows) {
+    for (const auto& each : details_or_rows) {
+      if (!each.raw_stack.empty()) stacks.insert(each.raw_stack);
     }
   };
   for (const Cause& cause : First(kMaxCauses, verdict.causes)) {
-    add(cause.details);
-    add_rows(cause.rows);
+    add(First(kMaxDetails, cause.details));
+    add(cause.rows);
   }
-  add(verdict.consequences);
-  add_rows(verdict.waits);
-  add_rows(verdict.last_calls);
+  add(First(kMaxDetails, verdict.consequences));
+  add(verdict.waits);
+  add(verdict.last_calls);
   return stacks;
 }
 

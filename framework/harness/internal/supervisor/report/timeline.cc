@@ -123,18 +123,19 @@ class Trace {
     return event.rank + 1 + event.lane * kMaxWorldSize;
   }
 
+  template <typename... Pieces>
+  void Add(int rank, int lane, Duration time, const Pieces&... fields) {
+    events_.push_back({rank, lane, time, absl::StrCat(fields...)});
+  }
+
   void TakePage(int rank, const Journal::Page& page, Duration end,
                 bool ended_in_order) {
     Name("process", rank, 0,
          absl::StrCat("rank ", rank,
                       page.cut ? " (only its last entries)" : ""));
-    events_.push_back(
-        {rank,
-         0,
-         {},
-         absl::StrCat(
-             R"("ph":"M","name":"process_sort_index","args":{"sort_index":)",
-             rank, "}")});
+    Add(rank, 0, {},
+        R"("ph":"M","name":"process_sort_index","args":{"sort_index":)", rank,
+        "}");
     for (const JournalEntry& entry : page.entries) {
       const Duration time = absl::Nanoseconds(entry.nanoseconds);
       // Whatever came after the stop was caused by the stop.
@@ -163,19 +164,14 @@ class Trace {
   }
 
   void Name(std::string_view what, int rank, int lane, std::string_view name) {
-    events_.push_back(
-        {rank,
-         lane,
-         {},
-         absl::StrCat(R"("ph":"M","name":")", what, R"(_name","args":{"name":)",
-                      JsonString(name), "}")});
+    Add(rank, lane, {}, R"("ph":"M","name":")", what,
+        R"(_name","args":{"name":)", JsonString(name), "}");
   }
 
   void Mark(int rank, std::string_view category, std::string_view name,
             Duration time) {
-    events_.push_back({rank, 0, time,
-                       absl::StrCat(R"("ph":"i","s":"t","cat":")", category,
-                                    R"(","name":)", JsonString(name))});
+    Add(rank, 0, time, R"("ph":"i","s":"t","cat":")", category, R"(","name":)",
+        JsonString(name));
   }
 
   // Puts each span into the first lane in which it nests with the others.
@@ -206,13 +202,12 @@ class Trace {
         arguments.push_back(absl::StrCat(R"("call":)", span->ordinal));
       if (!span->outcome.empty())
         arguments.push_back(R"("outcome":)" + JsonString(span->outcome));
-      events_.push_back(
-          {span->rank, span->lane, span->begin,
-           absl::StrFormat(
-               R"("ph":"X","dur":%.3f,"cat":"%s","name":%s,"args":{%s})",
-               absl::ToDoubleMicroseconds(span->end - span->begin),
-               span->category, JsonString(span->name),
-               absl::StrJoin(arguments, ","))});
+      Add(span->rank, span->lane, span->begin,
+          absl::StrFormat(
+              R"("ph":"X","dur":%.3f,"cat":"%s","name":%s,"args":{%s})",
+              absl::ToDoubleMicroseconds(span->end - span->begin),
+              span->category, JsonString(span->name),
+              absl::StrJoin(arguments, ",")));
     }
   }
 
@@ -228,11 +223,10 @@ class Trace {
       const char phase = span == chain.front()  ? 's'
                          : span == chain.back() ? 'f'
                                                 : 't';
-      events_.push_back(
-          {span->rank, span->lane, span->begin,
-           absl::StrFormat(
-               R"("ph":"%c","bp":"e","id":%d,"cat":"match","name":"match")",
-               phase, id)});
+      Add(span->rank, span->lane, span->begin,
+          absl::StrFormat(
+              R"("ph":"%c","bp":"e","id":%d,"cat":"match","name":"match")",
+              phase, id));
     }
   }
 
