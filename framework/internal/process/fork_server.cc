@@ -16,6 +16,7 @@
 #include <variant>
 
 #include "lockstep/internal/base/proc_fs.h"
+#include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/process/fork_server_loop.h"
 #include "lockstep/internal/process/self_exec.h"
 #include "lockstep/internal/process/shm_ledger.h"
@@ -121,8 +122,7 @@ pid_t ForkOrphan(pid_t& between) {
 absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
     const ChildMain& child_main, const std::filesystem::path& scratch_dir,
     Parentage parentage, Keeper keeper) {
-  absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
-  if (!ends.ok()) return ends.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(auto ends, Channel::MakePair());
 
   FlushOutput();
 
@@ -135,36 +135,35 @@ absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::Start(
     return absl::ErrnoToStatus(errno, "cannot start the fork server");
   }
   if (pid == 0) {
-    ends->first.Close();
+    ends.first.Close();
     if (keeper == Keeper::kOne) {
-      owner = ForkUnderKeeper(std::move(owner), ends->second, scratch_dir);
+      owner = ForkUnderKeeper(std::move(owner), ends.second, scratch_dir);
     }
-    ServeForks(std::move(owner), std::move(ends->second), child_main,
+    ServeForks(std::move(owner), std::move(ends.second), child_main,
                scratch_dir);
   }
   owner.pidfd.Reset();
   return std::unique_ptr<ForkServer>(
-      new ForkServer(pid, orphan ? OpenPidFd(pid) : Fd(),
-                     std::move(ends->first), keeper, between));
+      new ForkServer(pid, orphan ? OpenPidFd(pid) : Fd(), std::move(ends.first),
+                     keeper, between));
 }
 
 absl::StatusOr<std::unique_ptr<ForkServer>> ForkServer::StartByExec(
     const std::vector<std::string>& arguments,
     const std::filesystem::path& scratch_dir) {
-  absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
-  if (!ends.ok()) return ends.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(auto ends, Channel::MakePair());
   const pid_t pid =
-      ends->first.Send<to_server::Serve>({getpid(), scratch_dir}) ? fork() : -1;
+      ends.first.Send<to_server::Serve>({getpid(), scratch_dir}) ? fork() : -1;
   if (pid < 0) {
     return absl::ErrnoToStatus(errno, "cannot start the fork server");
   }
   if (pid == 0) {
     setpgid(0, 0);
     ResetInheritedState();
-    ExecuteSelf(kRole, arguments, std::move(ends->second));
+    ExecuteSelf(kRole, arguments, std::move(ends.second));
   }
   return std::unique_ptr<ForkServer>(
-      new ForkServer(pid, Fd(), std::move(ends->first)));
+      new ForkServer(pid, Fd(), std::move(ends.first)));
 }
 
 void ForkServer::ServeIfExecuted(const ChildMain& child_main) {
@@ -209,8 +208,7 @@ ForkServer::~ForkServer() {
 
 absl::StatusOr<Child> ForkServer::StartChild(int id, std::string_view argument,
                                              Output output) {
-  absl::StatusOr<std::pair<Channel, Channel>> ends = Channel::MakePair();
-  if (!ends.ok()) return ends.status();
+  LOCKSTEP_ASSIGN_OR_RETURN(auto ends, Channel::MakePair());
   absl::StatusOr<Pipe> pipe = output == Output::kPiped ? MakePipe() : Pipe();
   if (!pipe.ok()) return pipe.status();
   int out = STDOUT_FILENO;
@@ -222,10 +220,10 @@ absl::StatusOr<Child> ForkServer::StartChild(int id, std::string_view argument,
 
   if (!channel_.Send<to_server::Message>(
           to_server::StartChild{id, std::string(argument)},
-          {ends->second.fd(), out, err})) {
+          {ends.second.fd(), out, err})) {
     return absl::ErrnoToStatus(errno, "cannot reach the fork server");
   }
-  return Child{.channel = std::move(ends->first),
+  return Child{.channel = std::move(ends.first),
                .output = std::move(pipe->read_end)};
 }
 
@@ -253,9 +251,9 @@ absl::StatusOr<std::vector<ChildEnd>> ForkServer::TakeEnds() {
 }
 
 absl::StatusOr<std::vector<pid_t>> ForkServer::Remaining() {
-  const auto reply = Ask<to_owner::Remaining>(to_server::ListRemaining());
-  if (!reply.ok()) return reply.status();
-  return reply->pids;
+  LOCKSTEP_ASSIGN_OR_RETURN(
+      const auto reply, Ask<to_owner::Remaining>(to_server::ListRemaining()));
+  return reply.pids;
 }
 
 absl::Status ForkServer::KillAll() {
