@@ -201,10 +201,9 @@ std::vector<testing::TestInfo*> Plan::TakeTest(testing::TestSuite& suite,
 
 void Plan::GroupForReuse(std::vector<testing::TestInfo*>& tests) const {
   std::ranges::stable_sort(tests, {}, [&](const testing::TestInfo* test) {
-    const Case* found = Find(*test);
-    const bool reuses = found != nullptr && found->world != nullptr &&
-                        found->world->options.reuse;
-    return reuses ? std::pair(found->shape.size, found->shape.backend)
+    const Case& own = CaseOf(*test);
+    const bool reuses = own.world != nullptr && own.world->options.reuse;
+    return reuses ? std::pair(own.shape.size, own.shape.backend)
                   : std::pair(0, Backend::kGloo);
   });
 }
@@ -271,9 +270,9 @@ const Case* Plan::Find(const std::string& name) const {
   return found == cases_.end() ? nullptr : &found->second;
 }
 
-const Case* Plan::Find(const testing::TestInfo& test) const {
+const Case& Plan::CaseOf(const testing::TestInfo& test) const {
   const auto found = by_test_.find(&test);
-  return found == by_test_.end() ? nullptr : found->second;
+  return found == by_test_.end() ? plain_ : *found->second;
 }
 
 }  // namespace lockstep::internal::inline plan

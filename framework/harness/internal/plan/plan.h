@@ -96,7 +96,9 @@ class Plan {
   // The names of the tests that were replaced by their cases.
   const std::vector<std::string>& split_tests() const { return split_tests_; }
   const Case* Find(const std::string& name) const;
-  const Case* Find(const testing::TestInfo& test) const;
+  // For a test without declarations, returns a default Case, which has no
+  // world and no conditions.
+  const Case& CaseOf(const testing::TestInfo& test) const;
 
  private:
   struct Entry {
@@ -121,6 +123,7 @@ class Plan {
   std::set<const testing::TestInfo*> seen_;
   std::map<std::string, Case> cases_;
   std::map<const testing::TestInfo*, const Case*> by_test_;
+  Case plain_;  // Stands for each test that `by_test_` lacks.
   std::vector<std::string> split_tests_;
 };
 

@@ -90,8 +90,7 @@ void RefuseDerivedFixtures(const Plan& plan) {
   for (const testing::TestSuite* suite : AllSuites()) {
     for (testing::TestInfo* test : TestsOf(*suite)) {
       if (FixtureIdOf(*test) == testing::internal::GetTestTypeId()) continue;
-      const Case* const found = plan.Find(*test);
-      if (found == nullptr || found->world == nullptr) {
+      if (plan.CaseOf(*test).world == nullptr) {
         plain.push_back(test);
       } else if (plan.HasSuiteWorld(FixtureOf(*test))) {
         distributed->emplace(FixtureOf(*test), FixtureIdOf(*test));

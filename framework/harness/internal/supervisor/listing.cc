@@ -42,13 +42,10 @@ std::string LineOf(const testing::TestInfo& test, const Case& test_case,
 
 std::string Listing(const Plan& plan, const Machine& machine) {
   std::vector<std::string> entries;
-  const Case plain;
   for (const testing::TestSuite* suite : AllSuites()) {
     for (const testing::TestInfo* test : TestsOf(*suite)) {
       if (!test->should_run()) continue;
-      const Case* known = plan.Find(*test);
-      entries.push_back(
-          LineOf(*test, known != nullptr ? *known : plain, machine));
+      entries.push_back(LineOf(*test, plan.CaseOf(*test), machine));
     }
   }
   return absl::StrCat("{\"tests\": [\n", absl::StrJoin(entries, ",\n"),

@@ -19,10 +19,7 @@ void EvenOutShards(const Plan& plan) {
   std::vector<bool> in_this_shard;
   for (testing::TestSuite* suite : AllSuites()) {
     for (testing::TestInfo* test : TestsOfAllShards(*suite)) {
-      const Case* known = plan.Find(*test);
-      entries.push_back(
-          {known != nullptr ? known->shape.suffix : std::string_view(), suite,
-           test});
+      entries.push_back({plan.CaseOf(*test).shape.suffix, suite, test});
       in_this_shard.push_back(test->should_run());
     }
   }

@@ -77,11 +77,9 @@ absl::Status TestSession::Begin() {
 
 void TestSession::ApplySelection() const {
   if (flags_.select.empty()) return;
-  const Case plain;
   for (testing::TestSuite* suite : AllSuites()) {
     for (testing::TestInfo* test : TestsOf(*suite)) {
-      const Case* known = plan_.Find(*test);
-      const Case& test_case = known != nullptr ? *known : plain;
+      const Case& test_case = plan_.CaseOf(*test);
       // The needs of an invalid case are unknown, so it fails in every
       // selection.
       if (IsInvalid(test_case) || flags_.select.Covers(DemandsOf(test_case)))
@@ -173,7 +171,7 @@ bool TestSession::Decide(const std::string& name, const Case& test_case,
 
 const ScheduledCase* TestSession::CaseAfter(
     const testing::TestInfo& test) const {
-  const Case& test_case = *plan_.Find(test);
+  const Case& test_case = plan_.CaseOf(test);
   if (!test_case.world->options.reuse) return nullptr;
   bool after = false;
   for (int i = 0; i < test_case.suite->total_test_count(); ++i) {
