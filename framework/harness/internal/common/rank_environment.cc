@@ -1,7 +1,5 @@
 #include "lockstep/harness/internal/common/rank_environment.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <ranges>
