@@ -6,17 +6,16 @@ their templates. A unity build spends that time once for the whole library.
 
 visibility("//...")
 
-def write_unity_source(ctx, name, sources):
-    """Declares and returns a file that includes each of the `sources`, which so keep their names and lines."""
-    file = ctx.actions.declare_file(name)
-    ctx.actions.write(file, "".join(['#include "%s"  // NOLINT\n' % source.path for source in sources]))
-    return file
-
 def _unity_source_impl(ctx):
-    return [DefaultInfo(files = depset([write_unity_source(ctx, ctx.label.name + ".cc", ctx.files.srcs)]))]
+    file = ctx.actions.declare_file(ctx.label.name + ".cc")
+
+    # The compiler searches the root of the library's own repository.
+    paths = [source.path.removeprefix(ctx.label.workspace_root + "/") for source in ctx.files.srcs]
+    ctx.actions.write(file, "".join(['#include "%s"  // NOLINT\n' % path for path in paths]))
+    return [DefaultInfo(files = depset([file]))]
 
 unity_source = rule(
-    doc = "A source file that includes all of `srcs`.",
+    doc = "A source file that includes all of `srcs`, which so keep their names and lines.",
     implementation = _unity_source_impl,
     attrs = {"srcs": attr.label_list(allow_files = [".cc"])},
 )

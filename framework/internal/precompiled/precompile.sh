@@ -42,7 +42,7 @@ leading_includes() {
 preprocess() { "$@" -w -E -dD -fno-working-directory -xc++ /dev/stdin 2>/dev/null; }
 
 # with_header HEADER prints the start of a source that includes HEADER first.
-with_header() { printf '#include "%s"\n%s\n' "$1" "$END"; }
+with_header() { cat "$1" && echo "$END"; }
 
 # fingerprint COMPILE... reads a preprocessed `with_header`. Warnings do not
 # affect the code, and macros and search paths show in the preprocessed text.
@@ -102,7 +102,7 @@ is_gcc() { [[ $("$1" -v 2>&1) == *$'\n''gcc version '* ]]; }
 
 # precompile HEADER FOLDER COMPILE...
 precompile() {
-  printf '#include "%s"\n' "$1" >"$2/$NAME" &&
+  cat "$1" >"$2/$NAME" &&
     "${@:3}" -w -MD -MF /dev/null -xc++-header "$2/$NAME" -o "$2/partial.gch" 2>/dev/null &&
     mv "$2/partial.gch" "$2/$NAME.gch"
 }
@@ -158,7 +158,7 @@ check_once() {
   local kept=$1 header=$2 source=$3 includes inputs
   shift 3
   includes=$(leading_includes "$source")
-  inputs=$(printf '%s\n' "$header" "$includes" "$@" && "$1" --version)
+  inputs=$(printf '%s\n' "$includes" "$@" && cat "$header" && "$1" --version)
   if [[ $inputs != "$(cat "$kept/inputs" 2>/dev/null)" ]] || ! is_up_to_date "$kept/headers.d"; then
     rm -rf "$kept" && mkdir "$kept" && printf '%s\n' "$includes" >"$kept/includes" || return
     check "$header" "$kept/includes" "$source" "$@" -MD -MT headers -MF "$kept/headers.d" >"$kept/fingerprint"

@@ -51,12 +51,14 @@ def _run(ctx, mnemonic, arguments, inputs, outputs, context, defines = []):
         requested_features = ctx.features,
         unsupported_features = ctx.disabled_features,
     )
+    repository = ctx.label.workspace_root
+    own_roots = [repository or ".", ctx.bin_dir.path + ("/" + repository if repository else "")]
     variables = _cc_common.create_compile_variables(
         cc_toolchain = toolchain,
         feature_configuration = features,
         user_compile_flags = options.copts + options.cxxopts + [word for copt in ctx.attr.copts for word in ctx.tokenize(copt)],
         include_directories = context.includes,
-        quote_include_directories = depset([".", ctx.bin_dir.path], transitive = [context.quote_includes]),
+        quote_include_directories = depset(own_roots, transitive = [context.quote_includes]),
         system_include_directories = depset(transitive = [context.system_includes, context.external_includes]),
         preprocessor_defines = depset(context.defines.to_list() + defines),
         use_pic = ctx.var["COMPILATION_MODE"] != "opt" and toolchain.needs_pic_for_dynamic_libraries(feature_configuration = features),
@@ -88,14 +90,14 @@ def _without_header(ctx):
 def _precompiled_header_impl(ctx):
     if not _is_enabled(ctx):
         return _without_header(ctx)
-    flags, fingerprint, stub, gch = [
+    flags, fingerprint, copy, gch = [
         ctx.actions.declare_file(ctx.label.name + "/" + name)
         for name in ["flags", "fingerprint", "lockstep_precompiled.h", "lockstep_precompiled.h.gch"]
     ]
     header = ctx.file.header
     context = _context_of(ctx.attr.deps)
-    _run(ctx, "PrecompileHeader", ["bazel_precompile", header.path, flags.dirname], [header], [flags, fingerprint, stub, gch], context)
-    inputs = [header, stub, gch]
+    _run(ctx, "PrecompileHeader", ["bazel_precompile", header.path, flags.dirname], [header], [flags, fingerprint, copy, gch], context)
+    inputs = [copy, gch]
     return _providers(flags, inputs, context) + [
         _PrecompiledInfo(fingerprint = fingerprint, flags = flags, header = header, inputs = inputs),
     ]
