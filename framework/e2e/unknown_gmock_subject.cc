@@ -34,8 +34,8 @@ TEST(Worker, IsForked) {
         std::string text;
         linked_test_bridge->Forward(
             [&](const TestFailure& failure) { text += failure.message; });
-        linked_test_bridge->ExcuseInheritedMocks();
-        linked_test_bridge->EndForked([] {});
+        linked_test_bridge->IgnoreInheritedMocks();
+        linked_test_bridge->ExitForked([] {});
         return text;
       },
       absl::Minutes(1));

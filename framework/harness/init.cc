@@ -164,7 +164,7 @@ class Program {
   }
 
   static void OnExit(int status, void* /*unused*/) {
-    if (getpid() == Get().pid_) Get().session_.DismissNodes(status);
+    if (getpid() == Get().pid_) Get().session_.TellNodesToExit(status);
   }
 
   pid_t pid_ = getpid();

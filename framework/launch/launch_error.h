@@ -9,7 +9,8 @@
 namespace lockstep {
 
 // Thrown in the launching process. It names the worker that failed first, and
-// what() has that worker's message and stack.
+// what() has that worker's message and stack. A lost connection is not counted
+// if another worker's failure may have caused it.
 class LaunchError : public std::runtime_error {
  public:
   enum class Cause {

@@ -48,6 +48,24 @@ DIST_TEST_P(Workers, ThatDisagreeFailATestThatCatchesTheError,
   EXPECT_THROW(On(2).Run(Disagree), LaunchError);
 }
 
+DIST_TEST_P(Workers, ThatDisagreeOnAThreadHaveNoOtherCause,
+            Find(kCollectiveMismatch, {})) {
+  On(2).Run([](const Worker& worker) {
+    std::thread([&] { Disagree(worker); }).join();
+  });
+}
+
+DIST_TEST_P(Workers, ThatRewordTheRefusalHaveNoOtherCause,
+            Find(kCollectiveMismatch, {})) {
+  On(2).Run([](const Worker& worker) {
+    try {
+      Disagree(worker);
+    } catch (const std::exception&) {
+      throw std::runtime_error("the step failed");
+    }
+  });
+}
+
 TEST(APlainTest, HasItsWorkersChecked) {
   EXPECT_THAT(internal::FailureOf([] {
                 EXPECT_THROW(Launcher({.ranks = 2}).Run(Disagree), LaunchError);

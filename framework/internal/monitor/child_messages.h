@@ -23,7 +23,8 @@ struct FatalSignal {
   int signal = 0;
 };
 
-// A signal handler of the program's own has repaired that fault.
+// A signal handler of the program's own has repaired the fault that the child
+// reported as a FatalSignal.
 struct Recovered {};
 
 // Where the child was at a fatal signal, or at a premature exit().

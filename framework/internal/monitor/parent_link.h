@@ -59,8 +59,8 @@ class ParentLink {
   [[noreturn]] void ExitAsLost() const;
 
  private:
-  // Sends the same bytes as Send() would for an `empty` report whose field is
-  // set to the given value.
+  // Sends a report of the same type as `empty`, whose one field has the given
+  // bytes. The encoding is that of Send(), but nothing is allocated.
   void SendReport(const CrashReport& empty, std::string_view field,
                   std::string_view rest = {}) const;
   void SendTextReport(const CrashReport& empty, std::string_view text) const;

@@ -180,10 +180,10 @@ Owner ForkUnderKeeper(Owner owner, Channel& channel,
   }
   if (server < 0) std::perror("lockstep: cannot start the fork server");
   channel.Close();
-  const Fd dismissals = SignalFd(SIGTERM);
-  pollfd dismissal{.fd = dismissals.get(), .events = POLLIN};
+  const Fd stop_signals = SignalFd(SIGTERM);
+  pollfd stop_signal{.fd = stop_signals.get(), .events = POLLIN};
   bool serves = server > 0;
-  while (serves && dismissal.revents == 0 && reaper.Wait(dismissal)) {
+  while (serves && stop_signal.revents == 0 && reaper.Wait(stop_signal)) {
     reaper.Reap(
         [&](pid_t pid, int /*status*/) { serves = serves && pid != server; });
   }

@@ -30,11 +30,11 @@ class TestBridge {
 
   // Is called in a worker that is a fork of its launcher. The unmet
   // expectations that mocks have now are left for the launcher to verify.
-  virtual void ExcuseInheritedMocks() = 0;
+  virtual void IgnoreInheritedMocks() = 0;
 
   // Is the last thing that a forked worker does. It verifies the worker's
   // mocks, and calls `end`.
-  virtual void EndForked(absl::FunctionRef<void()> end) = 0;
+  virtual void ExitForked(absl::FunctionRef<void()> end) = 0;
 
   // Is called in the launching process, and fails the running test.
   virtual void Add(const TestFailure& failure) = 0;

@@ -126,11 +126,11 @@ std::vector<SegmentList> Job::Wait() {
 
 bool Job::WasReported(const LaunchError& error) const {
   if (!checker_) return false;
-  const auto& exception =
-      records_[error.rank() - options_.first_rank].exception;
-  return checker_->found_deadlock() ||
-         (error.cause() == LaunchError::Cause::kException && exception &&
-          exception->thrown.already_reported);
+  // As in a rank, whatever follows a refusal is its consequence.
+  const WorkerRecord& worker = records_[error.rank() - options_.first_rank];
+  return checker_->found_deadlock() || worker.refused ||
+         (error.cause() == LaunchError::Cause::kException && worker.exception &&
+          worker.exception->thrown.already_reported);
 }
 
 bool Job::AllEnded() const {
@@ -210,6 +210,7 @@ void Job::OnMessage(int index, Received<to_launcher::Message> received) {
   error_.Update(TakeSegments(received, results_[index]));
   if (auto* found = std::get_if<Finding>(&received.message);
       found != nullptr && checker_) {
+    worker.refused = worker.refused || found->refusal;
     checker_->Add(worker.rank, std::move(*found));
   }
   if (auto* failure = std::get_if<TestFailure>(&received.message);

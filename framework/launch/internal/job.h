@@ -11,8 +11,8 @@
 
 #include "absl/time/time.h"
 #include "lockstep/internal/ipc/port.h"
-#include "lockstep/internal/monitor/child_connections.h"
-#include "lockstep/internal/monitor/child_monitor.h"
+#include "lockstep/internal/monitor/supervisor/child_connections.h"
+#include "lockstep/internal/monitor/supervisor/child_monitor.h"
 #include "lockstep/launch/internal/launch_checker.h"
 #include "lockstep/launch/internal/outcome.h"
 #include "lockstep/launch/internal/protocol.h"

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "lockstep/internal/monitor/first_cause.h"
+#include "lockstep/internal/monitor/supervisor/first_cause.h"
 #include "lockstep/internal/stacks/symbolize.h"
 #include "lockstep/launch/internal/protocol.h"
 #include "lockstep/launch/launch_error.h"
@@ -42,6 +42,7 @@ struct WorkerRecord : ChildProcess {
 
   int rank = 0;
   bool failed_assertion = false;
+  bool refused = false;  // Whether the checker has refused one of its calls.
   std::optional<absl::Duration> returned;  // When its function returned.
   std::optional<Exception> exception;
 };

@@ -124,7 +124,7 @@ bool WorkerLink::Return(const SegmentList& result) {
 }
 
 void WorkerLink::ExitForked(absl::FunctionRef<void()> exit) {
-  linked_test_bridge != nullptr ? linked_test_bridge->EndForked(exit) : exit();
+  linked_test_bridge != nullptr ? linked_test_bridge->ExitForked(exit) : exit();
 }
 
 void WorkerLink::Send(const to_launcher::Message& message) const {

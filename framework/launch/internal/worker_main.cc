@@ -71,7 +71,7 @@ void Work(WorkerLink& link) {
   depth = order.depth;
   GuardedDir() = order.dir;
   if (options.start == StartMethod::kFork && linked_test_bridge != nullptr) {
-    linked_test_bridge->ExcuseInheritedMocks();
+    linked_test_bridge->IgnoreInheritedMocks();
   }
   EnterEnvironment(order, place);
   link.StartChecker(place.rank, place.world_size, *place.nodes == 1);

@@ -17,8 +17,8 @@ struct Row {
   int rank = 0;
   std::string action;     // "allreduce"
   std::string arguments;  // "float32[4] SUM"
-  std::string raw_stack;  // Whose caller is shown.
-  int64_t serial = 0;     // Of the call, if it is about one that was posted.
+  std::string raw_stack;  // The table shows the user's frame in it.
+  int64_t serial = 0;     // The call's serial number, if it was posted.
 };
 
 // The start of the message of a RefusedCall. It is for people to read; code

@@ -249,7 +249,7 @@ std::vector<Row> WaitRows(const CallTableSnapshot& snapshot,
   }
   for (const int rank : awaited) {
     if (ranks[rank].finished) {
-      rows.push_back({.rank = rank, .action = ranks[rank].fate});
+      rows.push_back({.rank = rank, .action = ranks[rank].status_text});
     }
   }
   std::ranges::stable_sort(rows, {}, &Row::rank);

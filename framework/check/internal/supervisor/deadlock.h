@@ -24,7 +24,7 @@ struct RankState {
   bool finished = false;
   bool absent = false;  // Whether the test has killed it or frozen it for good.
   // What a report says about the rank if it is `finished`.
-  std::string fate = "had finished";
+  std::string status_text = "had finished";
 
   // The harness barrier at which the rank waits, if any, and the ranks that
   // take part in it.

@@ -17,7 +17,7 @@ using Size = off_t;
 absl::StatusOr<Size> SizeOf(const Fd& file) {
   struct stat status;
   if (fstat(file.get(), &status) != 0) {
-    return absl::ErrnoToStatus(errno, "a parcel did not arrive");
+    return absl::ErrnoToStatus(errno, "a payload did not arrive");
   }
   return status.st_size;
 }
@@ -26,7 +26,7 @@ absl::Status ReadAt(const Fd& file, off_t& offset, void* data, Size size) {
   for (Size done = 0; done < size;) {
     const ssize_t count = TEMP_FAILURE_RETRY(pread(
         file.get(), static_cast<char*>(data) + done, size - done, offset));
-    if (count <= 0) return absl::DataLossError("a parcel cannot be read");
+    if (count <= 0) return absl::DataLossError("a payload cannot be read");
     done += count;
     offset += count;
   }
@@ -36,9 +36,9 @@ absl::Status ReadAt(const Fd& file, off_t& offset, void* data, Size size) {
 }  // namespace
 
 absl::StatusOr<Fd> MakePayload(std::string_view bytes) {
-  Fd payload(memfd_create("lockstep-parcel", MFD_CLOEXEC));
+  Fd payload(memfd_create("lockstep-payload", MFD_CLOEXEC));
   if (!payload.valid())
-    return absl::ErrnoToStatus(errno, "cannot make a parcel");
+    return absl::ErrnoToStatus(errno, "cannot make a payload");
   LOCKSTEP_RETURN_IF_ERROR(WriteAll(payload.get(), bytes));
   return payload;
 }
@@ -65,7 +65,7 @@ absl::StatusOr<Fd> Bundle(const std::vector<Fd>& payloads) {
     for (off_t offset = 0; offset < size;) {
       if (TEMP_FAILURE_RETRY(sendfile(bundle.get(), payload.get(), &offset,
                                       size - offset)) <= 0) {
-        return absl::ErrnoToStatus(errno, "cannot copy a parcel");
+        return absl::ErrnoToStatus(errno, "cannot copy a payload");
       }
     }
   }

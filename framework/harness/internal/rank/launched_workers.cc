@@ -59,7 +59,7 @@ bool check_launches = false;
 class Bridge final : public TestBridge {
   void Forward(Sink sink) override {
     sink_ = std::move(sink);
-    excused_.emplace();
+    inherited_.emplace();
     GTEST_FLAG_SET(break_on_failure, false);
     GTEST_FLAG_SET(throw_on_failure, false);
     PreferFastDeathTests();
@@ -71,8 +71,8 @@ class Bridge final : public TestBridge {
 
   // Verifying mocks clears their expectations, so it is done in a child
   // process.
-  void ExcuseInheritedMocks() override {
-    if (!CanVerifyLiveMocks()) return;  // EndForked() reports it.
+  void IgnoreInheritedMocks() override {
+    if (!CanVerifyLiveMocks()) return;  // ExitForked() reports it.
     const absl::StatusOr<std::string> places = RunInChild(
         [&] {
           std::string text;
@@ -83,7 +83,7 @@ class Bridge final : public TestBridge {
           return text;
         },
         kMockProbeLimit);
-    excused_.reset();
+    inherited_.reset();
     if (!places.ok()) {
       return sink_(
           {.line = -1,
@@ -94,11 +94,11 @@ class Bridge final : public TestBridge {
                "Launch by spawn or fork server.")});
     }
     const std::vector<std::string> lines = absl::StrSplit(*places, '\n');
-    excused_.emplace(lines.begin(), lines.end());
+    inherited_.emplace(lines.begin(), lines.end());
   }
 
-  void EndForked(absl::FunctionRef<void()> end) override {
-    if (!excused_) return end();
+  void ExitForked(absl::FunctionRef<void()> end) override {
+    if (!inherited_) return end();
     if (!CanVerifyLiveMocks()) {
       sink_({.message =
                  "The mocks of this forked worker cannot be checked, because "
@@ -109,7 +109,7 @@ class Bridge final : public TestBridge {
     DropListeners();
     Listeners().push_back(
         new WorkerResultForwarder([this](const TestFailure& failure) {
-          if (excused_->extract(PlaceOf(failure)).empty()) sink_(failure);
+          if (inherited_->extract(PlaceOf(failure)).empty()) sink_(failure);
         }));
     VerifyLiveMocks();
     end();
@@ -143,7 +143,7 @@ class Bridge final : public TestBridge {
   Sink sink_;
   // The files and lines of the unmet expectations that this worker inherited,
   // or nothing if they could not be found.
-  std::optional<std::multiset<std::string>> excused_;
+  std::optional<std::multiset<std::string>> inherited_;
 };
 
 }  // namespace

@@ -27,7 +27,7 @@
 #include "lockstep/harness/internal/supervisor/verdict/verdict.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
-#include "lockstep/internal/monitor/child_monitor.h"
+#include "lockstep/internal/monitor/supervisor/child_monitor.h"
 #include "lockstep/internal/stacks/symbolize.h"
 #include "lockstep/runif/machine.h"
 

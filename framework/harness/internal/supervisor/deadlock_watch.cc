@@ -19,7 +19,7 @@ CallTableSnapshot Parse(const std::vector<std::string>& bytes,
                         const TestRecord& record) {
   CallTableSnapshot calls =
       CallTableSnapshot::Parse(bytes, static_cast<int>(record.ranks.size()));
-  ExcuseAbsent(record, calls);
+  AllowAbsentRanks(record, calls);
   return calls;
 }
 

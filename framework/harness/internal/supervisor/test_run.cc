@@ -19,7 +19,7 @@
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/base/status_macros.h"
-#include "lockstep/internal/monitor/child_monitor.h"
+#include "lockstep/internal/monitor/supervisor/child_monitor.h"
 #include "lockstep/internal/process/terminal.h"
 
 namespace lockstep::internal::inline supervisor {

@@ -188,7 +188,7 @@ void TestSession::Supervise(const testing::TestInfo& test) {
     runner_->Run(jobs_.at(&test), CaseAfter(test));
   if (!Interrupted()) return;
   Close();
-  DismissNodes(128 + InterruptingSignal());
+  TellNodesToExit(128 + InterruptingSignal());
   EndInterruptedRun();
 }
 
@@ -224,11 +224,11 @@ void TestSession::Close() {
   gpus_.reset();
 }
 
-void TestSession::DismissNodes(int status) {
+void TestSession::TellNodesToExit(int status) {
   if (!nodes_) return;
   std::fflush(nullptr);
   nodes_->shared_dir.reset();
-  nodes_->Dismiss(status);
+  nodes_->TellToExit(status);
   nodes_.reset();
 }
 

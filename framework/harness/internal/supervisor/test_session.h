@@ -43,7 +43,7 @@ class TestSession {
   void End();
 
   // On node 0 of a cluster, tells the other nodes to exit with `status`.
-  void DismissNodes(int status);
+  void TellNodesToExit(int status);
 
  private:
   void ApplySelection() const;

@@ -28,8 +28,8 @@ constexpr absl::Duration kThreadsTimeout = absl::Milliseconds(200);
 // A node sends no heartbeat while it kills ranks and removes their files.
 constexpr absl::Duration kCleanUpTime = absl::Seconds(30);
 
-// Replaces each RecorderEvent by the findings that the ReplayChecker finds in
-// it, and forwards everything else.
+// Gives each RecorderEvent to the ReplayChecker, and forwards the resulting
+// findings in its place. Everything else is forwarded unchanged.
 class ReplayingListener final : public RankProcesses::Listener {
  public:
   ReplayingListener(ReplayChecker* checker, Listener& next)

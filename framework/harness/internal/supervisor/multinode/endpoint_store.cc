@@ -19,7 +19,7 @@
 namespace lockstep::internal::inline multinode {
 namespace {
 
-constexpr char kKey[] = "lockstep/invitation";
+constexpr char kKey[] = "lockstep/endpoint";
 
 absl::Status StoreError(const Cluster& place) {
   return absl::UnavailableError(absl::StrCat(
@@ -53,7 +53,7 @@ absl::StatusOr<EndpointStore> EndpointStore::Open(
   return EndpointStore(
       place,
       dir / absl::StrCat("lockstep-", absl::Hex(static_cast<uint32_t>(job)),
-                         ".invitation"));
+                         ".endpoint"));
 }
 
 absl::StatusOr<Fd> EndpointStore::Claim() const {
@@ -61,9 +61,9 @@ absl::StatusOr<Fd> EndpointStore::Claim() const {
   if (file_.empty()) return Fd();
   // A name on this host is enough, because node 0 of either job runs on the
   // master's host.
-  absl::StatusOr<Fd> claim =
-      ReserveName("invitation", static_cast<uint32_t>(absl::ComputeCrc32c(
-                                    file_.lexically_normal().native())));
+  absl::StatusOr<Fd> claim = ReserveName(
+      "endpoint", static_cast<uint32_t>(
+                      absl::ComputeCrc32c(file_.lexically_normal().native())));
   if (!absl::IsAlreadyExists(claim.status())) return claim;
   return absl::AlreadyExistsError(absl::StrCat(
       "another job meets in ", file_.parent_path().native(),
@@ -119,7 +119,7 @@ absl::StatusOr<LeaderEndpoint> EndpointStore::Get() const {
   LeaderEndpoint endpoint;
   if (std::istringstream(text) >> endpoint.port >> endpoint.token)
     return endpoint;
-  return absl::NotFoundError("there is no invitation in " +
+  return absl::NotFoundError("node 0 has published no address in " +
                              (file_.empty() ? "the TCPStore" : file_.native()));
 }
 

@@ -151,7 +151,8 @@ absl::StatusOr<NodeLink> TryToJoin(const Cluster& place,
     return absl::AbortedError(refusal->reason);
   const auto* welcome = reply ? reply->As<packet::Welcome>() : nullptr;
   if (welcome == nullptr)
-    return absl::UnavailableError("it did not answer to its invitation");
+    return absl::UnavailableError(
+        "it did not answer at the address that it published");
   link.SetSilence(welcome->silence);
   return link;
 }
@@ -175,7 +176,7 @@ absl::Status Nodes::PingAll() {
   return Health();
 }
 
-void Nodes::Dismiss(int status) {
+void Nodes::TellToExit(int status) {
   for (auto& [node, link] : links) link.Send(packet::Exit{status});
   const absl::Duration deadline = Uptime() + kExitWait;
   for (auto& [node, link] : links) {

@@ -30,7 +30,7 @@ struct Nodes {
   absl::Status PingAll();
 
   // Tells the others to exit with `status`, and waits for that.
-  void Dismiss(int status);
+  void TellToExit(int status);
 
   Cluster place;
   std::vector<NodeFacts> facts;
@@ -55,8 +55,8 @@ absl::StatusOr<Nodes> GatherNodes(const Cluster& place, const Flags& flags,
 absl::StatusOr<NodeLink> JoinFirstNode(const Cluster& place, const Flags& flags,
                                        NodeFacts own);
 
-// A node calls this after it was dismissed and has cleaned up. All nodes then
-// exit together, because a launcher may kill the rest when one has failed.
+// A node calls this after it was told to exit and has cleaned up. All nodes
+// then exit together, because a launcher may kill the rest when one has failed.
 void AwaitFirstNodesExit(NodeLink& link);
 
 }  // namespace lockstep::internal::inline multinode

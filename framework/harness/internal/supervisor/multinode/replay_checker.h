@@ -20,7 +20,7 @@ class ReplayChecker {
  public:
   static absl::StatusOr<std::unique_ptr<ReplayChecker>> Make(int world_size);
 
-  // Repeats one event of the rank's recorder, and returns the findings in it.
+  // Repeats one event of the rank's recorder, and returns what that reveals.
   absl::StatusOr<std::vector<Finding>> Replay(int rank, RecorderEvent event);
 
   const SharedCallTable& table() const { return table_; }

@@ -142,7 +142,7 @@ absl::Status LocalRankProcesses::Send(int rank, const to_rank::Message& message,
   const std::vector<int> fds(payload.valid() ? 1 : 0, payload.get());
   if (!connections_.channel(rank).Send<to_rank::Message>(message, fds) &&
       errno == ETOOMANYREFS) {
-    return absl::ErrnoToStatus(errno, "cannot pass on a parcel");
+    return absl::ErrnoToStatus(errno, "cannot pass on a payload");
   }
   return absl::OkStatus();
 }

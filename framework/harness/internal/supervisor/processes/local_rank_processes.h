@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "lockstep/harness/internal/supervisor/processes/rank_launcher.h"
 #include "lockstep/harness/internal/supervisor/processes/rank_processes.h"
-#include "lockstep/internal/monitor/child_connections.h"
+#include "lockstep/internal/monitor/supervisor/child_connections.h"
 
 namespace lockstep::internal::inline processes {
 

@@ -10,7 +10,7 @@
 
 #include "absl/time/time.h"
 #include "lockstep/harness/internal/supervisor/verdict/test_record.h"
-#include "lockstep/internal/monitor/child_monitor.h"
+#include "lockstep/internal/monitor/supervisor/child_monitor.h"
 
 namespace lockstep::internal::inline verdict {
 

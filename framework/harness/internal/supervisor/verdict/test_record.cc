@@ -244,7 +244,7 @@ std::vector<RankState> StatesOf(const TestRecord& record) {
     states.push_back({.finished = rank.HasFinished() || rank.awaits_futures ||
                                   rank.IsAbsent(),
                       .absent = rank.IsAbsent(),
-                      .fate = StatusText(rank),
+                      .status_text = StatusText(rank),
                       .barrier = rank.barrier.value_or(""),
                       .barrier_ranks = rank.barrier_ranks,
                       .barrier_stack = rank.barrier_thread == rank.pid
@@ -275,7 +275,7 @@ void ApplyEnd(const ChildEnd& end, TestRecord& record) {
   }
 }
 
-void ExcuseAbsent(const TestRecord& record, CallTableSnapshot& calls) {
+void AllowAbsentRanks(const TestRecord& record, CallTableSnapshot& calls) {
   const auto absent = [&](int rank) { return record.ranks[rank].IsAbsent(); };
   std::erase_if(calls.waits,
                 [&](const Wait& wait) { return absent(wait.rank); });

@@ -16,7 +16,7 @@
 #include "lockstep/check/internal/common/table_entries.h"
 #include "lockstep/check/internal/supervisor/deadlock.h"
 #include "lockstep/harness/internal/common/protocol.h"
-#include "lockstep/internal/monitor/first_cause.h"
+#include "lockstep/internal/monitor/supervisor/first_cause.h"
 #include "lockstep/internal/process/fork_server_protocol.h"
 
 namespace lockstep::internal::inline verdict {
@@ -209,7 +209,7 @@ void Apply(const to_supervisor::Message& message, absl::Duration time, int rank,
 void ApplyEnd(const ChildEnd& end, TestRecord& record);
 
 // Adjusts `calls` for the absent ranks, which neither wait nor answer.
-void ExcuseAbsent(const TestRecord& record, CallTableSnapshot& calls);
+void AllowAbsentRanks(const TestRecord& record, CallTableSnapshot& calls);
 
 // Returns the ranks' properties as one list. Where their values differ, each
 // gets the key "<key>.rank<N>", and the plain key has the value of the lowest

@@ -1,8 +1,8 @@
 // Tells the failure that came first from the failures that it caused. The rule
 // is the same for the ranks of a test and for the workers of a launch.
 
-#ifndef LOCKSTEP_INTERNAL_MONITOR_FIRST_CAUSE_H_
-#define LOCKSTEP_INTERNAL_MONITOR_FIRST_CAUSE_H_
+#ifndef LOCKSTEP_INTERNAL_MONITOR_SUPERVISOR_FIRST_CAUSE_H_
+#define LOCKSTEP_INTERNAL_MONITOR_SUPERVISOR_FIRST_CAUSE_H_
 
 #include <sys/types.h>
 
@@ -80,4 +80,4 @@ class CauseFinder {
 
 }  // namespace lockstep::internal::inline monitor
 
-#endif  // LOCKSTEP_INTERNAL_MONITOR_FIRST_CAUSE_H_
+#endif  // LOCKSTEP_INTERNAL_MONITOR_SUPERVISOR_FIRST_CAUSE_H_

@@ -1,4 +1,4 @@
-#include "lockstep/internal/monitor/child_monitor.h"
+#include "lockstep/internal/monitor/supervisor/child_monitor.h"
 
 #include <csignal>
 

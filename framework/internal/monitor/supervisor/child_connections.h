@@ -1,7 +1,7 @@
 // Reads the messages, the output and the ends of the children of a ForkServer.
 
-#ifndef LOCKSTEP_INTERNAL_MONITOR_CHILD_CONNECTIONS_H_
-#define LOCKSTEP_INTERNAL_MONITOR_CHILD_CONNECTIONS_H_
+#ifndef LOCKSTEP_INTERNAL_MONITOR_SUPERVISOR_CHILD_CONNECTIONS_H_
+#define LOCKSTEP_INTERNAL_MONITOR_SUPERVISOR_CHILD_CONNECTIONS_H_
 
 #include <poll.h>
 #include <unistd.h>
@@ -59,7 +59,8 @@ class ChildConnections {
     };
     // poll() refuses more entries than the limit on open files, so the closed
     // ones are left out.
-    std::vector<std::pair<int, bool>> sources;  // An id, and if it is output.
+    // For each entry, the child's id and whether it is that child's output.
+    std::vector<std::pair<int, bool>> sources;
     for (const auto& [id, child] : children_) {
       for (const bool is_output : {false, true}) {
         const int fd = is_output ? child.output.get() : child.channel.fd();
@@ -139,4 +140,4 @@ class ChildConnections {
 
 }  // namespace lockstep::internal::inline monitor
 
-#endif  // LOCKSTEP_INTERNAL_MONITOR_CHILD_CONNECTIONS_H_
+#endif  // LOCKSTEP_INTERNAL_MONITOR_SUPERVISOR_CHILD_CONNECTIONS_H_

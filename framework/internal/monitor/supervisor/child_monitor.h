@@ -1,8 +1,8 @@
 // How long a parent waits for its children after a failure, and how it stops
 // them.
 
-#ifndef LOCKSTEP_INTERNAL_MONITOR_CHILD_MONITOR_H_
-#define LOCKSTEP_INTERNAL_MONITOR_CHILD_MONITOR_H_
+#ifndef LOCKSTEP_INTERNAL_MONITOR_SUPERVISOR_CHILD_MONITOR_H_
+#define LOCKSTEP_INTERNAL_MONITOR_SUPERVISOR_CHILD_MONITOR_H_
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
@@ -47,4 +47,4 @@ class ChildMonitor {
 
 }  // namespace lockstep::internal::inline monitor
 
-#endif  // LOCKSTEP_INTERNAL_MONITOR_CHILD_MONITOR_H_
+#endif  // LOCKSTEP_INTERNAL_MONITOR_SUPERVISOR_CHILD_MONITOR_H_

@@ -1,4 +1,4 @@
-#include "lockstep/internal/monitor/first_cause.h"
+#include "lockstep/internal/monitor/supervisor/first_cause.h"
 
 #include <algorithm>
 #include <csignal>
