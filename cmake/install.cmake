@@ -19,7 +19,7 @@ endforeach()
 install(DIRECTORY cmake third_party DESTINATION "${package_dir}" USE_SOURCE_PERMISSIONS
   FILES_MATCHING REGEX "/(abseil\\.bzl|(dependencies|libtorch|testing|list_cases)\\.cmake|[^/]*\\.(sh|h|txt))$")
 install(DIRECTORY framework/internal/precompiled DESTINATION "${package_dir}/framework/internal" USE_SOURCE_PERMISSIONS
-  FILES_MATCHING REGEX "\\.(sh|h)$")
+  FILES_MATCHING REGEX "\\.(awk|sh|h)$")
 
 set(libtorch_build "")
 set(libtorch_folder "")

@@ -7,8 +7,8 @@
 # main, with its cases in CTest. A main in SOURCES takes the place of ours, and
 # must call lockstep::Init. ARGS and PROPERTIES are those of lockstep_discover_tests.
 #
-# With GCC, the headers of gMock and LibTorch are precompiled, wherever that makes
-# no difference to the test. CMAKE_DISABLE_PRECOMPILE_HEADERS turns this off.
+# With GCC, the headers of gMock and LibTorch are precompiled, wherever that only
+# changes the order of includes. CMAKE_DISABLE_PRECOMPILE_HEADERS turns this off.
 function(lockstep_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg NO_TORCH "" "SOURCES;LIBRARIES;ARGS;PROPERTIES")
   if(DEFINED arg_UNPARSED_ARGUMENTS OR NOT arg_SOURCES)

@@ -25,7 +25,7 @@ def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, cop
     `lockstep::Init`.
 
     With GCC, the headers of gMock and LibTorch are precompiled, wherever that
-    makes no difference to the test. `features = ["-lockstep_precompiled_header"]`
+    only changes the order of includes. `features = ["-lockstep_precompiled_header"]`
     turns this off.
 
     Args:

@@ -20,7 +20,8 @@ enum class FailureKind {
   kSanitizer,
   kError,  // The test could not be run as it was asked for.
 
-  // The checker reports the remaining kinds.
+  // The checker reports the remaining kinds. Add a kind before the last of its
+  // group, because kKindCount and IsCheckerKind() go by position.
   kCollectiveMismatch,
   kDeadlock,
   kUnwaitedWork,

@@ -130,6 +130,73 @@ TEST_F(Launcher, SeesEditsOfEveryHeader) {
   EXPECT_THAT(Run(top), AllOf(Exited(2), Not(Precompiled())));
 }
 
+TEST_F(Launcher, SeesAHeaderThatShadowsAnother) {
+  const std::string top = "#include <library.h>";
+  Write("header.h", "#include <library.h>\n");
+  fs::create_directory(root_ / "inner");
+  fs::rename(root_ / "library.h", root_ / "inner/library.h");
+  EXPECT_THAT(Run(top, "-I inner"), AllOf(Exited(1), Precompiled()));
+  Write("library.h", absl::StrCat("#define VALUE 4\n", kLibrary));
+  EXPECT_THAT(Run(top, "-I inner"), AllOf(Exited(4), Precompiled()));
+}
+
+TEST_F(Launcher, PrefersTheHeaderBesideTheSource) {
+  Write("src/library.h", absl::StrCat("#define VALUE 2\n", kLibrary));
+  EXPECT_THAT(Run("#include \"library.h\""), Exited(2));
+}
+
+TEST_F(Launcher, SeesABranchWhoseLinesStandElsewhereToo) {
+  Write("sys/library.h", R"(#pragma once
+#define LAST_WORD 0
+inline int One() {
+  return 1;
+}
+inline int Two() {
+  return 2;
+}
+inline int Value() {
+#ifdef STRICT
+  return 2;
+#else
+  return 1;
+#endif
+})");
+  Write("library.h", "#include \"sys/library.h\"\n");
+  Write("src/own.h", "#define STRICT\n");
+  EXPECT_THAT(Run("#include \"own.h\"\n#include \"library.h\""), Exited(2));
+}
+
+TEST_F(Launcher, KeepsAnOrderThatMayMatter) {
+  for (const char* own : {"#pragma pack(1)\n", "namespace testing {}\n"}) {
+    Write("src/own.h", own);
+    EXPECT_THAT(Run("#include \"own.h\"\n#include \"library.h\""),
+                AllOf(Exited(1), Not(Precompiled())));
+    EXPECT_THAT(Run("#include \"library.h\"\n#include \"own.h\""),
+                AllOf(Exited(1), Precompiled()));
+  }
+}
+
+TEST_F(Launcher, SharesAHeaderAmongTargetsWithMacrosOfTheirOwn) {
+  for (const char* flags : {"-DOWN=1", "-DOWN=2", ""})
+    EXPECT_THAT(Run("#include \"library.h\"", flags), Precompiled()) << flags;
+  EXPECT_EQ(HeadersInCache(), 1);
+}
+
+TEST_F(Launcher, CompilesAsUsualWithFlagsThatRuleTheHeaderOut) {
+  for (const char* flags : {"-P", "-save-temps", "-fmodules-ts"}) {
+    EXPECT_THAT(Run("#include \"library.h\"", flags),
+                AllOf(Exited(1), Not(Precompiled())))
+        << flags;
+  }
+}
+
+TEST_F(Launcher, UsesTheHeaderIfCMakeHasFoundNoModules) {
+  Write("test.modmap", "$root .\n");
+  EXPECT_THAT(Run("#include \"library.h\"",
+                  "-fmodules-ts -fmodule-mapper=test.modmap -x c++"),
+              AllOf(Exited(1), Precompiled()));
+}
+
 TEST_F(Launcher, KeepsFourHeaders) {
   for (int value = 1; value <= 6; ++value) {
     EXPECT_THAT(Run("#include \"library.h\"", absl::StrCat("-DVALUE=", value)),

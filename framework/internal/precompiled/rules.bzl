@@ -29,6 +29,7 @@ _HEADER_EXTENSIONS = ["h", "hh", "hpp", "hxx", "inc", "inl", "H"]
 _COMMON_ATTRIBUTES = {
     "copts": attr.string_list(doc = "As for `cc_library`."),
     "deps": attr.label_list(doc = "As for `cc_library`.", allow_files = True),
+    "_awk": attr.label_list(default = [":compare.awk", ":leading_includes.awk"], allow_files = True),
     "_script": attr.label(default = ":precompile.sh", allow_single_file = True),
     "_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
 }
@@ -66,6 +67,7 @@ def _run(ctx, mnemonic, arguments, inputs, outputs, context, defines = []):
     action = {"action_name": "c++-compile", "feature_configuration": features}
     ctx.actions.run(
         executable = ctx.file._script,
+        tools = ctx.files._awk,
         arguments = arguments + [_cc_common.get_tool_for_action(**action)] +
                     _cc_common.get_memory_inefficient_command_line(variables = variables, **action),
         inputs = depset(inputs, transitive = [context.headers, toolchain.all_files]),
@@ -77,9 +79,14 @@ def _run(ctx, mnemonic, arguments, inputs, outputs, context, defines = []):
 
 def _providers(flags, inputs = [], context = None):
     contexts = [_cc_common.create_compilation_context(headers = depset([flags] + inputs))] + ([context] if context else [])
+
+    # Bazel splits copts as a shell would.
+    flag = "@" + flags.path.replace("$", "$$")
+    if [character for character in " '\"".elems() if character in flag]:
+        flag = "'%s'" % flag.replace("'", "'\\''")
     return [
         _CcInfo(compilation_context = _cc_common.merge_compilation_contexts(compilation_contexts = contexts)),
-        platform_common.TemplateVariableInfo({"LOCKSTEP_PRECOMPILED_HEADER": flags.path}),
+        platform_common.TemplateVariableInfo({"LOCKSTEP_PRECOMPILED_HEADER": flag}),
     ]
 
 def _without_header(ctx):
@@ -114,6 +121,7 @@ def _precompiled_header_if_safe_impl(ctx):
     defines = ctx.attr.defines + ctx.attr.local_defines
     if (
         not _is_enabled(ctx) or _PrecompiledInfo not in ctx.attr.header or not sources or ctx.attr.includes or
+        "no_copts_tokenization" in ctx.features or
         [file for file in sources if file.extension not in _CPP_EXTENSIONS or file.is_directory] or
         # Only the target itself can expand its variables.
         [option for option in ctx.attr.copts + defines if "$" in option]
@@ -130,6 +138,7 @@ def _precompiled_header_if_safe_impl(ctx):
         includes = ctx.actions.declare_file("%s/includes_%d" % (ctx.label.name, index))
         ctx.actions.run(
             executable = ctx.file._script,
+            tools = ctx.files._awk,
             arguments = ["bazel_leading_includes", source.path, includes.path],
             inputs = [source],
             outputs = [includes],
@@ -163,5 +172,9 @@ def using(header, attributes, deps = "deps"):
       attributes: A dictionary.
       deps: The attribute through which the target depends on `header`.
     """
-    additions = {"copts": ["@$(LOCKSTEP_PRECOMPILED_HEADER)"], "toolchains": [header], deps: [header]}
-    return attributes | {name: (attributes.get(name) or []) + value for name, value in additions.items()}
+    additions = {"copts": ["$(LOCKSTEP_PRECOMPILED_HEADER)"], "toolchains": [header], deps: [header]}
+    result = dict(attributes)
+    for name, addition in additions.items():
+        given = attributes.get(name) or []
+        result[name] = (list(given) if type(given) == "tuple" else given) + addition
+    return result

@@ -1,10 +1,8 @@
-// The headers of other libraries that "lockstep/torch.h" includes. Tests use
+// The large headers of other libraries that "lockstep/torch.h" includes. Tests use
 // the precompiled form only while it adds nothing to what they include anyway.
 
 #include <filesystem>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
