@@ -28,6 +28,10 @@ function(lockstep_add_test name)
   target_compile_options(${name} PRIVATE -fno-optimize-sibling-calls "$<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:-g1>")
   _lockstep_register(${name} "${arg_ARGS}" "${arg_PROPERTIES}")
 
+  # This function has Lockstep's policies, under which CMake scans every source for modules.
+  if(CMAKE_MINIMUM_REQUIRED_VERSION VERSION_LESS 3.28 AND NOT DEFINED CMAKE_CXX_SCAN_FOR_MODULES)
+    set_property(TARGET ${name} PROPERTY CXX_SCAN_FOR_MODULES OFF)
+  endif()
   # A launcher of the project's own, such as ccache, is left in charge.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     cmake_path(SET folder NORMALIZE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../framework/internal/precompiled")

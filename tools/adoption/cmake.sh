@@ -61,6 +61,7 @@ trial_cmake_installed() {
   builds .
   LOCKSTEP_REQUIRE=all passes cases
   said "out of 2"
+  passes ls build/lockstep_precompiled/*/lockstep_precompiled.h.gch
 }
 
 # FetchContent, an optimised build, a static GoogleTest of the project's own, and

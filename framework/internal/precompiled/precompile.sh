@@ -88,7 +88,7 @@ check() (
 # which a precompiled header has turned its own warnings off.
 precompile() {
   { echo "# 1 \"$2/$NAME\" 3" && cat "$1"; } >"$2/$NAME" &&
-    "${@:3}" -w -MD -MF /dev/null -xc++-header "$2/$NAME" -o "$2/partial.gch" 2>/dev/null
+    "${@:3}" -w -MD -MF /dev/null -xc++-header -c "$2/$NAME" -o "$2/partial.gch" 2>/dev/null
 }
 
 # Sets `use` to the flags that include the precompiled header in FOLDER. With
@@ -110,20 +110,26 @@ bazel_precompile() {
 
 bazel_leading_includes() { leading_includes "$1" >"$2"; }
 
-# bazel_check OUTPUT HEADER FOLDER [INCLUDES SOURCE]... -- COMPILE... copies
-# FOLDER/flags to OUTPUT if every source may use the header.
-bazel_check() {
-  local output=$1 header=$2 folder=$3 files=() found
-  shift 3
+# all_may_use HEADER FOLDER [INCLUDES SOURCE]... -- COMPILE...
+all_may_use() {
+  local header=$1 folder=$2 files=() found
+  shift 2
   while [[ $1 != -- ]]; do files+=("$1") && shift; done
-  : >"$output"
-  [[ -s $folder/flags ]] || return 0
+  [[ -s $folder/flags ]] || return
   while ((${#files[@]})); do
-    found=$(check "$header" "$(<"${files[0]}")" "${files[1]}" "${@:2}") || return 0
-    [[ $found == "$(<"$folder/fingerprint")" ]] || return 0
+    found=$(check "$header" "$(<"${files[0]}")" "${files[1]}" "${@:2}") &&
+      [[ $found == "$(<"$folder/fingerprint")" ]] || return
     files=("${files[@]:2}")
   done
-  cat "$folder/flags" >"$output"
+}
+
+# bazel_check OUTPUT ARGUMENTS... copies FOLDER/flags to OUTPUT if `all_may_use`.
+# Bazel recompiles only when an included file changes, so the decision also goes
+# into a comment in OUTPUT.h, which is included.
+bazel_check() {
+  { ! all_may_use "${@:2}" || cat "$3/flags"; } >"$1"
+  sed 's|^|// |' "$1" >"$1.h"
+  printf '"%s"\n' -include "$1.h" >>"$1"
 }
 
 # drop_unused_macros HEADER COMPILE... sets `needed` to COMPILE without the -D
@@ -145,10 +151,12 @@ precompile_once() (
   folder=$2/$3
   mkdir -p "$folder" && exec 9>"$folder/lock" && flock 9 || return
   [[ ! -f $folder/$NAME.gch ]] || return 0
+  [[ ! -f $folder/failed ]] || return
   drop_unused_macros "$1" "${@:4}"
-  # The second fingerprint notices a header that was edited meanwhile.
-  [[ $(fingerprint_of "$1" "${needed[@]}") == "$3" ]] && precompile "$1" "$folder" "${needed[@]}" &&
-    [[ $(fingerprint_of "$1" "${needed[@]}") == "$3" ]] && mv "$folder/partial.gch" "$folder/$NAME.gch" || return
+  [[ $(fingerprint_of "$1" "${needed[@]}") == "$3" ]] || return
+  precompile "$1" "$folder" "${needed[@]}" || ! touch "$folder/failed" || return
+  # A header may have been edited meanwhile.
+  [[ $(fingerprint_of "$1" "${needed[@]}") == "$3" ]] && mv "$folder/partial.gch" "$folder/$NAME.gch" || return
   # shellcheck disable=SC2012 # The folders are named by fingerprints.
   cd "$2" && ls -t -- */lock | sed -n "5,\$s/lock\$/$NAME.gch/p" | xargs rm -f
 )

@@ -1,7 +1,7 @@
 """Precompiled headers for Bazel, which has none of its own. precompile.sh does the work.
 
-A target that uses one reads its flags from a response file. The file is empty
-where the header does not apply, and the target is then compiled as usual.
+A target that uses one reads its flags from a response file. The file leaves the
+header out where it does not apply, and the target is then compiled as usual.
 """
 
 visibility("//...")
@@ -133,6 +133,7 @@ def _precompiled_header_if_safe_impl(ctx):
     inputs = [precompiled.header, precompiled.flags, precompiled.fingerprint]
     inputs += [file for file in ctx.files.srcs if file.extension in _HEADER_EXTENSIONS]
     flags = ctx.actions.declare_file(ctx.label.name + "/flags")
+    decision = ctx.actions.declare_file(ctx.label.name + "/flags.h")
     arguments = ["bazel_check", flags.path, precompiled.header.path, precompiled.flags.dirname]
     for index, source in enumerate(sources):
         includes = ctx.actions.declare_file("%s/includes_%d" % (ctx.label.name, index))
@@ -148,8 +149,8 @@ def _precompiled_header_if_safe_impl(ctx):
         inputs.append(includes)
         arguments += [includes.path, source.path]
     words = [word for define in defines for word in ctx.tokenize(define)]
-    _run(ctx, "CheckPrecompiledHeader", arguments + ["--"], inputs, [flags], _context_of(ctx.attr.deps), words)
-    return _providers(flags, precompiled.inputs)
+    _run(ctx, "CheckPrecompiledHeader", arguments + ["--"], inputs, [flags, decision], _context_of(ctx.attr.deps), words)
+    return _providers(flags, precompiled.inputs + [decision])
 
 precompiled_header_if_safe = rule(
     doc = "Stands for `header` if that changes nothing for a target with the other attributes.",

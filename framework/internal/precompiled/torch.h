@@ -1,5 +1,6 @@
-// The large headers of other libraries that "lockstep/torch.h" includes. Tests use
-// the precompiled form only while it adds nothing to what they include anyway.
+// The large headers of other libraries that "lockstep/torch.h" includes. Tests
+// use the precompiled form only while it adds nothing to what they include
+// anyway.
 
 #include <filesystem>
 
