@@ -275,11 +275,12 @@ std::vector<std::string> CaseRunner::NotesOnRanks() const {
 }
 
 std::optional<std::string> CaseRunner::WriteTimeline(
-    const std::string& name, const RunResult& run) const {
+    const std::string& name, const RunResult& result) const {
   if (output_dir_.empty()) return std::nullopt;
   const std::filesystem::path path = TimelinePath(output_dir_, name);
   const absl::Status written = WriteOutputFile(
-      path, Timeline(name, run.record, run.read_journal(), run.verdict));
+      path,
+      Timeline(name, result.record, result.read_journal(), result.verdict));
   if (!written.ok())
     return absl::StrCat("no timeline: ", path.native(), ": ",
                         written.message());
