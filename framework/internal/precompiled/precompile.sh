@@ -133,14 +133,15 @@ bazel_check() {
 }
 
 # drop_unused_macros HEADER COMPILE... sets `needed` to COMPILE without the -D
-# flags that HEADER ignores. GCC would demand them of every user of the header.
+# flags whose names stand in none of HEADER's files. GCC would demand them of
+# every user of the header.
 drop_unused_macros() {
-  local used flag name
-  used=$(preprocess "${@:2}" -dU <"$1" | LC_ALL=C grep -a '^#define ')
+  local files flag name
+  mapfile -t files < <(preprocess "${@:2}" <"$1" | LC_ALL=C sed -n '\@^# 1 "/proc/@d; s/^# 1 "\([^<].*\)" 1.*/\1/p' | sort -u)
   needed=()
   for flag in "${@:2}"; do
     name=${flag#-D}
-    [[ $flag == -D?* && $used != *"#define ${name%%[=(]*}"[\ \(]* ]] || needed+=("$flag")
+    if [[ $flag != -D?* ]] || grep -qsFw -e "${name%%[=(]*}" -- "$1" "${files[@]}"; then needed+=("$flag"); fi
   done
 }
 

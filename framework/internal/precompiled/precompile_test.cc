@@ -182,6 +182,13 @@ TEST_F(Launcher, SharesAHeaderAmongTargetsWithMacrosOfTheirOwn) {
   EXPECT_EQ(HeadersInCache(), 1);
 }
 
+// GCC refuses a header that was made without a macro whose name it has read.
+TEST_F(Launcher, KeepsAMacroThatOnlySkippedLinesName) {
+  Write("library.h",
+        absl::StrCat(kLibrary, "#if 0\n#if SHARED\n#endif\n#endif\n"));
+  EXPECT_THAT(Run("#include \"library.h\"", "-DSHARED=1"), Precompiled());
+}
+
 TEST_F(Launcher, CompilesAsUsualWithFlagsThatRuleTheHeaderOut) {
   for (const char* flags : {"-P", "-save-temps", "-fmodules-ts"}) {
     EXPECT_THAT(Run("#include \"library.h\"", flags),

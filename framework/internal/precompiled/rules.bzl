@@ -172,6 +172,9 @@ def using(header, attributes, deps = "deps"):
       header: A `precompiled_header` or a `precompiled_header_if_safe`.
       attributes: A dictionary.
       deps: The attribute through which the target depends on `header`.
+
+    Returns:
+      A new dictionary.
     """
     additions = {"copts": ["$(LOCKSTEP_PRECOMPILED_HEADER)"], "toolchains": [header], deps: [header]}
     result = dict(attributes)
