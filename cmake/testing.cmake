@@ -36,7 +36,7 @@ function(lockstep_add_test name)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     cmake_path(SET folder NORMALIZE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../framework/internal/precompiled")
     set_property(TARGET ${name} PROPERTY CXX_COMPILER_LAUNCHER
-      "${folder}/precompile.sh" cmake_launcher "${folder}/${header}" "${CMAKE_BINARY_DIR}/lockstep_precompiled")
+      "${folder}/cmake_launcher.sh" "${folder}/${header}" "${CMAKE_BINARY_DIR}/lockstep_precompiled")
   endif()
 endfunction()
 

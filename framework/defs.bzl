@@ -2,7 +2,7 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_test")
 load("//framework/internal:build.bzl", "stack_copts")
-load("//framework/internal/precompiled:rules.bzl", "precompiled_header_if_safe", "using")
+load("//framework/internal/precompiled:rules.bzl", "header_label", "precompiled_header_if_safe", "using")
 
 # The attributes of a test that affect its compilation, or whether it is built.
 _COMPILE_ATTRIBUTES = [
@@ -64,7 +64,7 @@ def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, cop
     kwargs["deps"] = deps + [Label("//framework/internal:torch_test" if torch else "//framework/internal:plain_test")]
     precompiled_header_if_safe(
         name = name + "_lockstep_header",
-        header = Label("//framework/internal/precompiled:" + ("torch" if torch else "plain")),
+        header = header_label("torch" if torch else "plain"),
         tags = ["manual"],
         testonly = True,
         visibility = ["//visibility:private"],

@@ -1,7 +1,7 @@
 """How Lockstep's own sources are built. Users' targets get none of these flags."""
 
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
-load("//framework/internal/precompiled:rules.bzl", "using")
+load("//framework/internal/precompiled:rules.bzl", "header_label", "using")
 load(":unity.bzl", "unity_source")
 
 visibility("//...")
@@ -51,7 +51,7 @@ def unity_library(name, srcs, copts, header, implementation_deps = [], testonly 
         implementation_deps = implementation_deps + [name + "_sources"]
     attributes = kwargs | {"copts": copts, "implementation_deps": implementation_deps}
     if srcs and header:
-        attributes = using(Label("//framework/internal/precompiled:" + header), attributes, "implementation_deps")
+        attributes = using(header_label(header), attributes, "implementation_deps")
     cc_library(name = name, srcs = srcs, linkstatic = True, testonly = testonly, **attributes)
 
 def lockstep_library(name, srcs = [], deps = [], optimize = False, **kwargs):
@@ -100,4 +100,4 @@ def lockstep_unit_test(name, deps, size = "small", **kwargs):
         "deps": deps + [Label("//third_party:abseil"), Label("//third_party:googletest_main")],
     }
     header = "torch" if "//third_party:libtorch" in deps else "plain"
-    cc_test(name = name, srcs = [name + ".cc"], size = size, **using(Label("//framework/internal/precompiled:" + header), attributes))
+    cc_test(name = name, srcs = [name + ".cc"], size = size, **using(header_label(header), attributes))

@@ -1,4 +1,5 @@
-// precompile.sh as CMake runs it, with the real compiler and a small header.
+// cmake_launcher.sh as CMake runs it, with the real compiler and a small
+// header.
 
 #include <filesystem>
 #include <fstream>
@@ -44,7 +45,7 @@ class Launcher : public testing::Test {
     Write("src/test.cc",
           top + "\nint main() { return Value() + LAST_WORD; }\n");
     const std::string commands = absl::StrCat(
-        R"(cd "$ROOT" && "$SCRIPT" cmake_launcher "$ROOT/header.h" "$ROOT/cache")",
+        R"(cd "$ROOT" && "$SCRIPT" "$ROOT/header.h" "$ROOT/cache")",
         R"( "$CC" -H -I "$ROOT" )", flags,
         R"( -MD -MT test.o -MF test.d -o test.o -c "$ROOT/src/test.cc")",
         R"( && "$CC" test.o -o test && ./test)");
@@ -54,7 +55,7 @@ class Launcher : public testing::Test {
          {"ROOT", root_},
          {"CC", getenv("CC")},
          {"SCRIPT",
-          fs::absolute("framework/internal/precompiled/precompile.sh")}});
+          fs::absolute("framework/internal/precompiled/cmake_launcher.sh")}});
   }
 
   int HeadersInCache() const {

@@ -1,4 +1,4 @@
-"""Precompiled headers for Bazel, which has none of its own. precompile.sh does the work.
+"""Precompiled headers for Bazel, which has none of its own. bazel_action.sh does the work.
 
 A target that uses one reads its flags from a response file. The file leaves the
 header out where it does not apply, and the target is then compiled as usual.
@@ -29,8 +29,8 @@ _HEADER_EXTENSIONS = ["h", "hh", "hpp", "hxx", "inc", "inl", "H"]
 _COMMON_ATTRIBUTES = {
     "copts": attr.string_list(doc = "As for `cc_library`."),
     "deps": attr.label_list(doc = "As for `cc_library`.", allow_files = True),
-    "_awk": attr.label_list(default = [":compare.awk", ":leading_includes.awk"], allow_files = True),
-    "_script": attr.label(default = ":precompile.sh", allow_single_file = True),
+    "_script": attr.label(default = ":bazel_action.sh", allow_single_file = True),
+    "_script_data": attr.label(default = ":script_data"),
     "_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
 }
 
@@ -43,7 +43,7 @@ def _context_of(deps):
     )
 
 def _run(ctx, mnemonic, arguments, inputs, outputs, context, defines = []):
-    """Runs precompile.sh with `arguments`, followed by the command by which Bazel would compile."""
+    """Runs bazel_action.sh with `arguments`, followed by the command by which Bazel would compile."""
     toolchain = ctx.attr._toolchain[_cc_common.CcToolchainInfo]
     options = ctx.fragments.cpp
     features = _cc_common.configure_features(
@@ -67,7 +67,7 @@ def _run(ctx, mnemonic, arguments, inputs, outputs, context, defines = []):
     action = {"action_name": "c++-compile", "feature_configuration": features}
     ctx.actions.run(
         executable = ctx.file._script,
-        tools = ctx.files._awk,
+        tools = ctx.files._script_data,
         arguments = arguments + [_cc_common.get_tool_for_action(**action)] +
                     _cc_common.get_memory_inefficient_command_line(variables = variables, **action),
         inputs = depset(inputs, transitive = [context.headers, toolchain.all_files]),
@@ -139,7 +139,7 @@ def _precompiled_header_if_safe_impl(ctx):
         includes = ctx.actions.declare_file("%s/includes_%d" % (ctx.label.name, index))
         ctx.actions.run(
             executable = ctx.file._script,
-            tools = ctx.files._awk,
+            tools = ctx.files._script_data,
             arguments = ["bazel_leading_includes", source.path, includes.path],
             inputs = [source],
             outputs = [includes],
@@ -153,7 +153,7 @@ def _precompiled_header_if_safe_impl(ctx):
     return _providers(flags, precompiled.inputs + [decision])
 
 precompiled_header_if_safe = rule(
-    doc = "Stands for `header` if that changes nothing for a target with the other attributes.",
+    doc = "Stands for `header` if, for a target with the other attributes, that changes only the order of includes.",
     implementation = _precompiled_header_if_safe_impl,
     attrs = _COMMON_ATTRIBUTES | {
         "defines": attr.string_list(),
@@ -164,6 +164,10 @@ precompiled_header_if_safe = rule(
     },
     fragments = ["cpp"],
 )
+
+def header_label(name):
+    """Returns the label of the `precompiled_header` that this package has for `<name>.h`."""
+    return Label(":" + name)
 
 def using(header, attributes, deps = "deps"):
     """Returns the `attributes` of a C++ target, changed so that it uses a precompiled header.
