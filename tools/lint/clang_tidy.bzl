@@ -28,9 +28,12 @@ def _clang_tidy_impl(target, ctx):
     hidden = [dep[CcInfo].compilation_context for dep in getattr(ctx.rule.attr, "implementation_deps", [])]
     context = cc_common.merge_compilation_contexts(compilation_contexts = [target[CcInfo].compilation_context] + hidden)
     sources = getattr(ctx.rule.files, "srcs", [])
+    checks = []
     if ctx.attr.each_source:
-        # Only the sources of a unity build are left to check.
+        # The ordinary run has covered all but whether the sources of a unity
+        # build compile by themselves, and the checks that look only at a main file.
         sources = [file for dep in hidden for file in dep.direct_textual_headers]
+        checks = ["--checks=-*,misc-unused-*"]
     marks = []
     for source in sources:
         if source.extension != "cc":
@@ -46,9 +49,7 @@ def _clang_tidy_impl(target, ctx):
                 ctx.attr.lint_prefix + "/bin/clang-tidy",
                 "--quiet",
                 "--config-file=" + ctx.file._config.path,
-                source.path,
-                "--",
-            ] + _compiler_flags(context, ctx.rule.attr.local_defines, ctx.attr.toolchain_prefix),
+            ] + checks + [source.path, "--"] + _compiler_flags(context, ctx.rule.attr.local_defines, ctx.attr.toolchain_prefix),
             mnemonic = "ClangTidy",
             progress_message = "clang-tidy %s" % source.short_path,
             use_default_shell_env = True,
