@@ -21,6 +21,7 @@
 #include "absl/time/time.h"
 #include "lockstep/expect/internal/tensor_text.h"
 #include "lockstep/internal/base/fields.h"
+#include "lockstep/internal/base/traits.h"
 
 namespace torch::nn {
 class Module;
@@ -69,9 +70,6 @@ std::string Summary(const Leaves& leaves);
 
 template <typename T>
 void AddLeaves(const T& value, const std::string& path, Leaves& leaves);
-
-template <typename T, typename... Types>
-concept IsAmong = (std::is_same_v<T, Types> || ...);
 
 // Whether a `T` is meant to hold tensors: it is a tensor or a module, or a
 // pointer, container or named pair of those.
@@ -157,13 +155,13 @@ void AddLeaves(const T& value, const std::string& path, Leaves& leaves) {
     add_text(Quoted(value.native()));
   } else if constexpr (std::is_same_v<T, char[sizeof(T)]>) {
     add_text(Quoted({value, sizeof(value)}));
-  } else if constexpr (IsAmong<T, char*, const char*>) {
+  } else if constexpr (OneOf<T, char*, const char*>) {
     add_text(value == nullptr ? "nothing" : Quoted(value));
   } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
     add_text(Quoted(value));
   } else if constexpr (!std::is_same_v<T, std::unwrap_reference_t<T>>) {
     AddLeaves(value.get(), path, leaves);
-  } else if constexpr (IsAmong<T, at::Half, at::BFloat16>) {
+  } else if constexpr (OneOf<T, at::Half, at::BFloat16>) {
     AddLeaves(static_cast<float>(value), path, leaves);
   } else if constexpr (std::is_same_v<T, absl::Duration>) {
     add_text(absl::FormatDuration(value));
@@ -188,8 +186,8 @@ void AddLeaves(const T& value, const std::string& path, Leaves& leaves) {
     !value ? add_text("nothing") : AddLeaves(*value, path, leaves);
   } else if constexpr (requires {
                          requires std::ranges::contiguous_range<T>;
-                         requires IsAmong<std::ranges::range_value_t<T>, float,
-                                          double, uint8_t, int32_t, int64_t>;
+                         requires OneOf<std::ranges::range_value_t<T>, float,
+                                        double, uint8_t, int32_t, int64_t>;
                        }) {
     AddArray(std::ranges::data(value), std::ranges::size(value),
              c10::CppTypeToScalarType<std::ranges::range_value_t<T>>::value,

@@ -25,13 +25,9 @@
 
 #include "absl/time/time.h"
 #include "lockstep/internal/base/fields.h"
+#include "lockstep/internal/base/traits.h"
 
 namespace lockstep::internal::inline base {
-
-template <typename T, template <typename...> typename Template>
-inline constexpr bool kIsInstanceOf = false;
-template <template <typename...> typename Template, typename... Types>
-inline constexpr bool kIsInstanceOf<Template<Types...>, Template> = true;
 
 template <typename T>
 void AppendBytes(const T& value, std::string& bytes) {

@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/fd.h"
 #include "lockstep/internal/base/status_macros.h"
 

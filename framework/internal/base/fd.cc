@@ -1,4 +1,5 @@
 #include "lockstep/internal/base/fd.h"
+#include "lockstep/internal/base/clock.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>

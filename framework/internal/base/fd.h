@@ -12,7 +12,6 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline base {
 

@@ -1,4 +1,5 @@
 #include "lockstep/internal/ipc/channel.h"
+#include "lockstep/internal/base/clock.h"
 
 #include <sys/socket.h>
 #include <sys/uio.h>

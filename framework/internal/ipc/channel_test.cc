@@ -13,6 +13,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline ipc {
 namespace {

@@ -11,6 +11,7 @@
 #include <climits>
 
 #include "absl/strings/str_cat.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/fd.h"
 
 namespace lockstep::internal::inline ipc {

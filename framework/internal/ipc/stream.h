@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/fd.h"
 
 namespace lockstep::internal::inline ipc {

@@ -11,6 +11,7 @@
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/fd.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/stacks/exception_text.h"

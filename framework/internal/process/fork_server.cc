@@ -15,6 +15,7 @@
 #include <utility>
 #include <variant>
 
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/process/fork_server_loop.h"

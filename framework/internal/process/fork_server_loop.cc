@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "absl/functional/overload.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/kernel_hints.h"
 
 namespace lockstep::internal::inline process {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/process/exit_status.h"
 
 namespace lockstep::internal::inline process {

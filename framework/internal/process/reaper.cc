@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/process/private_dir.h"
 #include "lockstep/internal/process/shm_ledger.h"

@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/fd.h"
 #include "lockstep/internal/process/exit_status.h"
 

@@ -27,14 +27,15 @@ struct WorkerCall {
 // until it has arrived, even if the parameter is a holder or a shared pointer.
 template <typename Parameter, typename Argument>
 using Sent = std::conditional_t<
-    kIs<std::decay_t<Argument>, Portable>,
-    std::conditional_t<kIs<std::decay_t<Parameter>, std::optional>,
+    kIsInstanceOf<std::decay_t<Argument>, Portable>,
+    std::conditional_t<kIsInstanceOf<std::decay_t<Parameter>, std::optional>,
                        std::decay_t<Parameter>, std::decay_t<Argument>>,
     std::decay_t<Parameter>>;
 
 template <typename Wanted, typename Arrived>
 Wanted Receive(Reader& reader) {
-  if constexpr (std::is_same_v<Wanted, Arrived> || kIs<Wanted, Portable>) {
+  if constexpr (std::is_same_v<Wanted, Arrived> ||
+                kIsInstanceOf<Wanted, Portable>) {
     return Read<Arrived>(reader);
   } else {
     static_assert(

@@ -27,6 +27,7 @@
 #include "ATen/core/Tensor.h"
 #include "absl/time/time.h"
 #include "lockstep/internal/base/fields.h"
+#include "lockstep/internal/base/traits.h"
 #include "lockstep/launch/internal/wire.h"
 
 namespace torch::nn {
@@ -35,19 +36,12 @@ class Module;
 
 namespace lockstep::internal::inline launch {
 
-template <typename T, template <typename...> class Template>
-inline constexpr bool kIs = false;
-template <template <typename...> class Template, typename... Arguments>
-inline constexpr bool kIs<Template<Arguments...>, Template> = true;
-
-template <typename T, typename... Others>
-concept OneOf = (std::is_same_v<T, Others> || ...);
-
 // A type that is serialized as its raw bytes.
 template <typename T>
 concept Scalar =
-    std::is_arithmetic_v<T> || std::is_enum_v<T> || kIs<T, std::complex> ||
-    kIs<T, c10::complex> || kIs<T, std::chrono::duration> ||
+    std::is_arithmetic_v<T> || std::is_enum_v<T> ||
+    kIsInstanceOf<T, std::complex> || kIsInstanceOf<T, c10::complex> ||
+    kIsInstanceOf<T, std::chrono::duration> ||
     OneOf<T, c10::Half, c10::BFloat16, c10::Device, absl::Duration, absl::Time>;
 
 template <typename T>

@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "lockstep/internal/base/already_reported.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/or_throw.h"
 #include "lockstep/internal/process/test_bridge.h"
 

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/check/internal/common/mismatch.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/or_throw.h"
 #include "lockstep/internal/process/test_bridge.h"
 

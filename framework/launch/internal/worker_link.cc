@@ -14,6 +14,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "lockstep/check/internal/common/relaying_recorder.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/or_throw.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/process/test_bridge.h"

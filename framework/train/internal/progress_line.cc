@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/fd.h"
 
 namespace lockstep::internal::inline train {

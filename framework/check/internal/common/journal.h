@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/ipc/shared_memory.h"
 
 namespace lockstep::internal::inline check {

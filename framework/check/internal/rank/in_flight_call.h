@@ -19,6 +19,7 @@
 #include "lockstep/check/internal/common/call.h"
 #include "lockstep/check/internal/common/recorder.h"
 #include "lockstep/check/internal/rank/region.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline check {
 

@@ -25,6 +25,7 @@
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/harness/internal/supervisor/verdict/verdict.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/monitor/supervisor/child_monitor.h"

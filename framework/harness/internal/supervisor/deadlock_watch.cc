@@ -6,6 +6,7 @@
 
 #include "lockstep/check/internal/supervisor/deadlock.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline supervisor {
 namespace {

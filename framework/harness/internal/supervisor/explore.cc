@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline supervisor {
 namespace {

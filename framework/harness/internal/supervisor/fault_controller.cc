@@ -4,6 +4,7 @@
 #include <csignal>
 #include <utility>
 
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/proc_fs.h"
 
 namespace lockstep::internal::inline supervisor {

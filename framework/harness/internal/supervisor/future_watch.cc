@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline supervisor {
 

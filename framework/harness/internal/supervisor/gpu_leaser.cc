@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline supervisor {
 namespace {

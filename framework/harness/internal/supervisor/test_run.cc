@@ -17,6 +17,7 @@
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
 #include "lockstep/harness/internal/supervisor/report/rank_output.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/monitor/supervisor/child_monitor.h"

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/fd.h"
 #include "lockstep/internal/monitor/crash_handler.h"
 

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "absl/time/time.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/monitor/child_messages.h"
 #include "lockstep/internal/process/fork_server_protocol.h"
 

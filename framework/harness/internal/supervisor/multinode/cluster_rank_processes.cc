@@ -15,6 +15,7 @@
 #include "lockstep/harness/internal/common/memfd_payload.h"
 #include "lockstep/harness/internal/supervisor/multinode/replay_checker.h"
 #include "lockstep/harness/internal/supervisor/processes/local_rank_processes.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
 

@@ -11,6 +11,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/common/adapter.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/ipc/address.h"
 #include "lockstep/internal/ipc/port.h"

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/internal/base/bytes.h"
+#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline multinode {
 namespace {

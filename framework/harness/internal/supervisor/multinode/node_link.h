@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "lockstep/harness/internal/supervisor/multinode/node_protocol.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/ipc/stream.h"
 
 namespace lockstep::internal::inline multinode {

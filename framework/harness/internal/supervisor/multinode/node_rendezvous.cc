@@ -20,6 +20,7 @@
 #include "absl/time/clock.h"
 #include "lockstep/harness/internal/plan/plan.h"
 #include "lockstep/harness/internal/supervisor/multinode/endpoint_store.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
 #include "lockstep/internal/ipc/address.h"

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
