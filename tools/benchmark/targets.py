@@ -55,7 +55,7 @@ fabric = Figure("Fabric's ddp_spawn", peer("Fabric", 2).per_later_case)
 unit = Figure("Compiling only gMock and ProcessGroup.hpp", builds.unit, "s")
 
 # Building //suites/... took this many units in release 0.1.0.
-SUITES_IN_FIRST_RELEASE = 85
+SUITES_IN_FIRST_RELEASE = 90
 
 # By the names that select them on the command line.
 TARGETS: dict[str, list[Target]] = {
