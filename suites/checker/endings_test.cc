@@ -134,6 +134,8 @@ DIST_TEST(AnError, IsReceivedFromALaterBarrier, Ranks(2)) {
 DIST_TEST(AnError, IsReceivedFromTheWork, Ranks(2)) {
   const WorkPtr work = FailingCall();
   work->getFuture()->wait();
+  // Gloo gives the error to the future before the work.
+  while (!work->isCompleted()) std::this_thread::yield();
   EXPECT_NE(work->exception(), nullptr);
 }
 
