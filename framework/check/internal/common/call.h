@@ -22,6 +22,9 @@ inline constexpr absl::Duration kLongestOwnTimeout = absl::Seconds(5);
 // The peer of a recvAnysource().
 inline constexpr int kAnyRank = -1;
 
+// The stream of a group's collectives. Other streams are named by a peer.
+inline constexpr int kGroupStream = -1;
+
 // The properties of a call that must agree with the matching calls of other
 // ranks. They are stored as the text that reports show.
 struct Signature {
@@ -45,6 +48,8 @@ struct Signature {
   // empty for contiguous tensors.
   std::string order;
   std::string label;
+  // The tag of a send or a receive on NCCL, which pairs calls without it.
+  std::optional<int> ignored_tag;
 };
 
 // One collective, send or receive of one rank. All ranks in it are world ranks.
@@ -52,7 +57,14 @@ struct Call {
   Signature signature;
   Side side = Side::kCollective;
   int peer = kAnyRank;
+  // Only sends and receives with the same tag are paired. On NCCL it stands for
+  // their communicator.
   int tag = 0;
+  // Whether it was made between startCoalescing() and endCoalescing().
+  bool batched = false;
+  // Calls of a group with the same stream complete in their order on NCCL.
+  // Other backends have one for collectives, and one for all else.
+  int stream = kGroupStream;
   // Whether the call is known to complete only after all its peers have made
   // theirs.
   bool needs_peers = false;

@@ -1,0 +1,139 @@
+#include "lockstep/check/internal/supervisor/nccl/rules.h"
+
+#include <algorithm>
+#include <memory>
+#include <variant>
+
+#include "absl/functional/overload.h"
+#include "lockstep/check/scopes.h"
+
+namespace lockstep::internal::inline nccl {
+
+void NcclRules::Apply(int rank, const NcclEvent& event) {
+  const auto join = [&](const nccl_event::Join& group) {
+    if (std::ranges::all_of(group.ranks, [&](int i) { return IsRank(i); }))
+      groups_[group.group] = group;
+  };
+  const auto issue = [&](const nccl_event::Issue& issued) {
+    const Call& call = issued.call;
+    if (call.side != Side::kCollective && !IsRank(call.peer)) return;
+    if (!call.batched) return Issue(rank, issued.thread, {call});
+    batches_[{rank, call.group}].push_back(call);
+  };
+  const auto end_batch = [&](const nccl_event::EndBatch& end) {
+    if (const auto batch = batches_.extract({rank, end.group}))
+      Issue(rank, end.thread, std::move(batch.mapped()));
+  };
+  const auto await = [&](const nccl_event::Await& awaited) {
+    for (StreamModel& model : models_) model.Await(rank, awaited);
+  };
+  const auto await_group = [&](const nccl_event::AwaitGroup& all) {
+    for (StreamModel& model : models_)
+      model.AwaitAll(rank, all.thread, all.group);
+  };
+  const auto withdraw = [&](const nccl_event::Withdraw& call) {
+    Withdraw(rank, call.serial);
+  };
+  const auto give_up = [&](const nccl_event::GiveUp& of) {
+    if (!given_up_.emplace(rank, of.group).second) return;
+    for (StreamModel& model : models_) {
+      model.Excuse(of.group);
+      model.ForgetWaits(rank);
+    }
+  };
+  const auto finish = [&](const nccl_event::Finish& finished) {
+    finished_[rank] = true;
+    for (StreamModel& model : models_)
+      model.AwaitAll(rank, finished.thread, std::nullopt);
+  };
+  std::visit(absl::Overload(join, issue, end_batch, await, await_group,
+                            withdraw, give_up, finish),
+             event);
+}
+
+void NcclRules::Issue(int rank, int thread, std::vector<Call> calls) {
+  if (calls.empty()) return;
+  const auto group = groups_.find(calls[0].group);
+  if (group == groups_.end() || given_up_.contains({rank, group->first}))
+    return;
+  finished_[rank] = false;
+  const bool exempt = std::ranges::any_of(calls, [](const Call& call) {
+    return Has(call.allowed, Kind::kDeadlock);
+  });
+  const auto operation = std::make_shared<const Operation>(
+      Operation{rank, thread, ++operations_, std::move(calls)});
+  for (StreamModel& model : models_)
+    model.Issue(operation, group->second, exempt);
+}
+
+void NcclRules::Withdraw(int rank, int64_t serial) {
+  for (auto& [key, calls] : batches_) {
+    if (key.first == rank && !calls.empty() && calls.back().serial == serial)
+      return calls.pop_back();
+  }
+  for (StreamModel& model : models_) model.Withdraw(rank, serial);
+}
+
+void NcclRules::EnterBarrier(int rank, int thread, std::string name,
+                             const std::vector<int>& ranks) {
+  const auto barrier = std::make_shared<const Operation>(
+      Operation{rank, thread, ++operations_, {}, std::move(name)});
+  for (StreamModel& model : models_) model.EnterBarrier(barrier, ranks);
+}
+
+void NcclRules::OpenBarriers(const std::vector<int>& ranks) {
+  for (StreamModel& model : models_) model.OpenBarriers(ranks);
+}
+
+void NcclRules::NoteAbsent(int rank) {
+  for (const auto& [id, group] : groups_) {
+    if (std::ranges::count(group.ranks, rank) == 0) continue;
+    for (StreamModel& model : models_) model.Excuse(id);
+  }
+}
+
+bool NcclRules::Advance() {
+  for (StreamModel& model : models_) model.Advance();
+  return !groups_.empty() &&
+         (!std::ranges::all_of(models_, &StreamModel::IsIdle) ||
+          models_[kEagerModel].mixed_batching().has_value());
+}
+
+std::vector<Hang> NcclRules::FindHangs(std::vector<FutureCalls> future) const {
+  for (size_t rank = 0; rank < future.size(); ++rank)
+    future[rank].none = future[rank].none || finished_[rank];
+  std::optional<Hang> lazy = models_[kLazyModel].FindHang(future);
+  std::optional<Hang> eager = models_[kEagerModel].FindHang(future);
+  std::optional<Hang> order = models_[kOrderModel].FindHang(future);
+  if (std::optional<Hang> mixed = models_[kEagerModel].mixed_batching()) {
+    mixed->certain = lazy && lazy->certain;
+    lazy = std::move(mixed);
+  }
+  if (lazy && eager && lazy->rule == eager->rule &&
+      lazy->certain == eager->certain) {
+    return {*std::move(lazy)};
+  }
+
+  std::vector<Hang> hangs;
+  const auto add = [&](const Hang& found, NcclMode mode, int other_model) {
+    Hang& hang = hangs.emplace_back(found);
+    hang.mode = mode;
+    hang.only_in_mode =
+        !(lazy && eager) &&
+        std::ranges::all_of(hang.operations, [&](const OperationPtr& each) {
+          return models_[other_model].HasEnded(*each);
+        });
+  };
+  if (order) hangs.push_back(*std::move(order));
+  if (lazy) add(*lazy, NcclMode::kLazy, kEagerModel);
+  if (eager) add(*eager, NcclMode::kEager, kLazyModel);
+  // A hang of first calls goes last, because a warm-up would only replace it
+  // with the other.
+  std::ranges::stable_partition(hangs, [](const Hang& hang) {
+    return hang.rule != Rule::kFirstTransferBlocksHost &&
+           hang.rule != Rule::kFirstUseNeedsAll;
+  });
+  return hangs;
+}
+
+}  // namespace lockstep::internal::inline nccl
