@@ -21,6 +21,7 @@
 #include "lockstep/expect/replicated.h"
 #include "lockstep/expect/tensor_matchers.h"
 #include "lockstep/groups/checked.h"
+#include "lockstep/groups/nccl_on_cpu.h"
 // IWYU pragma: end_exports
 
 #endif  // LOCKSTEP_TORCH_H_

@@ -134,7 +134,7 @@ class TorchAdapter : public Adapter {
     };
     run(assignment.threads > 1, ThreadRole::kCompute,
         [&] { at::set_num_threads(assignment.threads); });
-    run(assignment.backend != Backend::kGloo, ThreadRole::kBackend,
+    run(UsesGpus(assignment.backend), ThreadRole::kBackend,
         [&] { SetUp(assignment); });
   }
 
@@ -204,11 +204,14 @@ class TorchAdapter : public Adapter {
         .timeout = BackendTimeout(assignment),
         .address = assignment.placement.address,
         .interface = assignment.placement.interface,
+        .mode = assignment.nccl_mode,
         .checked = true};
     const auto store = OpenStore(assignment, name);
-    GroupPtr group = assignment.backend == Backend::kNccl
-                         ? ConnectNccl(store, options)
-                         : ConnectGloo(store, options);
+    const auto connect = IsRealNccl(assignment.backend) ? ConnectNccl
+                         : assignment.backend == Backend::kNcclOnCpu
+                             ? ConnectNcclOnCpu
+                             : ConnectGloo;
+    GroupPtr group = connect(store, options);
     groups_.Add(group, ranks, store);
     return group;
   }
@@ -307,7 +310,7 @@ std::vector<int> Among::internal_ranks() const {
 
 c10::Device Device() {
   const internal::Assignment& assignment = internal::AssignmentFor("Device()");
-  if (assignment.backend == Backend::kGloo) return c10::kCPU;
+  if (!internal::UsesGpus(assignment.backend)) return c10::kCPU;
   const int index = assignment.backend == Backend::kNccl
                         ? assignment.placement.local_rank
                         : 0;

@@ -32,9 +32,9 @@ c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks);
 // It starts empty. No other rank need make the call.
 c10::intrusive_ptr<c10d::Store> Store();
 
-// The device for this rank's tensors: the CPU on Backend::kGloo, GPU Rank() on
-// kNccl (on a cluster, $LOCAL_RANK), and GPU 0 on kGlooOneGpu. If it is a GPU,
-// it is also the main thread's current device.
+// The device for this rank's tensors: the CPU on Backend::kGloo and kNcclOnCpu,
+// GPU Rank() on kNccl (on a cluster, $LOCAL_RANK), and GPU 0 on kGlooOneGpu and
+// kNcclOneGpu. If it is a GPU, it is also the main thread's current device.
 c10::Device Device();
 
 // The ranks that take part in a check: all, those listed, or those of a group.

@@ -12,8 +12,11 @@
 #include "absl/strings/str_join.h"
 #include "lockstep/check/internal/common/call.h"
 #include "lockstep/groups/internal/checked_work.h"
+#include "lockstep/groups/internal/compute_threads.h"
 #include "lockstep/groups/internal/forwarding_backend.h"
+#include "lockstep/groups/internal/nccl_facts.h"
 #include "lockstep/groups/internal/regrouping.h"
+#include "lockstep/internal/base/own_ids.h"
 
 namespace lockstep {
 namespace internal::inline groups {
@@ -22,14 +25,30 @@ namespace {
 using std::chrono::milliseconds;
 
 Family FamilyOf(const c10d::Backend& backend) {
+  if (dynamic_cast<const HasNcclMode*>(&backend) != nullptr)
+    return Family::kNcclOnCpu;
   try {
     const std::string name = backend.getBackendName();
     if (name == "gloo") return Family::kGloo;
-    if (name == "nccl") return Family::kNccl;
+    if (name == "nccl" || name == "nccl2" || name == "nccl-lazy")
+      return Family::kNccl;
     return Family::kOther;
   } catch (const c10::Error&) {
     return Family::kOther;
   }
+}
+
+// A ProcessGroupNCCL does not tell whether it has connected eagerly. PyTorch
+// does that whenever it binds a device.
+NcclMode ModeOf(const c10d::Backend& backend, bool connected_eagerly) {
+  if (const auto* on_cpu = dynamic_cast<const HasNcclMode*>(&backend))
+    return on_cpu->nccl_mode();
+  if (FamilyOf(backend) != Family::kNccl) return NcclMode::kLazy;
+  const std::string name = backend.getBackendName();
+  const bool is_eager =
+      name == "nccl2" ||
+      (name == "nccl" && (connected_eagerly || backend.getBoundDeviceId()));
+  return is_eager ? NcclMode::kEager : NcclMode::kLazy;
 }
 
 bool HasShortTimeout(c10d::Backend& backend) {
@@ -62,6 +81,18 @@ void RequireFit(const c10d::Backend& backend, const std::string& name,
           "rank ", recorder.rank(), " is member ", member, " of the backend");
 }
 
+// What the options of all collectives have. Sends and receives have the
+// default.
+struct CommonOptions {
+  CommonOptions() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  CommonOptions(const auto& options)
+      : timeout(options.timeout), async(options.asyncOp) {}
+
+  milliseconds timeout = c10d::kUnsetTimeout;
+  bool async = true;
+};
+
 // The backend that Checked() returns. Each method copies its tensor handles, so
 // that shadows can replace them without affecting the caller. It has the
 // Describer turn the arguments into a Request, and gives that to
@@ -72,7 +103,8 @@ class CheckedBackend final : public ForwardingBackend {
                  std::vector<int> ranks)
       : ForwardingBackend(std::move(backend)),
         recorder_(recorder),
-        facts_{FamilyOf(*real()), std::move(name), std::move(ranks), getRank()},
+        facts_{FamilyOf(*real()), std::move(name), std::move(ranks), getRank(),
+               ModeOf(*real(), /*connected_eagerly=*/false)},
         id_(recorder.Join(facts_.name, facts_.ranks)),
         short_timeout_(HasShortTimeout(*real())) {}
 
@@ -83,7 +115,7 @@ class CheckedBackend final : public ForwardingBackend {
   WorkPtr broadcast(Tensors& tensors,
                     const c10d::BroadcastOptions& options) override {
     Tensors all = tensors;
-    return Run(describe_.Broadcast(all, options), options.timeout,
+    return Run(describe_.Broadcast(all, options), options,
                [&] { return real()->broadcast(all, options); });
   }
 
@@ -108,21 +140,21 @@ class CheckedBackend final : public ForwardingBackend {
   WorkPtr reduce(Tensors& tensors,
                  const c10d::ReduceOptions& options) override {
     Tensors all = tensors;
-    return Run(describe_.Reduce(all, options), options.timeout,
+    return Run(describe_.Reduce(all, options), options,
                [&] { return real()->reduce(all, options); });
   }
 
   WorkPtr allgather(TensorLists& outputs, Tensors& inputs,
                     const c10d::AllgatherOptions& options) override {
     auto [out, in] = std::pair(outputs, inputs);
-    return Run(describe_.AllGather(out, in), options.timeout,
+    return Run(describe_.AllGather(out, in), options,
                [&] { return real()->allgather(out, in, options); });
   }
 
   WorkPtr allgather_coalesced(TensorLists& outputs, Tensors& inputs,
                               const c10d::AllgatherOptions& options) override {
     auto [out, in] = std::pair(outputs, inputs);
-    return Run(describe_.AllGatherCoalesced(out, in), options.timeout,
+    return Run(describe_.AllGatherCoalesced(out, in), options,
                [&] { return real()->allgather_coalesced(out, in, options); });
   }
 
@@ -135,8 +167,7 @@ class CheckedBackend final : public ForwardingBackend {
     auto [out, in] = std::pair(output, input);
     return Run(
         describe_.AllGatherFlat("all_gather_single", {&out, 1}, {&in, 1}),
-        options.timeout,
-        [&] { return real()->_allgather_base(out, in, options); });
+        options, [&] { return real()->_allgather_base(out, in, options); });
   }
 
   WorkPtr allgather_into_tensor_coalesced(
@@ -145,7 +176,7 @@ class CheckedBackend final : public ForwardingBackend {
     auto [out, in] = std::pair(outputs, inputs);
     return Run(describe_.AllGatherFlat("all_gather_single_coalesced",
                                        absl::MakeSpan(out), absl::MakeSpan(in)),
-               options.timeout, [&] {
+               options, [&] {
                  return real()->allgather_into_tensor_coalesced(out, in,
                                                                 options);
                });
@@ -157,7 +188,7 @@ class CheckedBackend final : public ForwardingBackend {
     auto [out, in] = std::pair(output, input);
     return Run(describe_.ReduceScatterFlat("reduce_scatter_single", {&out, 1},
                                            {&in, 1}, options.reduceOp),
-               options.timeout,
+               options,
                [&] { return real()->_reduce_scatter_base(out, in, options); });
   }
 
@@ -169,7 +200,7 @@ class CheckedBackend final : public ForwardingBackend {
         describe_.ReduceScatterFlat("reduce_scatter_single_coalesced",
                                     absl::MakeSpan(out), absl::MakeSpan(in),
                                     options.reduceOp),
-        options.timeout, [&] {
+        options, [&] {
           return real()->reduce_scatter_tensor_coalesced(out, in, options);
         });
   }
@@ -180,7 +211,7 @@ class CheckedBackend final : public ForwardingBackend {
                         const c10d::AllToAllOptions& options) override {
     auto [out, in] = std::pair(output, input);
     return Run(describe_.AllToAllFlat(out, in, output_splits, input_splits),
-               options.timeout, [&] {
+               options, [&] {
                  return real()->alltoall_base(out, in, output_splits,
                                               input_splits, options);
                });
@@ -190,7 +221,7 @@ class CheckedBackend final : public ForwardingBackend {
   WorkPtr gather_into_tensor(at::Tensor& output, at::Tensor& input,
                              const c10d::GatherOptions& options) override {
     auto [out, in] = std::pair(output, input);
-    return Run(describe_.GatherFlat(out, in, options.rootRank), options.timeout,
+    return Run(describe_.GatherFlat(out, in, options.rootRank), options,
                [&] { return real()->gather_into_tensor(out, in, options); });
   }
 
@@ -221,53 +252,51 @@ class CheckedBackend final : public ForwardingBackend {
   WorkPtr gather(TensorLists& outputs, Tensors& inputs,
                  const c10d::GatherOptions& options) override {
     auto [out, in] = std::pair(outputs, inputs);
-    return Run(describe_.Gather(out, in, options.rootRank), options.timeout,
+    return Run(describe_.Gather(out, in, options.rootRank), options,
                [&] { return real()->gather(out, in, options); });
   }
 
   WorkPtr scatter(Tensors& outputs, TensorLists& inputs,
                   const c10d::ScatterOptions& options) override {
     auto [out, in] = std::pair(outputs, inputs);
-    return Run(describe_.Scatter(out, in, options.rootRank), options.timeout,
+    return Run(describe_.Scatter(out, in, options.rootRank), options,
                [&] { return real()->scatter(out, in, options); });
   }
 
   WorkPtr reduce_scatter(Tensors& outputs, TensorLists& inputs,
                          const c10d::ReduceScatterOptions& options) override {
     auto [out, in] = std::pair(outputs, inputs);
-    return Run(describe_.ReduceScatter(out, in, options.reduceOp),
-               options.timeout,
+    return Run(describe_.ReduceScatter(out, in, options.reduceOp), options,
                [&] { return real()->reduce_scatter(out, in, options); });
   }
 
   WorkPtr alltoall(Tensors& outputs, Tensors& inputs,
                    const c10d::AllToAllOptions& options) override {
     auto [out, in] = std::pair(outputs, inputs);
-    return Run(describe_.AllToAll(out, in), options.timeout,
+    return Run(describe_.AllToAll(out, in), options,
                [&] { return real()->alltoall(out, in, options); });
   }
 
   WorkPtr send(Tensors& tensors, int to, int tag) override {
     Tensors all = tensors;
-    return Run(describe_.Transfer("send", all, to, tag), c10d::kUnsetTimeout,
+    return Run(describe_.Transfer("send", all, to, tag), {},
                [&] { return real()->send(all, to, tag); });
   }
 
   WorkPtr recv(Tensors& tensors, int from, int tag) override {
     Tensors all = tensors;
-    return Run(describe_.Transfer("recv", all, from, tag), c10d::kUnsetTimeout,
+    return Run(describe_.Transfer("recv", all, from, tag), {},
                [&] { return real()->recv(all, from, tag); });
   }
 
   WorkPtr recvAnysource(Tensors& tensors, int tag) override {
     Tensors all = tensors;
-    return Run(describe_.Transfer("recvAnysource", all, kAnyRank, tag),
-               c10d::kUnsetTimeout,
+    return Run(describe_.Transfer("recvAnysource", all, kAnyRank, tag), {},
                [&] { return real()->recvAnysource(all, tag); });
   }
 
   WorkPtr barrier(const c10d::BarrierOptions& options) override {
-    return Run(describe_.Barrier("barrier"), options.timeout,
+    return Run(describe_.Barrier("barrier"), options,
                [&] { return real()->barrier(options); });
   }
 
@@ -277,7 +306,7 @@ class CheckedBackend final : public ForwardingBackend {
       real()->monitoredBarrier(options, wait_for_all);
       return WorkPtr();
     };
-    Run(describe_.Barrier("monitoredBarrier"), options.timeout, pass_on,
+    Run(describe_.Barrier("monitoredBarrier"), options, pass_on,
         /*blocks=*/true);
   }
 
@@ -287,7 +316,13 @@ class CheckedBackend final : public ForwardingBackend {
   }
 
   WorkPtr endCoalescing() override {
-    return calls_.EndBatch(real()->endCoalescing());
+    return calls_.EndBatch([&] { return real()->endCoalescing(); });
+  }
+
+  void eagerConnectSingleDevice(at::Device device) override {
+    NoteThreadsOf(ThreadRole::kBackend,
+                  [&] { ForwardingBackend::eagerConnectSingleDevice(device); });
+    facts_.mode = ModeOf(*real(), /*connected_eagerly=*/true);
   }
 
   BackendPtr split(const c10::intrusive_ptr<c10d::Store>& store,
@@ -329,8 +364,7 @@ class CheckedBackend final : public ForwardingBackend {
   }
 
   void waitForPendingWorks() override {
-    real()->waitForPendingWorks();
-    for (const auto& call : CallState::OfGroup(id_)) call->Settle(nullptr);
+    AwaitAll([&] { real()->waitForPendingWorks(); });
   }
 
   void abort() override {
@@ -339,8 +373,9 @@ class CheckedBackend final : public ForwardingBackend {
   }
 
   void shutdown() override {
+    if (IsNccl(facts_.family)) AwaitAll([&] { real()->shutdown(); });
     NoteClosed();
-    real()->shutdown();
+    if (!IsNccl(facts_.family)) real()->shutdown();
   }
 
  private:
@@ -348,15 +383,31 @@ class CheckedBackend final : public ForwardingBackend {
   WorkPtr AllReduce(std::string op, Method method, Tensors all,
                     const ReduceOptions& options) {
     return Run(describe_.AllReduce(std::move(op), all, options.reduceOp),
-               options.timeout,
-               [&] { return (real().get()->*method)(all, options); });
+               options, [&] { return (real().get()->*method)(all, options); });
   }
 
-  WorkPtr Run(Request request, milliseconds timeout,
+  // Calls `await`, which blocks until all calls of the backend have completed.
+  void AwaitAll(absl::FunctionRef<void()> await) {
+    if (!IsActive()) return await();
+    const CallStates calls = CallState::OfGroup(id_);
+    const bool is_nccl = IsNccl(facts_.family);
+    if (is_nccl) recorder_.Announce(nccl_event::AwaitGroup{OwnThreadId(), id_});
+    Waiting waiting(is_nccl ? calls : CallStates(), /*timed=*/false);
+    await();
+    waiting.End();
+    for (const auto& call : calls)
+      call->Settle(is_nccl && call->real() ? call->real()->exception()
+                                           : nullptr);
+  }
+
+  WorkPtr Run(Request request, CommonOptions options,
               absl::FunctionRef<WorkPtr()> pass_on, bool blocks = false) {
     if (!IsActive()) return pass_on();
+    // NCCL ignores the timeout among a call's options.
     request.call.timed =
-        timeout == c10d::kUnsetTimeout ? short_timeout_.load() : true;
+        short_timeout_ ||
+        (options.timeout != c10d::kUnsetTimeout && !IsNccl(facts_.family));
+    request.synchronous = !options.async;
     recorder_.Annotate(id_, request.call);
     return calls_.Run(std::move(request), blocks, pass_on);
   }
@@ -367,6 +418,7 @@ class CheckedBackend final : public ForwardingBackend {
   void NoteAborted() {
     if (!IsActive()) return;
     recorder_.NoteAborted(id_);
+    if (IsNccl(facts_.family)) recorder_.Announce(nccl_event::GiveUp{id_});
     for (const auto& call : CallState::OfGroup(id_)) call->NoteBackendAborted();
   }
 
@@ -393,7 +445,7 @@ class CheckedBackend final : public ForwardingBackend {
   const Describer describe_{facts_};
   uint64_t id_;
   std::atomic<bool> short_timeout_;
-  CheckedCalls calls_{recorder_, facts_.family};
+  CheckedCalls calls_{recorder_, facts_};
 };
 
 }  // namespace

@@ -107,6 +107,7 @@ class Program {
     }
     // Expand the cases now, because GoogleTest filters, lists and shards tests
     // by name before it sends any event.
+    plan_.ReplaceBackends(flags_.backend);
     plan_.TakeNewTests(/*may_rename=*/true);
     GTEST_FLAG_SET(filter,
                    FilterForCases(GTEST_FLAG_GET(filter), plan_.split_tests()));

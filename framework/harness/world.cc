@@ -4,6 +4,15 @@ namespace lockstep {
 
 using internal::WorldOptions;
 
+const std::optional<internal::ExpectedFailure>& internal::harness::FailureOn(
+    Backend backend, const WorldOptions& world) {
+  const std::optional<ExpectedFailure>* failure = &world.failure;
+  for (const auto& exception : world.exceptions) {
+    if (exception.first == backend) failure = &exception.second;
+  }
+  return *failure;
+}
+
 template <typename T>
 World World::With(T WorldOptions::* option, T value) const {
   World world = *this;
@@ -18,6 +27,10 @@ World World::AllGpus(int at_least) {
   return World(at_least)
       .Backends(Backend::kNccl)
       .With(&WorldOptions::all_gpus, true);
+}
+
+World World::NcclMode(lockstep::NcclMode mode) const {
+  return With(&WorldOptions::nccl_mode, mode);
 }
 
 World World::Timeout(absl::Duration timeout) const {
@@ -50,6 +63,22 @@ World World::FailsWithAnyOf(std::vector<FailureKind> kinds,
                             std::vector<std::string> texts) const {
   World world = *this;
   world.options_.failure = {std::move(kinds), std::move(texts)};
+  return world;
+}
+
+World World::FailsOn(const std::vector<Backend>& backends, FailureKind kind,
+                     const std::vector<std::string>& texts) const {
+  World world = *this;
+  for (const Backend backend : backends)
+    world.options_.exceptions.emplace_back(
+        backend, internal::ExpectedFailure{{kind}, texts});
+  return world;
+}
+
+World World::PassesOn(const std::vector<Backend>& backends) const {
+  World world = *this;
+  for (const Backend backend : backends)
+    world.options_.exceptions.emplace_back(backend, std::nullopt);
   return world;
 }
 

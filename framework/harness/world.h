@@ -17,11 +17,13 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "lockstep/check/failure_kind.h"
+#include "lockstep/check/nccl_mode.h"
 #include "lockstep/faults/fault.h"
 #include "lockstep/runif/requirement.h"
 
@@ -33,9 +35,30 @@ enum class Backend {
   kGloo,        // Gloo, with tensors on the CPU. Case name: "gloo".
   kNccl,        // NCCL, with a GPU per rank. Case name: "nccl".
   kGlooOneGpu,  // Gloo, with all ranks on GPU 0. Case name: "gloo_one_gpu".
+  // NCCL's behavior, with tensors on the CPU. A program that may hang on NCCL
+  // fails. Case name: "nccl_on_cpu".
+  kNcclOnCpu,
+  kNcclOneGpu,  // NCCL, with all ranks on GPU 0. Case name: "nccl_one_gpu".
 };
 
 namespace internal::inline harness {
+
+// The names of the backends in cases and flags, in the order of the enum.
+inline constexpr std::string_view kBackendNames[] = {
+    "gloo", "nccl", "gloo_one_gpu", "nccl_on_cpu", "nccl_one_gpu"};
+
+// Returns the backend's part of a case's name, such as "gloo".
+inline std::string_view CaseName(Backend backend) {
+  return kBackendNames[static_cast<int>(backend)];
+}
+
+inline bool UsesGpus(Backend backend) {
+  return backend != Backend::kGloo && backend != Backend::kNcclOnCpu;
+}
+
+inline bool IsRealNccl(Backend backend) {
+  return backend == Backend::kNccl || backend == Backend::kNcclOneGpu;
+}
 
 inline constexpr int kMaxSchedules = 1000000;
 
@@ -48,6 +71,7 @@ struct WorldOptions {
   std::vector<int64_t> sizes;
   bool all_gpus = false;  // If so, `sizes` holds the minimum size.
   std::vector<Backend> backends = {Backend::kGloo};
+  NcclMode nccl_mode = NcclMode::kLazyAndEager;
   absl::Duration timeout = absl::Seconds(60);
   std::vector<Requirement> requirements;
   std::vector<std::pair<std::string, std::string>> variables;
@@ -55,12 +79,18 @@ struct WorldOptions {
   int threads = 1;
   bool spawn = false;
   std::optional<ExpectedFailure> failure;
+  // What replaces `failure` on some backends. The last entry for one counts.
+  std::vector<std::pair<Backend, std::optional<ExpectedFailure>>> exceptions;
   std::vector<PlannedFault> faults;
   std::vector<int> expected_deaths;
   int schedules = 0;
   bool reuse = false;
   bool same_seed = false;
 };
+
+// Returns how a test must fail on `backend`, or nullopt if it must pass.
+const std::optional<ExpectedFailure>& FailureOn(Backend backend,
+                                                const WorldOptions& world);
 
 }  // namespace internal::inline harness
 
@@ -84,6 +114,11 @@ class [[nodiscard]] World {
     world.options_.backends = {first, more...};
     return world;
   }
+
+  // Says how Group() and NewGroup() are connected on the NCCL backends. By
+  // default a program must be safe in both modes on kNcclOnCpu, and real NCCL
+  // is eager.
+  World NcclMode(lockstep::NcclMode mode) const;
 
   // Skips the test unless all requirements are met, including those from
   // earlier calls.
@@ -139,6 +174,14 @@ class [[nodiscard]] World {
   // Like FailsWith(), but each cause may be of any of the `kinds`.
   World FailsWithAnyOf(std::vector<FailureKind> kinds,
                        std::vector<std::string> texts = {}) const;
+
+  // These two give the verdict on some backends, in place of that on the
+  // others. They add no case, and also hold under --lockstep_backend.
+  //
+  //   World(2).FailsOn({Backend::kNcclOnCpu}, FailureKind::kDeadlock)
+  World FailsOn(const std::vector<Backend>& backends, FailureKind kind,
+                const std::vector<std::string>& texts = {}) const;
+  World PassesOn(const std::vector<Backend>& backends) const;
 
   // Adds faults to inject (see fault.h), at most 64 in total. If the checker is
   // off, a test with a fault that refers to a call is skipped.

@@ -3,6 +3,8 @@
 #ifndef LOCKSTEP_SUITES_MODELS_WORLDS_H_
 #define LOCKSTEP_SUITES_MODELS_WORLDS_H_
 
+#include <vector>
+
 #include "lockstep/lockstep.h"
 
 namespace lockstep {
@@ -13,6 +15,11 @@ template <typename... Sizes>
 World Everywhere(Sizes... sizes) {
   return World(sizes...).Backends(Backend::kGloo, Backend::kNccl,
                                   Backend::kGlooOneGpu);
+}
+
+// Returns the backends that behave as NCCL does.
+inline std::vector<Backend> AnyNccl() {
+  return {Backend::kNccl, Backend::kNcclOnCpu, Backend::kNcclOneGpu};
 }
 
 }  // namespace lockstep

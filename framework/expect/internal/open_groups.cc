@@ -20,7 +20,7 @@ size_t ReferencesToBackendOf(const GroupPtr& group) {
   return backend.use_count() + real.use_count();
 }
 
-bool IsNccl(const GroupPtr& group) {
+bool IsOnRealNccl(const GroupPtr& group) {
   return group->getBackendType() == c10d::ProcessGroup::BackendType::NCCL;
 }
 
@@ -71,7 +71,7 @@ void OpenGroups::CloseIf(absl::FunctionRef<bool(const Entry&)> closes) {
   const std::scoped_lock lock(mutex_);
   for (Entry& entry : std::views::reverse(entries_)) {
     if (!closes(entry)) continue;
-    if (IsNccl(entry.group)) entry.group->shutdown();
+    if (IsOnRealNccl(entry.group)) entry.group->shutdown();
     entry.group.reset();
   }
   std::erase_if(entries_, [](const Entry& entry) { return !entry.group; });
@@ -82,7 +82,7 @@ void OpenGroups::CloseIf(absl::FunctionRef<bool(const Entry&)> closes) {
 void OpenGroups::Leave(bool orderly) {
   const std::scoped_lock lock(mutex_);
   for (const Entry& entry : std::views::reverse(entries_)) {
-    if (IsNccl(entry.group))
+    if (IsOnRealNccl(entry.group))
       orderly ? entry.group->shutdown() : entry.group->abort();
   }
 }

@@ -6,6 +6,7 @@
 #include "lockstep/groups/internal/call_state.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -15,38 +16,21 @@
 #include "lockstep/groups/internal/compute_threads.h"
 #include "lockstep/groups/internal/error_text.h"
 #include "lockstep/groups/internal/injected.h"
+#include "lockstep/groups/internal/nccl_calls.h"
 #include "lockstep/internal/base/own_ids.h"
 #include "lockstep/internal/base/process_local.h"
 #include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline groups {
-namespace {
 
-// Orders calls by group, then collectives before sends and receives, then by
-// serial.
-using Key = std::tuple<uint64_t, bool, int64_t>;
-
-Key KeyOf(const Call& call) {
-  return {call.group, call.side != Side::kCollective, call.serial};
-}
-
-struct Listed {
+struct CallState::Listed {
   std::mutex mutex;
   std::map<Key, std::shared_ptr<CallState>> calls;
   // The serial of the last call on a GPU that a stream was made to wait for.
   std::atomic<int64_t> last_synchronized = 0;
 };
 
-CallStates ListedBetween(const Key& first, const Key& end) {
-  auto& listed = ProcessLocal<Listed>();
-  const std::scoped_lock lock(listed.mutex);
-  CallStates found;
-  for (auto entry = listed.calls.lower_bound(first);
-       entry != listed.calls.end() && entry->first < end; ++entry) {
-    found.push_back(entry->second);
-  }
-  return found;
-}
+namespace {
 
 thread_local bool in_backend = false;
 
@@ -83,6 +67,27 @@ CallError Describe(const std::exception_ptr& exception, Family family) {
 
 }  // namespace
 
+CallState::Key CallState::key() const {
+  const Call& call = in_flight_->call();
+  return {call.group, call.stream, call.serial};
+}
+
+CallStates CallState::ListedBetween(const Key& first, const Key& end) {
+  auto& listed = ProcessLocal<Listed>();
+  const std::scoped_lock lock(listed.mutex);
+  CallStates found;
+  for (auto entry = listed.calls.lower_bound(first);
+       entry != listed.calls.end() && entry->first < end; ++entry) {
+    found.push_back(entry->second);
+  }
+  return found;
+}
+
+void CallState::TakeFacts(const Request& request) {
+  on_gpu_ = IsOnGpu(request, family_);
+  connects_ = request.connects;
+}
+
 void CallState::ApplyFaults(Injector::CallFaults faults,
                             const Request& request) {
   faults_ = std::move(faults);
@@ -117,16 +122,19 @@ InFlightCall::RaceTest CallState::MakeRaceTest() {
 
 void CallState::Start(Recorder& recorder, const Request& request, bool watch,
                       bool may_block, absl::FunctionRef<WorkPtr()> pass_on) {
-  on_gpu_ = IsOnGpu(request, family_);
+  TakeFacts(request);
   std::vector<Buffer> buffers;
   if (watch) buffers = shadows_.Replace(request.uses);
   if (!buffers.empty()) watch_.emplace();
   in_flight_ = InFlightCall::Start(recorder, request.call, std::move(buffers),
                                    MakeRaceTest());
+  if (IsNccl(family_)) AnnounceCall(*this, request.synchronous);
 
   // A catch block would hide where the exception was thrown.
   auto on_throw = c10::make_scope_exit([&] {
     in_flight_->Fail();
+    if (IsNccl(family_))
+      recorder.Announce(nccl_event::Withdraw{in_flight_->call().serial});
     NoteCallRefused();
   });
   const Waiting waiting(
@@ -139,28 +147,41 @@ void CallState::Start(Recorder& recorder, const Request& request, bool watch,
 
 void CallState::StartIfTaken(Recorder& recorder, const Request& request,
                              absl::FunctionRef<WorkPtr()> pass_on) {
-  on_gpu_ = IsOnGpu(request, family_);
+  TakeFacts(request);
   auto on_throw = c10::make_scope_exit(NoteCallRefused);
   real_ = PassToBackend(pass_on);
   on_throw.release();
   in_flight_ = InFlightCall::Start(recorder, request.call);
+  if (IsNccl(family_)) AnnounceCall(*this, request.synchronous);
   List();
 }
 
 void CallState::List() {
+  SettleOldSends();
   auto& listed = ProcessLocal<Listed>();
   const std::scoped_lock lock(listed.mutex);
-  listed.calls.emplace(KeyOf(in_flight_->call()), shared_from_this());
+  listed.calls.emplace(key(), shared_from_this());
 }
 
 void CallState::Unlist() {
   auto& listed = ProcessLocal<Listed>();
   const std::scoped_lock lock(listed.mutex);
-  listed.calls.erase(KeyOf(in_flight_->call()));
+  listed.calls.erase(key());
 }
 
 CallStates CallState::OfGroup(uint64_t group) {
-  return ListedBetween({group, false, 0}, {group, true, INT64_MAX});
+  return ListedBetween({group, kGroupStream, 0}, {group, INT_MAX, 0});
+}
+
+CallStates CallState::All() {
+  return ListedBetween({0, kGroupStream, 0}, {UINT64_MAX, INT_MAX, 0});
+}
+
+std::shared_ptr<CallState> CallState::Find(uint64_t group, int stream,
+                                           int64_t serial) {
+  const CallStates found =
+      ListedBetween({group, stream, serial}, {group, stream, serial + 1});
+  return found.empty() ? nullptr : found[0];
 }
 
 void CallState::NoteFuture(std::function<void()> complete_now) {
@@ -207,7 +228,7 @@ void CallState::SettleEarlierCollectives(bool all_succeeded) const {
   const Call& barrier = in_flight_->call();
   if (family_ != Family::kGloo || barrier.signature.op != "barrier") return;
   for (const auto& call :
-       ListedBetween({barrier.group, false, 0}, KeyOf(barrier))) {
+       ListedBetween({barrier.group, barrier.stream, 0}, key())) {
     if (!call->IsCollectiveOnGloosCpu()) continue;
     if (call->real_->isCompleted()) {
       call->Settle(call->real_->exception());
@@ -218,10 +239,57 @@ void CallState::SettleEarlierCollectives(bool all_succeeded) const {
   }
 }
 
+// On NCCL a call ends after the earlier ones on its stream. They are settled
+// from the first on, so this recurses only once. Their futures complete by
+// themselves, as a callback of one may wait for this call.
+void CallState::SettleEarlierOnStream() const {
+  if (!IsNccl(family_)) return;
+  const Call& own = in_flight_->call();
+  for (const auto& call : ListedBetween({own.group, own.stream, 0}, key())) {
+    // A call that has ended stays listed while its future's callbacks run.
+    if (!call->in_flight_->ended() && call->real_)
+      call->SettleForFuture(call->real_->exception());
+  }
+}
+
+// On NCCL a send need not be waited for, so a program that only sends would
+// keep all its tensors listed.
+void CallState::SettleOldSends() const {
+  constexpr int64_t kCallsWatched = 64;
+  if (!IsNccl(family_)) return;
+  const Call& own = in_flight_->call();
+  auto& listed = ProcessLocal<Listed>();
+  while (true) {
+    std::unique_lock lock(listed.mutex);
+    const auto oldest = listed.calls.lower_bound({own.group, own.stream, 0});
+    if (oldest == listed.calls.end() ||
+        oldest->first >=
+            Key(own.group, own.stream, own.serial - kCallsWatched)) {
+      return;
+    }
+    const std::shared_ptr<CallState> call = oldest->second;
+    lock.unlock();
+    const InFlightCall& sent = *call->in_flight_;
+    if (sent.call().side != Side::kSend || !sent.dropped() || sent.ended() ||
+        !call->real_ || !call->real_->isCompleted()) {
+      return;
+    }
+    call->Settle(call->real_->exception());
+  }
+}
+
+// A failure or a timeout aborts the communicator on NCCL.
+void CallState::GiveUpGroup() const {
+  if (IsNccl(family_))
+    in_flight_->recorder().Announce(
+        nccl_event::GiveUp{in_flight_->call().group});
+}
+
 void CallState::Succeed() {
   const Call& call = in_flight_->call();
   if (in_flight_->ended()) return;
   SettleEarlierCollectives(/*all_succeeded=*/true);
+  SettleEarlierOnStream();
   if (on_gpu_) {
     auto& last = ProcessLocal<Listed>().last_synchronized;
     last = std::max<int64_t>(last, call.serial);
@@ -247,6 +315,7 @@ void CallState::Succeed() {
 void CallState::Fail(const std::exception_ptr& error) {
   if (!in_flight_->Fail()) return;
   NoteEnded();
+  GiveUpGroup();
   if (!error) return;
   SettleEarlierCollectives(/*all_succeeded=*/false);
   NoteCallError(*in_flight_, Describe(error, family_));
@@ -265,6 +334,7 @@ void CallState::NoteErrorReceived(const std::exception_ptr& error) {
 }
 
 void CallState::NoteTimeout() {
+  GiveUpGroup();
   error_ignored_ = true;
   in_flight_->recorder().AllowUnanswered(in_flight_->call());
   internal::NoteErrorReceived(*in_flight_, {});
@@ -312,7 +382,8 @@ void CallState::NoteDropped() {
   // out.
   const bool given_up = after_a_failure || in_flight_->observed();
   if (!given_up && !in_flight_->Allowed(Kind::kUnwaitedWork))
-    return in_flight_->Drop(/*may_complete_it=*/IsCollectiveOnGloosCpu());
+    return in_flight_->Drop(/*may_complete_it=*/IsNccl(family_) ||
+                            IsCollectiveOnGloosCpu());
 
   IgnoreError();
   given_up ? in_flight_->Abandon() : in_flight_->Observe();

@@ -10,6 +10,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "lockstep/check/internal/rank/in_flight_call.h"
@@ -58,6 +60,12 @@ class CallState : public std::enable_shared_from_this<CallState> {
   // Returns the backend's work, or null if it returned none.
   const WorkPtr& real() const { return real_; }
   bool on_gpu() const { return on_gpu_; }
+  Family family() const { return family_; }
+  // Whether the call makes a connection on NCCL, and so blocks the host.
+  bool connects() const { return connects_; }
+
+  // On NCCL a call in a batch has no work until it gets that of the batch.
+  void SetWork(WorkPtr real) { real_ = std::move(real); }
 
   // Notes that the program has taken a future, which will settle the call. If
   // the future's completion may be delayed, `complete_now` ends the delay.
@@ -83,8 +91,19 @@ class CallState : public std::enable_shared_from_this<CallState> {
 
   // Returns the listed calls of a group, the collectives first.
   static CallStates OfGroup(uint64_t group);
+  static CallStates All();
+  // Returns null unless the call is listed.
+  static std::shared_ptr<CallState> Find(uint64_t group, int stream,
+                                         int64_t serial);
 
  private:
+  // Orders calls by group, then by stream, then by serial.
+  using Key = std::tuple<uint64_t, int, int64_t>;
+  struct Listed;
+
+  static CallStates ListedBetween(const Key& first, const Key& end);
+  Key key() const;
+  void TakeFacts(const Request& request);
   void List();
   void Unlist();
   void NoteEnded();
@@ -92,6 +111,9 @@ class CallState : public std::enable_shared_from_this<CallState> {
   void Succeed();
   void Fail(const std::exception_ptr& error);
   void SettleEarlierCollectives(bool all_succeeded) const;
+  void SettleEarlierOnStream() const;
+  void SettleOldSends() const;
+  void GiveUpGroup() const;
   bool IsCollectiveOnGloosCpu() const;
   bool SettleByItself();
   void IgnoreError();
@@ -102,6 +124,7 @@ class CallState : public std::enable_shared_from_this<CallState> {
   std::shared_ptr<InFlightCall> in_flight_;
   WorkPtr real_;
   bool on_gpu_ = false;
+  bool connects_ = false;
   Injector::CallFaults faults_;
   at::Tensor to_corrupt_;  // The output to corrupt when the call succeeds.
 

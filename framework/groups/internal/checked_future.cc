@@ -12,6 +12,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <utility>
@@ -22,29 +23,37 @@
 #include "lockstep/check/internal/rank/finish.h"
 #include "lockstep/check/internal/rank/thread_roles.h"
 #include "lockstep/check/scopes.h"
+#include "lockstep/groups/internal/nccl_calls.h"
 #include "lockstep/internal/base/clock.h"
+#include "lockstep/internal/base/own_ids.h"
 #include "lockstep/internal/base/process_local.h"
 
 namespace lockstep::internal::inline groups {
 
 using Future = c10::ivalue::Future;
 
-// Whether a thread waits for a future that is not complete, or it has a
-// callback.
+// Whether a thread waits for a future that is not complete.
+bool HasWaiter(Future& future);
+// Whether one does, or the future has a callback.
 bool IsAwaited(Future& future);
 
 // An explicit instantiation may name private members. A release of LibTorch
 // that changes one of these fails to compile.
 template <auto kMutex, auto kFinished, auto kCallbacks>
 struct FutureInternals {
-  friend bool IsAwaited(Future& future) {
+  friend bool HasWaiter(Future& future) {
     // A condition variable counts its waiters, so the first changes its bytes.
     static constexpr pthread_cond_t kUnused = PTHREAD_COND_INITIALIZER;
     const std::scoped_lock lock(future.*kMutex);
     const void* const bytes = (future.*kFinished).native_handle();
-    return !(future.*kCallbacks).empty() ||
-           std::memcmp(bytes, static_cast<const void*>(&kUnused),
+    return std::memcmp(bytes, static_cast<const void*>(&kUnused),
                        sizeof(kUnused)) != 0;
+  }
+
+  friend bool IsAwaited(Future& future) {
+    if (HasWaiter(future)) return true;
+    const std::scoped_lock lock(future.*kMutex);
+    return !(future.*kCallbacks).empty();
   }
 };
 template struct FutureInternals<&Future::mutex_, &Future::finished_cv_,
@@ -97,20 +106,34 @@ class HoldBudget {
   int expired_ = 0;
 };
 
+// The future of getFutureResult() has a call's failure as its value.
+std::exception_ptr ErrorIn(const c10::IValue& result) {
+  const auto is = [&](c10d::WorkResult code) {
+    return result.toInt() == static_cast<int64_t>(code);
+  };
+  if (!result.isInt() || is(c10d::WorkResult::SUCCESS)) return nullptr;
+  return std::make_exception_ptr(std::runtime_error(
+      is(c10d::WorkResult::TIMEOUT) ? "getFutureResult() says that it timed out"
+                                    : "getFutureResult() says that it failed"));
+}
+
 // Passes the result of the backend's future to the future that the program has.
 // If nobody is waiting yet, a helper thread first holds the result back.
 class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
  public:
-  FutureForwarder(FuturePtr own, CallStates calls)
-      : own_(std::move(own)), calls_(std::move(calls)) {}
+  FutureForwarder(FuturePtr own, CallStates calls, bool gives_result)
+      : own_(std::move(own)),
+        calls_(std::move(calls)),
+        gives_result_(gives_result) {}
 
-  void OnRealCompletion(Future& real, bool may_hold) {
+  void OnRealCompletion(Future& real) {
     {
       const std::scoped_lock lock(mutex_);
       error_ = real.exception_ptr();
       value_ = error_ ? c10::IValue() : real.constValue();
+      call_error_ = error_ || !gives_result_ ? error_ : ErrorIn(*value_);
     }
-    if (may_hold && !IsWanted() &&
+    if (!gives_result_ && !IsWanted() &&
         ProcessLocal<HoldBudget>().Take(site(), error_ != nullptr)) {
       std::thread([forwarder = shared_from_this()] {
         forwarder->Hold();
@@ -139,11 +162,14 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
           role.reset();
         });
     try {
-      for (const auto& call : calls_) call->SettleForFuture(error_);
+      for (const auto& call : calls_) call->SettleForFuture(call_error_);
       for (const auto& call : calls_) value_ = call->shadows().Restore(*value_);
     } catch (...) {
       return own_->setError(std::current_exception());
     }
+    // The thread that waits for a future is nearly always the one that took it.
+    if (!call_error_ && HasWaiter(*own_))
+      AnnounceWait(calls_, /*blocks=*/gives_result_, taken_by_);
     if (error_ && !IsAwaited(*own_)) {
       for (const auto& call : calls_) NoteFutureUnattended(call->in_flight());
     }
@@ -171,13 +197,16 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
 
   const FuturePtr own_;
   const CallStates calls_;
+  const bool gives_result_;
+  const int taken_by_ = OwnThreadId();
   const std::string label_ = LabelNow();
   std::optional<OpenFuture> open_{std::in_place};
   Waiting waiting_{calls_, *own_};
 
   std::recursive_mutex mutex_;
   std::optional<c10::IValue> value_;  // Set once the real future has completed.
-  std::exception_ptr error_;
+  std::exception_ptr error_;          // Of the real future.
+  std::exception_ptr call_error_;
   bool completing_ = false;
 };
 
@@ -186,18 +215,18 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
 void RenewHoldBudget() { ProcessLocal<HoldBudget>().Renew(); }
 
 void ForwardCompletion(Future& real, const FuturePtr& own,
-                       const CallStates& calls, bool may_hold) {
-  const auto forwarder = std::make_shared<FutureForwarder>(own, calls);
+                       const CallStates& calls, bool gives_result) {
+  const auto forwarder =
+      std::make_shared<FutureForwarder>(own, calls, gives_result);
   std::function<void()> complete_now;
-  if (may_hold) {
+  if (!gives_result) {
     complete_now = [weak = std::weak_ptr(forwarder)] {
       if (const auto held = weak.lock()) held->Complete();
     };
   }
   for (const auto& call : calls) call->NoteFuture(complete_now);
-  real.addCallback([forwarder, may_hold](Future& done) {
-    forwarder->OnRealCompletion(done, may_hold);
-  });
+  real.addCallback(
+      [forwarder](Future& done) { forwarder->OnRealCompletion(done); });
 }
 
 }  // namespace lockstep::internal::inline groups

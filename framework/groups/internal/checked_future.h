@@ -21,9 +21,10 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
 // Completes `own` as `real` completes, with the caller's tensors in place of
 // the shadows. The `calls` end before that, so they are no longer in flight
-// when the callbacks of `own` run.
+// when the callbacks of `own` run. `gives_result` is for the future of
+// getFutureResult(), which is never held back.
 void ForwardCompletion(c10::ivalue::Future& real, const FuturePtr& own,
-                       const CallStates& calls, bool may_hold);
+                       const CallStates& calls, bool gives_result);
 
 // Resets the limit on holds, so that each test on a reused rank gets as many as
 // the first.

@@ -1,6 +1,7 @@
 #include "lockstep/groups/internal/checked_work.h"
 
 #include <algorithm>
+#include <iterator>
 #include <mutex>
 #include <stdexcept>
 #include <utility>
@@ -8,9 +9,11 @@
 #include "c10/util/ScopeExit.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/groups/internal/checked_future.h"
+#include "lockstep/groups/internal/compute_threads.h"
 #include "lockstep/groups/internal/injected.h"
 #include "lockstep/groups/internal/layouts.h"
 #include "lockstep/groups/internal/torch_version.h"
+#include "lockstep/internal/base/own_ids.h"
 
 namespace lockstep::internal::inline groups {
 
@@ -49,10 +52,14 @@ class CheckedWork final : public c10d::Work {
     for (const auto& call : calls_) call->in_flight().Observe();
     // A catch block would hide where the exception was thrown.
     auto on_throw = c10::make_scope_exit([&] { NoteThrow(timeout); });
-    Waiting waiting(calls_, timeout != kNoTimeout);
+    // A wait with a timeout orders later calls only if it succeeds.
+    const bool timed = timeout != kNoTimeout;
+    if (!timed) AnnounceWait(calls_, /*blocks=*/false, OwnThreadId());
+    Waiting waiting(timed || MayBlock() ? calls_ : CallStates(), timed);
     const bool completed = real_->wait(timeout);
     waiting.End();
     on_throw.release();
+    if (timed) AnnounceWait(calls_, /*blocks=*/true, OwnThreadId());
     for (const auto& call : calls_)
       completed ? call->Settle(nullptr) : call->NoteAborted();
     return completed;
@@ -60,6 +67,8 @@ class CheckedWork final : public c10d::Work {
 
   bool isCompleted() override {
     if (!real_->isCompleted()) return false;
+    if (!calls_.empty() && !calls_[0]->in_flight().ended())
+      AnnounceWait(calls_, /*blocks=*/true, OwnThreadId());
     Settle(real_->exception());
     return true;
   }
@@ -83,14 +92,14 @@ class CheckedWork final : public c10d::Work {
     }
     future_ = real->createInstance(real->elementType());
     lock.unlock();
-    ForwardCompletion(*real, future_, calls_, /*may_hold=*/true);
+    ForwardCompletion(*real, future_, calls_, /*gives_result=*/false);
     return future_;
   }
 
   FuturePtr getFutureResult() override {
     const FuturePtr real = real_->getFutureResult();
     const FuturePtr own = real->createInstance(real->elementType());
-    ForwardCompletion(*real, own, calls_, /*may_hold=*/false);
+    ForwardCompletion(*real, own, calls_, /*gives_result=*/true);
     return own;
   }
 
@@ -105,12 +114,15 @@ class CheckedWork final : public c10d::Work {
 
   // These two order a GPU's stream, which is all that wait() does there.
   void synchronize() override {
+    if (IsOf(Family::kNcclOnCpu)) return static_cast<void>(wait(kNoTimeout));
+    AnnounceWait(calls_, /*blocks=*/false, OwnThreadId());
     real_->synchronize();
     for (const auto& call : calls_) {
       if (call->on_gpu()) call->Settle(nullptr);
     }
   }
   void blockCurrentStream() override {
+    if (IsOf(Family::kNccl) || IsOf(Family::kNcclOnCpu)) return synchronize();
     real_->blockCurrentStream();
     const bool on_gpu = std::ranges::all_of(calls_, &CallState::on_gpu);
     on_gpu ? Settle(nullptr) : static_cast<void>(getFuture());
@@ -141,6 +153,15 @@ class CheckedWork final : public c10d::Work {
 #endif
 
  private:
+  bool IsOf(Family family) const {
+    return !calls_.empty() && calls_[0]->family() == family;
+  }
+
+  // On NCCL-on-CPU even a send can be queued behind a call that is stuck.
+  bool MayBlock() const {
+    return !IsOf(Family::kNccl) || WaitBlocksHost(calls_);
+  }
+
   void Settle(const std::exception_ptr& error) {
     for (const auto& call : calls_) call->Settle(error);
   }
@@ -162,6 +183,24 @@ class CheckedWork final : public c10d::Work {
   CallStates calls_;
   FuturePtr future_;
 };
+
+// Whether the thread is sure to block in the call until its peers have made
+// theirs.
+bool BlocksOnNccl(Family family, const Request& request) {
+  return request.connects ||
+         (request.synchronous && (family == Family::kNcclOnCpu ||
+                                  (family == Family::kNccl &&
+                                   request.call.signature.op == "barrier")));
+}
+
+// NCCL starts threads as it connects.
+WorkPtr PassOn(Family family, bool connects,
+               absl::FunctionRef<WorkPtr()> pass_on) {
+  if (family != Family::kNccl || !connects) return pass_on();
+  WorkPtr real;
+  NoteThreadsOf(ThreadRole::kBackend, [&] { real = pass_on(); });
+  return real;
+}
 
 }  // namespace
 
@@ -200,7 +239,8 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
       injector->Fire(*faults.fail);
       const std::exception_ptr error = InjectedError(faults.call.name);
       // The caller never sees a work for such a call, so throw the error.
-      if (blocks || batch_) std::rethrow_exception(error);
+      if (blocks || batch_ || (IsNccl(family_) && request.synchronous))
+        std::rethrow_exception(error);
       return FailedWork(error);
     }
     call->ApplyFaults(std::move(faults), request);
@@ -215,14 +255,19 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
   const auto pass_on_if_rooted = [&] {
     TORCH_CHECK(request.wrong_root.empty(), request.wrong_root, ". ",
                 request.how_to_name_peers);
-    return pass_on();
+    return PassOn(family_, request.connects || request.makes_communicator,
+                  pass_on);
   };
+  if (IsNccl(family_)) nccl_.Place(request, batch_.has_value());
+  if (family_ == Family::kNcclOnCpu) AwaitEarlierUsesOfBuffers(request);
 
   const KindSet allowed = request.call.allowed;
-  const bool may_block = blocks || family_ == Family::kOther;
+  const bool may_complete = blocks || family_ == Family::kOther;
+  const bool may_block =
+      may_complete || (!batch_ && BlocksOnNccl(family_, request));
   // A call that the backend refuses on this rank alone must not be counted.
   if (request.likely_refused ||
-      (!may_block && Has(allowed, Kind::kCollectiveMismatch))) {
+      (!may_complete && Has(allowed, Kind::kCollectiveMismatch))) {
     call->StartIfTaken(recorder_, request, pass_on_if_rooted);
   } else {
     call->Start(recorder_, request,
@@ -231,10 +276,17 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
   }
 
   const auto handle = std::make_shared<WorkHandle>(call);
-  const WorkPtr& real = call->real();
+  WorkPtr real = call->real();
   if (batch_) {
     batch_->push_back(handle);
-  } else if (!real || (may_block && real->isCompleted())) {
+    batch_connects_ |= request.connects || request.makes_communicator;
+    batch_is_synchronous_ = request.synchronous;
+    // On NCCL, a wait for the work of a call in a batch waits for nothing.
+    if (IsNccl(family_)) {
+      call->SetWork(nullptr);
+      return real;
+    }
+  } else if (!real || (may_complete && real->isCompleted())) {
     call->Settle(real ? real->exception() : nullptr);
   }
   if (!real) return nullptr;
@@ -245,14 +297,39 @@ void CheckedCalls::StartBatch() {
   if (!batch_) batch_.emplace();
 }
 
-WorkPtr CheckedCalls::EndBatch(WorkPtr real) {
+WorkPtr CheckedCalls::EndBatch(absl::FunctionRef<WorkPtr()> pass_on) {
   WorkHandles handles =
       std::exchange(batch_, std::nullopt).value_or(WorkHandles());
+  CallStates calls;
+  for (const auto& handle : handles) calls.push_back(handle->call());
+  CallStates awaited;
+  if (IsNccl(family_) && !calls.empty()) {
+    recorder_.Announce(nccl_event::EndBatch{
+        OwnThreadId(), calls[0]->in_flight().call().group});
+    if (batch_is_synchronous_)
+      AnnounceWait(calls, /*blocks=*/false, OwnThreadId());
+    const bool awaits_all =
+        batch_is_synchronous_ && family_ == Family::kNcclOnCpu;
+    std::ranges::copy_if(
+        calls, std::back_inserter(awaited),
+        [&](const auto& call) { return awaits_all || call->connects(); });
+  }
+  auto on_throw = c10::make_scope_exit([&] {
+    for (const auto& call : calls) call->NoteAborted();
+  });
+  Waiting waiting(awaited, /*timed=*/false);
+  WorkPtr real =
+      PassOn(family_, std::exchange(batch_connects_, false), pass_on);
+  waiting.End();
+  on_throw.release();
+  if (IsNccl(family_)) {
+    for (const auto& call : calls) call->SetWork(real);
+  }
   if (real) {
     return c10::make_intrusive<CheckedWork>(std::move(real),
                                             std::move(handles));
   }
-  for (const auto& handle : handles) handle->call()->Settle(nullptr);
+  for (const auto& call : calls) call->Settle(nullptr);
   return nullptr;
 }
 

@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "lockstep/check/internal/common/recorder.h"
 #include "lockstep/groups/internal/call_state.h"
+#include "lockstep/groups/internal/nccl_calls.h"
 #include "lockstep/groups/internal/request.h"
 #include "torch/csrc/distributed/c10d/Backend.hpp"
 
@@ -32,8 +33,9 @@ using WorkHandles = std::vector<std::shared_ptr<WorkHandle>>;
 // backend.
 class CheckedCalls {
  public:
-  CheckedCalls(Recorder& recorder, Family family)
-      : recorder_(recorder), family_(family) {}
+  // `group` must outlive this object.
+  CheckedCalls(Recorder& recorder, const GroupFacts& group)
+      : recorder_(recorder), family_(group.family), nccl_(recorder, group) {}
 
   // Checks an annotated request, replaces its tensors with shadows, and then
   // calls `pass_on`. Throws RefusedCall, or whatever `pass_on` throws.
@@ -43,9 +45,9 @@ class CheckedCalls {
               absl::FunctionRef<WorkPtr()> pass_on);
 
   void StartBatch();
-  // Returns one work for all calls since StartBatch(). `real` is null if they
-  // are already complete.
-  WorkPtr EndBatch(WorkPtr real);
+  // Returns one work for all calls since StartBatch(). `pass_on` ends the batch
+  // of the backend, and returns null if they are already complete.
+  WorkPtr EndBatch(absl::FunctionRef<WorkPtr()> pass_on);
 
  private:
   // Refuses a call that the backend would silently get wrong, unless an Allow
@@ -54,6 +56,11 @@ class CheckedCalls {
 
   Recorder& recorder_;
   const Family family_;
+  NcclStreams nccl_;
+  // Whether the batch makes a connection, and whether its last call is
+  // synchronous.
+  bool batch_connects_ = false;
+  bool batch_is_synchronous_ = false;
   std::optional<WorkHandles> batch_;
 };
 

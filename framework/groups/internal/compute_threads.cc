@@ -57,7 +57,10 @@ void NoteThreadsOf(ThreadRole role, absl::FunctionRef<void()> start) {
   Recorder* const recorder = ActiveRecorder();
   if (recorder == nullptr) return start();
   std::set<int> before;
-  for (const ThreadInfo& thread : ThreadsOf(gettid())) before.insert(thread.id);
+  for (const ThreadInfo& thread : ThreadsOf(gettid())) {
+    if (thread.id != gettid() && !recorder->HasRole(thread.id)) return start();
+    before.insert(thread.id);
+  }
   start();
   for (const ThreadInfo& thread : ThreadsOf(gettid())) {
     if (!before.contains(thread.id)) recorder->AddThread(thread.id, role);

@@ -12,8 +12,9 @@ namespace lockstep::internal::inline groups {
 // be recognized by name. Call it before a wait.
 void NoteComputeThreads();
 
-// Gives `role` to all threads that are created while `start` runs. No other
-// thread may create threads meanwhile.
+// Gives `role` to all threads that are created while `start` runs. It gives
+// none if the program has another thread, which might be the one that creates
+// them.
 void NoteThreadsOf(ThreadRole role, absl::FunctionRef<void()> start);
 
 }  // namespace lockstep::internal::inline groups

@@ -6,6 +6,7 @@
 #include "ATen/ExpandUtils.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/groups/internal/nccl_facts.h"
 #include "lockstep/groups/internal/type_text.h"
 
 namespace lockstep::internal::inline groups {
@@ -37,8 +38,12 @@ std::string Described(const at::Tensor& tensor) {
 }
 
 bool Fits(const at::Tensor& tensor, Takes takes) {
-  return tensor.is_contiguous() || takes == Takes::kSameOrder ||
-         (takes == Takes::kNoGaps && tensor.is_non_overlapping_and_dense());
+  if (tensor.is_contiguous() || takes == Takes::kSameOrder) return true;
+  if (!tensor.is_non_overlapping_and_dense()) return false;
+  return takes == Takes::kNoGaps ||
+         (takes == Takes::kWholeRows &&
+          (tensor.size(0) == 1 ||
+           tensor.stride(0) * tensor.size(0) == tensor.numel()));
 }
 
 }  // namespace
@@ -47,8 +52,14 @@ std::string CheckLayouts(Request& request) {
   std::map<size_t, const at::Tensor*> first_of_set;
   for (const Use& use : request.uses) {
     const at::Tensor& tensor = *use.tensor;
-    if (use.takes == Takes::kAnyLayout || !IsDense(tensor)) continue;
-    if (!Fits(tensor, use.takes)) return Described(tensor);
+    const Takes takes = use.layout.takes;
+    if (takes == Takes::kAnyLayout || !IsDense(tensor) ||
+        (use.layout.after_nccl_test && !NcclTakesLayout(tensor))) {
+      continue;
+    }
+    if (!Fits(tensor, takes)) return Described(tensor);
+    const bool in_rows = takes == Takes::kWholeRows;
+    if (in_rows && tensor.dim() <= 1) continue;
     const std::string order = OrderOf(tensor);
     const auto [first, is_new] = first_of_set.emplace(use.set, &tensor);
     if (is_new && !order.empty()) {
@@ -56,7 +67,7 @@ std::string CheckLayouts(Request& request) {
           &request.call.signature.order,
           use.set == 0 ? "" : absl::StrCat(" tensor ", use.set, " "), order);
     }
-    if (tensor.sizes() == first->second->sizes() &&
+    if ((in_rows || tensor.sizes() == first->second->sizes()) &&
         order != OrderOf(*first->second)) {
       return absl::StrCat(Described(tensor), ", beside a ",
                           Described(*first->second));

@@ -6,12 +6,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lockstep/groups/internal/nccl_facts.h"
 #include "lockstep/groups/internal/type_text.h"
 
 namespace lockstep::internal::inline groups {
 namespace {
 
 using ConstTensors = absl::Span<const at::Tensor>;
+using enum Takes;
 
 int64_t Elements(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.numel() : 0;
@@ -56,22 +58,32 @@ Request Named(std::string op, ConstTensors tensors, std::string options = "") {
                                  .options = std::move(options)}}};
 }
 
-void Reads(Request& request, absl::Span<at::Tensor> tensors, Takes takes,
+// The rule for a tensor whose layout ProcessGroupNCCL tests.
+LayoutRule Tested(Takes takes) { return {takes, /*after_nccl_test=*/true}; }
+
+void Reads(Request& request, absl::Span<at::Tensor> tensors, LayoutRule layout,
            const char* own_part = nullptr) {
   for (at::Tensor& tensor : tensors) {
-    request.uses.push_back({&tensor, false, takes, own_part});
+    request.uses.push_back({&tensor, false, layout, own_part});
   }
 }
 
-void Writes(Request& request, absl::Span<at::Tensor> tensors, Takes takes) {
+void Writes(Request& request, absl::Span<at::Tensor> tensors,
+            LayoutRule layout) {
   for (at::Tensor& tensor : tensors) {
-    request.uses.push_back({&tensor, true, takes});
+    request.uses.push_back({&tensor, true, layout});
   }
 }
 
-void WritesLists(Request& request, TensorLists& lists) {
-  for (Tensors& list : lists)
-    Writes(request, absl::MakeSpan(list), Takes::kAnyLayout);
+void WritesLists(Request& request, TensorLists& lists, LayoutRule layout = {}) {
+  for (Tensors& list : lists) Writes(request, absl::MakeSpan(list), layout);
+}
+
+// Puts the i-th input and the i-th output of a coalesced call into set i.
+void SetApart(Request& request) {
+  size_t inputs = 0;
+  size_t outputs = 0;
+  for (Use& use : request.uses) use.set = use.written ? outputs++ : inputs++;
 }
 
 // Whether the call has one list whose parts differ in size from `own`, which
@@ -111,16 +123,13 @@ std::vector<std::string> SplitTexts(const at::Tensor& tensor,
 
 }  // namespace
 
-Takes Describer::OnGloo(Takes takes) const {
-  return group_.family == Family::kGloo ? takes : Takes::kAnyLayout;
-}
-
-Takes Describer::OnGlooAndNccl(Takes takes) const {
-  return group_.family != Family::kOther ? takes : Takes::kAnyLayout;
+LayoutRule Describer::On(Takes gloo, LayoutRule nccl) const {
+  if (group_.family == Family::kGloo) return {gloo};
+  return IsNccl(group_.family) ? nccl : LayoutRule();
 }
 
 bool Describer::NeedsAll(ConstTensors tensors) const {
-  return group_.family == Family::kGloo &&
+  return group_.family != Family::kOther &&
          std::ranges::any_of(tensors, [](const at::Tensor& tensor) {
            return Elements(tensor) > 0;
          });
@@ -182,7 +191,7 @@ const char* Describer::OwnPart(const at::Tensor& whole,
 Request Describer::Broadcast(Tensors& tensors,
                              const c10d::BroadcastOptions& options) const {
   Request request = Rooted("broadcast", tensors, "from ", options.rootRank);
-  Writes(request, absl::MakeSpan(tensors), OnGlooAndNccl(Takes::kNoGaps));
+  Writes(request, absl::MakeSpan(tensors), On(kNoGaps, Tested(kNoGaps)));
   if (options.rootRank == group_.member && options.rootTensor >= 0 &&
       options.rootTensor < std::ssize(tensors)) {
     request.uses[options.rootTensor].written = false;
@@ -192,11 +201,13 @@ Request Describer::Broadcast(Tensors& tensors,
 
 Request Describer::AllReduce(std::string op, Tensors& tensors,
                              const c10d::ReduceOp& reduce) const {
-  const bool copies = op == "allreduce_coalesced";
+  const bool coalesced = op == "allreduce_coalesced";
   Request request = Named(std::move(op), tensors, ReduceText(reduce));
   request.call.needs_peers = NeedsAll(tensors);
-  Writes(request, absl::MakeSpan(tensors),
-         copies ? Takes::kAnyLayout : OnGlooAndNccl(Takes::kNoGaps));
+  Writes(
+      request, absl::MakeSpan(tensors),
+      coalesced ? On(kAnyLayout, {kSameOrder}) : On(kNoGaps, Tested(kNoGaps)));
+  if (coalesced) SetApart(request);
   return request;
 }
 
@@ -208,7 +219,7 @@ Request Describer::Reduce(Tensors& tensors,
   request.call.needs_peers =
       options.rootRank == group_.member && NeedsAll(tensors);
   // Gloo leaves partial results on the other ranks.
-  Writes(request, absl::MakeSpan(tensors), OnGlooAndNccl(Takes::kNoGaps));
+  Writes(request, absl::MakeSpan(tensors), On(kNoGaps, Tested(kNoGaps)));
   return request;
 }
 
@@ -217,13 +228,16 @@ Request Describer::AllGather(TensorLists& outputs, Tensors& inputs) const {
   request.call.needs_peers = NeedsAll(inputs);
   Signature& signature = request.call.signature;
   signature.gives = signature.takes = {signature.tensors};
-  if (IsUneven(inputs, outputs)) {
+  // NCCL copies even parts properly, and moves uneven ones as raw memory.
+  const bool uneven = IsUneven(inputs, outputs);
+  const Takes on_nccl = uneven ? kContiguous : kAnyLayout;
+  if (uneven) {
     signature.tensors.clear();
     signature.takes = Texts(outputs[0]);
   }
-  Reads(request, absl::MakeSpan(inputs), Takes::kAnyLayout,
+  Reads(request, absl::MakeSpan(inputs), On(kAnyLayout, Tested(on_nccl)),
         outputs.empty() ? nullptr : OwnPart(outputs[0]));
-  WritesLists(request, outputs);
+  WritesLists(request, outputs, On(kAnyLayout, {on_nccl}));
   return request;
 }
 
@@ -235,7 +249,7 @@ Request Describer::AllGatherCoalesced(TensorLists& outputs,
   const bool has_own = group_.member < std::ssize(outputs) &&
                        outputs[group_.member].size() == inputs.size();
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Reads(request, {&inputs[i], 1}, Takes::kAnyLayout,
+    Reads(request, {&inputs[i], 1}, {},
           has_own ? Address(outputs[group_.member][i]) : nullptr);
   }
   WritesLists(request, outputs);
@@ -244,13 +258,16 @@ Request Describer::AllGatherCoalesced(TensorLists& outputs,
 
 Request Describer::AllGatherFlat(std::string op, absl::Span<at::Tensor> outputs,
                                  absl::Span<at::Tensor> inputs) const {
+  const LayoutRule layout = On(
+      kAnyLayout, {kWholeRows, /*after_nccl_test=*/op == "all_gather_single"});
   Request request = Named(std::move(op), inputs);
   request.call.needs_peers = NeedsAll(inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Reads(request, {&inputs[i], 1}, Takes::kAnyLayout,
+    Reads(request, {&inputs[i], 1}, layout,
           i < outputs.size() ? OwnPart(outputs[i], inputs[i]) : nullptr);
   }
-  Writes(request, outputs, Takes::kAnyLayout);
+  Writes(request, outputs, layout);
+  SetApart(request);
   return request;
 }
 
@@ -258,17 +275,18 @@ Request Describer::Gather(TensorLists& outputs, Tensors& inputs,
                           int64_t root) const {
   Request request = Rooted("gather", inputs, "to ", root);
   request.call.needs_peers = root == group_.member && NeedsAll(inputs);
-  Reads(request, absl::MakeSpan(inputs), Takes::kAnyLayout,
+  Reads(request, absl::MakeSpan(inputs), On(kAnyLayout, Tested(kNoGaps)),
         outputs.empty() ? nullptr : OwnPart(outputs[0]));
-  WritesLists(request, outputs);
+  WritesLists(request, outputs, On(kAnyLayout, {kNoGaps}));
   return request;
 }
 
 Request Describer::GatherFlat(at::Tensor& output, at::Tensor& input,
                               int64_t root) const {
   Request request = Rooted("gather_single", {input}, "to ", root);
-  Reads(request, {&input, 1}, Takes::kAnyLayout, OwnPart(output, input));
-  if (root == group_.member) Writes(request, {&output, 1}, Takes::kAnyLayout);
+  const LayoutRule layout = On(kAnyLayout, Tested(kWholeRows));
+  Reads(request, {&input, 1}, layout, OwnPart(output, input));
+  if (root == group_.member) Writes(request, {&output, 1}, layout);
   return request;
 }
 
@@ -276,9 +294,9 @@ Request Describer::Scatter(Tensors& outputs, TensorLists& inputs,
                            int64_t root) const {
   Request request = Rooted("scatter", outputs, "from ", root);
   for (Tensors& list : inputs) {
-    Reads(request, absl::MakeSpan(list), OnGloo(Takes::kNoGaps), OwnPart(list));
+    Reads(request, absl::MakeSpan(list), On(kNoGaps, {kNoGaps}), OwnPart(list));
   }
-  Writes(request, absl::MakeSpan(outputs), OnGloo(Takes::kNoGaps));
+  Writes(request, absl::MakeSpan(outputs), On(kNoGaps, {kNoGaps}));
   return request;
 }
 
@@ -288,15 +306,16 @@ Request Describer::ReduceScatter(Tensors& outputs, TensorLists& inputs,
   request.call.needs_peers = NeedsAll(outputs);
   Signature& signature = request.call.signature;
   signature.gives = signature.takes = {signature.tensors};
-  if (IsUneven(outputs, inputs)) {
+  const bool uneven = IsUneven(outputs, inputs);
+  if (uneven) {
     signature.tensors.clear();
     signature.gives = Texts(inputs[0]);
   }
   for (Tensors& list : inputs) {
-    Reads(request, absl::MakeSpan(list), OnGloo(Takes::kSameOrder),
-          OwnPart(list));
+    Reads(request, absl::MakeSpan(list),
+          On(kSameOrder, {uneven ? kContiguous : kAnyLayout}), OwnPart(list));
   }
-  Writes(request, absl::MakeSpan(outputs), OnGloo(Takes::kNoGaps));
+  Writes(request, absl::MakeSpan(outputs), On(kNoGaps, Tested(kContiguous)));
   return request;
 }
 
@@ -307,11 +326,11 @@ Request Describer::ReduceScatterFlat(std::string op,
   Request request = Named(std::move(op), inputs, ReduceText(reduce));
   request.call.needs_peers = NeedsAll(inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Reads(request, {&inputs[i], 1}, OnGloo(Takes::kSameOrder),
+    Reads(request, {&inputs[i], 1}, On(kSameOrder, {kWholeRows}),
           i < outputs.size() ? OwnPart(inputs[i], outputs[i]) : nullptr);
-    request.uses.back().set = i;
   }
-  Writes(request, outputs, Takes::kAnyLayout);
+  Writes(request, outputs, On(kAnyLayout, {kWholeRows}));
+  SetApart(request);
   return request;
 }
 
@@ -319,8 +338,9 @@ Request Describer::AllToAll(Tensors& outputs, Tensors& inputs) const {
   Request request{.call = {.signature = {.op = "alltoall",
                                          .gives = Texts(inputs),
                                          .takes = Texts(outputs)}}};
-  Reads(request, absl::MakeSpan(inputs), Takes::kAnyLayout, OwnPart(outputs));
-  Writes(request, absl::MakeSpan(outputs), Takes::kAnyLayout);
+  const LayoutRule layout = On(kAnyLayout, Tested(kNoGaps));
+  Reads(request, absl::MakeSpan(inputs), layout, OwnPart(outputs));
+  Writes(request, absl::MakeSpan(outputs), layout);
   return request;
 }
 
@@ -339,11 +359,11 @@ Request Describer::AllToAllFlat(
   signature.output_splits = SplitsAsGiven(output, output_splits);
   signature.gives = SplitTexts(input, input_splits, members);
   signature.takes = SplitTexts(output, output_splits, members);
-  Reads(request, {&input, 1}, Takes::kAnyLayout);
+  Reads(request, {&input, 1}, On(kAnyLayout, Tested(kWholeRows)));
   // Gloo itself rejects an input that is not contiguous.
   Writes(request, {&output, 1},
-         IsDense(input) && input.is_contiguous() ? OnGloo(Takes::kContiguous)
-                                                 : Takes::kAnyLayout);
+         On(IsDense(input) && input.is_contiguous() ? kContiguous : kAnyLayout,
+            Tested(kWholeRows)));
   return request;
 }
 
@@ -367,28 +387,36 @@ Request Describer::Transfer(std::string op, Tensors& tensors, int peer,
         itself ? ", which is itself, in " : ", which is not in ", GroupText());
     request.how_to_name_peers = HowToNamePeers(peer);
   }
-  // NCCL has no tags.
-  call.tag = group_.family == Family::kNccl ? 0 : tag;
-  call.needs_peers = group_.family == Family::kGloo;
-  request.likely_refused =
-      group_.family == Family::kGloo &&
-      (tag < 0 || tensors.size() != 1 || !IsDense(tensors[0]) ||
-       !tensors[0].is_contiguous());
-
-  // Gloo itself rejects tensors that are not contiguous.
-  const Takes takes =
-      group_.family == Family::kNccl ? Takes::kNoGaps : Takes::kAnyLayout;
-  if (sends) {
-    Reads(request, absl::MakeSpan(tensors), takes);
+  const bool is_one_dense = tensors.size() == 1 && IsDense(tensors[0]);
+  if (IsNccl(group_.family)) {
+    call.signature.ignored_tag = tag;
+    call.needs_peers = !sends;
+    request.likely_refused = any || !is_one_dense ||
+                             !tensors[0].is_non_overlapping_and_dense() ||
+                             !NcclTakesDtype(tensors[0].scalar_type());
   } else {
-    Writes(request, absl::MakeSpan(tensors), takes);
+    call.tag = tag;
+    call.needs_peers = group_.family == Family::kGloo;
+    request.likely_refused =
+        group_.family == Family::kGloo &&
+        (tag < 0 || !is_one_dense || !tensors[0].is_contiguous());
+  }
+  call.stream = 0;
+
+  // Gloo itself rejects tensors that are not contiguous, and NCCL those with
+  // gaps.
+  const LayoutRule layout = On(kAnyLayout, {kSameOrder});
+  if (sends) {
+    Reads(request, absl::MakeSpan(tensors), layout);
+  } else {
+    Writes(request, absl::MakeSpan(tensors), layout);
   }
   return request;
 }
 
 Request Describer::Barrier(std::string op) const {
   return {.call = {.signature = {.op = std::move(op)},
-                   .needs_peers = group_.family == Family::kGloo}};
+                   .needs_peers = group_.family != Family::kOther}};
 }
 
 }  // namespace lockstep::internal::inline groups

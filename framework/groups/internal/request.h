@@ -11,6 +11,7 @@
 #include "ATen/core/Tensor.h"
 #include "absl/types/span.h"
 #include "lockstep/check/internal/common/call.h"
+#include "lockstep/check/nccl_mode.h"
 #include "torch/csrc/distributed/c10d/Types.hpp"
 
 namespace lockstep::internal::inline groups {
@@ -24,24 +25,39 @@ inline bool IsDense(const at::Tensor& tensor) {
 }
 
 // The backends whose behavior the checker knows.
-enum class Family { kGloo, kNccl, kOther };
+enum class Family { kGloo, kNccl, kNcclOnCpu, kOther };
+
+inline bool IsNccl(Family family) {
+  return family == Family::kNccl || family == Family::kNcclOnCpu;
+}
 
 struct GroupFacts {
   Family family = Family::kOther;
   std::string name;
   std::vector<int> ranks;  // The members' world ranks.
   int member = 0;
+  NcclMode mode = NcclMode::kLazy;
 };
 
 // The tensor layouts that a backend either handles correctly or rejects with an
 // error.
 enum class Takes {
   kAnyLayout,
-  // The next two also require all tensors of a set to have their dimensions in
-  // the same order in memory, on all ranks.
+  // The next three also require all tensors of a set to have their dimensions
+  // in the same order in memory, on all ranks.
   kSameOrder,
   kNoGaps,
+  // The call joins or splits raw memory, so the first dimension must also be
+  // the outermost. A flat tensor fits any order.
+  kWholeRows,
   kContiguous,
+};
+
+struct LayoutRule {
+  Takes takes = Takes::kAnyLayout;
+  // Whether the rule is only for the tensors that NcclTakesLayout(), because
+  // the backend rejects the others.
+  bool after_nccl_test = false;
 };
 
 // One tensor argument of a call.
@@ -49,7 +65,7 @@ struct Use {
   // Points to the argument, so that a shadow can replace it.
   at::Tensor* tensor;
   bool written = false;
-  Takes takes = Takes::kAnyLayout;
+  LayoutRule layout;
   const char* own_part = nullptr;  // See Buffer::own_part.
   // Tensors of one set must have the same order in memory.
   size_t set = 0;
@@ -58,6 +74,12 @@ struct Use {
 struct Request {
   Call call;
   std::vector<Use> uses;
+  // Whether the caller has set asyncOp to false.
+  bool synchronous = false;
+  // Whether NCCL blocks the host in this call until the peer has made its own.
+  bool connects = false;
+  // Whether it does until all members have made their first.
+  bool makes_communicator = false;
   // Whether this is a send or a receive that the backend will probably refuse,
   // on this rank alone.
   bool likely_refused = false;
@@ -107,10 +129,8 @@ class Describer {
   Request Barrier(std::string op) const;
 
  private:
-  // These return `takes` on the backends that they name, and kAnyLayout on all
-  // others.
-  Takes OnGloo(Takes takes) const;
-  Takes OnGlooAndNccl(Takes takes) const;
+  // Returns the rule for this group's backend.
+  LayoutRule On(Takes gloo, LayoutRule nccl) const;
   // Whether no rank can get its result before all ranks have contributed
   // `tensors`.
   bool NeedsAll(absl::Span<const at::Tensor> tensors) const;

@@ -59,7 +59,7 @@ Job::Job(const Options& options, WorkerMain worker_main)
       server_(OrThrow(AcquireServer(options.method, worker_main))),
       dir_(OrThrow(PrivateDir::MakeIn(server_->dir.path()))) {
   if (linked_test_bridge != nullptr && linked_test_bridge->ChecksCalls())
-    checker_.emplace(options.whole_world, options.timeout);
+    checker_.emplace(options.workers, options.whole_world, options.timeout);
 }
 
 Job::~Job() {
@@ -213,6 +213,10 @@ void Job::OnMessage(int index, Received<to_launcher::Message> received) {
       found != nullptr && checker_) {
     worker.refused = worker.refused || found->refusal;
     checker_->Add(worker.rank, std::move(*found));
+  }
+  if (const auto* event = std::get_if<NcclEvent>(&received.message);
+      event != nullptr && checker_) {
+    checker_->Add(index, *event);
   }
   if (auto* failure = std::get_if<TestFailure>(&received.message);
       failure != nullptr && linked_test_bridge != nullptr) {

@@ -12,10 +12,12 @@
 
 namespace lockstep::internal::inline launch {
 
-LaunchChecker::LaunchChecker(bool whole_world, absl::Duration timeout)
+LaunchChecker::LaunchChecker(int workers, bool whole_world,
+                             absl::Duration timeout)
     : whole_world_(whole_world),
       file_(OrThrow(SharedCallTable::Create())),
       table_(OrThrow(SharedCallTable::Map(file_))),
+      nccl_(workers),
       next_look_(whole_world && timeout > kLongestOwnTimeout
                      ? Uptime()
                      : absl::InfiniteDuration()) {}
@@ -32,29 +34,46 @@ std::optional<CallTableSnapshot> LaunchChecker::Read(
   return CallTableSnapshot::Parse(*bytes, static_cast<int>(workers.size()));
 }
 
+std::optional<Finding> LaunchChecker::FindNcclHang(
+    const WorkerRecords& workers, const CallTableSnapshot& calls,
+    bool at_once) {
+  std::vector<bool> finished;
+  for (const WorkerRecord& worker : workers) {
+    // The workers that wait for one that has failed are a consequence.
+    if (worker.Failed()) return std::nullopt;
+    finished.push_back(worker.returned.has_value());
+  }
+  return nccl_.Look([&] { return calls; }, finished,
+                    [&](int i) { return ThreadsOf(workers[i].pid); },
+                    at_once ? absl::ZeroDuration() : NcclWatch::kSettlingTime);
+}
+
 std::optional<LaunchError> LaunchChecker::Look(const WorkerRecords& workers) {
   const absl::Duration start = Uptime();
   if (start < next_look_) return std::nullopt;
-  std::vector<int> stuck;
-  const std::optional<CallTableSnapshot> calls = Read(workers);
-  if (calls) {
+  std::optional<Finding> finding;
+  if (const std::optional<CallTableSnapshot> calls = Read(workers)) {
     // A worker that has returned soon exits, which ends the waits for it.
     std::vector<WatchedRank> ranks(workers.size());
     for (size_t i = 0; i < workers.size(); ++i)
       ranks[i].state.may_act = workers[i].returned.has_value();
-    stuck = watch_.Look(*calls, std::move(ranks),
-                        [&](int i) { return ThreadsOf(workers[i].pid); });
+    const std::vector<int> stuck =
+        watch_.Look(*calls, std::move(ranks),
+                    [&](int i) { return ThreadsOf(workers[i].pid); });
+    finding = FindNcclHang(workers, *calls, /*at_once=*/!stuck.empty());
+    if (!finding && !stuck.empty())
+      finding = DescribeDeadlock(*calls, std::vector<RankState>(workers.size()),
+                                 stuck);
   }
   next_look_ = Uptime() + StuckWatch::PauseAfter(Uptime() - start);
-  if (stuck.empty() || !calls) return std::nullopt;
-  const Finding finding =
-      DescribeDeadlock(*calls, std::vector<RankState>(workers.size()), stuck);
-  Add(stuck[0], finding);
+  if (!finding) return std::nullopt;
+  const int rank = finding->rows.empty() ? 0 : finding->rows[0].rank;
+  Add(rank, *finding);
   found_deadlock_ = true;
   return LaunchError(
-      stuck[0], LaunchError::Cause::kTimeout,
+      rank, LaunchError::Cause::kTimeout,
       absl::StrCat(kRefusalWords,
-                   "to wait longer for a launch: ", finding.sentence));
+                   "to wait longer for a launch: ", finding->sentence));
 }
 
 void LaunchChecker::Report(const WorkerRecords& workers) {
@@ -72,6 +91,11 @@ void LaunchChecker::Report(const WorkerRecords& workers) {
                                      finding.kind == Kind::kException));
   });
   const std::optional<CallTableSnapshot> calls = Read(workers);
+  if (calls && all_returned && findings_.empty()) {
+    if (std::optional<Finding> hang =
+            FindNcclHang(workers, *calls, /*at_once=*/true))
+      Add(0, *std::move(hang));
+  }
   if (calls && all_returned && findings_.empty()) {
     for (const auto find : {FindPartlyChecked, FindUnanswered}) {
       if (std::optional<Finding> finding = find(*calls)) {

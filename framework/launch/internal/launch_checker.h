@@ -12,6 +12,7 @@
 #include "absl/time/time.h"
 #include "lockstep/check/internal/common/finding.h"
 #include "lockstep/check/internal/common/shared_call_table.h"
+#include "lockstep/check/internal/supervisor/nccl/watch.h"
 #include "lockstep/check/internal/supervisor/stuck_watch.h"
 #include "lockstep/launch/internal/outcome.h"
 
@@ -21,12 +22,15 @@ class LaunchChecker {
  public:
   // Throws if the call table cannot be made. Unless `whole_world` is set, other
   // nodes have workers too, and no calls are compared.
-  LaunchChecker(bool whole_world, absl::Duration timeout);
+  LaunchChecker(int workers, bool whole_world, absl::Duration timeout);
 
   const Fd& table_file() const { return file_; }
 
   // Keeps a worker's finding for Report().
   void Add(int rank, Finding finding);
+  void Add(int rank, const NcclEvent& event) {
+    nccl_.rules().Apply(rank, event);
+  }
 
   // Returns the Uptime() at which to call Look() again.
   absl::Duration next_look() const { return next_look_; }
@@ -42,10 +46,15 @@ class LaunchChecker {
  private:
   std::optional<CallTableSnapshot> Read(const WorkerRecords& workers) const;
 
+  std::optional<Finding> FindNcclHang(const WorkerRecords& workers,
+                                      const CallTableSnapshot& calls,
+                                      bool at_once);
+
   const bool whole_world_;
   const Fd file_;
   const SharedCallTable table_;
   StuckWatch watch_;
+  NcclWatch nccl_;
   absl::Duration next_look_;
   bool found_deadlock_ = false;
   std::vector<std::pair<int, Finding>> findings_;  // With the worker's rank.

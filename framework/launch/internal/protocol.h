@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "lockstep/check/internal/common/finding.h"
+#include "lockstep/check/internal/common/nccl_event.h"
 #include "lockstep/internal/base/fd.h"
 #include "lockstep/internal/ipc/channel.h"
 #include "lockstep/internal/monitor/child_messages.h"
@@ -49,7 +50,8 @@ using Message = std::variant<Welcome, SegmentBatch, SegmentsEnd, AllReturned>;
 namespace to_launcher {
 
 // A worker sends the segments of its result once its function has returned.
-using Message = ChildMessage<Finding, TestFailure, SegmentBatch, SegmentsEnd>;
+using Message =
+    ChildMessage<Finding, NcclEvent, TestFailure, SegmentBatch, SegmentsEnd>;
 
 }  // namespace to_launcher
 

@@ -87,9 +87,12 @@ void WorkerLink::StartChecker(int rank, int world_size, bool whole_world) {
   SharedCallTable table =
       OrThrow(SharedCallTable::Map(std::exchange(table_, {})));
   const auto sink = [this](const Finding& finding) { Send(finding); };
-  if (whole_world)
-    return Activate(
-        new ComparingRecorder(std::move(table), rank, world_size, sink));
+  if (whole_world) {
+    auto* const recorder =
+        new ComparingRecorder(std::move(table), rank, world_size, sink);
+    recorder->AnnounceTo([this](const NcclEvent& event) { Send(event); });
+    return Activate(recorder);
+  }
   Activate(new RelayingRecorder(std::move(table), rank, world_size, sink,
                                 [](const RecorderEvent& /*to_nobody*/) {}));
 }

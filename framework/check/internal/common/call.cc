@@ -64,6 +64,10 @@ std::string Difference(const Call& first, const Call& second) {
   const Signature& b = second.signature;
   const bool collective = first.side == Side::kCollective;
   if (collective && a.op != b.op) return "the kind of call";
+  if (a.ignored_tag != b.ignored_tag) {
+    return "the tag. NCCL ignores tags, and pairs sends with receives in their "
+           "order. Receive in the order of the sends";
+  }
   // A sender and its receiver run different code, so one may have no label.
   if (a.label != b.label &&
       (collective || (!a.label.empty() && !b.label.empty()))) {
@@ -107,7 +111,7 @@ std::string ArgumentsText(const Call& call) {
     words.push_back(absl::StrCat(
         call.side == Side::kSend ? "to " : "from ",
         call.peer == kAnyRank ? "any rank" : absl::StrCat("rank ", call.peer),
-        ", tag ", call.tag));
+        ", tag ", signature.ignored_tag.value_or(call.tag)));
   }
   if (!signature.label.empty()) {
     words.push_back(

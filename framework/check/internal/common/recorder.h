@@ -16,6 +16,7 @@
 
 #include "absl/hash/hash.h"
 #include "lockstep/check/internal/common/finding.h"
+#include "lockstep/check/internal/common/nccl_event.h"
 #include "lockstep/check/internal/common/recorder_event.h"
 #include "lockstep/check/internal/common/shared_call_table.h"
 #include "lockstep/check/internal/common/table_entries.h"
@@ -48,6 +49,14 @@ class Recorder {
 
   // `hook` is called on the thread of each call, before the call is posted.
   void BeforeEachCall(void (*hook)()) { before_call_ = hook; }
+
+  // Sets where Announce() sends the events of NCCL groups.
+  void AnnounceTo(std::function<void(const NcclEvent&)> listener) {
+    nccl_listener_ = std::move(listener);
+  }
+  void Announce(const NcclEvent& event) const {
+    if (nccl_listener_) nccl_listener_(event);
+  }
 
   // Notes that the test kills, freezes or delays a rank, or makes a call fail.
   // Any call may then fail because a peer is missing.
@@ -154,6 +163,7 @@ class Recorder {
   const int world_size_;
   const Sink sink_;
   void (*before_call_)() = nullptr;
+  std::function<void(const NcclEvent&)> nccl_listener_;
   bool plans_faults_ = false;
 
   // The table's lock guards these.

@@ -12,6 +12,7 @@ namespace {
 struct Progress {
   std::atomic<int> open_futures = 0;
   std::atomic<bool> finishing = false;
+  std::atomic<void (*)()> hook = nullptr;
 };
 
 }  // namespace
@@ -33,9 +34,14 @@ void AwaitOpenFutures() {
 void FinishCalls(absl::FunctionRef<void()> await_futures) {
   ProcessLocal<Progress>().finishing = true;
   if (AnyFutureIsOpen()) await_futures();
+  if (void (*const hook)() = ProcessLocal<Progress>().hook) hook();
   ProcessLocal<Progress>().finishing = false;
   InFlightCall::ReportUnobserved();
   ReportUnreceivedErrors();
+}
+
+void BeforeFinishingCalls(void (*hook)()) {
+  ProcessLocal<Progress>().hook = hook;
 }
 
 bool IsFinishingCalls() { return ProcessLocal<Progress>().finishing; }

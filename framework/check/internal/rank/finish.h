@@ -29,6 +29,9 @@ void AwaitOpenFutures();
 // no future is open or the remaining ones can no longer complete.
 void FinishCalls(absl::FunctionRef<void()> await_futures);
 
+// Has FinishCalls() call `hook` between those two steps.
+void BeforeFinishingCalls(void (*hook)());
+
 // Whether a thread is in FinishCalls().
 bool IsFinishingCalls();
 

@@ -40,17 +40,20 @@ struct InFlightBuffers {
 InFlightBuffers& All() { return ProcessLocal<InFlightBuffers>(); }
 
 // Returns the buffers that share a byte with `region`, if at least one of the
-// two is written. With `cpu_only`, other devices are ignored and the search
-// stops at the first buffer that has a shadow.
+// two is written. For a `new_call`, other devices and what was delivered for it
+// are ignored, and the search stops at the first buffer that has a shadow.
 std::vector<InFlightCall::Conflict> Overlapping(const Region& region,
-                                                bool writes, bool cpu_only) {
+                                                bool writes,
+                                                const Call* new_call) {
   std::vector<InFlightCall::Conflict> found;
   const auto add = [&](const Owner& owner) {
-    if (cpu_only && !owner.buffer->on_cpu) return false;
+    if (new_call != nullptr &&
+        (!owner.buffer->on_cpu || owner.in_flight->IsDeliveredFor(*new_call)))
+      return false;
     auto in_flight = owner.in_flight->weak_from_this().lock();
     if (!in_flight) return false;
     found.push_back({std::move(in_flight), owner.buffer});
-    return cpu_only && owner.buffer->shadow != nullptr;
+    return new_call != nullptr && owner.buffer->shadow != nullptr;
   };
   InFlightBuffers& all = All();
   const std::scoped_lock lock(all.mutex);
@@ -121,7 +124,7 @@ void InFlightCall::RequireNoOverlap() {
     // On a GPU, the stream orders the two calls, so they do not race.
     while (!finding && buffer.on_cpu) {
       const std::vector<Conflict> others =
-          Overlapping(buffer.region, buffer.written, /*cpu_only=*/true);
+          Overlapping(buffer.region, buffer.written, &call_);
       const auto first = std::ranges::find_if(others, [](const Conflict& each) {
         return each.in_flight->RacesWithUseOf(*each.buffer);
       });
@@ -249,10 +252,16 @@ bool InFlightCall::End(bool succeeded) {
   if (ended_) return false;
   AddToJournal({.type = succeeded ? JournalEntry::kEnd : JournalEntry::kGivenUp,
                 .id = call_.serial});
-  if (succeeded && CopyOutputsBack() && watched_) ReportWrite();
+  if (succeeded && !delivered_ && CopyOutputsBack() && watched_) ReportWrite();
   Abandon();
   ended_ = true;
   return true;
+}
+
+void InFlightCall::DeliverEarly() {
+  const std::scoped_lock lock(mutex_);
+  if (ended_ || delivered_.exchange(true)) return;
+  if (CopyOutputsBack() && watched_) ReportWrite();
 }
 
 bool InFlightCall::Complete() { return End(/*succeeded=*/true); }
@@ -268,7 +277,7 @@ void InFlightCall::Drop(bool may_complete_it) {
   {
     // A write may have caused the exception that now drops the work.
     const std::scoped_lock lock(mutex_);
-    for (size_t i = 0; i < buffers_.size() && watched_; ++i) {
+    for (size_t i = 0; i < buffers_.size() && watched_ && !delivered_; ++i) {
       if (HasChanged(i)) {
         ReportWrite();
         Abandon();
@@ -280,7 +289,8 @@ void InFlightCall::Drop(bool may_complete_it) {
 
 std::vector<InFlightCall::Conflict> InFlightCall::ConflictsWith(
     const Region& region, bool writes) {
-  std::vector<Conflict> found = Overlapping(region, writes, /*cpu_only=*/false);
+  std::vector<Conflict> found =
+      Overlapping(region, writes, /*new_call=*/nullptr);
   std::erase_if(found, [&](const Conflict& each) {
     InFlightCall& in_flight = *each.in_flight;
     if (!in_flight.Allowed(Kind::kBufferRace))

@@ -71,6 +71,7 @@ class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
   const Call& call() const { return call_; }
   absl::Duration start_time() const { return start_time_; }  // An Uptime().
   bool ended() const { return ended_; }
+  bool dropped() const { return dropped_; }
   bool Allowed(Kind kind) const;
 
   // Observe() notes that the caller has begun to wait for the call, or has
@@ -83,14 +84,23 @@ class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
   // was in flight, and copies the outputs from the shadows. Only the first call
   // of Complete() or Fail() has an effect, and only that one returns true.
   bool Complete();
+  // Copies the outputs of a call that has succeeded, for a later call on its
+  // NCCL stream. The program still must not use them, so the call stays in
+  // flight.
+  void DeliverEarly();
+  bool IsDeliveredFor(const Call& later) const {
+    return delivered_ && later.group == call_.group &&
+           later.stream == call_.stream;
+  }
   // Ends a call that has failed or was given up. Its outputs keep their old
   // values.
   bool Fail();
 
   // Notes that the caller destroyed the work without observing it. This is
   // reported as `unwaited-work` at once, unless a later call `may_complete_it`,
-  // as a barrier does on Gloo. In that case it is reported only if the buffers
-  // are used or the test ends before that.
+  // as a barrier does on Gloo, or any later call of its stream on NCCL. In that
+  // case it is reported only if the buffers are used or the test ends before
+  // that.
   void Drop(bool may_complete_it);
   // Stops watching the call, because the caller has a good reason not to wait
   // for it.
@@ -146,6 +156,7 @@ class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
   std::mutex mutex_;  // Held while the buffers are read or written here.
   std::atomic<bool> ended_ = false;
   std::atomic<bool> dropped_ = false;
+  std::atomic<bool> delivered_ = false;
   std::atomic<bool> watched_ = true;
   std::atomic<bool> had_allowed_write_ = false;
 };

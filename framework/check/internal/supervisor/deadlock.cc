@@ -19,6 +19,9 @@ struct Need {
   const Call* call = nullptr;  // Null if the call is no longer in the table.
   bool at_barrier = false;
   bool of_future = false;
+  // The thread, or the address of the future. One that waits for a batch has a
+  // Need for each call.
+  uint64_t waiter = 0;
   std::vector<int> missing;
   bool one_will_do = false;
   bool may_end_anyway = false;
@@ -42,8 +45,11 @@ class Needs {
   std::vector<Need> All() const {
     std::vector<Need> needs;
     needs.reserve(snapshot_.waits.size());
-    for (const Wait& wait : snapshot_.waits)
-      needs.emplace_back(OfWait(wait)).of_future = wait.thread == 0;
+    for (const Wait& wait : snapshot_.waits) {
+      Need& need = needs.emplace_back(OfWait(wait));
+      need.of_future = wait.thread == 0;
+      need.waiter = need.of_future ? wait.future.begin : wait.thread;
+    }
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
       if (!ranks_[rank].barrier.empty()) needs.push_back(OfBarrier(rank));
     }
@@ -187,7 +193,7 @@ std::string NearMiss(const CallTableSnapshot& snapshot) {
                             " sends in one group, and rank ", receive.rank,
                             " receives in another");
       }
-      if (send.tag != receive.tag) {
+      if (send.tag != receive.tag && !send.signature.ignored_tag) {
         return absl::StrCat("rank ", send.rank, " sends with tag ", send.tag,
                             ", and rank ", receive.rank, " receives with tag ",
                             receive.tag);
@@ -205,12 +211,17 @@ std::vector<int> StuckRanks(const CallTableSnapshot& snapshot,
   std::vector<bool> free;
   free.reserve(ranks.size());
   for (const RankState& rank : ranks) free.push_back(rank.may_act);
+  std::map<std::pair<int, uint64_t>, std::vector<const Need*>> by_waiter;
+  for (const Need& need : needs)
+    by_waiter[{need.rank, need.waiter}].push_back(&need);
+  const auto can_be_met = [&](const Need* need) {
+    return CanBeMet(*need, free);
+  };
   for (bool changed = true; changed;) {
     changed = false;
-    for (const Need& need : needs) {
-      if (!free[need.rank] && CanBeMet(need, free)) {
-        free[need.rank] = changed = true;
-      }
+    for (const auto& [waiter, all] : by_waiter) {
+      if (!free[waiter.first] && std::ranges::all_of(all, can_be_met))
+        free[waiter.first] = changed = true;
     }
   }
   std::set<int> stuck;

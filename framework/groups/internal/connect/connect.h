@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "c10/core/Device.h"
+#include "lockstep/check/nccl_mode.h"
 #include "torch/csrc/distributed/c10d/ProcessGroup.hpp"
 #include "torch/csrc/distributed/c10d/Store.hpp"
 
@@ -25,6 +26,8 @@ struct GroupOptions {
   // Gloo listens on `interface` if that is set, and otherwise on `address`.
   std::string address = "127.0.0.1";
   std::string interface;
+  // Real NCCL has one mode, and is eager unless this is kLazy.
+  NcclMode mode = NcclMode::kLazyAndEager;
   // Whether to wrap the backend with Checked().
   bool checked = false;
 };
@@ -37,6 +40,10 @@ c10::intrusive_ptr<c10d::ProcessGroup> ConnectGloo(
 // Like ConnectGloo(), for NCCL on `options.device`. Throws in a build without
 // NCCL.
 c10::intrusive_ptr<c10d::ProcessGroup> ConnectNccl(
+    const c10::intrusive_ptr<c10d::Store>& store, const GroupOptions& options);
+
+// Like ConnectGloo(), for NCCL-on-CPU.
+c10::intrusive_ptr<c10d::ProcessGroup> ConnectNcclOnCpu(
     const c10::intrusive_ptr<c10d::Store>& store, const GroupOptions& options);
 
 }  // namespace lockstep::internal::inline groups

@@ -15,6 +15,16 @@ struct WorkAccess : c10d::Work {
 
 }  // namespace
 
+c10::intrusive_ptr<c10d::ProcessGroupGloo::Options> GlooOptions(
+    const std::string& address, const std::string& interface) {
+  auto options = c10d::ProcessGroupGloo::Options::create();
+  options->devices.push_back(
+      interface.empty()
+          ? c10d::ProcessGroupGloo::createDeviceForHostname(address)
+          : c10d::ProcessGroupGloo::createDeviceForInterface(interface));
+  return options;
+}
+
 c10::intrusive_ptr<c10d::Work> SafeGloo::allreduce(
     std::vector<at::Tensor>& tensors, const c10d::AllreduceOptions& options) {
   if (tensors.empty() || !tensors[0].defined() || !tensors[0].is_sparse())

@@ -9,12 +9,18 @@
 #define LOCKSTEP_GROUPS_INTERNAL_CONNECT_SAFE_GLOO_H_
 
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "torch/csrc/distributed/c10d/ProcessGroupGloo.hpp"
 
 namespace lockstep::internal::inline groups {
+
+// Returns options that make Gloo listen on `interface` if that is set, and
+// otherwise on `address`.
+c10::intrusive_ptr<c10d::ProcessGroupGloo::Options> GlooOptions(
+    const std::string& address, const std::string& interface);
 
 // A worker may start a call the moment that it is queued. So the calls with
 // long names are made on a second backend that shares our connections and has

@@ -64,6 +64,14 @@ bool ParseStart(std::string_view text, Flags& flags) {
   return word == "spawn" || word == "fork" || word == "forkserver";
 }
 
+bool ParseBackend(std::string_view text, Flags& flags) {
+  const auto* const name =
+      std::ranges::find(kBackendNames, NormalizeName(text), NormalizeName);
+  if (name == std::end(kBackendNames)) return false;
+  flags.backend = static_cast<Backend>(name - kBackendNames);
+  return true;
+}
+
 bool ParseTime(std::string_view text, absl::Duration& time) {
   // If several patterns match, StrReplaceAll() uses the longest.
   std::string word =
@@ -128,6 +136,10 @@ constexpr Flag kFlags[] = {
     {"start", "fork|spawn", "fork or spawn",
      "Forks ranks from the fork server (the default), or executes them afresh.",
      ParseStart},
+    {"backend", "NAME", "gloo, nccl, gloo_one_gpu, nccl_on_cpu or nccl_one_gpu",
+     "Runs each test that has a group once, on this backend, such as "
+     "nccl_on_cpu.",
+     ParseBackend},
     {"timeout", "DURATION", kDurations,
      "Replaces every test's timeout: 30s, 5m, or inf for none.",
      [](std::string_view text, Flags& flags) {
@@ -297,6 +309,9 @@ std::vector<std::string> FlagsToRerun(const Flags& flags) {
                            ? "--lockstep_start=spawn"
                            : "--lockstep_start=fork");
   }
+  if (flags.backend)
+    texts.push_back(
+        absl::StrCat("--lockstep_backend=", CaseName(*flags.backend)));
   if (flags.timeout && !flags.debug_rank) {
     texts.push_back("--lockstep_timeout=" +
                     absl::FormatDuration(*flags.timeout));

@@ -15,6 +15,7 @@
 #include "absl/time/time.h"
 #include "lockstep/faults/internal/schedule.h"
 #include "lockstep/harness/internal/common/selection.h"
+#include "lockstep/harness/world.h"
 
 namespace lockstep::internal::inline harness {
 
@@ -25,6 +26,7 @@ struct Flags {
   Schedule schedule;  // The schedule to replay, from --lockstep_seed.
   std::optional<int> explore;
   std::optional<RankStart> start;
+  std::optional<Backend> backend;
   bool standalone = false;
   bool check = true;
   bool batch = true;

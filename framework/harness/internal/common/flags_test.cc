@@ -45,6 +45,18 @@ TEST(Flags, AreReadAsPeopleTypeThem) {
   EXPECT_EQ(Read({"--lockstep_output_dir=A b=c"}).output_dir, "A b=c");
 }
 
+TEST(Flags, ABackendIsNamedAsInACaseAndKeptForARerun) {
+  for (const std::string name : {"nccl_on_cpu", "NCCL-on-CPU", " NcclOnCpu"}) {
+    const Flags flags = Read({"--lockstep_backend=" + name});
+    EXPECT_EQ(flags.backend, Backend::kNcclOnCpu) << name;
+    EXPECT_THAT(FlagsToRerun(flags),
+                testing::Contains("--lockstep_backend=nccl_on_cpu"));
+  }
+  EXPECT_EQ(Read({"--lockstep_backend=nccl"}).backend, Backend::kNccl);
+  EXPECT_THAT(Parse({"--lockstep_backend=mpi"}).flags.status().message(),
+              HasSubstr("nccl_on_cpu or nccl_one_gpu"));
+}
+
 TEST(Flags, ASwitchTakesAnyYesOrNo) {
   for (const std::string yes : {"", "=1", "=true", "=YES", "=On", "= y"}) {
     EXPECT_TRUE(Read({"--lockstep_standalone" + yes}).standalone) << yes;

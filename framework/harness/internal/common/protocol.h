@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "lockstep/check/internal/common/finding.h"
+#include "lockstep/check/internal/common/nccl_event.h"
 #include "lockstep/check/internal/common/relaying_recorder.h"
 #include "lockstep/faults/internal/injector.h"
 #include "lockstep/harness/world.h"
@@ -50,6 +51,7 @@ struct Assignment {
   int rank = 0;
   int world_size = 1;
   Backend backend = Backend::kGloo;
+  NcclMode nccl_mode = NcclMode::kLazyAndEager;
   bool group = true;
   int threads = 1;
   uint64_t seed = 0;
@@ -185,7 +187,7 @@ using Message =
     ChildMessage<Step, AssertionFailed, Skipped, Property, Finding,
                  EnterBarrier, PortRequest, InjectionRequest, AwaitFutures,
                  DrewUnseeded, CheckAmong, EventCounts, RecorderEvent,
-                 CaseFinished, Finished>;
+                 NcclEvent, CaseFinished, Finished>;
 
 // Returns whether the message comes with a channel of its own for the reply.
 // That lets another thread of the rank wait at a barrier meanwhile.

@@ -86,6 +86,15 @@ std::string RankVariables(const Assignment& assignment, int master_port) {
     if (loopback || (std::getenv(name) == nullptr && !interface.empty()))
       set(name, interface);
   }
+  if (assignment.backend == Backend::kNcclOneGpu) {
+    // NCCL refuses two ranks on one GPU only if it takes them to be on one
+    // host.
+    set("NCCL_HOSTID", absl::StrCat("lockstep-rank-", assignment.rank));
+    // These would listen on a fixed port, use the network, and fill the GPU.
+    set("NCCL_RAS_ENABLE", 0);
+    set("NCCL_IB_DISABLE", 1);
+    set("NCCL_MAX_CTAS", 2);
+  }
   set("OMP_NUM_THREADS", assignment.threads);
   set("MKL_NUM_THREADS", assignment.threads);
   return VariableBlock(variables);

@@ -55,6 +55,11 @@ std::string FindMistake(const WorldOptions& world) {
     }
   }
   if (HasRepeats(world.sizes)) return "the World names a size twice";
+  if (std::ranges::any_of(world.backends, [](Backend backend) {
+        return static_cast<size_t>(backend) >= std::size(kBackendNames);
+      })) {
+    return "the World names a backend that does not exist";
+  }
   if (HasRepeats(world.backends)) return "the World names a backend twice";
   if (world.timeout <= absl::ZeroDuration()) {
     return absl::StrCat("the Timeout() is ",
@@ -85,18 +90,6 @@ std::string FindMistake(const WorldOptions& world) {
 
 }  // namespace
 
-std::string_view CaseName(Backend backend) {
-  switch (backend) {
-    case Backend::kGloo:
-      return "gloo";
-    case Backend::kNccl:
-      return "nccl";
-    case Backend::kGlooOneGpu:
-      return "gloo_one_gpu";
-  }
-  return "unknown";
-}
-
 absl::StatusOr<std::vector<CaseShape>> ShapesOf(const WorldOptions& world) {
   if (const std::string mistake = FindMistake(world); !mistake.empty()) {
     return absl::InvalidArgumentError(mistake);
@@ -121,10 +114,10 @@ std::vector<Requirement> ImpliedRequirements(const WorldOptions& world,
                                              const CaseShape& shape,
                                              bool with_libtorch, int nodes) {
   std::vector<Requirement> requirements;
-  const bool nccl = shape.backend == Backend::kNccl;
-  if (nccl || world.all_gpus) {
+  const bool nccl = IsRealNccl(shape.backend);
+  if (shape.backend == Backend::kNccl || world.all_gpus) {
     requirements.push_back(MinGpus((shape.size + nodes - 1) / nodes));
-  } else if (shape.backend == Backend::kGlooOneGpu) {
+  } else if (UsesGpus(shape.backend)) {
     requirements.push_back(MinGpus(1));
   }
   if (world.group && with_libtorch) {

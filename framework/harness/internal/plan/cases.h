@@ -20,9 +20,6 @@ struct CaseShape {
   Backend backend = Backend::kGloo;
 };
 
-// Returns the backend's part of a case's name, such as "gloo".
-std::string_view CaseName(Backend backend);
-
 // Returns a shape for each size and backend. If `world` is invalid, returns an
 // error that says how to fix it.
 absl::StatusOr<std::vector<CaseShape>> ShapesOf(const WorldOptions& world);

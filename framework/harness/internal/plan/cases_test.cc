@@ -5,6 +5,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "lockstep/harness/internal/common/selection.h"
 
 namespace lockstep::internal::inline plan {
 namespace {
@@ -46,6 +47,21 @@ TEST(ShapesOf, NamesOnlyWhatVaries) {
                   FieldsAre("/1024ranks/gloo", 1024, Backend::kGloo),
                   FieldsAre("/1ranks/nccl", 1, Backend::kNccl),
                   FieldsAre("/1ranks/gloo", 1, Backend::kGloo)));
+}
+
+TEST(ImpliedRequirements, AreOneGpuForNcclOnOneAndNoneForNcclOnCpu) {
+  const auto gpus = [](Backend backend) {
+    const World world = World(4).Backends(backend);
+    std::vector<Demand> demands;
+    for (const Requirement& each :
+         ImpliedRequirements(world.internal_options(), Shapes(world)[0],
+                             /*with_libtorch=*/true))
+      demands.push_back(each.internal_demand());
+    return GpusFor(demands);
+  };
+  EXPECT_EQ(gpus(Backend::kNccl), 4);
+  EXPECT_EQ(gpus(Backend::kNcclOneGpu), 1);
+  EXPECT_EQ(gpus(Backend::kNcclOnCpu), 0);
 }
 
 TEST(ShapesOf, SaysWhatMakesNoSense) {

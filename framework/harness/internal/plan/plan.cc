@@ -225,7 +225,7 @@ std::vector<Plan::Entry*> Plan::EntriesFor(const testing::TestInfo& test) {
 }
 
 std::shared_ptr<Declared> Plan::ValueOf(Entry& entry,
-                                        const testing::TestInfo& test) {
+                                        const testing::TestInfo& test) const {
   const Declaration& declaration = entry.declaration;
   const bool varies =
       declaration.select_parameter != nullptr && declaration.world != nullptr;
@@ -235,7 +235,10 @@ std::shared_ptr<Declared> Plan::ValueOf(Entry& entry,
   try {
     if (varies) declaration.select_parameter(test);
     if (declaration.world != nullptr) {
-      entry.value->options = declaration.world().internal_options();
+      WorldOptions& world = entry.value->options;
+      world = declaration.world().internal_options();
+      if (backend_ && world.group && linked_adapter != nullptr)
+        world.backends = {*backend_};
     } else {
       entry.value->options.requirements = declaration.requirements();
     }

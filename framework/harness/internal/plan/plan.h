@@ -80,6 +80,10 @@ class Plan {
  public:
   void Add(const Declaration& declaration);
 
+  // Has each world with a group use `backend` in place of those that it names.
+  // Call it before TakeNewTests().
+  void ReplaceBackends(std::optional<Backend> backend) { backend_ = backend; }
+
   // Makes cases of the tests registered since the last call. A test with
   // several cases is replaced by them if `may_rename`, and is an error
   // otherwise.
@@ -115,8 +119,8 @@ class Plan {
   // Reorders `tests` so that cases which can share their ranks are adjacent.
   void GroupForReuse(std::vector<testing::TestInfo*>& tests) const;
   std::vector<Entry*> EntriesFor(const testing::TestInfo& test);
-  static std::shared_ptr<Declared> ValueOf(Entry& entry,
-                                           const testing::TestInfo& test);
+  std::shared_ptr<Declared> ValueOf(Entry& entry,
+                                    const testing::TestInfo& test) const;
 
   // The key is the fixture and the test. The test is empty for a whole suite.
   std::multimap<std::pair<std::string_view, std::string_view>, Entry> entries_;
@@ -125,6 +129,7 @@ class Plan {
   std::map<const testing::TestInfo*, const Case*> by_test_;
   Case plain_;  // Stands for each test that `by_test_` lacks.
   std::vector<std::string> split_tests_;
+  std::optional<Backend> backend_;
 };
 
 }  // namespace lockstep::internal::inline plan

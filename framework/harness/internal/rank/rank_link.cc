@@ -191,6 +191,7 @@ void OpenRankLink(Channel channel, bool forked) {
     recorder = new ComparingRecorder(std::move(table), assignment.rank,
                                      assignment.world_size, ReportFinding);
   }
+  recorder->AnnounceTo([](const NcclEvent& event) { SendToSupervisor(event); });
   recorder->BeforeEachCall(ReportUnseededDraws);
   if (MayFailCalls(assignment.injection_plan)) recorder->NotePlannedFaults();
   Activate(recorder);

@@ -75,7 +75,7 @@ void SettleCalls() {
     RunStep(Phase::kTeardown, "waiting for the futures of its calls",
             AwaitFutures);
   });
-  if (linked_adapter != nullptr && Own().backend != Backend::kGloo &&
+  if (linked_adapter != nullptr && UsesGpus(Own().backend) &&
       !Test::HasFailure()) {
     RunStep(Phase::kTeardown, "waiting for the GPU",
             [] { linked_adapter->AwaitDevice(); });

@@ -79,18 +79,25 @@ void Say(const Words&... words) {
   std::puts(Printable(absl::StrCat(words...)).c_str());
 }
 
-int SchedulesFor(const WorldOptions& world, const Flags& flags) {
+const std::optional<ExpectedFailure>& FailureOf(const Case& test_case) {
+  return FailureOn(test_case.shape.backend, test_case.world->options);
+}
+
+int SchedulesFor(const Case& test_case, const Flags& flags) {
+  const WorldOptions& world = test_case.world->options;
   // A test that must fail without injected delays is not explored.
   if (!flags.schedule.empty() || flags.debug_rank ||
-      (world.failure && world.schedules == 0))
+      (FailureOf(test_case) && world.schedules == 0))
     return 0;
   return flags.explore.value_or(world.schedules);
 }
 
 // Returns a reason to skip the test if the flags turn off what it is about, and
 // otherwise an empty string.
-std::string WhyToSkip(const WorldOptions& world, const Flags& flags) {
-  if (!flags.check && world.failure && NeedsTheChecker(*world.failure)) {
+std::string WhyToSkip(const Case& test_case, const Flags& flags) {
+  const WorldOptions& world = test_case.world->options;
+  const std::optional<ExpectedFailure>& failure = FailureOf(test_case);
+  if (!flags.check && failure && NeedsTheChecker(*failure)) {
     return "It is to fail by the checker, which is off.";
   }
   if (!flags.check &&
@@ -99,7 +106,7 @@ std::string WhyToSkip(const WorldOptions& world, const Flags& flags) {
       })) {
     return "Its faults reach calls through the checker, which is off.";
   }
-  if (world.failure && world.schedules > 0 && flags.explore == 0 &&
+  if (failure && world.schedules > 0 && flags.explore == 0 &&
       flags.schedule.empty()) {
     return "It is to fail under some schedule, and exploration is off.";
   }
@@ -125,16 +132,18 @@ bool CaseRunner::MayShareRanks(const ScheduledCase& first,
   const auto is_fit = [&](const Case& test_case) {
     const WorldOptions& world = test_case.world->options;
     // An expected failure would hide failures in the teardown of earlier cases.
-    return world.reuse && !world.failure && world.faults.empty() &&
-           world.expected_deaths.empty() && SchedulesFor(world, flags_) == 0 &&
-           WhyToSkip(world, flags_).empty();
+    return world.reuse && !FailureOf(test_case) && world.faults.empty() &&
+           world.expected_deaths.empty() &&
+           SchedulesFor(test_case, flags_) == 0 &&
+           WhyToSkip(test_case, flags_).empty();
   };
   const auto kind = [&](const ScheduledCase& job) {
     const Case& test_case = *plan_.Find(job.name);
     const WorldOptions& world = test_case.world->options;
     return std::tie(job.world_size, job.gpus, test_case.suite,
-                    test_case.shape.backend, world.group, world.threads,
-                    world.spawn, world.same_seed, world.variables);
+                    test_case.shape.backend, world.nccl_mode, world.group,
+                    world.threads, world.spawn, world.same_seed,
+                    world.variables);
   };
   return flags_.reuse && flags_.schedule.empty() && !flags_.debug_rank &&
          is_fit(*plan_.Find(first.name)) && is_fit(*plan_.Find(second.name)) &&
@@ -157,8 +166,7 @@ void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
     reused_cases_.clear();
   }
   reused_cases_.push_back(&job);
-  if (std::string reason = WhyToSkip(test_case.world->options, flags_);
-      !reason.empty()) {
+  if (std::string reason = WhyToSkip(test_case, flags_); !reason.empty()) {
     return AddAt(*test_case.test, TestPartResult::kSkip,
                  {.text = std::move(reason)});
   }
@@ -207,6 +215,7 @@ absl::StatusOr<RunResult> CaseRunner::RunAsAsked(const ScheduledCase& job,
         {.assignment = {.test = name,
                         .world_size = world_size,
                         .backend = test_case.shape.backend,
+                        .nccl_mode = world.nccl_mode,
                         .group = world.group,
                         .threads = world.threads,
                         .seed = flags_.seed,
@@ -223,7 +232,7 @@ absl::StatusOr<RunResult> CaseRunner::RunAsAsked(const ScheduledCase& job,
          .debug_rank = flags_.debug_rank,
          .run_under = flags_.run_under});
   };
-  const int schedules = SchedulesFor(world, flags_);
+  const int schedules = SchedulesFor(test_case, flags_);
   if (schedules > 0) return Explore(schedules, flags_.seed, run);
   absl::StatusOr<RunResult> result = run(flags_.schedule);
   if (result.ok() && !flags_.schedule.empty() && !result->verdict.skip)
@@ -331,8 +340,7 @@ void CaseRunner::Report(const std::string& name,
   ReportContext context{.notes = result.notes};
   bool fails = !verdict.causes.empty();
   if (fails) context.stacks = Symbolize(StacksOf(verdict), kSymbolizeLimit);
-  if (const std::optional<ExpectedFailure>& expected =
-          test_case.world->options.failure;
+  if (const std::optional<ExpectedFailure>& expected = FailureOf(test_case);
       expected && !(record.stop && record.stop->interrupted) &&
       !result.out_of_time) {
     std::string words;

@@ -1,8 +1,10 @@
 #include "lockstep/harness/internal/supervisor/deadlock_watch.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <utility>
+#include <variant>
 
 #include "lockstep/check/internal/supervisor/deadlock.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
@@ -26,10 +28,59 @@ CallTableSnapshot Parse(const std::vector<std::string>& bytes,
 
 }  // namespace
 
-DeadlockWatch::DeadlockWatch(RankProcesses& processes)
+DeadlockWatch::DeadlockWatch(RankProcesses& processes, NcclWatch& nccl)
     : processes_(processes),
+      nccl_(nccl),
       last_progress_time_(Uptime()),
       next_look_(Uptime() + StuckWatch::PauseAfter(absl::ZeroDuration())) {}
+
+void DeadlockWatch::OnMessage(int rank, const to_supervisor::Message& message,
+                              const TestRecord& record) {
+  if (const auto* event = std::get_if<NcclEvent>(&message))
+    nccl_.rules().Apply(rank, *event);
+  // From now on, the record says whether the rank has finished.
+  if (std::holds_alternative<to_supervisor::CaseFinished>(message))
+    nccl_.rules().Resume(rank);
+  // No call on NCCL can come before the start barrier.
+  const RankRecord& own = record.ranks[rank];
+  if (!std::holds_alternative<to_supervisor::EnterBarrier>(message) ||
+      !own.barrier || !own.HasBegun() || own.barrier_thread == 0) {
+    return;
+  }
+  std::vector<int> among = own.barrier_ranks;
+  if (among.empty()) {
+    among.resize(record.ranks.size());
+    std::iota(among.begin(), among.end(), 0);
+  }
+  nccl_.rules().EnterBarrier(rank, own.barrier_thread, *own.barrier, among);
+}
+
+void DeadlockWatch::OnBarrierPassed(const std::vector<int>& ranks) {
+  nccl_.rules().OpenBarriers(ranks);
+}
+
+std::optional<Finding> DeadlockWatch::FindNcclHang(const TestRecord& record,
+                                                   bool at_once) {
+  const absl::Duration start = Uptime();
+  std::vector<bool> finished;
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    if (record.ranks[i].IsAbsent()) nccl_.rules().NoteAbsent(i);
+    finished.push_back(record.ranks[i].HasFinished());
+  }
+  std::optional<Finding> hang = nccl_.Look(
+      [&] {
+        return ReadCallTable(*processes_.table(), record)
+            .value_or(CallTableSnapshot());
+      },
+      finished, [&](int rank) { return processes_.Threads(rank); },
+      at_once ? absl::ZeroDuration() : NcclWatch::kSettlingTime);
+  next_look_ =
+      std::max(next_look_, Uptime() + StuckWatch::PauseAfter(Uptime() - start));
+  // After a failure, the peers get their time to report.
+  if (!at_once && GiveUpTime(record) != absl::InfiniteDuration())
+    return std::nullopt;
+  return hang;
+}
 
 absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
   const absl::Duration start = Uptime();

@@ -56,7 +56,9 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     for (const int rank : record_.injection_plan.expected_deaths)
       record_.ranks[rank].expects_death = true;
     if (!options.run_under.empty()) terminal_.emplace();
-    if (processes_.table() != nullptr) deadlocks_.emplace(processes_);
+    if (processes_.table() == nullptr) return;
+    if (!reused.nccl) reused.nccl.emplace(options.assignment.world_size);
+    deadlocks_.emplace(processes_, *reused.nccl);
   }
 
   RunResult Run() && {
@@ -134,6 +136,8 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
   void ReadCalls() {
     if (processes_.table() == nullptr) return;
     Take(ReadCallTable(*processes_.table(), record_), record_.calls);
+    if (!record_.stop)
+      record_.nccl_hang = deadlocks_->FindNcclHang(record_, /*at_once=*/true);
     record_.failed_waits = deadlocks_->FailedWaits(record_.calls);
     record_.checked_calls = processes_.table()->calls() - reused_.checked_calls;
   }
@@ -221,7 +225,8 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
       } else if (deadlocks_ && now >= deadlocks_->next_look()) {
         std::vector<int> stuck;
         Take(deadlocks_->Look(record_), stuck);
-        if (!stuck.empty())
+        record_.nccl_hang = deadlocks_->FindNcclHang(record_, !stuck.empty());
+        if (!stuck.empty() || record_.nccl_hang)
           record_.stop = {.time = Uptime(), .stuck = std::move(stuck)};
       } else {
         if (deadlocks_) next = std::min(next, deadlocks_->next_look());
@@ -265,6 +270,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     if (record_.ranks[release.ranks[0]].barrier == kStartBarrier) {
       SetDeadline(options_.timeout);
     }
+    if (deadlocks_) deadlocks_->OnBarrierPassed(release.ranks);
     std::vector<Fd> payloads;
     payloads.reserve(release.ranks.size());
     for (const int rank : release.ranks) {
@@ -339,6 +345,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
                  ReplyFunction reply) override {
     const to_supervisor::Message& message = received.message;
     Apply(message, received.time, rank, record_);
+    if (deadlocks_) deadlocks_->OnMessage(rank, message, record_);
     if (const auto* request =
             std::get_if<to_supervisor::PortRequest>(&message)) {
       // Without a reply channel, it is the rank that reports the error.

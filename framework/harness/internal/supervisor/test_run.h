@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "lockstep/check/internal/supervisor/nccl/watch.h"
 #include "lockstep/harness/internal/common/protocol.h"
 #include "lockstep/harness/internal/supervisor/processes/rank_processes.h"
 #include "lockstep/harness/internal/supervisor/report/report.h"
@@ -26,6 +27,7 @@ namespace lockstep::internal::inline supervisor {
 struct ReusedRanks {
   std::unique_ptr<RankProcesses> processes;
   std::map<int64_t, ReservedPort> ports;
+  std::optional<NcclWatch> nccl;
   int cases_run = 0;
   int64_t checked_calls = 0;
 };

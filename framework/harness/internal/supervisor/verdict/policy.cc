@@ -215,8 +215,8 @@ bool FitForAnotherCase(const TestRecord& record) {
         return rank.set_up_used_case_state || rank.end || rank.fatal_signal;
       });
   return record.AllAt(RankStage::kCaseFinished) && ranks_in_order &&
-         !record.error && !AnyFailed(record) && skipped_alike &&
-         groups_in_order && record.calls.open.empty() &&
+         !record.error && !record.nccl_hang && !AnyFailed(record) &&
+         skipped_alike && groups_in_order && record.calls.open.empty() &&
          record.calls.waits.empty();
 }
 
@@ -282,7 +282,7 @@ absl::Duration LostLinkTime(const RankRecord& rank) {
 
 absl::Duration ProcessAllowance(int world_size, Backend backend, bool spawn) {
   // A CUDA context and an NCCL communicator take seconds each.
-  return absl::Seconds(backend == Backend::kGloo ? 3 : 60) +
+  return absl::Seconds(UsesGpus(backend) ? 60 : 3) +
          world_size * (spawn ? absl::Seconds(1) : absl::Milliseconds(50));
 }
 

@@ -140,6 +140,7 @@ class MessageRecorder {
   // These leave no trace in the record.
   void operator()(const to_supervisor::PortRequest& /*request*/) {}
   void operator()(const RecorderEvent& /*event*/) {}
+  void operator()(const NcclEvent& /*event*/) {}
 
  private:
   void AddSanitizerReport(const std::string& summary) {

@@ -169,7 +169,9 @@ struct TestRecord {
   bool WasStopped(const RankRecord& rank) const;
 
   bool DeadlinePassed() const { return stop && !stop->deadline.empty(); }
-  bool Deadlocked() const { return stop && !stop->stuck.empty(); }
+  bool Deadlocked() const {
+    return stop && (!stop->stuck.empty() || nccl_hang);
+  }
 
   // Returns whether a deadline or a signal stopped the test, so that the report
   // must show where the ranks were.
@@ -192,6 +194,8 @@ struct TestRecord {
   // The checker's table at the stop, or else at the end of the test.
   CallTableSnapshot calls;
   int64_t checked_calls = 0;
+  // How the ranks' calls break NCCL's rules of order, if they do.
+  std::optional<Finding> nccl_hang;
   // Who waited for whom just before a wait last failed, for example by a
   // timeout.
   std::vector<Row> failed_waits;

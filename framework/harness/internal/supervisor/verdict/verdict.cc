@@ -345,6 +345,8 @@ Verdict Judge(const TestRecord& record) {
                                              : "stopped by Lockstep ")) {
       verdict.consequences.push_back(std::move(detail));
     }
+  } else if (record.nccl_hang) {
+    verdict.causes.push_back(ToCause(*record.nccl_hang));
   } else if (record.Deadlocked()) {
     verdict.causes.push_back(ToCause(
         DescribeDeadlock(record.calls, StatesOf(record), record.stop->stuck)));

@@ -1,0 +1,130 @@
+#include "lockstep/groups/internal/nccl_calls.h"
+
+#include <algorithm>
+#include <exception>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/check/internal/rank/call_errors.h"
+#include "lockstep/check/internal/rank/finish.h"
+#include "lockstep/check/scopes.h"
+#include "lockstep/internal/base/own_ids.h"
+#include "lockstep/internal/base/text.h"
+
+namespace lockstep::internal::inline groups {
+namespace {
+
+// Cuts the texts that only a report needs, so that the call fits in a message.
+Call Shortened(Call call) {
+  constexpr size_t kMaxBytes = 200;
+  constexpr size_t kMaxParts = 16;
+  Signature& signature = call.signature;
+  for (std::string* text :
+       {&signature.tensors, &signature.input_splits, &signature.output_splits,
+        &signature.order, &signature.label}) {
+    if (text->size() > kMaxBytes) *text = CutMiddle(*text, kMaxBytes);
+  }
+  for (std::vector<std::string>* parts : {&signature.gives, &signature.takes}) {
+    if (parts->size() > kMaxParts) parts->resize(kMaxParts);
+  }
+  return call;
+}
+
+// Blocks until a call on the CPU has left its stream, and returns its error.
+// The program has not waited, so it has not received that error.
+std::exception_ptr AwaitOnCpu(const std::shared_ptr<CallState>& call) {
+  const Waiting waiting({call}, /*timed=*/false);
+  call->real()->synchronize();
+  return call->real()->exception();
+}
+
+// A program on NCCL ends by waiting for its device, which completes the calls
+// that it has not waited for.
+void FinishNcclCalls() {
+  Recorder* const recorder = ActiveRecorder();
+  if (recorder == nullptr) return;
+  recorder->Announce(nccl_event::Finish{OwnThreadId()});
+  for (const auto& call : CallState::All()) {
+    InFlightCall& in_flight = call->in_flight();
+    if (!IsNccl(call->family()) || in_flight.ended()) continue;
+    const Call& made = in_flight.call();
+    if (!call->real() || recorder->plans_faults() || made.timed ||
+        made.allowed != 0 || recorder->WasAborted(made.group)) {
+      in_flight.Abandon();
+    } else if (call->on_gpu()) {
+      call->Settle(nullptr);
+    } else {
+      call->Settle(AwaitOnCpu(call));
+    }
+  }
+}
+
+}  // namespace
+
+void NcclStreams::Place(Request& request, bool batched) {
+  Call& call = request.call;
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(joined_, call.group) != call.group) {
+    BeforeFinishingCalls(FinishNcclCalls);
+    recorder_.Announce(nccl_event::Join{call.group, group_.ranks, group_.mode});
+  }
+  call.batched = batched;
+  call.stream = StreamOf(call, group_.mode);
+  const bool is_lazy = group_.mode == NcclMode::kLazy;
+  request.makes_communicator = is_lazy && call.stream == kGroupStream &&
+                               !std::exchange(has_communicator_, true);
+  if (call.side == Side::kCollective) return;
+  // On a lazy group, batched calls are paired only with each other.
+  call.tag = is_lazy && batched ? 1 : 0;
+  request.likely_refused |= !batched && call.peer == call.rank;
+  request.connects = !request.likely_refused && call.peer != call.rank &&
+                     connected_.emplace(call.side, call.peer, call.tag).second;
+}
+
+void AwaitEarlierUsesOfBuffers(const Request& request) {
+  for (const Use& use : request.uses) {
+    const std::optional<Region> region = RegionOf(*use.tensor);
+    if (!region) continue;
+    for (const auto& conflict :
+         InFlightCall::ConflictsWith(*region, use.written)) {
+      const Call& earlier = conflict.in_flight->call();
+      if (earlier.group != request.call.group) continue;
+      const std::shared_ptr<CallState> call =
+          CallState::Find(earlier.group, request.call.stream, earlier.serial);
+      // A call of the same batch has no work yet, and does race.
+      if (!call || !call->real()) continue;
+      const std::exception_ptr error = AwaitOnCpu(call);
+      error ? call->Settle(error) : call->in_flight().DeliverEarly();
+    }
+  }
+}
+
+void AnnounceCall(const CallState& call, bool synchronous) {
+  const Call& made = call.in_flight().call();
+  Recorder& recorder = call.in_flight().recorder();
+  recorder.Announce(nccl_event::Issue{OwnThreadId(), Shortened(made)});
+  if (synchronous && !made.batched) {
+    recorder.Announce(
+        nccl_event::Await{OwnThreadId(), made.serial,
+                          !call.on_gpu() || made.signature.op == "barrier"});
+  }
+}
+
+bool WaitBlocksHost(const CallStates& calls) {
+  return std::ranges::any_of(calls, [](const auto& call) {
+    const Call& made = call->in_flight().call();
+    if (call->family() == Family::kNccl) return made.signature.op == "barrier";
+    return call->family() != Family::kNcclOnCpu || made.side != Side::kSend;
+  });
+}
+
+void AnnounceWait(const CallStates& calls, bool blocks, int thread) {
+  if (calls.empty() || !IsNccl(calls[0]->family())) return;
+  const InFlightCall& first = calls[0]->in_flight();
+  if (ActiveRecorder() != &first.recorder()) return;
+  first.recorder().Announce(nccl_event::Await{thread, first.call().serial,
+                                              blocks || WaitBlocksHost(calls)});
+}
+
+}  // namespace lockstep::internal::inline groups
