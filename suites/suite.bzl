@@ -9,7 +9,7 @@ def suite_library(name, **kwargs):
     """A `unity_library` of test code that includes "lockstep/torch.h"."""
     unity_library(name = name, copts = library_copts() + stack_copts(), header = "torch", testonly = True, **kwargs)
 
-def suite_test(name, srcs, deps, hdrs = [], **kwargs):
+def suite_test(name, srcs, deps, hdrs = [], also_on_nccl = False, **kwargs):
     """A `dist_cc_test` whose sources are the `suite_library` named `<name>_cases`.
 
     Args:
@@ -17,6 +17,7 @@ def suite_test(name, srcs, deps, hdrs = [], **kwargs):
       srcs: As for `cc_library`.
       deps: As for `cc_library`.
       hdrs: As for `cc_library`.
+      also_on_nccl: Whether to add `<name>_on_nccl`, which runs the same tests on nccl_on_cpu.
       **kwargs: Passed to `dist_cc_test`.
     """
     suite_library(
@@ -27,3 +28,9 @@ def suite_test(name, srcs, deps, hdrs = [], **kwargs):
         alwayslink = True,
     )
     dist_cc_test(name = name, deps = [name + "_cases"], **kwargs)
+    if also_on_nccl:
+        dist_cc_test(
+            name = name + "_on_nccl",
+            deps = [name + "_cases"],
+            **(kwargs | {"args": ["--lockstep_backend=nccl_on_cpu"], "gpus": 0})
+        )

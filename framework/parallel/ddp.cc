@@ -45,6 +45,10 @@ std::set<const void*> WithSparseGradients(torch::nn::Module& root) {
   return weights;
 }
 
+bool IsOnNccl(const GroupPtr& group, c10::Device device) {
+  return group->getBackend(device.type())->getBackendName().starts_with("nccl");
+}
+
 const void* AccumulatorOf(const at::Tensor& parameter) {
   return torch::autograd::impl::try_get_grad_accumulator(parameter).get();
 }
@@ -104,6 +108,10 @@ void DdpCore::State::MakeReducer() {
     names[index] = item.key();
     tensors.push_back(item.value());
     sparse.push_back(sparse_weights.contains(identity));
+    TORCH_CHECK(!sparse.back() || !IsOnNccl(group, item->device()),
+                "DistributedDataParallel: \"", item.key(),
+                "\" gets sparse gradients, which NCCL cannot reduce. Make its "
+                "layer with sparse(false)");
     trained.push_back({item.key(), item.value(),
                        item->register_hook([this, index](const at::Tensor&) {
                          reached[index] = true;

@@ -244,7 +244,9 @@ class Words : public torch::nn::Module {
   torch::nn::Embedding table = nullptr;
 };
 
-DIST_TEST(Ddp, AveragesSparseGradients, World(2)) {
+DIST_TEST(Ddp, AveragesSparseGradients,
+          World(2).FailsOn(AnyNccl(), FailureKind::kException,
+                           {"\"table.weight\" gets sparse gradients"})) {
   const auto model = OnDevice<Words>();
   DistributedDataParallel ddp(model, Group());
   Loss(ddp.forward(Rank())).backward();

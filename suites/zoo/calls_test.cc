@@ -94,17 +94,23 @@ EXHIBIT(StepSkippedAfterAnOverflow, Everywhere(2), kCollectiveMismatch,
 }
 
 // pytorch/pytorch#11275
-EXHIBIT(AllSendBeforeTheyReceive, World(3), kDeadlock,
-        "rank 0  waiting for rank 1  at send", "rank 2  waiting for rank 0") {
+EXHIBIT_BY_BACKEND(AllSendBeforeTheyReceive,
+                   World(3)
+                       .FailsWith(FailureKind::kDeadlock,
+                                  {"rank 0  waiting for rank 1  at send",
+                                   "rank 2  waiting for rank 0"})
+                       .FailsOn(AnyNccl(), FailureKind::kDeadlock,
+                                {"ranks 0-2 will hang on NCCL"}),
+                   World(3)) {
   const int next = (Rank() + 1) % WorldSize();
   const int previous = (Rank() + WorldSize() - 1) % WorldSize();
   Tensors activations = {RankValues({8})};
   Tensors incoming = {at::empty({8})};
 
-  const WorkPtr send = Group()->send(activations, next, 0);
-  if (Buggy()) send->wait();
+  const bool sends_first = Buggy() || Rank() == 0;
+  if (sends_first) Group()->send(activations, next, 0)->wait();
   Group()->recv(incoming, previous, 0)->wait();
-  if (!Buggy()) send->wait();
+  if (!sends_first) Group()->send(activations, next, 0)->wait();
   EXPECT_THAT(incoming[0], TensorEq(RankValues({8}, {}, previous)));
 }
 
@@ -120,8 +126,13 @@ EXHIBIT(DividedBeforeTheReduceFinished, World(2), kBufferRace,
 }
 
 // pytorch/pytorch#78514
-EXHIBIT(SendsHandleDropped, World(2), kUnwaitedWork, "rank 0 dropped the work",
-        "send  float32[8] to rank 1, tag 0") {
+EXHIBIT_BY_BACKEND(SendsHandleDropped,
+                   World(2)
+                       .FailsWith(FailureKind::kUnwaitedWork,
+                                  {"rank 0 dropped the work",
+                                   "send  float32[8] to rank 1, tag 0"})
+                       .PassesOn(AnyNccl()),
+                   World(2)) {
   Tensors message = {RankValues({8})};
   if (Rank() == 1) {
     Group()->recv(message, 0, 0)->wait();
@@ -134,8 +145,13 @@ EXHIBIT(SendsHandleDropped, World(2), kUnwaitedWork, "rank 0 dropped the work",
 }
 
 // pytorch/pytorch#192920
-EXHIBIT(StridedViewBroadcast, World(2), kStridedTensor,
-        "it is float32[4] with strides (3)") {
+EXHIBIT_BY_BACKEND(StridedViewBroadcast,
+                   World(2)
+                       .FailsWith(FailureKind::kStridedTensor,
+                                  {"it is float32[4] with strides (3)"})
+                       .FailsOn(AnyNccl(), FailureKind::kException,
+                                {"Tensors must be contiguous"}),
+                   World(2)) {
   const at::Tensor table = RankValues({4, 3});
   const at::Tensor column = table.select(1, 0);
   Tensors sent = {Buggy() ? column : column.contiguous()};

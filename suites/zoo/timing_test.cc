@@ -45,8 +45,15 @@ EXHIBIT(CheckpointDeletedWhileItIsNeeded, Explored(3), kAssertion,
   if (Rank() == 0) std::filesystem::remove(checkpoint);
 }
 
-EXHIBIT(ResultsTakenInTheOrderOfArrival, Explored(3), kAssertion,
-        "rank 0 failed") {
+World WithRecvAnysource() {
+  return Explored(3).FailsOn(AnyNccl(), FailureKind::kException,
+                             {"does not support recvAnysource"});
+}
+
+EXHIBIT_BY_BACKEND(ResultsTakenInTheOrderOfArrival,
+                   WithRecvAnysource().FailsWith(FailureKind::kAssertion,
+                                                 {"rank 0 failed"}),
+                   WithRecvAnysource()) {
   if (Rank() != 0) {
     // The last rank has one extra batch.
     if (Rank() == 2) Evaluate();

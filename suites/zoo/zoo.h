@@ -6,7 +6,8 @@
 //   }
 //
 // The case named Bug must fail with that kind and those words. The case named
-// Twin is the corrected version, and must pass.
+// Twin is the corrected version, and must pass. That holds on every backend,
+// unless EXHIBIT_BY_BACKEND gives each case a world with its verdicts.
 
 #ifndef LOCKSTEP_SUITES_ZOO_ZOO_H_
 #define LOCKSTEP_SUITES_ZOO_ZOO_H_
@@ -16,12 +17,14 @@
 #include "lockstep/torch.h"
 #include "suites/models/worlds.h"
 
-#define EXHIBIT(name, world, kind, ...)                                       \
-  void name##Program();                                                       \
-  DIST_TEST(name, Bug, (world).FailsWith(FailureKind::kind, {__VA_ARGS__})) { \
-    name##Program();                                                          \
-  }                                                                           \
-  DIST_TEST(name, Twin, world) { name##Program(); }                           \
+#define EXHIBIT(name, world, kind, ...) \
+  EXHIBIT_BY_BACKEND(                   \
+      name, (world).FailsWith(FailureKind::kind, {__VA_ARGS__}), world)
+
+#define EXHIBIT_BY_BACKEND(name, bug_world, twin_world)  \
+  void name##Program();                                  \
+  DIST_TEST(name, Bug, bug_world) { name##Program(); }   \
+  DIST_TEST(name, Twin, twin_world) { name##Program(); } \
   void name##Program()
 
 namespace lockstep::zoo {

@@ -82,6 +82,15 @@ TARGETS: dict[str, list[Target]] = {
             at_most=1.1,
         ),
     ],
+    "nccl-on-cpu": [
+        Target(
+            Figure(
+                "One more test of 2 ranks on nccl_on_cpu", ours("OnNccl2", 200).per_case
+            ),
+            on_2,
+            at_most=1.3,
+        )
+    ],
     "whole": [
         Target(
             whole,

@@ -28,6 +28,10 @@ void SumOverRanks() {
 
 WORKLOAD(On2);
 DIST_TEST_P(On2, Case, World(2)) { SumOverRanks(); }
+WORKLOAD(OnNccl2);
+DIST_TEST_P(OnNccl2, Case, World(2).Backends(Backend::kNcclOnCpu)) {
+  SumOverRanks();
+}
 WORKLOAD(On8);
 DIST_TEST_P(On8, Case, World(8)) { SumOverRanks(); }
 WORKLOAD(On64);
