@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "lockstep/groups/internal/nccl_on_cpu/task_queue.h"
 #include "lockstep/groups/internal/request.h"
 #include "torch/csrc/distributed/c10d/Backend.hpp"
