@@ -18,6 +18,9 @@ _COMPILE_ATTRIBUTES = [
     "target_compatible_with",
 ]
 
+# These say which GPUs a test may use. Bazel hides them unless a test asks for them.
+_GPU_VARIABLES = ["CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"]
+
 def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, copts = [], deps = [], tags = [], **kwargs):
     """A `cc_test` that brings Lockstep, GoogleTest, gMock, Abseil, LibTorch and a `main`.
 
@@ -27,6 +30,9 @@ def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, cop
     With GCC, the headers of gMock and LibTorch are precompiled, wherever that
     only changes the order of includes. `features = ["-lockstep_precompiled_header"]`
     turns this off.
+
+    The test inherits CUDA_VISIBLE_DEVICES and CUDA_DEVICE_ORDER from your shell,
+    unless `env` is a dictionary that sets them.
 
     Args:
       name: The target's name.
@@ -57,6 +63,14 @@ def dist_cc_test(name, torch = True, cpus = 2, gpus = 0, standalone = False, cop
     tags = tags + [tag for tag in own_tags if tag not in tags]
     if not [tag for tag in tags if tag.startswith("cpu:")]:
         tags = tags + ["cpu:%d" % cpus]
+
+    # An inherited variable would win over one in `env`.
+    env = kwargs.get("env")
+    kwargs["env_inherit"] = (kwargs.get("env_inherit") or []) + [
+        variable
+        for variable in _GPU_VARIABLES
+        if type(env) != "dict" or variable not in env
+    ]
 
     # Every rank of a spawned test loads the program, and one file loads faster.
     kwargs.setdefault("linkstatic", True)

@@ -70,6 +70,15 @@ TEST_F(Leases, GiveEachTestItsOwnGpusAllAtOnce) {
   EXPECT_THAT(last.AwaitEnd(), Passes());
 }
 
+TEST_F(Leases, GiveOneGpuAndAHostIdEachToRanksThatShareIt) {
+  Subject& shared = Holder("Shared", {{"GPUS", "ab"}}, "0");
+  Holder("One", {{"GPUS", "ab"}}, "1");
+  Release();
+  EXPECT_THAT(shared.AwaitEnd(),
+              AllOf(Passes(), Says("rank 0 is on host lockstep-rank-0\n"),
+                    Says("rank 2 is on host lockstep-rank-2\n")));
+}
+
 TEST_F(Leases, KnowAGpuByIndexAndByUuid) {
   Holder("One", {{"GPUS", "b"}, {"CUDA_VISIBLE_DEVICES", "1"}}, "1");
   Holder("One", {{"GPUS", "bc"}, {"CUDA_VISIBLE_DEVICES", "GPU-b,GPU-c"}},

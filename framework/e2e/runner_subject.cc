@@ -45,6 +45,10 @@ void Hold() {
 DIST_TEST(Leases, None, World(1)) { Hold(); }
 DIST_TEST(Leases, One, World(1).RunIf(MinGpus(1))) { Hold(); }
 DIST_TEST(Leases, Two, World(2).Backends(Backend::kNccl)) { Hold(); }
+DIST_TEST(Leases, Shared, World(3).Backends(Backend::kNcclOneGpu)) {
+  absl::PrintF("rank %d is on host %s\n", Rank(), Variable("NCCL_HOSTID"));
+  Hold();
+}
 DIST_TEST(Leases, All, World::AllGpus()) {
   absl::PrintF("rank %d of %d is local rank %s\n", Rank(), WorldSize(),
                Variable("LOCAL_RANK"));

@@ -1,9 +1,15 @@
-// A fake of NVIDIA's driver for gpu_probe_test. $FAKE_GPUS has one digit for
-// each GPU, which is its compute capability, or is "error" or "crash".
+// A fake of NVIDIA's driver, which these environment variables control:
+//
+//   FAKE_GPUS            One character for each device: a digit for its compute
+//                        capability, or "m" for a MIG slice of one shared card.
+//                        It may also be "error" or "crash".
+//   FAKE_DRIVER_VERSION  The driver's version of CUDA, such as 12090.
+//   FAKE_CAPTURE         If it is set, every stream is capturing a CUDA graph.
 
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <string_view>
 
@@ -20,6 +26,8 @@ std::string_view Gpus() { return std::getenv("FAKE_GPUS"); }
 
 // As with the real driver, all calls fail in a fork of an initialised process.
 int State() { return initialised_by == getpid() ? 0 : kNotInitialised; }
+
+int CardOf(int device) { return Gpus().at(device) == 'm' ? 99 : device; }
 
 }  // namespace
 
@@ -46,6 +54,34 @@ int cuDeviceGet(int* device, int ordinal) {
 int cuDeviceGetUuid_v2(char* uuid, int device) {
   uuid[15] = static_cast<char>(device);
   return State();
+}
+
+int cuDeviceGetUuid(char* uuid, int device) {
+  return cuDeviceGetUuid_v2(uuid, CardOf(device));
+}
+
+int cuDeviceGetPCIBusId(char* id, int size, int device) {
+  std::snprintf(id, size, "0000:%02x:00.0", CardOf(device));
+  return State();
+}
+
+int cuDriverGetVersion(int* version) {
+  const char* value = std::getenv("FAKE_DRIVER_VERSION");
+  *version = value == nullptr
+                 ? 99000
+                 : static_cast<int>(std::strtol(value, nullptr, 10));
+  return 0;
+}
+
+// This one belongs to the CUDA runtime.
+int cudaRuntimeGetVersion(int* version) {
+  *version = 13020;
+  return 0;
+}
+
+int cuStreamIsCapturing(void* /*stream*/, int* status) {
+  *status = std::getenv("FAKE_CAPTURE") == nullptr ? 0 : 1;
+  return 0;
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {

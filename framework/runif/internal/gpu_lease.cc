@@ -11,6 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "lockstep/internal/base/status_macros.h"
@@ -80,10 +81,16 @@ std::vector<Gpu> GpusOf(const Machine& machine, const char* visible) {
         std::ssize(entries) >= machine.gpus
             ? std::string(absl::StripAsciiWhitespace(entries[i]))
             : absl::StrCat(i);
-    gpus.push_back({.name = name,
-                    .id = std::ssize(machine.gpu_uuids) >= machine.gpus
-                              ? machine.gpu_uuids[i]
-                              : name});
+    const std::string& uuid = std::ssize(machine.gpu_uuids) >= machine.gpus
+                                  ? machine.gpu_uuids[i]
+                                  : name;
+    // An index would mean another GPU in a rank with another CUDA_DEVICE_ORDER.
+    if (uuid.starts_with("GPU-") || uuid.starts_with("MIG-")) {
+      gpus.push_back({.name = uuid,
+                      .id = absl::StrReplaceAll(uuid.substr(4), {{"-", ""}})});
+    } else {
+      gpus.push_back({.name = name, .id = uuid});
+    }
   }
   return gpus;
 }

@@ -19,8 +19,9 @@
 namespace lockstep::internal::inline runif {
 
 struct Gpu {
-  std::string name;  // Its entry in CUDA_VISIBLE_DEVICES.
-  // Identifies it across processes, whose names for it may differ.
+  // Its entry in the ranks' CUDA_VISIBLE_DEVICES: its UUID, if that is known.
+  std::string name;
+  // Identifies it across processes and releases: the hex digits of its UUID.
   std::string id;
 };
 

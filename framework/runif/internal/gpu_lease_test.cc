@@ -35,6 +35,13 @@ TEST(GpusOf, KeepsTheNamesOfTheVariableAndTheIdsOfTheDriver) {
   EXPECT_THAT(GpusOf({.gpus = 1}, "5"), ElementsAre(FieldsAre("5", "5")));
 }
 
+TEST(GpusOf, NamesAGpuByItsUuidAndLocksTheBytesOfEarlierReleases) {
+  EXPECT_THAT(
+      GpusOf({.gpus = 2, .gpu_uuids = {"GPU-0a-1b", "MIG-2c-3d"}}, "1,0"),
+      ElementsAre(FieldsAre("GPU-0a-1b", "0a1b"),
+                  FieldsAre("MIG-2c-3d", "2c3d")));
+}
+
 class Leasing : public testing::Test {
  protected:
   absl::StatusOr<GpuLease> Take(

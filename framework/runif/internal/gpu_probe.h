@@ -12,7 +12,7 @@ struct Gpus {
   int count = 0;
   bool bf16 = false;
   std::string note;                // Why the count is 0.
-  std::vector<std::string> uuids;  // In hex.
+  std::vector<std::string> uuids;  // As `nvidia-smi -L` prints them.
 };
 
 // CUDA cannot be used in a fork of a process that has initialised it, so the

@@ -12,6 +12,7 @@
 namespace lockstep::internal::inline runif {
 namespace {
 
+using ::testing::ElementsAre;
 using ::testing::FieldsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
@@ -41,9 +42,30 @@ TEST(ProbeGpus, HasBf16OnlyIfEveryGpuHas) {
 }
 
 TEST(ProbeGpus, TellsThemApart) {
+  EXPECT_THAT(Probe("88").uuids,
+              ElementsAre("GPU-00000000-0000-0000-0000-000000000000",
+                          "GPU-00000000-0000-0000-0000-000000000001"));
+}
+
+TEST(ProbeGpus, CountsTheMigSlicesOfACardAsOneGpu) {
   EXPECT_THAT(
-      Probe("88").uuids,
-      testing::ElementsAre(std::string(32, '0'), std::string(31, '0') + "1"));
+      Probe("mm8"),
+      FieldsAre(2, true, "",
+                ElementsAre("MIG-00000000-0000-0000-0000-000000000000",
+                            "GPU-00000000-0000-0000-0000-000000000002")));
+}
+
+TEST(ProbeGpus, FindsNoneIfTheDriverIsOfAnEarlierMajorVersion) {
+  // This makes the fake the program's CUDA runtime too, which is 13.2.
+  ASSERT_NE(dlopen(kDriver, RTLD_LAZY | RTLD_GLOBAL), nullptr);
+  setenv("FAKE_DRIVER_VERSION", "12090", 1);
+  EXPECT_THAT(Probe("88"),
+              FieldsAre(0, false,
+                        "the NVIDIA driver is for CUDA 12, and this build "
+                        "needs one for CUDA 13",
+                        IsEmpty()));
+  setenv("FAKE_DRIVER_VERSION", "13000", 1);
+  EXPECT_EQ(Probe("88").count, 2);
 }
 
 TEST(ProbeGpus, SaysWhyThereAreNone) {
