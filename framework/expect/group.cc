@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <numeric>
 #include <stdexcept>
 #include <string>
 
@@ -27,6 +26,7 @@
 #include "lockstep/groups/internal/error_text.h"
 #include "lockstep/harness/internal/common/adapter.h"
 #include "lockstep/harness/internal/rank/rank_link.h"
+#include "lockstep/internal/base/all_ranks.h"
 #include "lockstep/internal/stacks/exception_text.h"
 #include "torch/csrc/distributed/c10d/FileStore.hpp"
 #include "torch/csrc/distributed/c10d/PrefixStore.hpp"
@@ -41,12 +41,6 @@ namespace {
 std::chrono::milliseconds BackendTimeout(const Assignment& assignment) {
   return absl::ToChronoMilliseconds(
       std::clamp(assignment.longest_life, absl::Minutes(30), absl::Hours(500)));
-}
-
-std::vector<int> AllRanks(int world_size) {
-  std::vector<int> all(world_size);
-  std::iota(all.begin(), all.end(), 0);
-  return all;
 }
 
 c10::intrusive_ptr<c10d::Store> OpenStore(const Assignment& assignment,

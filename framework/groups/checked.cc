@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <numeric>
 #include <set>
 #include <stdexcept>
 #include <utility>
@@ -16,6 +15,7 @@
 #include "lockstep/groups/internal/forwarding_backend.h"
 #include "lockstep/groups/internal/nccl_facts.h"
 #include "lockstep/groups/internal/regrouping.h"
+#include "lockstep/internal/base/all_ranks.h"
 #include "lockstep/internal/base/own_ids.h"
 
 namespace lockstep {
@@ -464,10 +464,8 @@ c10::intrusive_ptr<c10d::Backend> Checked(
   if (recorder == nullptr || !backend || Unwrap(backend) != backend) {
     return backend;
   }
-  if (global_ranks.empty()) {
-    global_ranks.resize(recorder->world_size());
-    std::iota(global_ranks.begin(), global_ranks.end(), 0);
-  }
+  if (global_ranks.empty())
+    global_ranks = internal::AllRanks(recorder->world_size());
   internal::RequireFit(*backend, name, global_ranks, *recorder);
   return c10::make_intrusive<internal::CheckedBackend>(
       std::move(backend), *recorder, name, std::move(global_ranks));

@@ -15,6 +15,7 @@
 #include "lockstep/check/internal/rank/call_errors.h"
 #include "lockstep/groups/internal/compute_threads.h"
 #include "lockstep/groups/internal/error_text.h"
+#include "lockstep/groups/internal/graph_capture.h"
 #include "lockstep/groups/internal/injected.h"
 #include "lockstep/groups/internal/nccl_calls.h"
 #include "lockstep/internal/base/own_ids.h"
@@ -116,7 +117,7 @@ InFlightCall::RaceTest CallState::MakeRaceTest() {
            (call->family_ != Family::kOther && !call->in_flight_->observed() &&
             ProcessLocal<Listed>().last_synchronized <
                 call->in_flight_->call().serial &&
-            !call->real_->isCompleted());
+            !IsCapturingGraph() && !call->real_->isCompleted());
   };
 }
 
@@ -256,8 +257,8 @@ void CallState::SettleEarlierOnStream() const {
 // keep all its tensors listed.
 void CallState::SettleOldSends() const {
   constexpr int64_t kCallsWatched = 64;
-  if (!IsNccl(family_)) return;
   const Call& own = in_flight_->call();
+  if (!IsNccl(family_) || own.signature.captured) return;
   auto& listed = ProcessLocal<Listed>();
   while (true) {
     std::unique_lock lock(listed.mutex);

@@ -10,6 +10,7 @@
 #include "lockstep/check/scopes.h"
 #include "lockstep/groups/internal/checked_future.h"
 #include "lockstep/groups/internal/compute_threads.h"
+#include "lockstep/groups/internal/graph_capture.h"
 #include "lockstep/groups/internal/injected.h"
 #include "lockstep/groups/internal/layouts.h"
 #include "lockstep/groups/internal/torch_version.h"
@@ -105,7 +106,13 @@ class CheckedWork final : public c10d::Work {
 
   std::vector<at::Tensor> result() override {
     std::vector<at::Tensor> tensors = real_->result();
-    isCompleted();
+    // CUDA refuses to query a captured call, or any call during a capture.
+    if (!std::ranges::any_of(calls_, [](const auto& call) {
+          return call->in_flight().call().signature.captured ||
+                 (call->on_gpu() && IsCapturingGraph());
+        })) {
+      isCompleted();
+    }
     for (const auto& call : calls_) {
       for (at::Tensor& each : tensors) each = call->shadows().Restore(each);
     }
@@ -184,15 +191,6 @@ class CheckedWork final : public c10d::Work {
   FuturePtr future_;
 };
 
-// Whether the thread is sure to block in the call until its peers have made
-// theirs.
-bool BlocksOnNccl(Family family, const Request& request) {
-  return request.connects ||
-         (request.synchronous && (family == Family::kNcclOnCpu ||
-                                  (family == Family::kNccl &&
-                                   request.call.signature.op == "barrier")));
-}
-
 // NCCL starts threads as it connects.
 WorkPtr PassOn(Family family, bool connects,
                absl::FunctionRef<WorkPtr()> pass_on) {
@@ -264,23 +262,29 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
   const KindSet allowed = request.call.allowed;
   const bool may_complete = blocks || family_ == Family::kOther;
   const bool may_block =
-      may_complete || (!batch_ && BlocksOnNccl(family_, request));
+      may_complete ||
+      (!batch_ &&
+       (request.connects ||
+        (request.synchronous && BlocksIfSynchronous(family_, request.call))));
+  // A captured call uses its buffers only when its graph is replayed.
+  const bool captured = request.call.signature.captured;
+  const bool watch =
+      right_layouts && !captured && !Has(allowed, Kind::kBufferRace);
   // A call that the backend refuses on this rank alone must not be counted.
   if (request.likely_refused ||
       (!may_complete && Has(allowed, Kind::kCollectiveMismatch))) {
     call->StartIfTaken(recorder_, request, pass_on_if_rooted);
   } else {
-    call->Start(recorder_, request,
-                /*watch=*/right_layouts && !Has(allowed, Kind::kBufferRace),
-                may_block, pass_on_if_rooted);
+    call->Start(recorder_, request, watch, may_block, pass_on_if_rooted);
   }
+  if (captured) call->Settle(nullptr);
 
   const auto handle = std::make_shared<WorkHandle>(call);
   WorkPtr real = call->real();
   if (batch_) {
-    batch_->push_back(handle);
-    batch_connects_ |= request.connects || request.makes_communicator;
-    batch_is_synchronous_ = request.synchronous;
+    batch_->handles.push_back(handle);
+    batch_->connects |= request.connects || request.makes_communicator;
+    batch_->synchronous = request.synchronous;
     // On NCCL, a wait for the work of a call in a batch waits for nothing.
     if (IsNccl(family_)) {
       call->SetWork(nullptr);
@@ -294,22 +298,19 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
 }
 
 void CheckedCalls::StartBatch() {
-  if (!batch_) batch_.emplace();
+  if (!batch_) batch_ = Batch();
 }
 
 WorkPtr CheckedCalls::EndBatch(absl::FunctionRef<WorkPtr()> pass_on) {
-  WorkHandles handles =
-      std::exchange(batch_, std::nullopt).value_or(WorkHandles());
+  Batch batch = std::exchange(batch_, std::nullopt).value_or(Batch());
   CallStates calls;
-  for (const auto& handle : handles) calls.push_back(handle->call());
+  for (const auto& handle : batch.handles) calls.push_back(handle->call());
   CallStates awaited;
   if (IsNccl(family_) && !calls.empty()) {
     recorder_.Announce(nccl_event::EndBatch{
         OwnThreadId(), calls[0]->in_flight().call().group});
-    if (batch_is_synchronous_)
-      AnnounceWait(calls, /*blocks=*/false, OwnThreadId());
-    const bool awaits_all =
-        batch_is_synchronous_ && family_ == Family::kNcclOnCpu;
+    if (batch.synchronous) AnnounceWait(calls, /*blocks=*/false, OwnThreadId());
+    const bool awaits_all = batch.synchronous && family_ == Family::kNcclOnCpu;
     std::ranges::copy_if(
         calls, std::back_inserter(awaited),
         [&](const auto& call) { return awaits_all || call->connects(); });
@@ -318,8 +319,7 @@ WorkPtr CheckedCalls::EndBatch(absl::FunctionRef<WorkPtr()> pass_on) {
     for (const auto& call : calls) call->NoteAborted();
   });
   Waiting waiting(awaited, /*timed=*/false);
-  WorkPtr real =
-      PassOn(family_, std::exchange(batch_connects_, false), pass_on);
+  WorkPtr real = PassOn(family_, batch.connects, pass_on);
   waiting.End();
   on_throw.release();
   if (IsNccl(family_)) {
@@ -327,7 +327,7 @@ WorkPtr CheckedCalls::EndBatch(absl::FunctionRef<WorkPtr()> pass_on) {
   }
   if (real) {
     return c10::make_intrusive<CheckedWork>(std::move(real),
-                                            std::move(handles));
+                                            std::move(batch.handles));
   }
   for (const auto& call : calls) call->Settle(nullptr);
   return nullptr;

@@ -50,6 +50,12 @@ class CheckedCalls {
   WorkPtr EndBatch(absl::FunctionRef<WorkPtr()> pass_on);
 
  private:
+  struct Batch {
+    WorkHandles handles;
+    bool connects = false;     // Whether a call of it makes a connection.
+    bool synchronous = false;  // Whether its last call has `asyncOp = false`.
+  };
+
   // Refuses a call that the backend would silently get wrong, unless an Allow
   // permits it. Returns whether the layouts of its tensors are supported.
   bool RequireSupported(Request& request);
@@ -57,11 +63,7 @@ class CheckedCalls {
   Recorder& recorder_;
   const Family family_;
   NcclStreams nccl_;
-  // Whether the batch makes a connection, and whether its last call is
-  // synchronous.
-  bool batch_connects_ = false;
-  bool batch_is_synchronous_ = false;
-  std::optional<WorkHandles> batch_;
+  std::optional<Batch> batch_;
 };
 
 }  // namespace lockstep::internal::inline groups

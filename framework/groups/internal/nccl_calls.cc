@@ -9,6 +9,7 @@
 #include "lockstep/check/internal/rank/call_errors.h"
 #include "lockstep/check/internal/rank/finish.h"
 #include "lockstep/check/scopes.h"
+#include "lockstep/groups/internal/graph_capture.h"
 #include "lockstep/internal/base/own_ids.h"
 #include "lockstep/internal/base/text.h"
 
@@ -70,6 +71,8 @@ void NcclStreams::Place(Request& request, bool batched) {
     recorder_.Announce(nccl_event::Join{call.group, group_.ranks, group_.mode});
   }
   call.batched = batched;
+  call.signature.captured =
+      group_.family == Family::kNccl && IsCapturingGraph();
   call.stream = StreamOf(call, group_.mode);
   const bool is_lazy = group_.mode == NcclMode::kLazy;
   request.makes_communicator = is_lazy && call.stream == kGroupStream &&
@@ -100,21 +103,26 @@ void AwaitEarlierUsesOfBuffers(const Request& request) {
   }
 }
 
+bool BlocksIfSynchronous(Family family, const Call& call) {
+  return family == Family::kNcclOnCpu ||
+         (family == Family::kNccl && call.signature.op == "barrier");
+}
+
 void AnnounceCall(const CallState& call, bool synchronous) {
   const Call& made = call.in_flight().call();
   Recorder& recorder = call.in_flight().recorder();
   recorder.Announce(nccl_event::Issue{OwnThreadId(), Shortened(made)});
   if (synchronous && !made.batched) {
-    recorder.Announce(
-        nccl_event::Await{OwnThreadId(), made.serial,
-                          !call.on_gpu() || made.signature.op == "barrier"});
+    recorder.Announce(nccl_event::Await{
+        OwnThreadId(), made.serial, BlocksIfSynchronous(call.family(), made)});
   }
 }
 
 bool WaitBlocksHost(const CallStates& calls) {
   return std::ranges::any_of(calls, [](const auto& call) {
     const Call& made = call->in_flight().call();
-    if (call->family() == Family::kNccl) return made.signature.op == "barrier";
+    if (call->family() == Family::kNccl)
+      return BlocksIfSynchronous(Family::kNccl, made);
     return call->family() != Family::kNcclOnCpu || made.side != Side::kSend;
   });
 }

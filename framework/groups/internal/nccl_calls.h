@@ -22,8 +22,8 @@ class NcclStreams {
   NcclStreams(Recorder& recorder, const GroupFacts& group)
       : recorder_(recorder), group_(group) {}
 
-  // Completes an annotated request with its stream, and with whether it makes a
-  // connection.
+  // Completes an annotated request with its stream, with whether it is captured
+  // in a CUDA graph, and with whether it makes a connection.
   void Place(Request& request, bool batched);
 
  private:
@@ -40,6 +40,10 @@ class NcclStreams {
 // On NCCL a call may use the buffers of an earlier call on its stream. On the
 // CPU it needs that call's results for its shadows, so this waits for them.
 void AwaitEarlierUsesOfBuffers(const Request& request);
+
+// Whether the host blocks in a call with `asyncOp = false` until it has ended.
+// On a GPU only a barrier does.
+bool BlocksIfSynchronous(Family family, const Call& call);
 
 // Tells the supervisor that the calling thread is about to make `call`.
 void AnnounceCall(const CallState& call, bool synchronous);

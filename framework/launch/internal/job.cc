@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <csignal>
 #include <iostream>
-#include <numeric>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -15,6 +14,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "lockstep/internal/base/all_ranks.h"
 #include "lockstep/internal/base/already_reported.h"
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/or_throw.h"
@@ -108,9 +108,7 @@ void Job::Kill(int signal) {
     first_signal_ns_.compare_exchange_strong(
         never, absl::ToInt64Nanoseconds(Uptime()));
   }
-  std::vector<int> all(options_.workers);
-  std::iota(all.begin(), all.end(), 0);
-  server_->forks->Signal(all, signal);
+  server_->forks->Signal(AllRanks(options_.workers), signal);
 }
 
 std::vector<SegmentList> Job::Wait() {

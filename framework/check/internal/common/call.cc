@@ -64,6 +64,11 @@ std::string Difference(const Call& first, const Call& second) {
   const Signature& b = second.signature;
   const bool collective = first.side == Side::kCollective;
   if (collective && a.op != b.op) return "the kind of call";
+  if (a.captured != b.captured) {
+    return "whether it is captured in a CUDA graph. On NCCL, all ranks of a "
+           "call must capture it together, and then replay their graphs "
+           "together";
+  }
   if (a.ignored_tag != b.ignored_tag) {
     return "the tag. NCCL ignores tags, and pairs sends with receives in their "
            "order. Receive in the order of the sends";
@@ -113,6 +118,7 @@ std::string ArgumentsText(const Call& call) {
         call.peer == kAnyRank ? "any rank" : absl::StrCat("rank ", call.peer),
         ", tag ", signature.ignored_tag.value_or(call.tag)));
   }
+  if (signature.captured) words.emplace_back("captured");
   if (!signature.label.empty()) {
     words.push_back(
         absl::StrCat("\"", CutMiddle(signature.label, kMaxListBytes), "\""));

@@ -50,6 +50,8 @@ struct Signature {
   std::string label;
   // The tag of a send or a receive on NCCL, which pairs calls without it.
   std::optional<int> ignored_tag;
+  // Whether it is captured in a CUDA graph.
+  bool captured = false;
 };
 
 // One collective, send or receive of one rank. All ranks in it are world ranks.

@@ -1,13 +1,13 @@
 #include "lockstep/harness/internal/supervisor/deadlock_watch.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <utility>
 #include <variant>
 
 #include "lockstep/check/internal/supervisor/deadlock.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
+#include "lockstep/internal/base/all_ranks.h"
 #include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline supervisor {
@@ -47,11 +47,9 @@ void DeadlockWatch::OnMessage(int rank, const to_supervisor::Message& message,
       !own.barrier || !own.HasBegun() || own.barrier_thread == 0) {
     return;
   }
-  std::vector<int> among = own.barrier_ranks;
-  if (among.empty()) {
-    among.resize(record.ranks.size());
-    std::iota(among.begin(), among.end(), 0);
-  }
+  const std::vector<int> among = own.barrier_ranks.empty()
+                                     ? AllRanks(record.ranks.size())
+                                     : own.barrier_ranks;
   nccl_.rules().EnterBarrier(rank, own.barrier_thread, *own.barrier, among);
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <numeric>
 #include <optional>
 #include <utility>
 #include <variant>
@@ -17,6 +16,7 @@
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
 #include "lockstep/harness/internal/supervisor/report/rank_output.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
+#include "lockstep/internal/base/all_ranks.h"
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/base/status_macros.h"
@@ -336,9 +336,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
   }
 
   void SignalAll(int signal) override {
-    std::vector<int> all(started_);
-    std::iota(all.begin(), all.end(), 0);
-    processes_.Signal(all, signal);
+    processes_.Signal(AllRanks(started_), signal);
   }
 
   void OnMessage(int rank, Received<to_supervisor::Message> received,
