@@ -116,6 +116,24 @@ DIST_TEST(Failing, Leak, World(2)) {
   if (Rank() == 1 && fork() == 0) pause();
 }
 
+// Passes a message round the ring twice. The first round makes the connections.
+void PassRoundARing(bool all_send_first) {
+  for (const bool sends_first : {Rank() == 0, Rank() == 0 || all_send_first}) {
+    Tensors out = {at::ones({4})};
+    Tensors in = {at::zeros({4})};
+    if (sends_first) Group()->send(out, (Rank() + 1) % 4, 0)->wait();
+    Group()->recv(in, (Rank() + 3) % 4, 0)->wait();
+    if (!sends_first) Group()->send(out, (Rank() + 1) % 4, 0)->wait();
+  }
+}
+
+DIST_TEST(OnNccl, InOrder, World(4).Backends(Backend::kNcclOnCpu)) {
+  PassRoundARing(/*all_send_first=*/false);
+}
+DIST_TEST(OnNccl, AllSendFirst, World(4).Backends(Backend::kNcclOnCpu)) {
+  PassRoundARing(/*all_send_first=*/true);
+}
+
 DIST_TEST(Endless, Work, World(4).Timeout(absl::Minutes(10))) {
   SumOfOnes();
   if (Rank() == 3) std::puts("under way");

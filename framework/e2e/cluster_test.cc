@@ -123,6 +123,13 @@ TEST_F(Cluster, NamesAMismatchAndNotWhatItCaused) {
       "2");
 }
 
+TEST_F(Cluster, AppliesNcclsRules) {
+  const Outcome outcome = OnTwoNodes("OnNccl.*");
+  EXPECT_THAT(outcome, AllOf(FailsWith({"deadlock"}),
+                             Says("ranks 0-3 may hang on NCCL")));
+  EXPECT_THAT(outcome.Passed(), ElementsAre("OnNccl.InOrder"));
+}
+
 TEST_F(Cluster, GivesEachVerdictForARankOnAnotherNode) {
   EXPECT_THAT(OnTwoNodes("Failing.*-*Mismatch",
                          {{"LOCKSTEP_OUTPUT_DIR", reports_.path()}}),

@@ -149,6 +149,19 @@ DIST_TEST(Gloo, SumsWhereItShouldAverage, World(2)) {
   ADD_FAILURE() << "not reached";
 }
 
+DIST_TEST(AnyBackend, BothReceiveFirst,
+          World(2).Backends(lockstep::Backend::kGloo,
+                            lockstep::Backend::kNccl)) {
+  std::vector<at::Tensor> own = {at::ones({4})};
+  std::vector<at::Tensor> theirs = {at::zeros({4})};
+  const auto received = Group()->recv(theirs, 1 - Rank(), 0);
+  Group()->send(own, 1 - Rank(), 0)->wait();
+  received->wait();
+}
+DIST_TEST(AnyBackend, KeepsItsSizes, World(1, 2)) { SumGradients(); }
+DIST_TEST(AnyBackend, KeepsItsRequirements,
+          World(2).RunIf(lockstep::Standalone())) {}
+
 DIST_TEST(Last, Passes, World(2)) { SumGradients(); }
 
 DIST_TEST(Timeline, EndsInAMismatch, World(2)) {

@@ -30,6 +30,19 @@ TEST_P(Gloo, ConnectsWithoutResolvingAName) {
       AllOf(Passes(), Not(Says("asked to resolve"))));
 }
 
+TEST_P(Gloo, IsReplacedByTheBackendOfTheFlag) {
+  EXPECT_THAT(RunCases("gloo_subject", "AnyBackend.*/gloo"), Passes());
+  const Outcome outcome = RunCases("gloo_subject", "AnyBackend.*",
+                                   {"--lockstep_backend= NCCL-on-CPU"});
+  EXPECT_THAT(outcome, AllOf(FailsWith({"deadlock"}), Says("will hang on NCCL"),
+                             Says("--lockstep_backend=nccl_on_cpu")));
+  EXPECT_THAT(outcome.Failed(), ElementsAre("AnyBackend.BothReceiveFirst"));
+  EXPECT_THAT(outcome.Passed(), ElementsAre("AnyBackend.KeepsItsSizes/1ranks",
+                                            "AnyBackend.KeepsItsSizes/2ranks"));
+  EXPECT_THAT(outcome.Skipped(),
+              ElementsAre("AnyBackend.KeepsItsRequirements"));
+}
+
 TEST_P(Gloo, BlockedPeersOfAFailedRankAreStopped) {
   EXPECT_THAT(RunCase("FailsWhilePeersWait"),
               AllOf(FailsWith({"assertion"}), Says("rank 1 failed"),

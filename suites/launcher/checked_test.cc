@@ -104,6 +104,30 @@ DIST_TEST_P(Workers, ThatWaitForEachOther,
   });
 }
 
+void ExchangeOnNccl(const Worker& worker, bool both_send_first) {
+  const auto backend = MakeNcclOnCpu(worker.store(), worker.rank(), 2);
+  const int peer = 1 - worker.rank();
+  const auto exchange = [&](bool sends_first) {
+    Tensors out = {at::ones({4})};
+    Tensors in = {at::zeros({4})};
+    if (sends_first) backend->send(out, peer, 0);
+    backend->recv(in, peer, 0)->wait();
+    if (!sends_first) backend->send(out, peer, 0);
+    EXPECT_THAT(in[0], TensorEq(out[0]));
+  };
+  exchange(worker.rank() == 0);
+  exchange(worker.rank() == 0 || both_send_first);
+}
+
+DIST_TEST_P(Workers, ThatMayHangOnNccl,
+            Find(kDeadlock, {"in a launch, ranks 0-1 may hang on NCCL"})) {
+  On(2).Run(ExchangeOnNccl, /*both_send_first=*/true);
+}
+
+TEST_P(Workers, ThatKeepNcclsRulesPass) {
+  On(2).Run(ExchangeOnNccl, /*both_send_first=*/false);
+}
+
 TEST_P(Workers, MayDropWorkAsTheyThrow) {
   EXPECT_THROW(On(2).Run([](const Worker& worker) {
     const auto work = Sum(worker);

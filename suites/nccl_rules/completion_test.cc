@@ -61,7 +61,7 @@ DIST_TEST(ADroppedReceive, IsCompletedByACollectiveInAnEagerGroup, Eager(2)) {
   EXPECT_EQ(First(data), 0);
 }
 
-DIST_TEST(ADroppedReceive, IsNotInALazyOne, Nccl(2).FailsWith(kUnwaitedWork)) {
+DIST_TEST(ADroppedReceive, IsNotInALazyOne, Failing(Nccl(2), kUnwaitedWork)) {
   const at::Tensor data = Filled(Rank());
   Rank() == 0 ? Send(1, data) : Receive(0, data);
   AllReduce()->wait();
@@ -85,7 +85,7 @@ RULE(ASendNeedsNoWait, Nccl(2), kBufferRace, "wrote to a buffer") {
   if (Faulty()) *data.data_ptr<float>() = 5;
 }
 
-DIST_TEST(DroppedSends, DoNotPileUp, Nccl(2)) {
+DIST_TEST(DroppedSends, DoNotPileUp, NotCompared(Nccl(2))) {
   const at::Tensor first = Filled(Rank());
   for (int i = 0; i < 100; ++i) {
     if (Rank() == 0) Send(1, i == 0 ? first : Filled(0));
@@ -148,7 +148,12 @@ DIST_TEST(ACallback, MayWaitForALaterCall, Nccl(2)) {
   EXPECT_EQ(First(sum), 4);
 }
 
-DIST_TEST(AWaitThatTimesOut, AbortsTheGroup, Nccl(2)) {
+// By default, the watchdog of real NCCL ends the process after an error.
+World WithoutWatchdog(int size) {
+  return Nccl(size).Env("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0");
+}
+
+DIST_TEST(AWaitThatTimesOut, AbortsTheGroup, WithoutWatchdog(2)) {
   WarmUp();
   if (Rank() == 1) return;
   EXPECT_THROW(Receive(1)->wait(std::chrono::milliseconds(300)),
@@ -167,8 +172,9 @@ DIST_TEST(AnInjectedFailure, OfASynchronousCallIsThrown,
 }
 
 DIST_TEST(Survivors, GoOnInAGroupOfTheirOwn,
-          Nccl(3).Inject(Fault::Kill(2, BeforeCall(1)))) {
+          WithoutWatchdog(3).Inject(Fault::Kill(2, BeforeCall(2)))) {
   const GroupPtr survivors = NewGroup({0, 1});
+  Group()->barrier()->wait();
   EXPECT_ANY_THROW(AllReduce()->wait(std::chrono::seconds(1)));
   const at::Tensor sum = Filled(1);
   AllReduce(sum, survivors)->wait();

@@ -91,7 +91,7 @@ void ReceiveFirstInARing() {
 }
 
 DIST_TEST(ARingReceivesFirst, InAnEagerGroup,
-          Eager(3).FailsWith(kDeadlock, {"ranks 0-2 will hang on NCCL\n"})) {
+          Failing(Eager(3), kDeadlock, {"ranks 0-2 will hang on NCCL\n"})) {
   ReceiveFirstInARing();
 }
 
@@ -124,6 +124,14 @@ DIST_TEST(AFirstBatchNeedsAllMembers, NotInAnEagerGroup, Eager(3)) {
   BatchBetweenTwoOfThree();
 }
 
+// The model lets this pass. By its source, NCCL may hang on it unless
+// NCCL_RUNTIME_CONNECT is 0, which a run of tools/gpu would show.
+DIST_TEST(AFirstCollective, DoesNotBlockTheHostInAnEagerGroup, Eager(2)) {
+  if (Rank() == 0) AllReduce();
+  Sync();
+  if (Rank() == 1) AllReduce();
+}
+
 void BatchOnlyTheSend(bool only) {
   WarmUp();
   const auto transfer = [] { return Rank() == 0 ? Send(1) : Receive(0); };
@@ -136,7 +144,7 @@ RULE(BatchedMeetsUnbatched, Nccl(2), kDeadlock, "if the group is lazy",
 }
 
 DIST_TEST(BatchedMeetsUnbatched, InALazyGroup,
-          Lazy(2).FailsWith(kDeadlock, {"will hang", "batch both"})) {
+          Failing(Lazy(2), kDeadlock, {"will hang", "batch both"})) {
   BatchOnlyTheSend(true);
 }
 
@@ -146,15 +154,15 @@ DIST_TEST(BatchedMeetsUnbatched, InAnEagerGroup, Eager(2)) {
 
 RULE(CollectivesOfTwoGroupsCross, Nccl(2), kDeadlock, "may hang on NCCL\n",
      "their collectives in one order", "in group \"group1\"") {
-  const GroupPtr groups[] = {Group(), NewGroup({0, 1})};
+  const GroupPtr groups[] = {WarmUp(), WarmUp(NewGroup({0, 1}))};
   const int first = Faulty() ? Rank() : 0;
   WaitForAll({AllReduce(Filled(1), groups[first]),
               AllReduce(Filled(1), groups[1 - first])});
 }
 
 DIST_TEST(CollectivesOfTwoGroupsCross, WithWaitsBetween,
-          Nccl(2).FailsWith(kDeadlock, {"will hang", "in one order"})) {
-  const GroupPtr groups[] = {Group(), NewGroup({0, 1})};
+          Failing(Nccl(2), kDeadlock, {"will hang", "in one order"})) {
+  const GroupPtr groups[] = {WarmUp(), WarmUp(NewGroup({0, 1}))};
   for (const int i : {Rank(), Next()}) AllReduce(Filled(1), groups[i])->wait();
 }
 
@@ -189,7 +197,7 @@ RULE(AHangThatOnlyMayHappenCanBeAllowed, Nccl(2), kDeadlock, "may hang") {
 }
 
 DIST_TEST(AHang, IsNotErasedByALaterAbort,
-          Nccl(2).FailsWith(kDeadlock, {"may hang"})) {
+          Failing(Nccl(2), kDeadlock, {"may hang"})) {
   WarmUp();
   WaitForAll({Send(Next()), Receive(Next())});
   Sync();
@@ -197,7 +205,7 @@ DIST_TEST(AHang, IsNotErasedByALaterAbort,
 }
 
 DIST_TEST(AHang, IsFoundIfSendsAreAwaitedByTheirFutures,
-          Nccl(2).FailsWith(kDeadlock)) {
+          NotCompared(Nccl(2)).FailsWith(kDeadlock)) {
   const GroupPtr to[] = {WarmUp(), WarmUp(NewGroup({0, 1}))};
   Send(Next(), Filled(0), to[Next()])->getFutureResult()->wait();
   Receive(Next(), Filled(0), to[Rank()])->wait();
@@ -212,7 +220,8 @@ RULE(WaitForPendingWorksBlocksTheHost, Nccl(2), kDeadlock, "may hang",
   if (Rank() == 1) Receive(0)->wait();
 }
 
-DIST_TEST(ASend, IsNotCompleteBeforeItsReceive, Lazy(2)) {
+// On real NCCL a small send may be.
+DIST_TEST(ASend, IsNotCompleteBeforeItsReceive, NotCompared(Lazy(2))) {
   WarmUp();
   if (Rank() == 0) {
     const WorkPtr sent = Send(1);
@@ -244,6 +253,7 @@ DIST_TEST(BatchedAndUnbatchedSends, KeepTheirReceives, Nccl(2)) {
 }
 
 DIST_TEST(ARefusedCall, NeedsNoAnswer, Nccl(2)) {
+  WarmUp();
   if (Rank() == 1) return;
   EXPECT_THROW(AllReduce(Filled(1, at::kShort)), c10::TypeError);
   Group()->shutdown();
@@ -259,7 +269,7 @@ DIST_TEST(AnAbort, LetsASendGoUnanswered, Nccl(2)) {
 }
 
 DIST_TEST(AHang, IsFoundBesideAnIdleThreadAndLongTimeouts,
-          Nccl(2).FailsWith(kDeadlock, {"will hang on NCCL"})) {
+          Failing(Nccl(2), kDeadlock, {"will hang on NCCL"})) {
   std::thread([] { absl::SleepFor(absl::Hours(1)); }).detach();
   WarmUp();
   for (const WorkPtr& work : {Receive(Next()), Send(Next())})

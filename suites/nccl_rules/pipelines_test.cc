@@ -68,6 +68,62 @@ DIST_TEST(OneForwardOneBackward, RunsWithAGroupForEachDirection, Nccl(4)) {
   });
 }
 
+// One message of an interleaved pipeline, in which each rank has two stages.
+struct Hop {
+  int micro_batch;
+  int number;  // How many hops the micro-batch has made before.
+  int from;
+  int to;
+};
+
+// Returns the hops of each tick. A micro-batch goes forward through all stages
+// and back, so activations and gradients cross, also from the last rank to the
+// first.
+std::vector<std::vector<Hop>> InterleavedTicks() {
+  const int last = 2 * WorldSize() - 1;
+  const auto rank_after = [&](int hops) {
+    return std::min(hops, 2 * last - hops) % WorldSize();
+  };
+  std::vector<std::vector<Hop>> ticks(2 * last + kMicroBatches);
+  for (int i = 0; i < kMicroBatches; ++i) {
+    for (int hop = 0; hop < 2 * last; ++hop)
+      ticks[i + hop].push_back({i, hop, rank_after(hop), rank_after(hop + 1)});
+  }
+  return ticks;
+}
+
+// `run_tick` is given a function that makes the rank's calls of one tick.
+void RunInterleaved(
+    absl::FunctionRef<void(absl::FunctionRef<void()>)> run_tick) {
+  Group()->barrier()->wait();
+  Tensors held(kMicroBatches, Filled(0));
+  for (const std::vector<Hop>& hops : InterleavedTicks()) {
+    run_tick([&] {
+      for (const Hop& hop : hops) {
+        at::Tensor& data = held[hop.micro_batch];
+        if (hop.from == Rank()) Send(hop.to, data + 1);
+        if (hop.to != Rank()) continue;
+        data = Filled(-1);
+        if (const WorkPtr work = Receive(hop.from, data)) work->wait();
+      }
+    });
+    for (const Hop& hop : hops) {
+      if (hop.to != Rank()) continue;
+      EXPECT_EQ(First(held[hop.micro_batch]), hop.number + 1);
+    }
+  }
+}
+
+DIST_TEST(AnInterleavedPipeline, RunsWithBatches, Nccl(3)) {
+  RunInterleaved([](absl::FunctionRef<void()> calls) {
+    if (const WorkPtr batch = InBatch(calls)) batch->wait();
+  });
+}
+
+DIST_TEST(AnInterleavedPipeline, RunsWithOrderedSends, Nccl(3)) {
+  RunInterleaved([](absl::FunctionRef<void()> calls) { calls(); });
+}
+
 DIST_TEST(ARing, PassesABlockAllTheWayRound, Nccl(5)) {
   at::Tensor block = Filled(Rank());
   for (int step = 0; step < WorldSize(); ++step) {

@@ -7,40 +7,77 @@
 //
 // The case named Faulty must fail in that way, and the one named Twin must
 // pass.
+//
+// tools/gpu compares what these programs do on nccl_on_cpu and on real NCCL. It
+// sets NCCL_RULES_MODE to "lazy" or "eager". All groups are then in that mode,
+// and no case is expected to fail, so its verdict is what the program did.
 
 #ifndef LOCKSTEP_SUITES_NCCL_RULES_PROGRAMS_H_
 #define LOCKSTEP_SUITES_NCCL_RULES_PROGRAMS_H_
 
+#include <cstdlib>
+#include <optional>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "lockstep/torch.h"
 
-#define RULE(name, world, kind, ...)                                \
-  void name##Program();                                             \
-  DIST_TEST(name, Faulty, (world).FailsWith(kind, {__VA_ARGS__})) { \
-    name##Program();                                                \
-  }                                                                 \
-  DIST_TEST(name, Twin, world) { name##Program(); }                 \
+#define RULE(name, world, kind, ...)                             \
+  void name##Program();                                          \
+  DIST_TEST(name, Faulty, Failing(world, kind, {__VA_ARGS__})) { \
+    name##Program();                                             \
+  }                                                              \
+  DIST_TEST(name, Twin, world) { name##Program(); }              \
   void name##Program()
 
 namespace lockstep::nccl_rules {
 
 using Tensors = std::vector<at::Tensor>;
+using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
 using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using enum FailureKind;
 
+// Returns the mode that NCCL_RULES_MODE names, if it is set.
+inline std::optional<NcclMode> ComparedMode() {
+  const char* const value = std::getenv("NCCL_RULES_MODE");
+  if (value == nullptr) return std::nullopt;
+  const std::string_view name = value;
+  TORCH_CHECK(name == "lazy" || name == "eager", "NCCL_RULES_MODE is \"", name,
+              "\", and must be lazy or eager");
+  return name == "lazy" ? NcclMode::kLazy : NcclMode::kEager;
+}
+
+inline World Failing(const World& world, FailureKind kind,
+                     std::vector<std::string> texts = {}) {
+  return ComparedMode() ? world : world.FailsWith(kind, std::move(texts));
+}
+
+// Leaves a program out of the comparison with real NCCL.
+inline World NotCompared(const World& world) {
+  return world.RunIf(Predicate("another NCCL_RULES_MODE",
+                               [] { return !ComparedMode().has_value(); }));
+}
+
 // The timeout is short, so that a hang that the checker misses fails soon.
 inline World Nccl(int size, NcclMode mode = NcclMode::kLazyAndEager) {
-  return World(size)
-      .Backends(Backend::kNcclOnCpu)
-      .NcclMode(mode)
-      .Timeout(absl::Seconds(20));
+  const NcclMode actual = ComparedMode().value_or(mode);
+  const World world = World(size)
+                          .Backends(Backend::kNcclOnCpu)
+                          .NcclMode(actual)
+                          .Timeout(absl::Seconds(20));
+  return mode == actual || mode == NcclMode::kLazyAndEager ? world
+                                                           : NotCompared(world);
 }
 inline World Lazy(int size) { return Nccl(size, NcclMode::kLazy); }
 inline World Eager(int size) { return Nccl(size, NcclMode::kEager); }
+
+inline World Unconnected(int size) {
+  return World(size).NoGroup().Timeout(absl::Seconds(20));
+}
 
 inline bool Faulty() {
   const testing::TestInfo* test =
@@ -49,7 +86,9 @@ inline bool Faulty() {
 }
 
 inline at::Tensor Filled(double value, at::ScalarType dtype = at::kFloat) {
-  return at::full({4}, value, at::device(Device()).dtype(dtype));
+  // Real NCCL blocks in a send only if it does not fit in its buffers.
+  const int64_t count = Device().is_cuda() && Faulty() ? int64_t{1} << 23 : 4;
+  return at::full({count}, value, at::device(Device()).dtype(dtype));
 }
 inline double First(const at::Tensor& tensor) {
   return tensor.flatten()[0].item<double>();
