@@ -10,6 +10,7 @@ set(LOCKSTEP_LIBTORCH "$ENV{LOCKSTEP_LIBTORCH}" CACHE STRING
     "The folder with LibTorch's include/ and lib/; \"none\" to do without; empty to search")
 option(LOCKSTEP_INSTALL "Install Lockstep with the project" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_DEBUG_INFO "Let the build type give Lockstep's own code debug information" OFF)
+option(LOCKSTEP_GPU_SUITES "Build those of Lockstep's suites that have GPU cases, for tools/gpu" OFF)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
@@ -24,4 +25,7 @@ _lockstep_add_libraries()
 
 if(LOCKSTEP_INSTALL)
   include(cmake/install.cmake)
+endif()
+if(LOCKSTEP_GPU_SUITES)
+  include(cmake/suites.cmake)
 endif()

@@ -16,12 +16,19 @@ function(_lockstep_read_list result rule attribute)
   set(${result} "${items}" PARENT_SCOPE)
 endfunction()
 
-# Sets `result` to the text of a lockstep_library, and `is_public`.
-function(_lockstep_read_rule result package name)
+# Sets `result` to the text of a package's BUILD file, without its comments.
+function(_lockstep_read_package result package)
   set(file "${PROJECT_SOURCE_DIR}/${package}/BUILD.bazel")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
   file(READ "${file}" text)
   string(REGEX REPLACE "#[^\n]*" "" text "${text}")
+  set(${result} "${text}" PARENT_SCOPE)
+endfunction()
+
+# Sets `result` to the text of a lockstep_library, and `is_public`.
+function(_lockstep_read_rule result package name)
+  set(file "${PROJECT_SOURCE_DIR}/${package}/BUILD.bazel")
+  _lockstep_read_package(text ${package})
   if(NOT text MATCHES "\nlockstep_library\\(\n    name = \"${name}\",\n[^)]*\\)")
     message(FATAL_ERROR "${file} has no lockstep_library named ${name}.")
   endif()

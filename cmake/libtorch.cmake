@@ -34,7 +34,15 @@ endfunction()
 function(_lockstep_search_cuda_headers result root macros)
   # A Python package has NVIDIA's packages beside it.
   file(GLOB wheels "${root}/../nvidia/*")
-  set(headers cuda_runtime.h crt/host_defines.h cublas_v2.h cusparse.h cusolverDn.h)
+  # Those packages lack the compiler's headers, which a toolkit or Triton has.
+  set(toolkits /usr/local/cuda)
+  find_program(nvcc nvcc NO_CACHE)
+  if(nvcc)
+    file(REAL_PATH "${nvcc}" nvcc)
+    cmake_path(SET toolkit NORMALIZE "${nvcc}/../..")
+    list(PREPEND toolkits "${toolkit}")
+  endif()
+  set(headers cuda_runtime.h crt/host_defines.h nv/target cublas_v2.h cusparse.h cusolverDn.h)
   if("USE_C10D_NCCL" IN_LIST macros)
     list(APPEND headers nccl.h)
   endif()
@@ -42,7 +50,7 @@ function(_lockstep_search_cuda_headers result root macros)
   foreach(header IN LISTS headers)
     unset(folder)
     find_path(folder ${header} NO_CACHE
-      HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ${wheels} "${root}" PATHS /usr/local/cuda
+      HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ${wheels} "${root}" PATHS ${toolkits} "${root}/../triton/backends/nvidia"
       PATH_SUFFIXES include targets/x86_64-linux/include)
     if(NOT folder)
       message(WARNING "The LibTorch in ${root} is a CUDA build, but ${header} was not found, so tests that need a GPU will skip: set CUDA_HOME to run them.")
