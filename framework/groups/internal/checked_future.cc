@@ -37,17 +37,20 @@ bool HasWaiter(Future& future);
 // Whether one does, or the future has a callback.
 bool IsAwaited(Future& future);
 
+// A condition variable counts its waiters, so the first changes its bytes.
+static bool WasWaitedOn(const void* condition) {
+  static constexpr pthread_cond_t kUnused = PTHREAD_COND_INITIALIZER;
+  return std::memcmp(condition, static_cast<const void*>(&kUnused),
+                     sizeof(kUnused)) != 0;
+}
+
 // An explicit instantiation may name private members. A release of LibTorch
 // that changes one of these fails to compile.
 template <auto kMutex, auto kFinished, auto kCallbacks>
 struct FutureInternals {
   friend bool HasWaiter(Future& future) {
-    // A condition variable counts its waiters, so the first changes its bytes.
-    static constexpr pthread_cond_t kUnused = PTHREAD_COND_INITIALIZER;
     const std::scoped_lock lock(future.*kMutex);
-    const void* const bytes = (future.*kFinished).native_handle();
-    return std::memcmp(bytes, static_cast<const void*>(&kUnused),
-                       sizeof(kUnused)) != 0;
+    return WasWaitedOn((future.*kFinished).native_handle());
   }
 
   friend bool IsAwaited(Future& future) {
