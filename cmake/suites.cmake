@@ -46,7 +46,7 @@ function(_lockstep_add_suite_target result label)
   endif()
   target_link_libraries(${target} PUBLIC ${deps})
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_compile_options(${target} PRIVATE -g1 -fno-optimize-sibling-calls)
+  target_compile_options(${target} PRIVATE -w -g1 -fno-optimize-sibling-calls)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${name}
     RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/suites"

@@ -100,10 +100,12 @@ TEST_F(GpuRun, FailsAProgramThatFailsAfterItsReport) {
 TEST_F(GpuRun, RunsNoProgramOfAnEarlierBuild) {
   const Arguments one = {"--suites=other", "--filter=Leases.One"};
   ASSERT_THAT(Run(one), Exited(0));
-  EXPECT_THAT(Run(one, {{"BUILD", "echo no such header; exit 1"}}), Exited(1));
+  EXPECT_THAT(
+      Run(one, {{"BUILD", "echo [1/9] Building; echo no such header; exit 1"}}),
+      Exited(1));
   EXPECT_THAT(Report(),
               AllOf(StartsWith("FAILED. The build failed. No case ran"),
-                    HasSubstr("no such header")));
+                    HasSubstr("The build failed.\n    no such header")));
 }
 
 TEST_F(GpuRun, StopsABuildThatOutlastsTheBudget) {
