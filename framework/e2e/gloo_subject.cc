@@ -159,6 +159,7 @@ DIST_TEST(AnyBackend, BothReceiveFirst,
   received->wait();
 }
 DIST_TEST(AnyBackend, KeepsItsSizes, World(1, 2)) { SumGradients(); }
+DIST_TEST(AnyBackend, HasNoGroup, World(2).NoGroup()) {}
 DIST_TEST(AnyBackend, KeepsItsRequirements,
           World(2).RunIf(lockstep::Standalone())) {}
 

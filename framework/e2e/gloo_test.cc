@@ -35,10 +35,12 @@ TEST_P(Gloo, IsReplacedByTheBackendOfTheFlag) {
   const Outcome outcome = RunCases("gloo_subject", "AnyBackend.*",
                                    {"--lockstep_backend= NCCL-on-CPU"});
   EXPECT_THAT(outcome, AllOf(FailsWith({"deadlock"}), Says("will hang on NCCL"),
-                             Says("--lockstep_backend=nccl_on_cpu")));
+                             Says("--lockstep_backend=nccl_on_cpu"),
+                             Says("did not change the 1 case with NoGroup()")));
   EXPECT_THAT(outcome.Failed(), ElementsAre("AnyBackend.BothReceiveFirst"));
   EXPECT_THAT(outcome.Passed(), ElementsAre("AnyBackend.KeepsItsSizes/1ranks",
-                                            "AnyBackend.KeepsItsSizes/2ranks"));
+                                            "AnyBackend.KeepsItsSizes/2ranks",
+                                            "AnyBackend.HasNoGroup"));
   EXPECT_THAT(outcome.Skipped(),
               ElementsAre("AnyBackend.KeepsItsRequirements"));
 }

@@ -1,8 +1,11 @@
 #include "lockstep/groups/nccl_on_cpu.h"
 
 #include <cstdlib>
+#include <map>
+#include <mutex>
 #include <set>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -11,16 +14,42 @@
 #include "lockstep/groups/checked.h"
 #include "lockstep/groups/internal/connect/safe_gloo.h"
 #include "lockstep/groups/internal/nccl_on_cpu/backend.h"
+#include "lockstep/internal/base/process_local.h"
+#include "torch/csrc/distributed/c10d/PrefixStore.hpp"
 
 namespace lockstep {
 namespace internal::inline groups {
 namespace {
 
+// The members' n-th groups of one name on a store get the same prefix.
+c10::intrusive_ptr<c10d::Store> UnusedPartOf(
+    const c10::intrusive_ptr<c10d::Store>& store, const std::string& name,
+    int rank) {
+  const std::string prefix = absl::StrCat("lockstep/", name, "/");
+  const int64_t number =
+      store->add(absl::StrCat(prefix, "groups_of/", rank), 1);
+  return c10::make_intrusive<c10d::PrefixStore>(absl::StrCat(prefix, number),
+                                                store);
+}
+
+// Numbers the groups with one name and ranks from the second on, so that a
+// report tells them apart.
+std::string UniqueName(const std::string& name, const std::vector<int>& ranks) {
+  struct Names {
+    std::mutex mutex;
+    std::map<std::pair<std::string, std::vector<int>>, int> uses;
+  };
+  auto& names = ProcessLocal<Names>();
+  const std::scoped_lock lock(names.mutex);
+  const int number = ++names.uses[{name, ranks}];
+  return number == 1 ? name : absl::StrCat(name, " #", number);
+}
+
 // Returns the world ranks of the members, or none unless each is a different
 // rank of a checked test.
 std::vector<int> ExchangeWorldRanks(c10d::Store& store, int rank, int size) {
   const auto key = [](int member) {
-    return absl::StrCat("lockstep/world_rank/", member);
+    return absl::StrCat("world_rank/", member);
   };
   const Recorder* const recorder = ActiveRecorder();
   store.set(key(rank), absl::StrCat(recorder ? recorder->rank() : -1));
@@ -40,18 +69,22 @@ c10::intrusive_ptr<c10d::Backend> MakeNcclOnCpu(
   if (!store || rank < 0 || rank >= size) {
     throw std::invalid_argument(absl::StrCat(
         "lockstep::MakeNcclOnCpu() needs a store and a rank from 0 to size - "
-        "1, "
-        "and got ",
+        "1, and got ",
         store ? "" : "no store, ", "the rank ", rank, " and the size ", size));
   }
+  const auto own_store = internal::UnusedPartOf(store, options.name, rank);
   const std::vector<int> ranks =
-      internal::ExchangeWorldRanks(*store, rank, size);
+      internal::ExchangeWorldRanks(*own_store, rank, size);
   const auto gloo = internal::GlooOptions(
       "127.0.0.1",
       std::string(absl::NullSafeStringView(std::getenv("GLOO_SOCKET_IFNAME"))));
   gloo->timeout = absl::ToChronoMilliseconds(options.timeout);
-  auto backend = internal::NewNcclOnCpu(store, rank, size, gloo, options.mode);
-  return ranks.empty() ? backend : Checked(backend, options.name, ranks);
+  auto backend =
+      internal::NewNcclOnCpu(own_store, rank, size, gloo, options.mode);
+  return ranks.empty()
+             ? backend
+             : Checked(backend, internal::UniqueName(options.name, ranks),
+                       ranks);
 }
 
 }  // namespace lockstep

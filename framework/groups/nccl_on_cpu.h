@@ -29,9 +29,9 @@ struct NcclOnCpuOptions {
 };
 
 // Connects member `rank` of a group of `size`. Every member must make the call
-// with the same options and store, which no other group may use. It blocks
-// until all have. Gloo listens on the interface that GLOO_SOCKET_IFNAME names,
-// and otherwise on loopback.
+// with the same options and store. It blocks until all have. Groups with
+// different members that share a store need different names. Gloo listens on
+// the interface that GLOO_SOCKET_IFNAME names, and otherwise on loopback.
 //
 // In a test the result is already Checked(), so that a program which may hang
 // on NCCL fails. Throws std::invalid_argument unless 0 <= rank < size and there

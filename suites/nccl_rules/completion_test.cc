@@ -1,8 +1,11 @@
 // Which works NCCL returns, and what completes a call.
 
 #include <chrono>
+#include <mutex>
 #include <thread>
 
+#include "absl/time/clock.h"
+#include "absl/types/span.h"
 #include "suites/nccl_rules/programs.h"
 
 namespace lockstep::nccl_rules {
@@ -35,7 +38,8 @@ DIST_TEST(ABatch, HasOneWorkUnlessItIsEmpty, Nccl(2)) {
   for (int i = 0; i < 3; ++i) EXPECT_EQ(First(data[i]), i);
 }
 
-RULE(AWorkInABatchWaitsForNothing, Nccl(2), kBufferRace, "read an output") {
+RULE(AWorkInABatchWaitsForNothing, Nccl(2), kBufferRace, "read an output",
+     "the work that endCoalescing() returns") {
   const at::Tensor sum = Filled(1);
   WorkPtr own;
   const WorkPtr batch = InBatch([&] { own = AllReduce(sum); });
@@ -43,6 +47,13 @@ RULE(AWorkInABatchWaitsForNothing, Nccl(2), kBufferRace, "read an output") {
   const double first = First(sum);
   batch->wait();
   EXPECT_EQ(first, Faulty() ? 1 : 2);
+}
+
+RULE(ABatchStartsAtItsEnd, Nccl(2), kUnwaitedWork, "never ended it") {
+  Group()->startCoalescing(Device().type());
+  Send(Next());
+  Receive(Next());
+  if (!Faulty()) Group()->endCoalescing(Device().type());
 }
 
 RULE(ALaterCallOnTheStreamCompletesADroppedOne, Nccl(2), kUnwaitedWork,
@@ -146,6 +157,49 @@ DIST_TEST(ACallback, MayWaitForALaterCall, Nccl(2)) {
           c10::NoneType::get())
       ->waitAndThrow();
   EXPECT_EQ(First(sum), 4);
+}
+
+// Each of `sums` is reduced in a callback of the call before it.
+void ReduceInCallbacks(absl::Span<const at::Tensor> sums) {
+  if (sums.empty()) return;
+  AllReduce(sums[0])->getFuture()->addCallback(
+      [sums](c10::ivalue::Future& /*done*/) {
+        ReduceInCallbacks(sums.subspan(1));
+      });
+}
+
+RULE(CallbacksCallBeforeTheirThreadGoesOn, NotCompared(Nccl(2)),
+     kCollectiveMismatch, "the shape") {
+  WarmUp();
+  // Callbacks may outlive the body if it fails.
+  static Tensors sums;
+  for (const int count : {1, 2, 3, 4})
+    sums.push_back(Filled(1).slice(0, 0, count));
+  if (Rank() == 0) {
+    ReduceInCallbacks({sums.data(), 3});
+    AllReduce(sums[3])->wait();
+  } else {
+    // Rank 0 has long been able to make its last call by then.
+    absl::SleepFor(absl::Milliseconds(50));
+    for (const int i :
+         Faulty() ? std::vector{0, 3, 1, 2} : std::vector{0, 1, 2, 3})
+      AllReduce(sums[i])->wait();
+  }
+  EXPECT_EQ(First(sums[3]), 2);
+}
+
+DIST_TEST(ACallback, MayNeedALockThatALaterCallIsMadeUnder, Nccl(2)) {
+  WarmUp();
+  static std::recursive_mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (Rank() == 1) Sync();
+  AllReduce()->getFuture()->addCallback([](c10::ivalue::Future& /*done*/) {
+    const std::scoped_lock in_callback(mutex);
+  });
+  if (Rank() == 0) Sync();
+  const at::Tensor sum = Filled(1);
+  AllReduce(sum)->wait();
+  EXPECT_EQ(First(sum), 2);
 }
 
 // By default, the watchdog of real NCCL ends the process after an error.

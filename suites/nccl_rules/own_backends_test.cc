@@ -28,6 +28,14 @@ DIST_TEST(AnOwnNcclOnCpu, NeedsAStoreAndARankInItsGroup, Unconnected(1)) {
   EXPECT_THROW(MakeNcclOnCpu(nullptr, 0, 1), std::invalid_argument);
 }
 
+RULE(OwnNcclOnCpusShareAStore, Unconnected(2), kDeadlock,
+     "in group \"nccl_on_cpu #2\"") {
+  const BackendPtr backends[] = {MakeNcclOnCpu(Store(), Rank(), 2),
+                                 MakeNcclOnCpu(Store(), Rank(), 2)};
+  const int first = Faulty() ? Rank() : 0;
+  for (const int i : {first, 1 - first}) backends[i]->barrier()->wait();
+}
+
 DIST_TEST(AnOwnNcclOnCpu, CanBeSplit, Unconnected(3)) {
   const BackendPtr part =
       MakeNcclOnCpu(Store(), Rank(), 3)

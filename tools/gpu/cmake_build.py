@@ -62,8 +62,8 @@ def build_suites(folder: Path, wanted: list[str], budget: Budget) -> Build:
             return build
         known = (folder / "suites.txt").read_text().split()
         if unknown := sorted(set(wanted) - set(known)):
-            sentence = f"There is no suite {unknown[0]}. The suites are:"
-            build.problems.append((sentence, ", ".join(known)))
+            choice = "The suites are " + ", ".join(known)
+            build.problems.append((f"There is no suite {unknown[0]}.", choice))
             return build
         names = [name for name in known if name in wanted or not wanted]
         # If the build is stopped, the most telling programs should be done.

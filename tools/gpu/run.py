@@ -110,8 +110,10 @@ def main() -> int:
             "--format=csv,noheader",
         ]
         facts.append("GPUs and driver: " + execute(query, budget, 0.1).output.strip())
-    print(f"Building in {arguments.build_dir}", flush=True)
+    print(*facts, f"Building in {arguments.build_dir}", sep="\n", flush=True)
     build = build_suites(arguments.build_dir.absolute(), arguments.suites, budget)
+    for sentence, output in build.problems:
+        print(sentence, report.excerpt(output), sep="\n", flush=True)
     facts.append(f"The build took {budget.spent():.0f} s.")
 
     results = {

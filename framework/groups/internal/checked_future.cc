@@ -16,6 +16,7 @@
 #include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/time/clock.h"
 #include "c10/util/ScopeExit.h"
@@ -34,8 +35,7 @@ using Future = c10::ivalue::Future;
 
 // Whether a thread waits for a future that is not complete.
 bool HasWaiter(Future& future);
-// Whether one does, or the future has a callback.
-bool IsAwaited(Future& future);
+bool HasCallback(Future& future);
 
 // A condition variable counts its waiters, so the first changes its bytes.
 static bool WasWaitedOn(const void* condition) {
@@ -53,8 +53,7 @@ struct FutureInternals {
     return WasWaitedOn((future.*kFinished).native_handle());
   }
 
-  friend bool IsAwaited(Future& future) {
-    if (HasWaiter(future)) return true;
+  friend bool HasCallback(Future& future) {
     const std::scoped_lock lock(future.*kMutex);
     return !(future.*kCallbacks).empty();
   }
@@ -65,7 +64,12 @@ template struct FutureInternals<&Future::mutex_, &Future::finished_cv_,
 namespace {
 
 constexpr absl::Duration kLongestHold = absl::Milliseconds(250);
+constexpr absl::Duration kLongestCallbacks = absl::Seconds(2);
 constexpr absl::Duration kLookInterval = absl::Microseconds(200);
+
+bool IsAwaited(Future& future) {
+  return HasWaiter(future) || HasCallback(future);
+}
 
 // Decides which futures of this process are held back.
 class HoldBudget {
@@ -119,6 +123,11 @@ std::exception_ptr ErrorIn(const c10::IValue& result) {
       is(c10d::WorkResult::TIMEOUT) ? "getFutureResult() says that it timed out"
                                     : "getFutureResult() says that it failed"));
 }
+
+class FutureForwarder;
+
+// The futures of collectives on NCCL-on-CPU that this thread has taken.
+thread_local std::vector<std::weak_ptr<FutureForwarder>> taken_futures;
 
 // Passes the result of the backend's future to the future that the program has.
 // If nobody is waiting yet, a helper thread first holds the result back.
@@ -177,7 +186,22 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
       for (const auto& call : calls_) NoteFutureUnattended(call->in_flight());
     }
     const InCallbacks in_callbacks;
+    // On NCCL, the callbacks of the futures that these callbacks take would run
+    // within them.
+    auto outer_futures = std::exchange(taken_futures, {});
     error_ ? own_->setError(error_) : own_->markCompleted(*value_);
+    AwaitEarlierCallbacks();
+    taken_futures = std::move(outer_futures);
+  }
+
+  // Blocks until the callbacks that the future has now have run. Returns false
+  // if they take too long.
+  bool AwaitCallbacks() {
+    if (HasCallback(*own_)) own_->wait();
+    return !own_->completed() ||
+           std::unique_lock(mutex_,
+                            absl::ToChronoMilliseconds(kLongestCallbacks))
+               .owns_lock();
   }
 
  private:
@@ -206,7 +230,7 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
   std::optional<OpenFuture> open_{std::in_place};
   Waiting waiting_{calls_, *own_};
 
-  std::recursive_mutex mutex_;
+  std::recursive_timed_mutex mutex_;
   std::optional<c10::IValue> value_;  // Set once the real future has completed.
   std::exception_ptr error_;          // Of the real future.
   std::exception_ptr call_error_;
@@ -216,6 +240,17 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
 }  // namespace
 
 void RenewHoldBudget() { ProcessLocal<HoldBudget>().Renew(); }
+
+void AwaitEarlierCallbacks() {
+  // A callback that takes too long may need a lock that this thread holds. On
+  // NCCL it would have run already, so the order is given up to let it.
+  thread_local bool keeps_order = true;
+  std::erase_if(taken_futures, [](const auto& each) { return each.expired(); });
+  for (const auto& each : std::vector(taken_futures)) {
+    const auto forwarder = each.lock();
+    if (forwarder && keeps_order) keeps_order = forwarder->AwaitCallbacks();
+  }
+}
 
 void ForwardCompletion(Future& real, const FuturePtr& own,
                        const CallStates& calls, bool gives_result) {
@@ -228,6 +263,12 @@ void ForwardCompletion(Future& real, const FuturePtr& own,
     };
   }
   for (const auto& call : calls) call->NoteFuture(complete_now);
+  if (std::ranges::all_of(calls, [](const auto& call) {
+        return call->family() == Family::kNcclOnCpu &&
+               call->in_flight().call().side == Side::kCollective;
+      })) {
+    taken_futures.push_back(forwarder);
+  }
   real.addCallback(
       [forwarder](Future& done) { forwarder->OnRealCompletion(done); });
 }

@@ -26,6 +26,11 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 void ForwardCompletion(c10::ivalue::Future& real, const FuturePtr& own,
                        const CallStates& calls, bool gives_result);
 
+// On NCCL a future is complete at once, so its callbacks make their calls
+// before the thread that added them goes on. To keep that order on NCCL-on-CPU,
+// this blocks until the callbacks of the thread's earlier collectives have run.
+void AwaitEarlierCallbacks();
+
 // Resets the limit on holds, so that each test on a reused rank gets as many as
 // the first.
 void RenewHoldBudget();

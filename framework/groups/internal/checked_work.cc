@@ -228,6 +228,10 @@ bool CheckedCalls::RequireSupported(Request& request) {
 
 WorkPtr CheckedCalls::Run(Request request, bool blocks,
                           absl::FunctionRef<WorkPtr()> pass_on) {
+  if (family_ == Family::kNcclOnCpu && !batch_ &&
+      request.call.side == Side::kCollective) {
+    AwaitEarlierCallbacks();
+  }
   const auto call = std::make_shared<CallState>(family_);
   if (Injector* const injector = ActiveInjector()) {
     Injector::CallFaults faults = injector->BeforeCall(

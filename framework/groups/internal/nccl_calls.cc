@@ -46,12 +46,16 @@ void FinishNcclCalls() {
   Recorder* const recorder = ActiveRecorder();
   if (recorder == nullptr) return;
   recorder->Announce(nccl_event::Finish{OwnThreadId()});
+  std::vector<Row> never_started;
   for (const auto& call : CallState::All()) {
     InFlightCall& in_flight = call->in_flight();
     if (!IsNccl(call->family()) || in_flight.ended()) continue;
     const Call& made = in_flight.call();
-    if (!call->real() || recorder->plans_faults() || made.timed ||
-        made.allowed != 0 || recorder->WasAborted(made.group)) {
+    const bool is_excused = recorder->plans_faults() || made.allowed != 0 ||
+                            recorder->WasAborted(made.group);
+    if (made.batched && !call->real() && !is_excused && never_started.empty())
+      never_started.push_back(recorder->RowOf(made));
+    if (!call->real() || is_excused || made.timed) {
       in_flight.Abandon();
     } else if (call->on_gpu()) {
       call->Settle(nullptr);
@@ -59,6 +63,11 @@ void FinishNcclCalls() {
       call->Settle(AwaitOnCpu(call));
     }
   }
+  if (never_started.empty()) return;
+  recorder->Report({.kind = Kind::kUnwaitedWork,
+                    .sentence = "began a batch and never ended it",
+                    .rows = std::move(never_started),
+                    .notes = {"call endCoalescing(), which starts its calls"}});
 }
 
 }  // namespace

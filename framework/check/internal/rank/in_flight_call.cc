@@ -140,7 +140,11 @@ void InFlightCall::RequireNoOverlap() {
               "gave a call a buffer that overlaps one in flight, and "
               "one of the two calls writes it",
           .rows = {other.RowInFlight()},
-          .notes = {"wait() for the first call before making the second"}};
+          .notes = {
+              other.call_.batched && call_.batched
+                  ? "the calls of a batch run together, so give each its own "
+                    "buffer, or wait() for an earlier batch"
+                  : "wait() for the first call before making the second"}};
     }
   }
   if (!finding) return;
@@ -330,9 +334,11 @@ void InFlightCall::ReportUse(std::string_view name, std::string_view argument,
       {.kind = Kind::kBufferRace,
        .sentence = writes ? kWrote : "read an output of a call in flight",
        .rows = {RowInFlight(), std::move(row)},
-       .notes = {writes ? kWaitOrCopy
-                        : "wait() for the call, or for its future, "
-                          "before its result is used"}});
+       .notes = {call_.batched
+                     ? "wait() for the work that endCoalescing() returns first"
+                 : writes ? kWaitOrCopy
+                          : "wait() for the call, or for its future, "
+                            "before its result is used"}});
 }
 
 void InFlightCall::ReportWrite() {

@@ -140,6 +140,14 @@ Finding DescribeHangs(const std::vector<Hang>& hangs,
   for (const int rank : hang.finished)
     finding.rows.push_back({rank, "finished", "without the matching call"});
 
+  if (hang.rule == Rule::kWaitOrdersLaterCalls &&
+      std::ranges::any_of(operations, [](const OperationPtr& each) {
+        return each->calls.empty();
+      })) {
+    finding.notes.emplace_back(
+        "a plain wait() blocks the host only on nccl_on_cpu. On a GPU the host "
+        "blocks when it reads the result or synchronizes");
+  }
   if (hang.only_in_mode) {
     finding.notes.emplace_back(
         hang.mode == NcclMode::kLazy
