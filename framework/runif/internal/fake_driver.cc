@@ -22,7 +22,10 @@ constexpr int kComputeCapabilityMajor = 75;
 
 pid_t initialised_by = 0;
 
-std::string_view Gpus() { return std::getenv("FAKE_GPUS"); }
+std::string_view Gpus() {
+  const char* gpus = std::getenv("FAKE_GPUS");
+  return gpus == nullptr ? "" : gpus;
+}
 
 // As with the real driver, all calls fail in a fork of an initialised process.
 int State() { return initialised_by == getpid() ? 0 : kNotInitialised; }
