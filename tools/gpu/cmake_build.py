@@ -74,8 +74,9 @@ def build_suites(folder: Path, wanted: list[str], budget: Budget) -> Build:
         command += ["--", "-k0" if shutil.which("ninja") else "-k"]
         built = execute(command, budget, SHARE_OF_BUDGET)
         if built.status != 0:
-            # Lines of progress would crowd the errors out of the report.
-            errors = re.sub(r"(?m)^\[[ \d/%]+\] .*\n", "", built.output)
+            # Progress and warnings would crowd the errors out of the report.
+            noise = r"(?m)^(\[[ \d/%]+\]|.*: warning:) .*\n"
+            errors = re.sub(noise, "", built.output)
             build.problems.append(("The build failed.", errors))
     except OutOfTime as stopped:
         sentence = "The build was stopped unfinished. Another run will continue it."
