@@ -75,7 +75,7 @@ trial_bazel_without_libtorch() {
   take_the_archive
   passes own_bazel test $no_skips //...
   [[ ! -e $PWD.output/external/lockstep_libtorch ]] || die "LibTorch was fetched"
-  CUDA_VISIBLE_DEVICES=5 CUDA_DEVICE_ORDER=PCI_BUS_ID passes own_bazel test //... --run_under='env &&' --test_output=all
+  CUDA_VISIBLE_DEVICES=5 CUDA_DEVICE_ORDER=PCI_BUS_ID passes own_bazel test //... --run_under='sh -c env' --test_output=all
   said CUDA_VISIBLE_DEVICES=5 CUDA_DEVICE_ORDER=PCI_BUS_ID
   fails own_bazel build //... --cxxopt=-std=c++17
   said "Lockstep needs C++20"
