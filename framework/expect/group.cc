@@ -17,6 +17,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
+#include "lockstep/check/internal/rank/call_turn.h"
 #include "lockstep/expect/internal/open_groups.h"
 #include "lockstep/groups/internal/checked_future.h"
 #include "lockstep/groups/internal/compute_threads.h"
@@ -113,6 +114,7 @@ class TorchAdapter : public Adapter {
   void Renew(const Assignment& assignment) override {
     SeedGenerators(GeneratorSeed(assignment));
     RenewHoldBudget();
+    CallTurn::Renew();
     const std::scoped_lock lock(subgroups_mutex_, user_store_mutex_);
     groups_.CloseAll();
     user_store_.reset();

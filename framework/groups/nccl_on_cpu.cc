@@ -1,11 +1,8 @@
 #include "lockstep/groups/nccl_on_cpu.h"
 
 #include <cstdlib>
-#include <map>
-#include <mutex>
 #include <set>
 #include <stdexcept>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -14,7 +11,6 @@
 #include "lockstep/groups/checked.h"
 #include "lockstep/groups/internal/connect/safe_gloo.h"
 #include "lockstep/groups/internal/nccl_on_cpu/backend.h"
-#include "lockstep/internal/base/process_local.h"
 #include "torch/csrc/distributed/c10d/PrefixStore.hpp"
 
 namespace lockstep {
@@ -30,19 +26,6 @@ c10::intrusive_ptr<c10d::Store> UnusedPartOf(
       store->add(absl::StrCat(prefix, "groups_of/", rank), 1);
   return c10::make_intrusive<c10d::PrefixStore>(absl::StrCat(prefix, number),
                                                 store);
-}
-
-// Numbers the groups with one name and ranks from the second on, so that a
-// report tells them apart.
-std::string UniqueName(const std::string& name, const std::vector<int>& ranks) {
-  struct Names {
-    std::mutex mutex;
-    std::map<std::pair<std::string, std::vector<int>>, int> uses;
-  };
-  auto& names = ProcessLocal<Names>();
-  const std::scoped_lock lock(names.mutex);
-  const int number = ++names.uses[{name, ranks}];
-  return number == 1 ? name : absl::StrCat(name, " #", number);
 }
 
 // Returns the world ranks of the members, or none unless each is a different
@@ -81,10 +64,7 @@ c10::intrusive_ptr<c10d::Backend> MakeNcclOnCpu(
   gloo->timeout = absl::ToChronoMilliseconds(options.timeout);
   auto backend =
       internal::NewNcclOnCpu(own_store, rank, size, gloo, options.mode);
-  return ranks.empty()
-             ? backend
-             : Checked(backend, internal::UniqueName(options.name, ranks),
-                       ranks);
+  return ranks.empty() ? backend : Checked(backend, options.name, ranks);
 }
 
 }  // namespace lockstep

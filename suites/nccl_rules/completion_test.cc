@@ -1,11 +1,10 @@
 // Which works NCCL returns, and what completes a call.
 
 #include <chrono>
-#include <mutex>
+#include <string>
 #include <thread>
+#include <vector>
 
-#include "absl/time/clock.h"
-#include "absl/types/span.h"
 #include "suites/nccl_rules/programs.h"
 
 namespace lockstep::nccl_rules {
@@ -72,11 +71,39 @@ DIST_TEST(ADroppedReceive, IsCompletedByACollectiveInAnEagerGroup, Eager(2)) {
   EXPECT_EQ(First(data), 0);
 }
 
-DIST_TEST(ADroppedReceive, IsNotInALazyOne, Failing(Nccl(2), kUnwaitedWork)) {
+std::vector<std::string> OnlyIfLazy() {
+  return {"this holds only for lazy groups"};
+}
+
+DIST_TEST(ADroppedReceive, IsNotInALazyOne,
+          Failing(Nccl(2), kUnwaitedWork, OnlyIfLazy())) {
   const at::Tensor data = Filled(Rank());
   Rank() == 0 ? Send(1, data) : Receive(0, data);
   AllReduce()->wait();
   First(data);
+}
+
+DIST_TEST(AKeptReceive, IsReadAfterACollective,
+          Failing(Nccl(2), kBufferRace, OnlyIfLazy())) {
+  const at::Tensor data = Filled(Rank());
+  const WorkPtr kept = Rank() == 0 ? Send(1, data) : Receive(0, data);
+  AllReduce()->wait();
+  First(data);
+}
+
+DIST_TEST(AKeptReceive, IsGivenToACollective,
+          Failing(Nccl(2), kBufferRace, OnlyIfLazy())) {
+  const at::Tensor data = Filled(Rank());
+  const WorkPtr kept = Rank() == 0 ? Send(1) : Receive(0, data);
+  AllReduce(data)->wait();
+}
+
+DIST_TEST(AKeptSend, IsOverwrittenAfterACollective,
+          Failing(Nccl(2), kBufferRace, OnlyIfLazy())) {
+  const at::Tensor data = Filled(Rank());
+  const WorkPtr kept = Rank() == 0 ? Send(1, data) : Receive(0);
+  AllReduce()->wait();
+  *data.data_ptr<float>() = 5;
 }
 
 DIST_TEST(DroppedWork, IsCompletedByWaitForPendingWorksAndShutdown, Nccl(2)) {
@@ -143,63 +170,6 @@ DIST_TEST(ATransfer, CanBePolledAndHasAFuture, Nccl(2)) {
       (Rank() == 0 ? Receive(1, data) : Send(0, data))->getFuture();
   back->waitAndThrow();
   EXPECT_EQ(First(back->value().toTensorVector()[0]), 6);
-}
-
-DIST_TEST(ACallback, MayWaitForALaterCall, Nccl(2)) {
-  const at::Tensor sum = Filled(1);
-  AllReduce(sum)
-      ->getFuture()
-      ->then(
-          [&](c10::ivalue::Future& /*done*/) {
-            AllReduce(sum)->getFuture()->waitAndThrow();
-            return c10::IValue();
-          },
-          c10::NoneType::get())
-      ->waitAndThrow();
-  EXPECT_EQ(First(sum), 4);
-}
-
-// Each of `sums` is reduced in a callback of the call before it.
-void ReduceInCallbacks(absl::Span<const at::Tensor> sums) {
-  if (sums.empty()) return;
-  AllReduce(sums[0])->getFuture()->addCallback(
-      [sums](c10::ivalue::Future& /*done*/) {
-        ReduceInCallbacks(sums.subspan(1));
-      });
-}
-
-RULE(CallbacksCallBeforeTheirThreadGoesOn, NotCompared(Nccl(2)),
-     kCollectiveMismatch, "the shape") {
-  WarmUp();
-  // Callbacks may outlive the body if it fails.
-  static Tensors sums;
-  for (const int count : {1, 2, 3, 4})
-    sums.push_back(Filled(1).slice(0, 0, count));
-  if (Rank() == 0) {
-    ReduceInCallbacks({sums.data(), 3});
-    AllReduce(sums[3])->wait();
-  } else {
-    // Rank 0 has long been able to make its last call by then.
-    absl::SleepFor(absl::Milliseconds(50));
-    for (const int i :
-         Faulty() ? std::vector{0, 3, 1, 2} : std::vector{0, 1, 2, 3})
-      AllReduce(sums[i])->wait();
-  }
-  EXPECT_EQ(First(sums[3]), 2);
-}
-
-DIST_TEST(ACallback, MayNeedALockThatALaterCallIsMadeUnder, Nccl(2)) {
-  WarmUp();
-  static std::recursive_mutex mutex;
-  const std::scoped_lock lock(mutex);
-  if (Rank() == 1) Sync();
-  AllReduce()->getFuture()->addCallback([](c10::ivalue::Future& /*done*/) {
-    const std::scoped_lock in_callback(mutex);
-  });
-  if (Rank() == 0) Sync();
-  const at::Tensor sum = Filled(1);
-  AllReduce(sum)->wait();
-  EXPECT_EQ(First(sum), 2);
 }
 
 // By default, the watchdog of real NCCL ends the process after an error.

@@ -1,8 +1,10 @@
 // What the checker does on real NCCL alone. A backend with NCCL's name stands
 // in for it, so that these tests need no GPU.
 
+#include <dlfcn.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <optional>
 #include <string>
@@ -20,7 +22,9 @@ void BlockForEver() {
 
 // While it lives, the fake driver says that every stream captures a graph.
 struct Capture {
-  Capture() { setenv("FAKE_CAPTURE", "1", /*replace=*/1); }
+  explicit Capture(int graph = 1) {
+    setenv("FAKE_CAPTURE", std::to_string(graph).c_str(), /*replace=*/1);
+  }
   Capture(const Capture&) = delete;
   ~Capture() { unsetenv("FAKE_CAPTURE"); }
 
@@ -95,7 +99,7 @@ void BlockOnTheDevice() { BlockForEver(); }
 
 DIST_TEST(OnRealNccl, ACycleOfWaitsNeedsNoFurtherCall,
           Unconnected(2).FailsWith(kDeadlock,
-                                   {"will hang", "ranks 0-1  not yet"})) {
+                                   {"will hang", "ranks 0-1  yet to make"})) {
   const GroupPtr groups[] = {StandIn(), StandIn("nccl", /*eager=*/true)};
   AllReduce(Filled(1), groups[Rank()])->wait();
   BlockOnTheDevice();
@@ -160,6 +164,48 @@ RULE(OnlyACapturedCallLeavesItsBuffersAlone, WithAFakeDriver(), kBufferRace,
   }
   sum.sum();
   work->wait();
+}
+
+void Replay(int graph) {
+  reinterpret_cast<void (*)(uint64_t)>(dlsym(RTLD_DEFAULT, "FakeLaunchGraph"))(
+      graph);
+}
+
+RULE(RanksReplayTheSameGraphs, WithAFakeDriver(), kCollectiveMismatch,
+     "replayed call 2 in group", "the CUDA graph that is replayed",
+     "SUM replay of capture 1", "SUM replay of capture 2",
+     "stand_in_test.cc:") {
+  const GroupPtr group = StandIn();
+  for (const int graph : {1, 2}) {
+    const Capture capture(graph);
+    AllReduce(Filled(1), group)->wait();
+  }
+  Replay(1);
+  // The device runs the replays later, so they are not compared with this call.
+  AllReduce(Filled(1), group)->wait();
+  Replay(Faulty() ? 1 + Rank() : 2);
+}
+
+RULE(RanksReplayAGraphEquallyOften, WithAFakeDriver(), kDeadlock,
+     "replay of capture 1", "rank 1  finished") {
+  const GroupPtr group = StandIn();
+  {
+    const Capture capture;
+    AllReduce(Filled(1), group)->wait();
+  }
+  for (int i = Faulty() && Rank() == 1 ? 2 : 3; i > 0; --i) Replay(1);
+}
+
+RULE(TransfersMayBeInDifferentGraphs, WithAFakeDriver(), kDeadlock, "recv",
+     "replay of capture 2", "rank 0  finished") {
+  const GroupPtr group = StandIn();
+  for (const int graph : {1, 2}) {
+    const Capture capture(Rank() == 0 ? graph : 1);
+    (Rank() == 0 ? Send(1, Filled(0), group) : Receive(0, Filled(0), group))
+        ->wait();
+  }
+  Replay(1);
+  if (Rank() == 0 && !Faulty()) Replay(2);
 }
 
 DIST_TEST(ACapture, IsNotInvalidatedByTheChecker, WithAFakeDriver()) {

@@ -14,8 +14,8 @@
 #include "c10/util/ScopeExit.h"
 #include "lockstep/check/internal/rank/call_errors.h"
 #include "lockstep/groups/internal/compute_threads.h"
+#include "lockstep/groups/internal/cuda_graphs.h"
 #include "lockstep/groups/internal/error_text.h"
-#include "lockstep/groups/internal/graph_capture.h"
 #include "lockstep/groups/internal/injected.h"
 #include "lockstep/groups/internal/nccl_calls.h"
 #include "lockstep/internal/base/own_ids.h"
@@ -105,6 +105,11 @@ void CallState::ApplyFaults(Injector::CallFaults faults,
   ActiveInjector()->Fire(*std::exchange(faults_.corrupt, std::nullopt));
 }
 
+bool CallState::MayQuery() const {
+  return !in_flight_->call().signature.captured &&
+         !(on_gpu_ && IsCapturingGraph());
+}
+
 // The backend's own threads work on a buffer that has no shadow, so only the
 // thread that made the call can be blamed. On a GPU, a wait for the device or
 // for any later call may have put the call before the use.
@@ -117,19 +122,25 @@ InFlightCall::RaceTest CallState::MakeRaceTest() {
            (call->family_ != Family::kOther && !call->in_flight_->observed() &&
             ProcessLocal<Listed>().last_synchronized <
                 call->in_flight_->call().serial &&
-            !IsCapturingGraph() && !call->real_->isCompleted());
+            call->MayQuery() && !call->real_->isCompleted());
   };
 }
 
 void CallState::Start(Recorder& recorder, const Request& request, bool watch,
-                      bool may_block, absl::FunctionRef<WorkPtr()> pass_on) {
+                      bool may_block, std::optional<CallTurn>& turn,
+                      absl::FunctionRef<WorkPtr()> pass_on) {
   TakeFacts(request);
   std::vector<Buffer> buffers;
   if (watch) buffers = shadows_.Replace(request.uses);
   if (!buffers.empty()) watch_.emplace();
   in_flight_ = InFlightCall::Start(recorder, request.call, std::move(buffers),
                                    MakeRaceTest());
-  if (IsNccl(family_)) AnnounceCall(*this, request.synchronous);
+  if (request.in_both_modes) in_flight_->NoteBothModes();
+  if (IsNccl(family_)) {
+    AnnounceCall(*this, request.synchronous,
+                 turn ? turn->rivals() : std::vector<int>());
+  }
+  turn.reset();
 
   // A catch block would hide where the exception was thrown.
   auto on_throw = c10::make_scope_exit([&] {
@@ -258,7 +269,7 @@ void CallState::SettleEarlierOnStream() const {
 void CallState::SettleOldSends() const {
   constexpr int64_t kCallsWatched = 64;
   const Call& own = in_flight_->call();
-  if (!IsNccl(family_) || own.signature.captured) return;
+  if (!IsNccl(family_)) return;
   auto& listed = ProcessLocal<Listed>();
   while (true) {
     std::unique_lock lock(listed.mutex);
@@ -272,7 +283,7 @@ void CallState::SettleOldSends() const {
     lock.unlock();
     const InFlightCall& sent = *call->in_flight_;
     if (sent.call().side != Side::kSend || !sent.dropped() || sent.ended() ||
-        !call->real_ || !call->real_->isCompleted()) {
+        !call->real_ || !call->MayQuery() || !call->real_->isCompleted()) {
       return;
     }
     call->Settle(call->real_->exception());
@@ -401,13 +412,15 @@ Waiting::Waiting(const CallStates& calls, bool timed) {
   Begin(calls, [&](const Call& call) {
     return recorder_->BeginWait(call, OwnThreadId(), timed);
   });
+  if (!waits_.empty()) for_peer_.emplace();
 }
 
 Waiting::Waiting(const CallStates& calls, const c10::ivalue::Future& future) {
   const auto address = reinterpret_cast<uintptr_t>(&future);
-  Begin(calls, [&](const Call& call) {
-    return recorder_->BeginWait(call, {address, address + sizeof(future)});
-  });
+  const AddressRange range{address, address + sizeof(future)};
+  Begin(calls,
+        [&](const Call& call) { return recorder_->BeginWait(call, range); });
+  if (!waits_.empty()) for_peer_.emplace(range);
 }
 
 void Waiting::Begin(const CallStates& calls,
@@ -424,6 +437,7 @@ void Waiting::Begin(const CallStates& calls,
 void Waiting::End() {
   for (const SharedCallTable::Id wait : std::exchange(waits_, {}))
     recorder_->Remove(wait);
+  for_peer_.reset();
 }
 
 }  // namespace lockstep::internal::inline groups

@@ -14,6 +14,8 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/check/internal/rank/call_turn.h"
+#include "lockstep/check/internal/rank/callback_run.h"
 #include "lockstep/check/internal/rank/in_flight_call.h"
 #include "lockstep/faults/internal/injector.h"
 #include "lockstep/groups/internal/operator_watch.h"
@@ -46,10 +48,11 @@ class CallState : public std::enable_shared_from_this<CallState> {
   void ApplyFaults(Injector::CallFaults faults, const Request& request);
 
   // Posts the call, replaces its tensors with shadows if `watch` is set, and
-  // calls `pass_on` to give it to the backend. Throws RefusedCall, or whatever
-  // `pass_on` throws.
+  // calls `pass_on` to give it to the backend. The `turn`, if there is one,
+  // ends before that. Throws RefusedCall, or whatever `pass_on` throws.
   void Start(Recorder& recorder, const Request& request, bool watch,
-             bool may_block, absl::FunctionRef<WorkPtr()> pass_on);
+             bool may_block, std::optional<CallTurn>& turn,
+             absl::FunctionRef<WorkPtr()> pass_on);
   // Like Start(), but posts the call only after the backend has accepted it,
   // and does not watch its buffers.
   void StartIfTaken(Recorder& recorder, const Request& request,
@@ -63,6 +66,10 @@ class CallState : public std::enable_shared_from_this<CallState> {
   Family family() const { return family_; }
   // Whether the call makes a connection on NCCL, and so blocks the host.
   bool connects() const { return connects_; }
+
+  // Whether the calling thread may ask the work if it has completed. CUDA
+  // refuses that for a captured call, and for any call during a capture.
+  bool MayQuery() const;
 
   // On NCCL a call in a batch has no work until it gets that of the batch.
   void SetWork(WorkPtr real) { real_ = std::move(real); }
@@ -153,6 +160,7 @@ class Waiting {
 
   Recorder* recorder_ = nullptr;
   std::vector<SharedCallTable::Id> waits_;
+  std::optional<WaitForPeer> for_peer_;
 };
 
 }  // namespace lockstep::internal::inline groups

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <condition_variable>
 #include <cstring>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -21,7 +20,9 @@
 #include "absl/time/clock.h"
 #include "c10/util/ScopeExit.h"
 #include "lockstep/check/internal/rank/call_errors.h"
+#include "lockstep/check/internal/rank/callback_run.h"
 #include "lockstep/check/internal/rank/finish.h"
+#include "lockstep/check/internal/rank/hold_budget.h"
 #include "lockstep/check/internal/rank/thread_roles.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/groups/internal/nccl_calls.h"
@@ -64,54 +65,11 @@ template struct FutureInternals<&Future::mutex_, &Future::finished_cv_,
 namespace {
 
 constexpr absl::Duration kLongestHold = absl::Milliseconds(250);
-constexpr absl::Duration kLongestCallbacks = absl::Seconds(2);
 constexpr absl::Duration kLookInterval = absl::Microseconds(200);
 
 bool IsAwaited(Future& future) {
   return HasWaiter(future) || HasCallback(future);
 }
-
-// Decides which futures of this process are held back.
-class HoldBudget {
- public:
-  // Returns whether a hold may begin. Calls that have `failed` are rare, so
-  // their total is not limited.
-  bool Take(int site, bool failed) {
-    const std::scoped_lock lock(mutex_);
-    if (running_ >= kMaxRunning) return false;
-    if (!failed) {
-      if (expired_ >= kMaxExpired || holds_[site] >= kMaxPerSite) return false;
-      ++holds_[site];
-    }
-    ++running_;
-    return true;
-  }
-
-  // Ends a hold. If it `expired`, the program may be polling, so calls from
-  // that site are not held again.
-  void GiveBack(int site, bool expired) {
-    const std::scoped_lock lock(mutex_);
-    --running_;
-    if (expired && std::exchange(holds_[site], kNever) != kNever) ++expired_;
-  }
-
-  void Renew() {
-    const std::scoped_lock lock(mutex_);
-    holds_.clear();
-    expired_ = 0;
-  }
-
- private:
-  static constexpr int kMaxPerSite = 4;
-  static constexpr int kNever = kMaxPerSite + 1;
-  static constexpr int kMaxRunning = 16;
-  static constexpr int kMaxExpired = 2;
-
-  std::mutex mutex_;
-  std::map<int, int> holds_;  // By the site of the call.
-  int running_ = 0;
-  int expired_ = 0;
-};
 
 // The future of getFutureResult() has a call's failure as its value.
 std::exception_ptr ErrorIn(const c10::IValue& result) {
@@ -146,7 +104,7 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
       call_error_ = error_ || !gives_result_ ? error_ : ErrorIn(*value_);
     }
     if (!gives_result_ && !IsWanted() &&
-        ProcessLocal<HoldBudget>().Take(site(), error_ != nullptr)) {
+        ProcessLocal<HoldBudget>().Take(site(), /*rare=*/error_ != nullptr)) {
       std::thread([forwarder = shared_from_this()] {
         forwarder->Hold();
       }).detach();
@@ -165,11 +123,13 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
     // further calls. The label is restored so that those calls have the same
     // one on whichever thread they run.
     std::optional<ScopedThreadRole> role(ThreadRole::kCallback);
+    run_.Begin();
     waiting_.End();
     const auto end = c10::make_scope_exit(
         [&, outer_label = std::exchange(LabelNow(), label_)] {
           LabelNow() = outer_label;
           for (const auto& call : calls_) call->NoteFutureCompleted();
+          run_.End();
           open_.reset();
           role.reset();
         });
@@ -194,14 +154,10 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
     taken_futures = std::move(outer_futures);
   }
 
-  // Blocks until the callbacks that the future has now have run. Returns false
-  // if they take too long.
-  bool AwaitCallbacks() {
+  // Blocks until the callbacks that the future has now have run.
+  void AwaitCallbacks() {
     if (HasCallback(*own_)) own_->wait();
-    return !own_->completed() ||
-           std::unique_lock(mutex_,
-                            absl::ToChronoMilliseconds(kLongestCallbacks))
-               .owns_lock();
+    if (own_->completed()) run_.Await();
   }
 
  private:
@@ -214,7 +170,9 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
            });
   }
 
+  // If the hold expires, the program may be polling.
   void Hold() {
+    const ScopedThreadRole role(ThreadRole::kCallback);
     const absl::Duration end = Uptime() + kLongestHold;
     while (!IsWanted() && Uptime() < end) absl::SleepFor(kLookInterval);
     ProcessLocal<HoldBudget>().GiveBack(site(),
@@ -229,8 +187,9 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
   const std::string label_ = LabelNow();
   std::optional<OpenFuture> open_{std::in_place};
   Waiting waiting_{calls_, *own_};
+  CallbackRun run_;
 
-  std::recursive_timed_mutex mutex_;
+  std::recursive_mutex mutex_;
   std::optional<c10::IValue> value_;  // Set once the real future has completed.
   std::exception_ptr error_;          // Of the real future.
   std::exception_ptr call_error_;
@@ -242,13 +201,9 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
 void RenewHoldBudget() { ProcessLocal<HoldBudget>().Renew(); }
 
 void AwaitEarlierCallbacks() {
-  // A callback that takes too long may need a lock that this thread holds. On
-  // NCCL it would have run already, so the order is given up to let it.
-  thread_local bool keeps_order = true;
   std::erase_if(taken_futures, [](const auto& each) { return each.expired(); });
-  for (const auto& each : std::vector(taken_futures)) {
-    const auto forwarder = each.lock();
-    if (forwarder && keeps_order) keeps_order = forwarder->AwaitCallbacks();
+  for (const auto& each : taken_futures) {
+    if (const auto forwarder = each.lock()) forwarder->AwaitCallbacks();
   }
 }
 

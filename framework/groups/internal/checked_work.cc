@@ -10,7 +10,7 @@
 #include "lockstep/check/scopes.h"
 #include "lockstep/groups/internal/checked_future.h"
 #include "lockstep/groups/internal/compute_threads.h"
-#include "lockstep/groups/internal/graph_capture.h"
+#include "lockstep/groups/internal/cuda_graphs.h"
 #include "lockstep/groups/internal/injected.h"
 #include "lockstep/groups/internal/layouts.h"
 #include "lockstep/groups/internal/torch_version.h"
@@ -106,13 +106,7 @@ class CheckedWork final : public c10d::Work {
 
   std::vector<at::Tensor> result() override {
     std::vector<at::Tensor> tensors = real_->result();
-    // CUDA refuses to query a captured call, or any call during a capture.
-    if (!std::ranges::any_of(calls_, [](const auto& call) {
-          return call->in_flight().call().signature.captured ||
-                 (call->on_gpu() && IsCapturingGraph());
-        })) {
-      isCompleted();
-    }
+    if (std::ranges::all_of(calls_, &CallState::MayQuery)) isCompleted();
     for (const auto& call : calls_) {
       for (at::Tensor& each : tensors) each = call->shadows().Restore(each);
     }
@@ -226,12 +220,60 @@ bool CheckedCalls::RequireSupported(Request& request) {
   return layout.empty();
 }
 
+void CheckedCalls::KeepOrderOfCallbacks(const Call& call) {
+  if (call.side != Side::kCollective) return;
+  if (CallbackRun::IsOvertakenOnThisThread()) {
+    recorder_.Refuse(
+        call,
+        {.sentence = "made a collective in a callback that was blocked for too "
+                     "long, so nccl_on_cpu cannot keep NCCL's order",
+         .rows = {recorder_.RowOf(call)},
+         .notes = {"on NCCL a callback runs at once. Here it runs later on "
+                   "another thread, and a later collective has gone ahead",
+                   "do not make a collective while you hold a lock that the "
+                   "callback of an earlier one needs"}});
+  }
+  if (!batch_) AwaitEarlierCallbacks();
+}
+
+void CheckedCalls::Start(CallState& call, const Request& request,
+                         bool may_complete, bool right_layouts,
+                         absl::FunctionRef<WorkPtr()> pass_on) {
+  const KindSet allowed = request.call.allowed;
+  const bool captured = request.call.signature.captured;
+  // A call that the backend refuses on this rank alone must not be counted.
+  if (request.likely_refused ||
+      (!may_complete && Has(allowed, Kind::kCollectiveMismatch))) {
+    call.StartIfTaken(recorder_, request, pass_on);
+    if (captured) call.Settle(nullptr);
+    return;
+  }
+
+  const bool may_block =
+      may_complete ||
+      (!batch_ &&
+       (request.connects ||
+        (request.synchronous && BlocksIfSynchronous(family_, request.call))));
+  // A captured call uses its buffers only when its graph is replayed.
+  const bool watch =
+      right_layouts && !captured && !Has(allowed, Kind::kBufferRace);
+  if (captured) PrepareReplays(recorder_, request.call);
+  // On NCCL a callback runs on the thread that has added it, so it is no rival
+  // of that thread.
+  std::optional<CallTurn> turn;
+  if (IsNccl(family_) && !batch_ && !Has(allowed, Kind::kDeadlock) &&
+      !CallbackRun::IsOnThisThread()) {
+    turn.emplace(recorder_, request.call, group_.member);
+  }
+  call.Start(recorder_, request, watch, may_block, turn, pass_on);
+  if (!captured) return;
+  AddToReplays(call.in_flight().call());
+  call.Settle(nullptr);
+}
+
 WorkPtr CheckedCalls::Run(Request request, bool blocks,
                           absl::FunctionRef<WorkPtr()> pass_on) {
-  if (family_ == Family::kNcclOnCpu && !batch_ &&
-      request.call.side == Side::kCollective) {
-    AwaitEarlierCallbacks();
-  }
+  if (family_ == Family::kNcclOnCpu) KeepOrderOfCallbacks(request.call);
   const auto call = std::make_shared<CallState>(family_);
   if (Injector* const injector = ActiveInjector()) {
     Injector::CallFaults faults = injector->BeforeCall(
@@ -263,25 +305,8 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
   if (IsNccl(family_)) nccl_.Place(request, batch_.has_value());
   if (family_ == Family::kNcclOnCpu) AwaitEarlierUsesOfBuffers(request);
 
-  const KindSet allowed = request.call.allowed;
   const bool may_complete = blocks || family_ == Family::kOther;
-  const bool may_block =
-      may_complete ||
-      (!batch_ &&
-       (request.connects ||
-        (request.synchronous && BlocksIfSynchronous(family_, request.call))));
-  // A captured call uses its buffers only when its graph is replayed.
-  const bool captured = request.call.signature.captured;
-  const bool watch =
-      right_layouts && !captured && !Has(allowed, Kind::kBufferRace);
-  // A call that the backend refuses on this rank alone must not be counted.
-  if (request.likely_refused ||
-      (!may_complete && Has(allowed, Kind::kCollectiveMismatch))) {
-    call->StartIfTaken(recorder_, request, pass_on_if_rooted);
-  } else {
-    call->Start(recorder_, request, watch, may_block, pass_on_if_rooted);
-  }
-  if (captured) call->Settle(nullptr);
+  Start(*call, request, may_complete, right_layouts, pass_on_if_rooted);
 
   const auto handle = std::make_shared<WorkHandle>(call);
   WorkPtr real = call->real();

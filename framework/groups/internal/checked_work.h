@@ -35,7 +35,10 @@ class CheckedCalls {
  public:
   // `group` must outlive this object.
   CheckedCalls(Recorder& recorder, const GroupFacts& group)
-      : recorder_(recorder), family_(group.family), nccl_(recorder, group) {}
+      : recorder_(recorder),
+        group_(group),
+        family_(group.family),
+        nccl_(recorder, group) {}
 
   // Checks an annotated request, replaces its tensors with shadows, and then
   // calls `pass_on`. Throws RefusedCall, or whatever `pass_on` throws.
@@ -59,8 +62,17 @@ class CheckedCalls {
   // Refuses a call that the backend would silently get wrong, unless an Allow
   // permits it. Returns whether the layouts of its tensors are supported.
   bool RequireSupported(Request& request);
+  // On NCCL-on-CPU, puts a collective after those that the callbacks of the
+  // thread's earlier collectives make. Refuses it if that is no longer
+  // possible.
+  void KeepOrderOfCallbacks(const Call& call);
+  // Posts the call and passes it on. `may_complete` says that the backend may
+  // block until the call has completed.
+  void Start(CallState& call, const Request& request, bool may_complete,
+             bool right_layouts, absl::FunctionRef<WorkPtr()> pass_on);
 
   Recorder& recorder_;
+  const GroupFacts& group_;
   const Family family_;
   NcclStreams nccl_;
   std::optional<Batch> batch_;

@@ -2,35 +2,17 @@
 
 #include <algorithm>
 #include <exception>
-#include <string>
 #include <utility>
 #include <vector>
 
 #include "lockstep/check/internal/rank/call_errors.h"
 #include "lockstep/check/internal/rank/finish.h"
 #include "lockstep/check/scopes.h"
-#include "lockstep/groups/internal/graph_capture.h"
+#include "lockstep/groups/internal/cuda_graphs.h"
 #include "lockstep/internal/base/own_ids.h"
-#include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline groups {
 namespace {
-
-// Cuts the texts that only a report needs, so that the call fits in a message.
-Call Shortened(Call call) {
-  constexpr size_t kMaxBytes = 200;
-  constexpr size_t kMaxParts = 16;
-  Signature& signature = call.signature;
-  for (std::string* text :
-       {&signature.tensors, &signature.input_splits, &signature.output_splits,
-        &signature.order, &signature.label}) {
-    if (text->size() > kMaxBytes) *text = CutMiddle(*text, kMaxBytes);
-  }
-  for (std::vector<std::string>* parts : {&signature.gives, &signature.takes}) {
-    if (parts->size() > kMaxParts) parts->resize(kMaxParts);
-  }
-  return call;
-}
 
 // Blocks until a call on the CPU has left its stream, and returns its error.
 // The program has not waited, so it has not received that error.
@@ -45,6 +27,11 @@ std::exception_ptr AwaitOnCpu(const std::shared_ptr<CallState>& call) {
 void FinishNcclCalls() {
   Recorder* const recorder = ActiveRecorder();
   if (recorder == nullptr) return;
+  if (MayHaveReplays()) {
+    recorder->Announce(
+        nccl_event::Finish{OwnThreadId(), /*replays_may_follow=*/true});
+    AwaitReplays();
+  }
   recorder->Announce(nccl_event::Finish{OwnThreadId()});
   std::vector<Row> never_started;
   for (const auto& call : CallState::All()) {
@@ -83,6 +70,7 @@ void NcclStreams::Place(Request& request, bool batched) {
   call.signature.captured =
       group_.family == Family::kNccl && IsCapturingGraph();
   call.stream = StreamOf(call, group_.mode);
+  request.in_both_modes = group_.mode == NcclMode::kLazyAndEager;
   const bool is_lazy = group_.mode == NcclMode::kLazy;
   request.makes_communicator = is_lazy && call.stream == kGroupStream &&
                                !std::exchange(has_communicator_, true);
@@ -117,10 +105,12 @@ bool BlocksIfSynchronous(Family family, const Call& call) {
          (family == Family::kNccl && call.signature.op == "barrier");
 }
 
-void AnnounceCall(const CallState& call, bool synchronous) {
+void AnnounceCall(const CallState& call, bool synchronous,
+                  std::vector<int> rivals) {
   const Call& made = call.in_flight().call();
   Recorder& recorder = call.in_flight().recorder();
-  recorder.Announce(nccl_event::Issue{OwnThreadId(), Shortened(made)});
+  recorder.Announce(
+      nccl_event::Issue{OwnThreadId(), Shortened(made), std::move(rivals)});
   if (synchronous && !made.batched) {
     recorder.Announce(nccl_event::Await{
         OwnThreadId(), made.serial, BlocksIfSynchronous(call.family(), made)});

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <set>
 #include <tuple>
+#include <vector>
 
 #include "lockstep/check/internal/common/recorder.h"
 #include "lockstep/groups/internal/call_state.h"
@@ -46,7 +47,9 @@ void AwaitEarlierUsesOfBuffers(const Request& request);
 bool BlocksIfSynchronous(Family family, const Call& call);
 
 // Tells the supervisor that the calling thread is about to make `call`.
-void AnnounceCall(const CallState& call, bool synchronous);
+// `rivals` are those of its CallTurn.
+void AnnounceCall(const CallState& call, bool synchronous,
+                  std::vector<int> rivals = {});
 
 // Tells the supervisor that `thread` waits for one call, or for the calls of
 // one batch. It does nothing for other backends. `blocks` says that the wait

@@ -4,14 +4,22 @@
 //                        capability, or "m" for a MIG slice of one shared card.
 //                        It may also be "error" or "crash".
 //   FAKE_DRIVER_VERSION  The driver's version of CUDA, such as 12090.
-//   FAKE_CAPTURE         If it is set, every stream is capturing a CUDA graph.
+//   FAKE_CAPTURE         If it is set, every stream is capturing the CUDA graph
+//                        with that number.
+//
+// FakeLaunchGraph() queues a graph. The device runs it only when the program
+// synchronizes, as a slow GPU would.
 
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace {
 
@@ -21,6 +29,16 @@ constexpr int kDriverMismatch = 803;
 constexpr int kComputeCapabilityMajor = 75;
 
 pid_t initialised_by = 0;
+
+// The host functions of each graph, with their arguments.
+std::map<uint64_t, std::vector<std::pair<void (*)(void*), void*>>> graphs;
+std::vector<uint64_t> launched;
+
+// Returns 0 unless a graph is being captured.
+uint64_t CapturedGraph() {
+  const char* number = std::getenv("FAKE_CAPTURE");
+  return number == nullptr ? 0 : std::strtoull(number, nullptr, 10);
+}
 
 std::string_view Gpus() {
   const char* gpus = std::getenv("FAKE_GPUS");
@@ -82,8 +100,23 @@ int cudaRuntimeGetVersion(int* version) {
   return 0;
 }
 
-int cuStreamIsCapturing(void* /*stream*/, int* status) {
-  *status = std::getenv("FAKE_CAPTURE") == nullptr ? 0 : 1;
+int cuStreamGetCaptureInfo(void* /*stream*/, int* status, uint64_t* id) {
+  *id = CapturedGraph();
+  *status = *id == 0 ? 0 : 1;
+  return 0;
+}
+
+int cuLaunchHostFunc(void* /*stream*/, void (*function)(void*), void* data) {
+  graphs[CapturedGraph()].emplace_back(function, data);
+  return 0;
+}
+
+void FakeLaunchGraph(uint64_t graph) { launched.push_back(graph); }
+
+int cuCtxSynchronize() {
+  for (const uint64_t graph : std::exchange(launched, {})) {
+    for (const auto& [function, data] : graphs[graph]) function(data);
+  }
   return 0;
 }
 

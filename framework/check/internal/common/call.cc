@@ -63,6 +63,10 @@ std::string Difference(const Call& first, const Call& second) {
   const Signature& a = first.signature;
   const Signature& b = second.signature;
   const bool collective = first.side == Side::kCollective;
+  if (a.replay_of != b.replay_of) {
+    return "the CUDA graph that is replayed. On NCCL, the ranks that have "
+           "captured a graph together must replay it together";
+  }
   if (collective && a.op != b.op) return "the kind of call";
   if (a.captured != b.captured) {
     return "whether it is captured in a CUDA graph. On NCCL, all ranks of a "
@@ -119,6 +123,8 @@ std::string ArgumentsText(const Call& call) {
         ", tag ", signature.ignored_tag.value_or(call.tag)));
   }
   if (signature.captured) words.emplace_back("captured");
+  if (signature.replay_of != 0)
+    words.push_back(absl::StrCat("replay of capture ", signature.replay_of));
   if (!signature.label.empty()) {
     words.push_back(
         absl::StrCat("\"", CutMiddle(signature.label, kMaxListBytes), "\""));
@@ -130,6 +136,21 @@ std::string CallText(const Call& call) {
   const std::string arguments = ArgumentsText(call);
   return absl::StrCat(call.signature.op, arguments.empty() ? "" : " ",
                       arguments);
+}
+
+Call Shortened(Call call) {
+  constexpr size_t kMaxBytes = 200;
+  constexpr size_t kMaxParts = 16;
+  Signature& signature = call.signature;
+  for (std::string* text :
+       {&signature.tensors, &signature.input_splits, &signature.output_splits,
+        &signature.order, &signature.label}) {
+    if (text->size() > kMaxBytes) *text = CutMiddle(*text, kMaxBytes);
+  }
+  for (std::vector<std::string>* parts : {&signature.gives, &signature.takes}) {
+    if (parts->size() > kMaxParts) parts->resize(kMaxParts);
+  }
+  return call;
 }
 
 std::optional<Disagreement> Compare(const Call& a, const Call& b) {

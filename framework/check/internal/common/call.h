@@ -52,6 +52,9 @@ struct Signature {
   std::optional<int> ignored_tag;
   // Whether it is captured in a CUDA graph.
   bool captured = false;
+  // For a call that a CUDA graph replays, which of the captured calls it is.
+  // They are numbered from 1, separately for each group, side and peer.
+  int64_t replay_of = 0;
 };
 
 // One collective, send or receive of one rank. All ranks in it are world ranks.
@@ -79,9 +82,11 @@ struct Call {
   // The Recorder sets the rest.
   uint64_t group = 0;
   int rank = 0;
-  int member = 0;        // The rank's index in the group.
-  int64_t serial = 0;    // Numbers all posted calls of the rank.
-  int64_t number = 0;    // Numbers the rank's collectives in the group, from 1.
+  int member = 0;      // The rank's index in the group.
+  int64_t serial = 0;  // Numbers all posted calls of the rank.
+  // Numbers the rank's collectives in the group, from 1 up. Replays are posted
+  // only as the device runs them, so they are numbered apart, from -1 down.
+  int64_t number = 0;
   int site = 0;          // Identifies the call's stack.
   uint32_t allowed = 0;  // A KindSet.
 };
@@ -90,6 +95,9 @@ struct Call {
 std::string ArgumentsText(const Call& call);
 // Returns the operation and its arguments: "allreduce float32[4] SUM".
 std::string CallText(const Call& call);
+
+// Cuts the texts that only a report needs, so that the call fits in a message.
+Call Shortened(Call call);
 
 struct Disagreement {
   Kind kind = Kind::kCollectiveMismatch;

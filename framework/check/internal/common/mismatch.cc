@@ -1,6 +1,7 @@
 #include "lockstep/check/internal/common/mismatch.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <ranges>
 #include <set>
 #include <tuple>
@@ -19,6 +20,11 @@ std::string GroupText(const GroupState& group) {
   return absl::StrCat(
       "group \"", CutMiddle(group.name, kMaxNameBytes), "\"",
       group.name == "world" ? "" : " of " + NameRanks(group.ranks));
+}
+
+std::string NumberText(const Call& collective) {
+  return absl::StrCat(collective.number < 0 ? "replayed call " : "call ",
+                      std::abs(collective.number));
 }
 
 // `otherwise` is the row of a member that has not made the call.
@@ -75,9 +81,8 @@ bool ShouldHaveBeenAnswered(const Call& call, const GroupState& group) {
 }  // namespace
 
 std::string PlaceOf(const Call& call, const GroupState& group) {
-  return absl::StrCat(
-      call.number > 0 ? absl::StrCat("call ", call.number, " ") : "", "in ",
-      GroupText(group));
+  return absl::StrCat(call.number != 0 ? NumberText(call) + " " : "", "in ",
+                      GroupText(group));
 }
 
 std::string PlacedArguments(const Call& call, const GroupState& group) {
@@ -97,9 +102,9 @@ Row RowOf(const Call& call, const CallTableSnapshot& snapshot) {
 std::vector<std::string> AgreedNotes(const GroupState& group) {
   std::vector<std::string> notes;
   for (const Call& call : std::views::reverse(group.agreed)) {
-    notes.push_back(
-        absl::StrCat(notes.empty() ? "last agreed: " : "     before: ", "call ",
-                     call.number, ", ", CallText(call)));
+    notes.push_back(absl::StrCat(
+        notes.empty() ? "last agreed: " : "     before: ", NumberText(call),
+        ", ", CallText(call)));
   }
   return notes;
 }
@@ -147,8 +152,8 @@ std::optional<Finding> FindUnanswered(const CallTableSnapshot& snapshot) {
         given_up.Covers(call)) {
       continue;
     }
-    if (first == nullptr ||
-        (call.group == first->group && call.number < first->number)) {
+    if (first == nullptr || (call.group == first->group &&
+                             std::abs(call.number) < std::abs(first->number))) {
       first = &call;
     }
   }

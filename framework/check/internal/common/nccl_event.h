@@ -26,6 +26,13 @@ struct Join {
 struct Issue {
   int thread = 0;
   Call call;
+  // The threads whose next calls could just as well have come before this one.
+  std::vector<int> rivals;
+};
+
+// The device has come to a call as it replays a CUDA graph.
+struct Replay {
+  Call call;
 };
 
 struct EndBatch {
@@ -61,14 +68,17 @@ struct GiveUp {
 // A thread waits for all calls of the rank, which makes no more in this case.
 struct Finish {
   int thread = 0;
+  // Whether the device may still replay graphs. Another Finish follows then.
+  bool replays_may_follow = false;
 };
 
 }  // namespace nccl_event
 
 using NcclEvent =
-    std::variant<nccl_event::Join, nccl_event::Issue, nccl_event::EndBatch,
-                 nccl_event::Await, nccl_event::AwaitGroup,
-                 nccl_event::Withdraw, nccl_event::GiveUp, nccl_event::Finish>;
+    std::variant<nccl_event::Join, nccl_event::Issue, nccl_event::Replay,
+                 nccl_event::EndBatch, nccl_event::Await,
+                 nccl_event::AwaitGroup, nccl_event::Withdraw,
+                 nccl_event::GiveUp, nccl_event::Finish>;
 
 // Returns which of its group's streams a call runs on: the peer, if the pair
 // has a communicator of its own, and otherwise kGroupStream. For kLazyAndEager,

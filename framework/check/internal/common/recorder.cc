@@ -34,14 +34,17 @@ uint64_t Recorder::Join(const std::string& name,
   OnChange(recorder_event::Join{name, ranks});
   uint64_t id = std::hash<std::string>()(
       absl::StrCat(absl::StrJoin(ranks, ","), " ", name));
-  while (groups_.contains(id)) id = KeyOf(TableEntryType::kGroup, id);
-  groups_[id] = {.name = name,
+  int number = 1;
+  for (; groups_.contains(id); ++number) id = KeyOf(TableEntryType::kGroup, id);
+  const std::string shown =
+      number == 1 ? name : absl::StrCat(name, " #", number);
+  groups_[id] = {.name = shown,
                  .ranks = ranks,
                  .member = static_cast<int>(std::ranges::find(ranks, rank_) -
                                             ranks.begin())};
   if (table.First(id) == 0) {
     Add(table, id,
-        ToTableEntry(TableEntryType::kGroup, GroupEntry{id, name, ranks}));
+        ToTableEntry(TableEntryType::kGroup, GroupEntry{id, shown, ranks}));
   }
   Add(table, KeyOf(TableEntryType::kMember, id),
       ToTableEntry(TableEntryType::kMember, Note{id, rank_}));
@@ -110,7 +113,11 @@ void Recorder::Post(Call& call) {
     Group& group = groups_[call.group];
     call.member = group.member;
     call.serial = ++serial_;
-    if (call.side == Side::kCollective) call.number = ++group.collectives;
+    if (call.side == Side::kCollective) {
+      call.number = call.signature.replay_of == 0
+                        ? ++group.collectives
+                        : -++group.replayed_collectives;
+    }
     const std::string entry = ToTableEntry(TableEntryType::kOpenCall, call);
     table.CountCall();
     AddToJournal({.type = JournalEntry::kCall,

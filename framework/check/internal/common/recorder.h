@@ -68,7 +68,7 @@ class Recorder {
 
   // Registers this rank as a member of a group, and returns the group's id. A
   // rank's n-th group with a given name and ranks gets the same id as the n-th
-  // such group of its peers.
+  // such group of its peers. From the second on, reports add "#n" to its name.
   uint64_t Join(const std::string& name, const std::vector<int>& ranks);
 
   // Fills in the call's group, rank, stack, label and allowed mistakes.
@@ -145,6 +145,7 @@ class Recorder {
     std::vector<int> ranks;
     int member = 0;
     int64_t collectives = 0;
+    int64_t replayed_collectives = 0;
   };
 
   // Matches a numbered call, whose table entry is `entry`, with those of its

@@ -31,6 +31,9 @@ struct InFlightBuffers {
   // The kinds and sites reported so far, so that a mistake in a loop is
   // reported only once.
   std::set<std::pair<Kind, int>> reported;
+  // For each group that is in both modes, the highest serial of its calls that
+  // have completed.
+  std::map<uint64_t, int64_t> last_completed;
 
   BufferIndex<Owner>& IndexFor(const Buffer& buffer) {
     return buffer.written ? written : read;
@@ -82,6 +85,9 @@ bool IsInPlace(const Buffer& input, const Region& output) {
 
 constexpr char kWrote[] = "wrote to a buffer of a call in flight";
 constexpr char kWaitOrCopy[] = "wait() for the call first, or give it a copy";
+constexpr char kOnlyIfLazy[] =
+    "this holds only for lazy groups, such as any plain ProcessGroupNCCL. An "
+    "eager group runs all its calls one after another, on one stream";
 
 }  // namespace
 
@@ -130,8 +136,12 @@ void InFlightCall::RequireNoOverlap() {
       });
       if (first == others.end()) break;
       InFlightCall& other = *first->in_flight;
+      const bool only_if_lazy =
+          other.HasEndedIfEager() ||
+          (other.in_both_modes_ && other.call_.group == call_.group &&
+           other.call_.stream != call_.stream);
       if (other.dropped_) {
-        other.ReportUnwaited({recorder_.RowOf(call_)});
+        other.ReportUnwaited({recorder_.RowOf(call_)}, only_if_lazy);
         continue;
       }
       finding = {
@@ -145,6 +155,7 @@ void InFlightCall::RequireNoOverlap() {
                   ? "the calls of a batch run together, so give each its own "
                     "buffer, or wait() for an earlier batch"
                   : "wait() for the first call before making the second"}};
+      if (only_if_lazy) finding->notes.emplace_back(kOnlyIfLazy);
     }
   }
   if (!finding) return;
@@ -259,7 +270,19 @@ bool InFlightCall::End(bool succeeded) {
   if (succeeded && !delivered_ && CopyOutputsBack() && watched_) ReportWrite();
   Abandon();
   ended_ = true;
+  if (succeeded && in_both_modes_) {
+    InFlightBuffers& all = All();
+    const std::scoped_lock all_lock(all.mutex);
+    int64_t& last = all.last_completed[call_.group];
+    last = std::max(last, call_.serial);
+  }
   return true;
+}
+
+bool InFlightCall::HasEndedIfEager() const {
+  InFlightBuffers& all = All();
+  const std::scoped_lock lock(all.mutex);
+  return in_both_modes_ && all.last_completed[call_.group] > call_.serial;
 }
 
 void InFlightCall::DeliverEarly() {
@@ -329,39 +352,50 @@ void InFlightCall::ReportUse(std::string_view name, std::string_view argument,
           .action = std::string(name),
           .arguments = std::string(argument),
           .raw_stack = std::string(stack->text())};
-  if (dropped_) return ReportUnwaited({std::move(row)});
-  ReportOnce(
-      {.kind = Kind::kBufferRace,
-       .sentence = writes ? kWrote : "read an output of a call in flight",
-       .rows = {RowInFlight(), std::move(row)},
-       .notes = {call_.batched
-                     ? "wait() for the work that endCoalescing() returns first"
-                 : writes ? kWaitOrCopy
-                          : "wait() for the call, or for its future, "
-                            "before its result is used"}});
+  if (dropped_) return ReportUnwaited({std::move(row)}, HasEndedIfEager());
+  Finding finding = {
+      .kind = Kind::kBufferRace,
+      .sentence = writes ? kWrote : "read an output of a call in flight",
+      .rows = {RowInFlight(), std::move(row)},
+      .notes = {call_.batched
+                    ? "wait() for the work that endCoalescing() returns first"
+                : writes ? kWaitOrCopy
+                         : "wait() for the call, or for its future, "
+                           "before its result is used"}};
+  if (HasEndedIfEager()) finding.notes.emplace_back(kOnlyIfLazy);
+  ReportOnce(finding);
 }
 
 void InFlightCall::ReportWrite() {
   if (had_allowed_write_) return;
-  ReportOnce({.kind = Kind::kBufferRace,
-              .sentence = kWrote,
-              .rows = {recorder_.RowOf(call_)},
-              .notes = {kWaitOrCopy},
-              .age_ns = absl::ToInt64Nanoseconds(Uptime() - start_time_)});
+  Finding finding{.kind = Kind::kBufferRace,
+                  .sentence = kWrote,
+                  .rows = {recorder_.RowOf(call_)},
+                  .notes = {kWaitOrCopy},
+                  .age_ns = absl::ToInt64Nanoseconds(Uptime() - start_time_)};
+  // A checksum does not tell when the write was made.
+  if (HasEndedIfEager()) {
+    finding.notes.push_back(
+        std::string("if the write came after a wait for a later call, ") +
+        kOnlyIfLazy);
+  }
+  ReportOnce(finding);
 }
 
-void InFlightCall::ReportUnwaited(std::vector<Row> use) {
+void InFlightCall::ReportUnwaited(std::vector<Row> use, bool only_if_lazy) {
   Abandon();
   use.insert(use.begin(), recorder_.RowOf(call_));
-  ReportOnce(
-      {.kind = Kind::kUnwaitedWork,
-       .sentence =
-           dropped_ ? "dropped the work of a call without having observed its "
-                      "completion"
-                    : "finished without having observed a call's completion",
-       .rows = std::move(use),
-       .notes = {"keep the work, and wait() for it before the buffers are "
-                 "used again"}});
+  Finding finding = {
+      .kind = Kind::kUnwaitedWork,
+      .sentence =
+          dropped_ ? "dropped the work of a call without having observed its "
+                     "completion"
+                   : "finished without having observed a call's completion",
+      .rows = std::move(use),
+      .notes = {"keep the work, and wait() for it before the buffers are "
+                "used again"}};
+  if (only_if_lazy) finding.notes.emplace_back(kOnlyIfLazy);
+  ReportOnce(finding);
 }
 
 void InFlightCall::ReportUnobserved() {

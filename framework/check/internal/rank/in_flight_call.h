@@ -74,6 +74,10 @@ class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
   bool dropped() const { return dropped_; }
   bool Allowed(Kind kind) const;
 
+  // Notes that the call's group stands for both a lazy and an eager one, so
+  // that findings say if they hold only for the lazy one.
+  void NoteBothModes() { in_both_modes_ = true; }
+
   // Observe() notes that the caller has begun to wait for the call, or has
   // aborted it. ObserveByFuture() notes that the caller has taken its future.
   void Observe();
@@ -142,8 +146,10 @@ class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
   void ReportWrite();
   // `use` describes the use of a buffer that revealed the mistake, if there was
   // one.
-  void ReportUnwaited(std::vector<Row> use);
+  void ReportUnwaited(std::vector<Row> use, bool only_if_lazy = false);
   void ReportOnce(const Finding& finding);
+  // Whether the call would have ended by now if its group were eager.
+  bool HasEndedIfEager() const;
   Row RowInFlight() const;
 
   Recorder& recorder_;
@@ -159,6 +165,7 @@ class InFlightCall : public std::enable_shared_from_this<InFlightCall> {
   std::atomic<bool> delivered_ = false;
   std::atomic<bool> watched_ = true;
   std::atomic<bool> had_allowed_write_ = false;
+  std::atomic<bool> in_both_modes_ = false;
 };
 
 }  // namespace lockstep::internal::inline check

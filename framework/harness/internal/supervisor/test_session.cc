@@ -215,9 +215,9 @@ void TestSession::OnTestsEnd() {
 void TestSession::End() {
   std::fputs(skips_.Summary().c_str(), stdout);
   const auto without_group = std::ranges::count_if(jobs_, [&](const auto& job) {
-    return !plan_.CaseOf(*job.first).world->options.group;
+    return flags_.backend && !plan_.CaseOf(*job.first).world->options.group;
   });
-  if (flags_.backend && without_group > 0) {
+  if (without_group > 0) {
     absl::PrintF(
         "\nNote: --lockstep_backend did not change the %d %s with NoGroup(), "
         "nor any backend that the code makes itself.\n",

@@ -71,6 +71,12 @@ RuleText TextOf(Rule rule) {
     case Rule::kPeerHasFinished:
       return {"a call on NCCL waits until its peers make the matching call",
               "make the matching call on each peer"};
+    case Rule::kUnorderedThreads:
+      return {
+          "several threads of a rank make these calls in no fixed order, and "
+          "NCCL runs the calls on a stream one after another",
+          "make these calls from one thread, or give each thread a group of "
+          "its own"};
   }
   return {};
 }
@@ -136,7 +142,7 @@ Finding DescribeHangs(const std::vector<Hang>& hangs,
   }
   std::ranges::stable_sort(finding.rows, {}, &Row::rank);
   for (const int rank : hang.yet_to_call)
-    finding.rows.push_back({rank, "not yet", "the matching call"});
+    finding.rows.push_back({rank, "yet to make", "the matching call"});
   for (const int rank : hang.finished)
     finding.rows.push_back({rank, "finished", "without the matching call"});
 

@@ -23,6 +23,7 @@ struct Operation {
   int64_t position = 0;     // Orders the operations of a rank.
   std::vector<Call> calls;  // They are of one group. A barrier has none.
   std::string barrier;      // Such as "Sync()".
+  std::vector<int> rivals;  // See nccl_event::Issue.
 };
 using OperationPtr = std::shared_ptr<const Operation>;
 
@@ -37,6 +38,7 @@ enum class Rule : uint8_t {
   kCollectiveOrder,
   kWaitOrdersLaterCalls,
   kPeerHasFinished,
+  kUnorderedThreads,
 };
 
 struct Hang {

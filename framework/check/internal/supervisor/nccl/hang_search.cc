@@ -30,8 +30,20 @@ bool AreOfOnePair(const std::vector<OperationPtr>& operations) {
   return ranks.size() == 2;
 }
 
+// Whether two of them are from threads that could have come in the other order.
+bool HasRivals(const std::vector<OperationPtr>& operations) {
+  return std::ranges::any_of(operations, [&](const OperationPtr& first) {
+    return std::ranges::any_of(operations, [&](const OperationPtr& second) {
+      return second->rank == first->rank &&
+             std::ranges::count(first->rivals, second->thread) > 0;
+    });
+  });
+}
+
 Rule RuleOfCycle(const std::vector<Edge>& cycle,
                  const std::vector<OperationPtr>& operations) {
+  if (Uses(cycle, Reason::kStream) && HasRivals(operations))
+    return Rule::kUnorderedThreads;
   if (Uses(cycle, Reason::kFirstTransfer))
     return Rule::kFirstTransferBlocksHost;
   if (Uses(cycle, Reason::kFirstUse)) return Rule::kFirstUseNeedsAll;
@@ -54,8 +66,8 @@ Rule RuleOfCycle(const std::vector<Edge>& cycle,
 std::vector<Edge> StreamModel::EdgesToFutureCalls(
     const Match& match, const std::vector<FutureCalls>& future) const {
   std::vector<Edge> edges;
-  if (MayStayOpen(match)) return edges;
   const Channel& channel = match.key.channel;
+  if (MayStayOpen(match) || channel.replayed) return edges;
   const bool of_hosts = match.key.number == 0;
   for (const int rank : match.missing) {
     if (future[rank].none) continue;
@@ -112,7 +124,7 @@ Hang StreamModel::Explain(const std::vector<Edge>& path, bool is_cycle,
       }
     }
     for (const int rank : open->second.missing) {
-      if (future[rank].none == !is_cycle)
+      if (WillNeverCome(open->second, future[rank]) == !is_cycle)
         (is_cycle ? hang.yet_to_call : hang.finished).insert(rank);
     }
     if (counterpart == nullptr) counterpart = CounterpartOf(open->second);
@@ -124,6 +136,7 @@ Hang StreamModel::Explain(const std::vector<Edge>& path, bool is_cycle,
   }
   if (is_cycle) {
     hang.rule = RuleOfCycle(path, hang.operations);
+    if (hang.rule == Rule::kUnorderedThreads) hang.certain = false;
   } else {
     const bool needs_only_communicator =
         path.back().reason == Reason::kFirstUse &&
@@ -168,8 +181,9 @@ std::optional<Hang> StreamModel::Search(const std::vector<FutureCalls>& future,
     const auto open = open_matches_.find(step);
     return open != open_matches_.end() && !MayStayOpen(open->second) &&
            open->second.key.barrier_ranks.empty() &&
-           std::ranges::any_of(open->second.missing,
-                               [&](int rank) { return future[rank].none; });
+           std::ranges::any_of(open->second.missing, [&](int rank) {
+             return WillNeverCome(open->second, future[rank]);
+           });
   });
   if (path.empty()) return std::nullopt;
   return Explain(path, /*is_cycle=*/false, future);

@@ -17,8 +17,11 @@ void NcclRules::Apply(int rank, const NcclEvent& event) {
   const auto issue = [&](const nccl_event::Issue& issued) {
     const Call& call = issued.call;
     if (call.side != Side::kCollective && !IsRank(call.peer)) return;
-    if (!call.batched) return Issue(rank, issued.thread, {call});
+    if (!call.batched) return Issue(rank, issued.thread, {call}, issued.rivals);
     batches_[{rank, call.group}].push_back(call);
+  };
+  const auto replay = [&](const nccl_event::Replay& replayed) {
+    Replay(rank, replayed.call);
   };
   const auto end_batch = [&](const nccl_event::EndBatch& end) {
     if (const auto batch = batches_.extract({rank, end.group}))
@@ -42,28 +45,49 @@ void NcclRules::Apply(int rank, const NcclEvent& event) {
     }
   };
   const auto finish = [&](const nccl_event::Finish& finished) {
-    finished_[rank] = true;
+    announced_[rank] = {.none = true, .replays = finished.replays_may_follow};
     for (StreamModel& model : models_)
       model.AwaitAll(rank, finished.thread, std::nullopt);
   };
-  std::visit(absl::Overload(join, issue, end_batch, await, await_group,
+  std::visit(absl::Overload(join, issue, replay, end_batch, await, await_group,
                             withdraw, give_up, finish),
              event);
 }
 
-void NcclRules::Issue(int rank, int thread, std::vector<Call> calls) {
-  if (calls.empty()) return;
-  const auto group = groups_.find(calls[0].group);
-  if (group == groups_.end() || given_up_.contains({rank, group->first}))
-    return;
-  finished_[rank] = false;
+const nccl_event::Join* NcclRules::GroupOf(int rank, uint64_t group) const {
+  const auto found = groups_.find(group);
+  return found == groups_.end() || given_up_.contains({rank, group})
+             ? nullptr
+             : &found->second;
+}
+
+void NcclRules::Issue(int rank, int thread, std::vector<Call> calls,
+                      std::vector<int> rivals) {
+  const nccl_event::Join* const group =
+      calls.empty() ? nullptr : GroupOf(rank, calls[0].group);
+  if (group == nullptr) return;
+  announced_[rank] = {};
+  if (!rivals.empty() && models_.size() == kLazyRivals) {
+    for (const int model : {kLazyModel, kEagerModel})
+      models_.push_back(models_[model].WithRivalsFirst());
+  }
   const bool exempt = std::ranges::any_of(calls, [](const Call& call) {
     return Has(call.allowed, Kind::kDeadlock);
   });
+  const auto operation = std::make_shared<const Operation>(Operation{
+      rank, thread, ++operations_, std::move(calls), {}, std::move(rivals)});
+  for (StreamModel& model : models_) model.Issue(operation, *group, exempt);
+}
+
+void NcclRules::Replay(int rank, const Call& call) {
+  const nccl_event::Join* const group = GroupOf(rank, call.group);
+  if (group == nullptr ||
+      (call.side != Side::kCollective && !IsRank(call.peer))) {
+    return;
+  }
   const auto operation = std::make_shared<const Operation>(
-      Operation{rank, thread, ++operations_, std::move(calls)});
-  for (StreamModel& model : models_)
-    model.Issue(operation, group->second, exempt);
+      Operation{rank, 0, ++operations_, {call}});
+  for (StreamModel& model : models_) model.Replay(operation, *group);
 }
 
 void NcclRules::Withdraw(int rank, int64_t serial) {
@@ -99,13 +123,12 @@ bool NcclRules::Advance() {
           models_[kEagerModel].mixed_batching().has_value());
 }
 
-std::vector<Hang> NcclRules::FindHangs(std::vector<FutureCalls> future) const {
-  for (size_t rank = 0; rank < future.size(); ++rank)
-    future[rank].none = future[rank].none || finished_[rank];
-  std::optional<Hang> lazy = models_[kLazyModel].FindHang(future);
-  std::optional<Hang> eager = models_[kEagerModel].FindHang(future);
-  std::optional<Hang> order = models_[kOrderModel].FindHang(future);
-  if (std::optional<Hang> mixed = models_[kEagerModel].mixed_batching()) {
+std::vector<Hang> NcclRules::HangsByMode(const std::vector<FutureCalls>& future,
+                                         int lazy_model,
+                                         int eager_model) const {
+  std::optional<Hang> lazy = models_[lazy_model].FindHang(future);
+  std::optional<Hang> eager = models_[eager_model].FindHang(future);
+  if (std::optional<Hang> mixed = models_[eager_model].mixed_batching()) {
     mixed->certain = lazy && lazy->certain;
     lazy = std::move(mixed);
   }
@@ -124,9 +147,29 @@ std::vector<Hang> NcclRules::FindHangs(std::vector<FutureCalls> future) const {
           return models_[other_model].HasEnded(*each);
         });
   };
-  if (order) hangs.push_back(*std::move(order));
-  if (lazy) add(*lazy, NcclMode::kLazy, kEagerModel);
-  if (eager) add(*eager, NcclMode::kEager, kLazyModel);
+  if (lazy) add(*lazy, NcclMode::kLazy, eager_model);
+  if (eager) add(*eager, NcclMode::kEager, lazy_model);
+  return hangs;
+}
+
+std::vector<Hang> NcclRules::FindHangs(std::vector<FutureCalls> future) const {
+  for (size_t rank = 0; rank < future.size(); ++rank) {
+    if (future[rank].none || !announced_[rank].none) continue;
+    future[rank].none = true;
+    future[rank].replays = announced_[rank].replays;
+  }
+  std::vector<Hang> hangs = HangsByMode(future, kLazyModel, kEagerModel);
+  if (hangs.size() == 1 && hangs[0].mode == NcclMode::kLazyAndEager)
+    return hangs;
+  if (std::optional<Hang> order = models_[kOrderModel].FindHang(future))
+    hangs.insert(hangs.begin(), *std::move(order));
+  if (hangs.empty() && models_.size() > kLazyRivals) {
+    hangs = HangsByMode(future, kLazyRivals, kEagerRivals);
+    for (Hang& hang : hangs) {
+      hang.rule = Rule::kUnorderedThreads;
+      hang.certain = false;
+    }
+  }
   // A hang of first calls goes last, because a warm-up would only replace it
   // with the other.
   std::ranges::stable_partition(hangs, [](const Hang& hang) {

@@ -4,7 +4,6 @@
 #ifndef LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_NCCL_RULES_H_
 #define LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_NCCL_RULES_H_
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -21,9 +20,12 @@ namespace lockstep::internal::inline nccl {
 // Gives each event to three StreamModels: one for lazy groups, one for eager
 // groups, and one for the order of collectives. The result depends on each
 // rank's own order of events, and not on how the ranks were timed.
+//
+// Once a call has rivals, the first two models each get a copy, in which the
+// rivals' calls go first. So both orders are checked in one run.
 class NcclRules {
  public:
-  explicit NcclRules(int world_size) : finished_(world_size) {}
+  explicit NcclRules(int world_size) : announced_(world_size) {}
 
   // Ignores an event that names an unknown group or a rank outside the world.
   void Apply(int rank, const NcclEvent& event);
@@ -38,7 +40,7 @@ class NcclRules {
   // answer.
   void NoteAbsent(int rank);
   // The rank may make calls again after a Finish, as it may be reused.
-  void Resume(int rank) { finished_[rank] = false; }
+  void Resume(int rank) { announced_[rank] = {}; }
 
   // Forgets what has ended, and returns whether a hang is possible.
   bool Advance();
@@ -48,15 +50,22 @@ class NcclRules {
   std::vector<Hang> FindHangs(std::vector<FutureCalls> future) const;
 
  private:
-  enum { kLazyModel, kEagerModel, kOrderModel };
+  enum { kLazyModel, kEagerModel, kOrderModel, kLazyRivals, kEagerRivals };
 
   bool IsRank(int rank) const {
-    return rank >= 0 && rank < std::ssize(finished_);
+    return rank >= 0 && rank < std::ssize(announced_);
   }
-  void Issue(int rank, int thread, std::vector<Call> calls);
+  // Returns null if the rules do not apply to the rank's calls in the group.
+  const nccl_event::Join* GroupOf(int rank, uint64_t group) const;
+  void Issue(int rank, int thread, std::vector<Call> calls,
+             std::vector<int> rivals = {});
+  void Replay(int rank, const Call& call);
   void Withdraw(int rank, int64_t serial);
+  // Returns the hangs of the lazy and the eager model with these indices.
+  std::vector<Hang> HangsByMode(const std::vector<FutureCalls>& future,
+                                int lazy_model, int eager_model) const;
 
-  std::array<StreamModel, 3> models_ = {
+  std::vector<StreamModel> models_ = {
       StreamModel(StreamModel::View::kLazy),
       StreamModel(StreamModel::View::kEager),
       StreamModel(StreamModel::View::kIssueOrder)};
@@ -64,7 +73,7 @@ class NcclRules {
   std::set<std::pair<int, uint64_t>> given_up_;  // By rank and group.
   // The calls of the batches that have not ended, by rank and group.
   std::map<std::pair<int, uint64_t>, std::vector<Call>> batches_;
-  std::vector<bool> finished_;
+  std::vector<FutureCalls> announced_;  // What each rank has said in a Finish.
   int64_t operations_ = 0;
 };
 

@@ -6,7 +6,11 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <random>
+#include <ranges>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "gmock/gmock.h"
@@ -131,6 +135,9 @@ class Player {
       rules_.Apply(0, nccl_event::Join{group, program.groups[group], mode});
   }
 
+  // Says that statement `index` of `rank` and the next could come in any order.
+  void Unorder(int rank, size_t index) { unordered_ = {rank, index}; }
+
   // Plays one statement, or the end, of a rank that has not passed its `last`.
   // Returns false if there is none.
   bool Step(const std::vector<size_t>& last) {
@@ -200,7 +207,9 @@ class Player {
           .rank = rank,
           .serial = serial++,
           .number = peer < 0 ? ++ranks_[rank].collectives[statement.group] : 0};
-      rules_.Apply(rank, nccl_event::Issue{kThread, call});
+      nccl_event::Issue issue{kThread, call};
+      if (unordered_ == std::pair(rank, index)) issue.rivals = {kThread};
+      rules_.Apply(rank, issue);
     }
     rules_.Apply(rank, nccl_event::EndBatch{kThread, group});
   }
@@ -217,6 +226,7 @@ class Player {
   const Program& program_;
   std::vector<Rank> ranks_;
   std::mt19937 random_;
+  std::pair<int, size_t> unordered_ = {-1, 0};
   NcclRules rules_{static_cast<int>(ranks_.size())};
 };
 
@@ -296,6 +306,58 @@ TEST_P(InMode, AHangIsFoundFromTheCallsThatBlockedHostsHaveMade) {
   }
 }
 
+// Returns the last index of two neighbouring sends or receives that keep their
+// partners if they are swapped, and of which neither makes a connection.
+std::optional<size_t> SwappablePair(const std::vector<Statement>& own) {
+  const auto channel = [&](size_t i) {
+    const auto [type, peer] = own[i].primitives[0];
+    return std::tuple(own[i].group, type, peer);
+  };
+  const auto is_warm_transfer = [&](size_t i) {
+    if (own[i].type != Statement::kCall || own[i].primitives[0].peer < 0)
+      return false;
+    return std::ranges::any_of(std::views::iota(size_t{0}, i), [&](size_t j) {
+      return own[j].type == Statement::kCall && channel(j) == channel(i);
+    });
+  };
+  for (size_t i = own.size(); i-- > 1;) {
+    if (is_warm_transfer(i - 1) && is_warm_transfer(i) &&
+        channel(i - 1) != channel(i)) {
+      return i - 1;
+    }
+  }
+  return std::nullopt;
+}
+
+Program Swapped(Program program, int rank, int index) {
+  std::vector<Statement>& own = program.ranks[rank];
+  std::swap(own[index], own[index + 1]);
+  for (Statement& each : own) {
+    if (each.awaited == index || each.awaited == index + 1)
+      each.awaited = 2 * index + 1 - each.awaited;
+  }
+  return program;
+}
+
+TEST_P(InMode, RivalsHaveAHangExactlyIfOneOfTheirOrdersHasOne) {
+  std::map<bool, int> hangs_if_swapped;
+  for (int seed = 0; seed < 5 * kPrograms; ++seed) {
+    const Program program = RandomProgram(seed, /*may_drop=*/false).program();
+    const std::optional<size_t> pair = SwappablePair(program.ranks[0]);
+    if (!pair || IssuesCollectivesOutOfOrder(program)) continue;
+    Player player(program, GetParam(), seed);
+    player.Unorder(0, *pair);
+    const bool as_made = Simulate(program).Hangs();
+    const bool swapped =
+        Simulate(Swapped(program, 0, static_cast<int>(*pair))).Hangs();
+    ASSERT_EQ(!player.HangsAtTheEnd().empty(), as_made || swapped) << seed;
+    ASSERT_EQ(player.IsIdle(), !as_made && !swapped) << "seed " << seed;
+    if (!as_made) ++hangs_if_swapped[swapped];
+  }
+  EXPECT_GE(hangs_if_swapped[false], 5);
+  EXPECT_GE(hangs_if_swapped[true], 5);
+}
+
 INSTANTIATE_TEST_SUITE_P(Nccl, InMode,
                          testing::Values(NcclMode::kLazy, NcclMode::kEager));
 
@@ -322,6 +384,17 @@ TEST(InBothModes, AHangIsFoundAndNamedForEachModeThatHasOne) {
       ASSERT_TRUE(hang.mode == NcclMode::kEager || lazy) << "seed " << seed;
       ASSERT_TRUE(hang.mode == NcclMode::kLazy || eager) << "seed " << seed;
     }
+  }
+}
+
+TEST(AReplay, IsMissingOnlyOnceThePeersDeviceHasFinished) {
+  NcclRules rules(2);
+  rules.Apply(0, nccl_event::Join{0, {0, 1}});
+  rules.Apply(0, nccl_event::Replay{{.signature = {.replay_of = 1}}});
+  for (const bool replays_may_follow : {true, false}) {
+    rules.Apply(1, nccl_event::Finish{kThread, replays_may_follow});
+    rules.Advance();
+    EXPECT_EQ(rules.FindHangs({{}, {}}).empty(), replays_may_follow);
   }
 }
 

@@ -15,11 +15,38 @@ bool MayStayUnanswered(const Call& call) {
          Has(call.allowed, Kind::kUnwaitedWork);
 }
 
+// Whether the two calls get other partners if they are made in the other order.
+bool ArePairedInOrder(const Call& a, const Call& b) {
+  return a.side == b.side && a.peer == b.peer;
+}
+
+Reason ReasonToAwaitPartners(const Call& call) {
+  return call.needs_peers ? Reason::kPartner : Reason::kBufferedData;
+}
+
+// Stands for the thread that waits for replays. No real thread has this id.
+constexpr int kDeviceThread = -1;
+
 }  // namespace
 
+StreamModel StreamModel::WithRivalsFirst() const {
+  StreamModel copy = *this;
+  copy.rivals_go_first_ = true;
+  return copy;
+}
+
+StreamModel::Channel StreamModel::ChannelOf(int rank, const Call& transfer,
+                                            NcclMode mode) {
+  const bool sends = transfer.side == Side::kSend;
+  return {transfer.group, sends ? rank : transfer.peer,
+          sends ? transfer.peer : rank,
+          StreamOf(transfer, mode) != kGroupStream,
+          transfer.signature.replay_of != 0};
+}
+
 StepId StreamModel::AddStep(const OperationPtr& operation,
-                            std::vector<Edge> edges) {
-  const StepId step = graph_.Add(std::move(edges));
+                            std::vector<Edge> edges, bool open) {
+  const StepId step = graph_.Add(std::move(edges), open);
   operations_.emplace(step, operation);
   return step;
 }
@@ -61,6 +88,50 @@ void StreamModel::NoteBatching(const MatchKey& key,
                      .operations = {other, operation}};
 }
 
+std::optional<StreamModel::Overtakable> StreamModel::Overtake(
+    const Operation& operation, const Stream& stream) {
+  std::optional<Overtakable> overtaken;
+  for (auto entry = overtakable_.begin(); entry != overtakable_.end();) {
+    Overtakable& ahead = entry->second;
+    const bool is_rival = ahead.operation->rank == operation.rank &&
+                          std::erase(ahead.rivals, operation.thread) > 0;
+    if (entry->first != stream && !ahead.rivals.empty()) {
+      ++entry;
+      continue;
+    }
+    if (is_rival && entry->first == stream &&
+        !ArePairedInOrder(ahead.operation->calls[0], operation.calls[0])) {
+      overtaken = ahead;
+    }
+    graph_.Close(ahead.start);
+    entry = overtakable_.erase(entry);
+  }
+  return overtaken;
+}
+
+std::pair<StepId, StepId> StreamModel::AddToStream(
+    const OperationPtr& operation, const Stream& stream, StepId queued) {
+  const std::optional<Overtakable> overtaken = Overtake(*operation, stream);
+  const StepId previous_end =
+      overtaken ? overtaken->previous_end : last_ends_[stream];
+  const bool may_be_overtaken =
+      rivals_go_first_ && !overtaken && !operation->rivals.empty();
+  const StepId awaited = threads_[{operation->rank, operation->thread}].stream;
+  const StepId start = AddStep(
+      operation,
+      {{queued}, {awaited, Reason::kAwaited}, {previous_end, Reason::kStream}},
+      /*open=*/may_be_overtaken);
+  const StepId end = AddStep(operation, {{start}});
+  if (overtaken) {
+    graph_.AddEdge(overtaken->start, {end, Reason::kStream});
+  } else {
+    last_ends_[stream] = end;
+  }
+  if (may_be_overtaken)
+    overtakable_[stream] = {operation, operation->rivals, start, previous_end};
+  return {start, end};
+}
+
 void StreamModel::Issue(const OperationPtr& operation,
                         const nccl_event::Join& group, bool exempt) {
   const int rank = operation->rank;
@@ -74,23 +145,21 @@ void StreamModel::Issue(const OperationPtr& operation,
                                      &Call::side) == 0) {
     return;
   }
-  Thread& thread = threads_[{rank, operation->thread}];
-  const auto add_step = [&](std::vector<Edge> edges) {
-    return exempt ? kNoStep : AddStep(operation, std::move(edges));
-  };
 
   // The host comes to the call, makes its connections and then queues it.
-  const StepId entered = add_step({{thread.host}});
-  const StepId queued = add_step({{entered}});
-  StepId& last_end = last_ends_[in_order ? Stream(rank, 0, operation->thread)
-                                         : Stream(rank, group.group, peer)];
-  const StepId start = add_step({{queued},
-                                 {thread.stream, Reason::kAwaited},
-                                 {last_end, Reason::kStream}});
-  const StepId end = add_step({{start}});
+  StepId entered = kNoStep;
+  StepId queued = kNoStep;
+  StepId start = kNoStep;
+  StepId end = kNoStep;
   if (!exempt) {
-    thread.host = queued;
-    last_end = end;
+    StepId& host = threads_[{rank, operation->thread}].host;
+    entered = AddStep(operation, {{host}});
+    host = queued = AddStep(operation, {{entered}});
+    std::tie(start, end) =
+        AddToStream(operation,
+                    in_order ? Stream(rank, 0, operation->thread)
+                             : Stream(rank, group.group, peer),
+                    queued);
   }
 
   if (!in_order && mode == NcclMode::kLazy && peer == kGroupStream &&
@@ -101,8 +170,7 @@ void StreamModel::Issue(const OperationPtr& operation,
   }
   for (const Call& call : operation->calls) {
     ends_[{rank, call.serial}] = end;
-    const Reason reason =
-        call.needs_peers ? Reason::kPartner : Reason::kBufferedData;
+    const Reason reason = ReasonToAwaitPartners(call);
     if (call.side == Side::kCollective) {
       graph_.AddEdge(end, {Arrive({{group.group}, call.number}, group.ranks,
                                   operation, start),
@@ -110,9 +178,7 @@ void StreamModel::Issue(const OperationPtr& operation,
       continue;
     }
     if (in_order || call.peer == rank) continue;
-    const bool sends = call.side == Side::kSend;
-    const Channel channel{group.group, sends ? rank : call.peer,
-                          sends ? call.peer : rank, peer != kGroupStream};
+    const Channel channel = ChannelOf(rank, call, mode);
     const MatchKey key{channel, ++counts_[{rank, channel}]};
     const std::vector<int> pair = {rank, call.peer};
     if (has_both_modes && !exempt) NoteBatching(key, operation);
@@ -122,6 +188,24 @@ void StreamModel::Issue(const OperationPtr& operation,
     }
     graph_.AddEdge(end, {Arrive(key, pair, operation, start), reason});
   }
+}
+
+void StreamModel::Replay(const OperationPtr& operation,
+                         const nccl_event::Join& group) {
+  if (view_ == View::kIssueOrder) return;
+  const int rank = operation->rank;
+  const Call& call = operation->calls[0];
+  if (call.peer == rank) return;
+  const bool collective = call.side == Side::kCollective;
+  const Channel channel = collective
+                              ? Channel{.group = group.group, .replayed = true}
+                              : ChannelOf(rank, call, group.mode);
+  const StepId match =
+      Arrive({channel, ++counts_[{rank, channel}]},
+             collective ? group.ranks : std::vector{rank, call.peer}, operation,
+             AddStep(operation, {}));
+  StepId& device = threads_[{rank, kDeviceThread}].stream;
+  device = AddStep(operation, {{device}, {match, ReasonToAwaitPartners(call)}});
 }
 
 void StreamModel::Await(int rank, const nccl_event::Await& await) {

@@ -21,6 +21,8 @@ namespace lockstep::internal::inline nccl {
 // What is known of the calls that a rank has yet to make.
 struct FutureCalls {
   bool none = false;  // Whether it has finished.
+  // Whether its device may yet replay CUDA graphs, even so.
+  bool replays = false;
   // The thread that makes them, if it is the only one that can.
   std::optional<int> thread;
 };
@@ -50,9 +52,16 @@ class StreamModel {
 
   explicit StreamModel(View view) : view_(view) {}
 
+  // Returns a copy in which a later operation runs before the one ahead of it
+  // on its stream, if it comes from one of that operation's rivals.
+  StreamModel WithRivalsFirst() const;
+
   // An `exempt` operation waits for nothing, and nothing waits for it.
   void Issue(const OperationPtr& operation, const nccl_event::Join& group,
              bool exempt);
+  // Adds a call that a CUDA graph replays. Its order was checked as it was
+  // captured, so it waits only for its partners.
+  void Replay(const OperationPtr& operation, const nccl_event::Join& group);
   void Await(int rank, const nccl_event::Await& await);
   // The thread's host waits for all operations of the rank, or for those in
   // `group`.
@@ -92,6 +101,7 @@ class StreamModel {
     int sender = kAnyRank;
     int receiver = kAnyRank;
     bool of_pair = false;  // Whether the pair has a communicator of its own.
+    bool replayed = false;
 
     auto operator<=>(const Channel&) const = default;
   };
@@ -123,10 +133,30 @@ class StreamModel {
   // order it is the rank, 0 and the thread.
   using Stream = std::tuple<int, uint64_t, int>;
 
+  // An operation that a rival's may yet overtake. Its start is open meanwhile.
+  struct Overtakable {
+    OperationPtr operation;
+    std::vector<int> rivals;  // Those that have made no call since.
+    StepId start = kNoStep;
+    StepId previous_end = kNoStep;  // Of the operation before it on the stream.
+  };
+
   // The edges that a search may follow.
   enum class Edges { kCertainWhenWarm, kCertain, kAll };
 
-  StepId AddStep(const OperationPtr& operation, std::vector<Edge> edges);
+  // Returns the channel of a send or a receive of `rank`.
+  static Channel ChannelOf(int rank, const Call& transfer, NcclMode mode);
+
+  StepId AddStep(const OperationPtr& operation, std::vector<Edge> edges,
+                 bool open = false);
+  // Adds the start and the end of an operation that the host has `queued`, and
+  // returns them.
+  std::pair<StepId, StepId> AddToStream(const OperationPtr& operation,
+                                        const Stream& stream, StepId queued);
+  // Returns the operation that `operation` overtakes on `stream`, if any.
+  // Closes the starts of those that nothing can overtake any more.
+  std::optional<Overtakable> Overtake(const Operation& operation,
+                                      const Stream& stream);
   // Adds `operation` to a match, which then waits for `step`. Returns the
   // match.
   StepId Arrive(const MatchKey& key, const std::vector<int>& members,
@@ -135,6 +165,9 @@ class StreamModel {
 
   bool MayStayOpen(const Match& match) const {
     return match.may_stay_open || excused_.contains(match.key.channel.group);
+  }
+  static bool WillNeverCome(const Match& match, const FutureCalls& future) {
+    return future.none && !(match.key.channel.replayed && future.replays);
   }
   std::vector<Edge> EdgesToFutureCalls(
       const Match& match, const std::vector<FutureCalls>& future) const;
@@ -145,6 +178,8 @@ class StreamModel {
   const Match* CounterpartOf(const Match& match) const;
 
   View view_;
+  bool rivals_go_first_ = false;
+  std::map<Stream, Overtakable> overtakable_;
   WaitGraph graph_;
   // The operation of each pending step, except for matches.
   std::map<StepId, OperationPtr> operations_;
