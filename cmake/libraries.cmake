@@ -16,6 +16,21 @@ function(_lockstep_read_list result rule attribute)
   set(${result} "${items}" PARENT_SCOPE)
 endfunction()
 
+# Sets `result` to the labels in the list `attribute`, each with its package.
+function(_lockstep_read_labels result package rule attribute)
+  _lockstep_read_list(labels "${rule}" ${attribute})
+  list(TRANSFORM labels REPLACE "^:" "//${package}:")
+  set(${result} "${labels}" PARENT_SCOPE)
+endfunction()
+
+# Sets `package` and `name` to the two parts of `label`.
+function(_lockstep_split_label label)
+  string(REGEX MATCH "^//([^:]+)" match "${label}")
+  set(package "${CMAKE_MATCH_1}" PARENT_SCOPE)
+  string(REGEX MATCH "[^:/]+$" match "${label}")
+  set(name "${match}" PARENT_SCOPE)
+endfunction()
+
 # Sets `result` to the text of a package's BUILD file, without its comments.
 function(_lockstep_read_package result package)
   set(file "${PROJECT_SOURCE_DIR}/${package}/BUILD.bazel")
@@ -50,8 +65,7 @@ endfunction()
 # Adds the libraries in the list `attribute` of `rule`. Sets `result` to their
 # targets, and `is_missing` if one of them needs a LibTorch and there is none.
 function(_lockstep_add_deps result package rule attribute)
-  _lockstep_read_list(labels "${rule}" ${attribute})
-  list(TRANSFORM labels REPLACE "^:" "//${package}:")
+  _lockstep_read_labels(labels ${package} "${rule}" ${attribute})
   set(targets "")
   foreach(label IN LISTS labels)
     _lockstep_add_library(target ${label})
@@ -66,9 +80,7 @@ endfunction()
 # Adds the library `label`, after all that it needs. Sets `result` to its target,
 # or to nothing if it needs a LibTorch and there is none.
 function(_lockstep_add_library result label)
-  string(REGEX MATCH "^//([^:]+)" package "${label}")
-  set(package "${CMAKE_MATCH_1}")
-  string(REGEX MATCH "[^:/]+$" name "${label}")
+  _lockstep_split_label(${label})
   set(${result} "" PARENT_SCOPE)
   if(package STREQUAL "third_party")
     string(REPLACE cpptrace internal_cpptrace target lockstep::${name})

@@ -22,7 +22,7 @@ class OutOfTime(Exception):
         self.output = output
 
 
-@dataclass
+@dataclass(frozen=True)
 class Budget:
     seconds: float
     start: float

@@ -1,5 +1,6 @@
 """Compares what a program did on real NCCL with its verdict on nccl_on_cpu."""
 
+import functools
 import re
 import time
 from dataclasses import dataclass, replace
@@ -73,12 +74,18 @@ def confirmed_rules(results: dict[Case, Result]) -> list[str]:
     ]
 
 
+@functools.cache
+def predicted(on_cpu: Case, budget: Budget) -> Outcome:
+    """A program runs with the checker on and off, and has one prediction for both."""
+    return run_case(on_cpu, budget)
+
+
 def result_of(case: Case, budget: Budget) -> Result:
     """Runs the case, and for a program of NCCL's rules also the model."""
     prediction = None
     if case.mode:
         on_cpu = replace(case, backend="nccl_on_cpu", checker=True)
-        prediction = run_case(on_cpu, budget)
+        prediction = predicted(on_cpu, budget)
         if prediction.verdict in RACES:
             reason = "it has a race, which real NCCL need not show"
             return Result(Status.SKIPPED, Outcome("skipped", reason))
