@@ -208,6 +208,22 @@ RULE(TransfersMayBeInDifferentGraphs, WithAFakeDriver(), kDeadlock, "recv",
   if (Rank() == 0 && !Faulty()) Replay(2);
 }
 
+DIST_TEST(AReplayedTransfer, IsNotPairedWithAnOrdinaryOne, WithAFakeDriver()) {
+  const GroupPtr group = StandIn();
+  const auto transfer = [&] {
+    (Rank() == 0 ? Send(1, Filled(0), group) : Receive(0, Filled(0), group))
+        ->wait();
+  };
+  {
+    const Capture capture;
+    transfer();
+  }
+  Replay(1);
+  if (Rank() == 0)
+    reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "cuCtxSynchronize"))();
+  transfer();
+}
+
 DIST_TEST(ACapture, IsNotInvalidatedByTheChecker, WithAFakeDriver()) {
   const GroupPtr group = StandIn();
   const auto transfer_many = [&] {

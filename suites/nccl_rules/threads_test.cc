@@ -24,7 +24,7 @@ void InParallel(int late, absl::FunctionRef<void()> first,
 }
 
 RULE(AReceivingThreadSharesItsStream, NotCompared(Nccl(2)), kDeadlock,
-     "ranks 0-1 may hang on NCCL\n", "in no fixed order",
+     "ranks 0-1 may hang on NCCL\n", "1. recv, thread ", "in no fixed order",
      "give each thread a group of its own") {
   const GroupPtr world = WarmUp();
   const GroupPtr to[] = {world, Faulty() ? world : WarmUp(NewGroup({0, 1}))};
@@ -48,6 +48,35 @@ RULE(BothOrdersOfTwoThreadsAreChecked, NotCompared(Eager(2)), kDeadlock,
   }
 }
 
+RULE(AllOrdersOfThreeThreadsAreChecked, NotCompared(Eager(3)), kDeadlock,
+     "in no fixed order") {
+  WarmUp();
+  const auto exchange = [] { return std::vector{Send(0), Receive(0)}; };
+  if (Rank() == 0) {
+    const std::jthread threads[] = {std::jthread([] { Receive(1)->wait(); }),
+                                    std::jthread([] { Receive(2)->wait(); })};
+    Send(1)->wait();
+  } else if (Rank() == 2) {
+    Send(0)->wait();
+  } else {
+    Faulty() ? WaitForAll(exchange()) : WaitForAll({InBatch(exchange)});
+  }
+}
+
+DIST_TEST(UnorderedThreads, AreFoundBesideHeartbeats,
+          NotCompared(Nccl(2).FailsWith(kDeadlock, {"in no fixed order"}))) {
+  const auto start_heartbeat = [] {
+    std::thread([] { absl::SleepFor(absl::Hours(1)); }).detach();
+  };
+  start_heartbeat();
+  WarmUp();
+  start_heartbeat();
+  AllReduce()->wait();
+  if (Rank() == 1) return WaitForAll({Send(0), Receive(0)});
+  InParallel(
+      /*late=*/0, [] { Send(1)->wait(); }, [] { Receive(1)->wait(); });
+}
+
 void PassAlongTheRing() {
   WarmUp();
   InParallel(
@@ -65,13 +94,13 @@ DIST_TEST(ThreadsOfARing, ShareAStreamIfTheGroupIsEager,
 DIST_TEST(ThreadsOfARing, DoNotIfItIsLazy, Lazy(3)) { PassAlongTheRing(); }
 
 RULE(CollectivesOfTwoThreadsCanSwap, NotCompared(Nccl(2)), kCollectiveMismatch,
-     "the shape") {
-  const GroupPtr other = Faulty() ? Group() : NewGroup({0, 1});
-  const auto reduce = [](int count, const GroupPtr& group) {
-    AllReduce(Filled(1).slice(0, 0, count), group)->wait();
+     "the shape", "several threads make calls in no fixed order") {
+  const GroupPtr groups[] = {Group(), Faulty() ? Group() : NewGroup({0, 1})};
+  const auto reduce = [&](int i) {
+    AllReduce(Filled(1).slice(0, 0, i + 1), groups[i])->wait();
   };
   InParallel(
-      /*late=*/Rank(), [&] { reduce(1, other); }, [&] { reduce(2, Group()); });
+      /*late=*/Rank(), [&] { reduce(Rank()); }, [&] { reduce(Next()); });
 }
 
 RULE(SendsOfTwoThreadsCanSwap, NotCompared(Nccl(2)), kCollectiveMismatch,
@@ -83,6 +112,18 @@ RULE(SendsOfTwoThreadsCanSwap, NotCompared(Nccl(2)), kCollectiveMismatch,
         ->wait();
   };
   InParallel(/*late=*/Rank(), [&] { transfer(1); }, [&] { transfer(0); });
+}
+
+DIST_TEST(APoolOfThreads, MayMakeEqualCallsInAnyOrder, NotCompared(Nccl(2))) {
+  const auto make_calls = []() {
+    for (int i = 0; i < 200; ++i) {
+      const at::Tensor data = Filled(Rank() + 1);
+      AllReduce(data)->wait();
+      ASSERT_EQ(First(data), 3);
+    }
+  };
+  std::vector<std::jthread> pool(4);
+  for (std::jthread& thread : pool) thread = std::jthread(make_calls);
 }
 
 DIST_TEST(ThreadsThatTakeTurns, MayShareAStream, Nccl(2)) {
@@ -153,8 +194,8 @@ RULE(CallbacksCallBeforeTheirThreadGoesOn, NotCompared(Nccl(2)),
   EXPECT_EQ(First(sums[3]), 2);
 }
 
-// The peer is so late that a callback which waited for a lock would be
-// overtaken.
+// A collective of another thread overtakes a callback that is blocked for some
+// milliseconds, unless it waits for a peer.
 DIST_TEST(ACallback, KeepsItsPlaceWhileItWaitsForASlowPeer,
           NotCompared(Nccl(2))) {
   WarmUp();
@@ -164,7 +205,7 @@ DIST_TEST(ACallback, KeepsItsPlaceWhileItWaitsForASlowPeer,
   if (Rank() == 1) {
     Sync();
     reduce(1)->wait();
-    absl::SleepFor(absl::Milliseconds(1300));
+    absl::SleepFor(absl::Milliseconds(100));
     return WaitForAll({reduce(2), reduce(3), reduce(4)});
   }
   reduce(1)->getFuture()->addCallback([=](c10::ivalue::Future& /*done*/) {
@@ -172,7 +213,16 @@ DIST_TEST(ACallback, KeepsItsPlaceWhileItWaitsForASlowPeer,
     reduce(3)->wait();
   });
   Sync();
-  reduce(4)->wait();
+  std::async(std::launch::async, [&] { reduce(4)->wait(); }).get();
+}
+
+DIST_TEST(ACallback, MayHandACollectiveToAnotherThread, NotCompared(Nccl(2))) {
+  const at::Tensor sum = Filled(1);
+  AllReduce(sum)->getFuture()->addCallback([=](c10::ivalue::Future& /*done*/) {
+    std::thread([&] { AllReduce(sum)->wait(); }).join();
+  });
+  AllReduce(sum)->wait();
+  EXPECT_EQ(First(sum), 8);
 }
 
 DIST_TEST(ACallback, ThatWaitsForEverIsADeadlock,
@@ -191,11 +241,12 @@ RULE(ACallbackThatNeedsALockIsOvertaken, NotCompared(Nccl(2)), kError,
      "cannot keep NCCL's order") {
   WarmUp();
   static std::recursive_mutex mutex;
-  // The Twin would time out if each turn took as long as the first.
-  for (int i = Faulty() ? 1 : 30; i > 0; --i) {
+  // The Twin would time out if Lockstep did not see who holds the mutex.
+  for (int i = Faulty() ? 1 : 10; i > 0; --i) {
     std::unique_lock lock(mutex);
     if (Rank() == 1) Sync();
-    const auto done = AllReduce()->getFuture()->then(
+    const WorkPtr first = AllReduce();
+    const auto done = first->getFuture()->then(
         [](c10::ivalue::Future& /*done*/) {
           if (Rank() == 1) return c10::IValue();
           const std::scoped_lock in_callback(mutex);
@@ -207,6 +258,7 @@ RULE(ACallbackThatNeedsALockIsOvertaken, NotCompared(Nccl(2)), kError,
     const at::Tensor sum = Filled(1);
     AllReduce(sum)->wait();
     EXPECT_EQ(First(sum), 2);
+    first->wait();
     lock.unlock();
     done->wait();
   }

@@ -13,6 +13,7 @@
 
 #include "c10/util/ScopeExit.h"
 #include "lockstep/check/internal/rank/call_errors.h"
+#include "lockstep/check/internal/rank/call_turn.h"
 #include "lockstep/groups/internal/compute_threads.h"
 #include "lockstep/groups/internal/cuda_graphs.h"
 #include "lockstep/groups/internal/error_text.h"
@@ -127,8 +128,7 @@ InFlightCall::RaceTest CallState::MakeRaceTest() {
 }
 
 void CallState::Start(Recorder& recorder, const Request& request, bool watch,
-                      bool may_block, std::optional<CallTurn>& turn,
-                      absl::FunctionRef<WorkPtr()> pass_on) {
+                      bool may_block, absl::FunctionRef<WorkPtr()> pass_on) {
   TakeFacts(request);
   std::vector<Buffer> buffers;
   if (watch) buffers = shadows_.Replace(request.uses);
@@ -136,11 +136,9 @@ void CallState::Start(Recorder& recorder, const Request& request, bool watch,
   in_flight_ = InFlightCall::Start(recorder, request.call, std::move(buffers),
                                    MakeRaceTest());
   if (request.in_both_modes) in_flight_->NoteBothModes();
-  if (IsNccl(family_)) {
-    AnnounceCall(*this, request.synchronous,
-                 turn ? turn->rivals() : std::vector<int>());
-  }
-  turn.reset();
+  if (IsNccl(family_)) AnnounceCall(*this, request);
+  // Real NCCL may block in any call. NCCL-on-CPU ends the turn by itself.
+  if (family_ == Family::kNccl) CallTurn::End();
 
   // A catch block would hide where the exception was thrown.
   auto on_throw = c10::make_scope_exit([&] {
@@ -164,7 +162,7 @@ void CallState::StartIfTaken(Recorder& recorder, const Request& request,
   real_ = PassToBackend(pass_on);
   on_throw.release();
   in_flight_ = InFlightCall::Start(recorder, request.call);
-  if (IsNccl(family_)) AnnounceCall(*this, request.synchronous);
+  if (IsNccl(family_)) AnnounceCall(*this, request);
   List();
 }
 
@@ -259,8 +257,11 @@ void CallState::SettleEarlierOnStream() const {
   const Call& own = in_flight_->call();
   for (const auto& call : ListedBetween({own.group, own.stream, 0}, key())) {
     // A call that has ended stays listed while its future's callbacks run.
-    if (!call->in_flight_->ended() && call->real_)
-      call->SettleForFuture(call->real_->exception());
+    if (call->in_flight_->ended() || !call->real_) continue;
+    // This blocks only if our own call was posted after it was queued, and
+    // another thread's call came in between.
+    if (family_ == Family::kNcclOnCpu) call->real_->synchronize();
+    call->SettleForFuture(call->real_->exception());
   }
 }
 

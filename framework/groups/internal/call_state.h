@@ -14,7 +14,6 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/check/internal/rank/call_turn.h"
 #include "lockstep/check/internal/rank/callback_run.h"
 #include "lockstep/check/internal/rank/in_flight_call.h"
 #include "lockstep/faults/internal/injector.h"
@@ -48,11 +47,10 @@ class CallState : public std::enable_shared_from_this<CallState> {
   void ApplyFaults(Injector::CallFaults faults, const Request& request);
 
   // Posts the call, replaces its tensors with shadows if `watch` is set, and
-  // calls `pass_on` to give it to the backend. The `turn`, if there is one,
-  // ends before that. Throws RefusedCall, or whatever `pass_on` throws.
+  // calls `pass_on` to give it to the backend. Throws RefusedCall, or whatever
+  // `pass_on` throws.
   void Start(Recorder& recorder, const Request& request, bool watch,
-             bool may_block, std::optional<CallTurn>& turn,
-             absl::FunctionRef<WorkPtr()> pass_on);
+             bool may_block, absl::FunctionRef<WorkPtr()> pass_on);
   // Like Start(), but posts the call only after the backend has accepted it,
   // and does not watch its buffers.
   void StartIfTaken(Recorder& recorder, const Request& request,

@@ -6,6 +6,7 @@
 #include "lockstep/groups/internal/checked_future.h"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <cstring>
 #include <memory>
@@ -65,6 +66,7 @@ template struct FutureInternals<&Future::mutex_, &Future::finished_cv_,
 namespace {
 
 constexpr absl::Duration kLongestHold = absl::Milliseconds(250);
+constexpr absl::Duration kLongestBlockedCallback = absl::Seconds(5);
 constexpr absl::Duration kLookInterval = absl::Microseconds(200);
 
 bool IsAwaited(Future& future) {
@@ -84,8 +86,20 @@ std::exception_ptr ErrorIn(const c10::IValue& result) {
 
 class FutureForwarder;
 
-// The futures of collectives on NCCL-on-CPU that this thread has taken.
-thread_local std::vector<std::weak_ptr<FutureForwarder>> taken_futures;
+// Futures of collectives on NCCL-on-CPU.
+struct TakenFutures {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<FutureForwarder>> list;
+};
+
+thread_local TakenFutures* taken_in_callbacks = nullptr;
+
+// Returns the futures that the calling thread's callbacks have taken, or else
+// those that were taken outside of callbacks.
+TakenFutures& TakenHere() {
+  return taken_in_callbacks != nullptr ? *taken_in_callbacks
+                                       : ProcessLocal<TakenFutures>();
+}
 
 // Passes the result of the backend's future to the future that the program has.
 // If nobody is waiting yet, a helper thread first holds the result back.
@@ -103,6 +117,7 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
       value_ = error_ ? c10::IValue() : real.constValue();
       call_error_ = error_ || !gives_result_ ? error_ : ErrorIn(*value_);
     }
+    has_result_ = true;
     if (!gives_result_ && !IsWanted() &&
         ProcessLocal<HoldBudget>().Take(site(), /*rare=*/error_ != nullptr)) {
       std::thread([forwarder = shared_from_this()] {
@@ -148,19 +163,46 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
     const InCallbacks in_callbacks;
     // On NCCL, the callbacks of the futures that these callbacks take would run
     // within them.
-    auto outer_futures = std::exchange(taken_futures, {});
+    TakenFutures taken;
+    const auto restore = c10::make_scope_exit(
+        [outer = std::exchange(taken_in_callbacks, &taken)] {
+          taken_in_callbacks = outer;
+        });
     error_ ? own_->setError(error_) : own_->markCompleted(*value_);
-    AwaitEarlierCallbacks();
-    taken_futures = std::move(outer_futures);
+    AwaitEarlierCallbacks(calls_.front()->in_flight().call().group);
   }
 
-  // Blocks until the callbacks that the future has now have run.
-  void AwaitCallbacks() {
-    if (HasCallback(*own_)) own_->wait();
-    if (own_->completed()) run_.Await();
+  // Like Complete(), for a thread that has waited for the call. On NCCL the
+  // callbacks have run long before, so they may need a lock that it holds now.
+  void CompleteForWait() {
+    if (calls_.front()->family() != Family::kNcclOnCpu) return Complete();
+    if (!has_result_) return;
+    if (!HasCallback(*own_) && !own_->completed()) return Complete();
+    AwaitCallbacks(kLongestBlockedCallback);
+  }
+
+  // Blocks until the callbacks have run, if they come before the calling
+  // thread's next collective in `group`. Returns false if it overtakes them.
+  bool AwaitCallbacksBefore(uint64_t group) {
+    if (taken_by_ == OwnThreadId()) {
+      if (AwaitCallbacks(kLongestBlockedCallback)) return true;
+      run_.NoteOvertaken();
+      return false;
+    }
+    // The other thread may have handed over to this one. If the callbacks are
+    // blocked, they have probably done so themselves, and wait for it.
+    if (group == calls_.front()->in_flight().call().group)
+      AwaitCallbacks(absl::ZeroDuration());
+    return true;
   }
 
  private:
+  // Returns false if the callbacks that the future has now are blocked.
+  bool AwaitCallbacks(absl::Duration longest_block) {
+    if (HasCallback(*own_)) own_->wait();
+    return !own_->completed() || run_.Await(longest_block);
+  }
+
   int site() const { return calls_.front()->in_flight().call().site; }
 
   bool IsWanted() const {
@@ -194,17 +236,25 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
   std::exception_ptr error_;          // Of the real future.
   std::exception_ptr call_error_;
   bool completing_ = false;
+  std::atomic<bool> has_result_ = false;
 };
 
 }  // namespace
 
 void RenewHoldBudget() { ProcessLocal<HoldBudget>().Renew(); }
 
-void AwaitEarlierCallbacks() {
-  std::erase_if(taken_futures, [](const auto& each) { return each.expired(); });
-  for (const auto& each : taken_futures) {
-    if (const auto forwarder = each.lock()) forwarder->AwaitCallbacks();
+bool AwaitEarlierCallbacks(uint64_t group) {
+  TakenFutures& taken = TakenHere();
+  std::unique_lock lock(taken.mutex);
+  std::erase_if(taken.list, [](const auto& each) { return each.expired(); });
+  const std::vector<std::weak_ptr<FutureForwarder>> earlier = taken.list;
+  lock.unlock();
+  bool in_order = true;
+  for (const auto& each : earlier) {
+    if (const auto forwarder = each.lock())
+      in_order = forwarder->AwaitCallbacksBefore(group) && in_order;
   }
+  return in_order;
 }
 
 void ForwardCompletion(Future& real, const FuturePtr& own,
@@ -214,7 +264,7 @@ void ForwardCompletion(Future& real, const FuturePtr& own,
   std::function<void()> complete_now;
   if (!gives_result) {
     complete_now = [weak = std::weak_ptr(forwarder)] {
-      if (const auto held = weak.lock()) held->Complete();
+      if (const auto held = weak.lock()) held->CompleteForWait();
     };
   }
   for (const auto& call : calls) call->NoteFuture(complete_now);
@@ -222,7 +272,9 @@ void ForwardCompletion(Future& real, const FuturePtr& own,
         return call->family() == Family::kNcclOnCpu &&
                call->in_flight().call().side == Side::kCollective;
       })) {
-    taken_futures.push_back(forwarder);
+    TakenFutures& taken = TakenHere();
+    const std::scoped_lock lock(taken.mutex);
+    taken.list.push_back(forwarder);
   }
   real.addCallback(
       [forwarder](Future& done) { forwarder->OnRealCompletion(done); });

@@ -12,6 +12,8 @@
 #ifndef LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_
 #define LOCKSTEP_GROUPS_INTERNAL_CHECKED_FUTURE_H_
 
+#include <cstdint>
+
 #include "ATen/core/ivalue.h"
 #include "lockstep/groups/internal/call_state.h"
 
@@ -28,8 +30,10 @@ void ForwardCompletion(c10::ivalue::Future& real, const FuturePtr& own,
 
 // On NCCL a future is complete at once, so its callbacks make their calls
 // before the thread that added them goes on. To keep that order on NCCL-on-CPU,
-// this blocks until the callbacks of the thread's earlier collectives have run.
-void AwaitEarlierCallbacks();
+// this blocks until the callbacks of the thread's earlier collectives have run,
+// and those of other threads' collectives in `group`. Returns false if it had
+// to overtake one that was blocked.
+bool AwaitEarlierCallbacks(uint64_t group);
 
 // Resets the limit on holds, so that each test on a reused rank gets as many as
 // the first.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "c10/util/ScopeExit.h"
+#include "lockstep/check/internal/rank/call_turn.h"
 #include "lockstep/check/scopes.h"
 #include "lockstep/groups/internal/checked_future.h"
 #include "lockstep/groups/internal/compute_threads.h"
@@ -220,35 +221,49 @@ bool CheckedCalls::RequireSupported(Request& request) {
   return layout.empty();
 }
 
-void CheckedCalls::KeepOrderOfCallbacks(const Call& call) {
+void CheckedCalls::KeepOrderOfCallbacks(Call& call) {
   if (call.side != Side::kCollective) return;
   if (CallbackRun::IsOvertakenOnThisThread()) {
     recorder_.Refuse(
         call,
-        {.sentence = "made a collective in a callback that was blocked for too "
-                     "long, so nccl_on_cpu cannot keep NCCL's order",
+        {.sentence = "made a collective in a callback that had been blocked, "
+                     "so nccl_on_cpu cannot keep NCCL's order",
          .rows = {recorder_.RowOf(call)},
          .notes = {"on NCCL a callback runs at once. Here it runs later on "
                    "another thread, and a later collective has gone ahead",
                    "do not make a collective while you hold a lock that the "
                    "callback of an earlier one needs"}});
   }
-  if (!batch_) AwaitEarlierCallbacks();
+  if (!batch_ && !AwaitEarlierCallbacks(call.group))
+    call.reordering = Reordering::kOfCallback;
 }
 
-void CheckedCalls::Start(CallState& call, const Request& request,
-                         bool may_complete, bool right_layouts,
+void CheckedCalls::Start(CallState& call, Request& request, bool may_complete,
+                         bool right_layouts,
                          absl::FunctionRef<WorkPtr()> pass_on) {
   const KindSet allowed = request.call.allowed;
   const bool captured = request.call.signature.captured;
   // A call that the backend refuses on this rank alone must not be counted.
   if (request.likely_refused ||
       (!may_complete && Has(allowed, Kind::kCollectiveMismatch))) {
+    if (IsNccl(family_)) nccl_.Connect(request);
     call.StartIfTaken(recorder_, request, pass_on);
     if (captured) call.Settle(nullptr);
     return;
   }
 
+  if (captured) PrepareReplays(recorder_, request.call);
+  std::optional<CallTurn> turn;
+  if (IsNccl(family_) && !batch_) {
+    // On NCCL a callback runs on the thread that has added it, so it is no
+    // rival of that thread.
+    turn.emplace(
+        recorder_, request.call, group_.member,
+        !Has(allowed, Kind::kDeadlock) && !CallbackRun::IsOnThisThread());
+    request.rivals = turn->rivals();
+    if (turn->can_swap()) request.call.reordering = Reordering::kByThreads;
+  }
+  if (IsNccl(family_)) nccl_.Connect(request);
   const bool may_block =
       may_complete ||
       (!batch_ &&
@@ -257,15 +272,7 @@ void CheckedCalls::Start(CallState& call, const Request& request,
   // A captured call uses its buffers only when its graph is replayed.
   const bool watch =
       right_layouts && !captured && !Has(allowed, Kind::kBufferRace);
-  if (captured) PrepareReplays(recorder_, request.call);
-  // On NCCL a callback runs on the thread that has added it, so it is no rival
-  // of that thread.
-  std::optional<CallTurn> turn;
-  if (IsNccl(family_) && !batch_ && !Has(allowed, Kind::kDeadlock) &&
-      !CallbackRun::IsOnThisThread()) {
-    turn.emplace(recorder_, request.call, group_.member);
-  }
-  call.Start(recorder_, request, watch, may_block, turn, pass_on);
+  call.Start(recorder_, request, watch, may_block, pass_on);
   if (!captured) return;
   AddToReplays(call.in_flight().call());
   call.Settle(nullptr);

@@ -65,10 +65,10 @@ class CheckedCalls {
   // On NCCL-on-CPU, puts a collective after those that the callbacks of the
   // thread's earlier collectives make. Refuses it if that is no longer
   // possible.
-  void KeepOrderOfCallbacks(const Call& call);
+  void KeepOrderOfCallbacks(Call& call);
   // Posts the call and passes it on. `may_complete` says that the backend may
   // block until the call has completed.
-  void Start(CallState& call, const Request& request, bool may_complete,
+  void Start(CallState& call, Request& request, bool may_complete,
              bool right_layouts, absl::FunctionRef<WorkPtr()> pass_on);
 
   Recorder& recorder_;

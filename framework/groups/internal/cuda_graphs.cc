@@ -110,6 +110,8 @@ void PrepareReplays(Recorder& recorder, const Call& call) {
           CallDriver("cuLaunchHostFunc", CurrentCudaStream(), &PostReplays,
                      static_cast<void*>(&entry->second));
       result != 0) {
+    lock.lock();
+    captures.calls.erase(entry);
     throw std::runtime_error(absl::StrCat(
         "Lockstep could not add a host function to the CUDA graph, as "
         "cuLaunchHostFunc() returned ",
@@ -125,6 +127,8 @@ void AddToReplays(const Call& call) {
   const std::scoped_lock lock(captures.mutex);
   Call& replay =
       captures.calls[{id, ChannelOf(call)}].replays.emplace_back(call);
+  // The tags of other calls on NCCL are never negative.
+  if (replay.side != Side::kCollective) replay.tag = -1 - call.tag;
   replay.signature.captured = false;
   replay.signature.replay_of = ++captures.counts[ChannelOf(call)];
 }

@@ -71,14 +71,20 @@ void NcclStreams::Place(Request& request, bool batched) {
       group_.family == Family::kNccl && IsCapturingGraph();
   call.stream = StreamOf(call, group_.mode);
   request.in_both_modes = group_.mode == NcclMode::kLazyAndEager;
-  const bool is_lazy = group_.mode == NcclMode::kLazy;
-  request.makes_communicator = is_lazy && call.stream == kGroupStream &&
-                               !std::exchange(has_communicator_, true);
   if (call.side == Side::kCollective) return;
   // On a lazy group, batched calls are paired only with each other.
-  call.tag = is_lazy && batched ? 1 : 0;
+  call.tag = group_.mode == NcclMode::kLazy && batched ? 1 : 0;
   request.likely_refused |= !batched && call.peer == call.rank;
-  request.connects = !request.likely_refused && call.peer != call.rank &&
+}
+
+void NcclStreams::Connect(Request& request) {
+  const Call& call = request.call;
+  const std::scoped_lock lock(mutex_);
+  request.makes_communicator = group_.mode == NcclMode::kLazy &&
+                               call.stream == kGroupStream &&
+                               !std::exchange(has_communicator_, true);
+  request.connects = call.side != Side::kCollective &&
+                     !request.likely_refused && call.peer != call.rank &&
                      connected_.emplace(call.side, call.peer, call.tag).second;
 }
 
@@ -105,13 +111,12 @@ bool BlocksIfSynchronous(Family family, const Call& call) {
          (family == Family::kNccl && call.signature.op == "barrier");
 }
 
-void AnnounceCall(const CallState& call, bool synchronous,
-                  std::vector<int> rivals) {
+void AnnounceCall(const CallState& call, const Request& request) {
   const Call& made = call.in_flight().call();
   Recorder& recorder = call.in_flight().recorder();
   recorder.Announce(
-      nccl_event::Issue{OwnThreadId(), Shortened(made), std::move(rivals)});
-  if (synchronous && !made.batched) {
+      nccl_event::Issue{OwnThreadId(), Shortened(made), request.rivals});
+  if (request.synchronous && !made.batched) {
     recorder.Announce(nccl_event::Await{
         OwnThreadId(), made.serial, BlocksIfSynchronous(call.family(), made)});
   }

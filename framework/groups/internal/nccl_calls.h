@@ -9,7 +9,6 @@
 #include <mutex>
 #include <set>
 #include <tuple>
-#include <vector>
 
 #include "lockstep/check/internal/common/recorder.h"
 #include "lockstep/groups/internal/call_state.h"
@@ -23,9 +22,12 @@ class NcclStreams {
   NcclStreams(Recorder& recorder, const GroupFacts& group)
       : recorder_(recorder), group_(group) {}
 
-  // Completes an annotated request with its stream, with whether it is captured
-  // in a CUDA graph, and with whether it makes a connection.
+  // Completes an annotated request with its stream, and with whether it is
+  // captured in a CUDA graph.
   void Place(Request& request, bool batched);
+  // Completes a placed request with the connections that it makes. Call it in
+  // the order in which the backend gets the calls.
+  void Connect(Request& request);
 
  private:
   Recorder& recorder_;
@@ -47,9 +49,7 @@ void AwaitEarlierUsesOfBuffers(const Request& request);
 bool BlocksIfSynchronous(Family family, const Call& call);
 
 // Tells the supervisor that the calling thread is about to make `call`.
-// `rivals` are those of its CallTurn.
-void AnnounceCall(const CallState& call, bool synchronous,
-                  std::vector<int> rivals = {});
+void AnnounceCall(const CallState& call, const Request& request);
 
 // Tells the supervisor that `thread` waits for one call, or for the calls of
 // one batch. It does nothing for other backends. `blocks` says that the wait

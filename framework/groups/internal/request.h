@@ -80,6 +80,7 @@ struct Request {
   bool connects = false;
   // Whether it does until all members have made their first.
   bool makes_communicator = false;
+  std::vector<int> rivals;  // See CallTurn.
   // Whether its group stands for both a lazy and an eager one.
   bool in_both_modes = false;
   // Whether this is a send or a receive that the backend will probably refuse,

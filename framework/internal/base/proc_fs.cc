@@ -186,6 +186,21 @@ int ThreadCount() {
   return static_cast<int>(Stat("/proc/self").Number(kThreadsField).value_or(1));
 }
 
+ThreadInfo InfoOfThread(pid_t process, pid_t thread) {
+  const std::filesystem::path path =
+      absl::StrCat("/proc/", process, "/task/", thread);
+  const Stat stat(path);
+  ThreadInfo info{.id = thread,
+                  .name = stat.name(),
+                  .cpu_ticks = stat.Number(kUserTimeField).value_or(0) +
+                               stat.Number(kSystemTimeField).value_or(0)};
+  if (stat.Text(kStateField) == "S")
+    info.state = StateOfSleeper(path, info.futex);
+  if (info.state == ThreadInfo::State::kParked && !DescribeParked(path, info))
+    info.state = ThreadInfo::State::kOther;
+  return info;
+}
+
 std::vector<ThreadInfo> ThreadsOf(pid_t thread) {
   std::vector<ThreadInfo> threads;
   std::error_code error;
@@ -193,19 +208,8 @@ std::vector<ThreadInfo> ThreadsOf(pid_t thread) {
            entry(absl::StrCat("/proc/", thread, "/task"), error),
        end;
        entry != end; entry.increment(error)) {
-    const std::filesystem::path& path = entry->path();
-    const Stat stat(path);
-    // A thread that has just exited counts as awake, because it may have
-    // started another.
-    ThreadInfo info{.name = stat.name(),
-                    .cpu_ticks = stat.Number(kUserTimeField).value_or(0) +
-                                 stat.Number(kSystemTimeField).value_or(0)};
-    if (!absl::SimpleAtoi(path.filename().native(), &info.id)) continue;
-    if (stat.Text(kStateField) == "S")
-      info.state = StateOfSleeper(path, info.futex);
-    if (info.state == ThreadInfo::State::kParked && !DescribeParked(path, info))
-      info.state = ThreadInfo::State::kOther;
-    threads.push_back(std::move(info));
+    if (int id = 0; absl::SimpleAtoi(entry->path().filename().native(), &id))
+      threads.push_back(InfoOfThread(thread, id));
   }
   return error ? std::vector<ThreadInfo>() : threads;
 }

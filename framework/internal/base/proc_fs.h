@@ -62,6 +62,10 @@ struct ThreadInfo {
   bool handles_signals = false;
 };
 
+// A thread that has just exited counts as awake, because it may have started
+// another.
+ThreadInfo InfoOfThread(pid_t process, pid_t thread);
+
 // Returns the live threads of the process that `thread` belongs to, or an empty
 // list if they cannot be read.
 std::vector<ThreadInfo> ThreadsOf(pid_t thread);

@@ -57,13 +57,21 @@ struct Signature {
   int64_t replay_of = 0;
 };
 
+// Why a call may have another place among its rank's calls than its author
+// meant.
+enum class Reordering : uint8_t {
+  kNone,
+  kByThreads,  // Another thread was ready to make a call that it can swap with.
+  kOfCallback,  // It has gone ahead of a callback that was blocked.
+};
+
 // One collective, send or receive of one rank. All ranks in it are world ranks.
 struct Call {
   Signature signature;
   Side side = Side::kCollective;
   int peer = kAnyRank;
   // Only sends and receives with the same tag are paired. On NCCL it stands for
-  // their communicator.
+  // their communicator, and keeps replays apart from other calls.
   int tag = 0;
   // Whether it was made between startCoalescing() and endCoalescing().
   bool batched = false;
@@ -78,6 +86,7 @@ struct Call {
   // The number by which Injector::BeforeCall() identifies the call. Unlike
   // `serial`, it also counts calls that were never posted.
   int64_t ordinal = 0;
+  Reordering reordering = Reordering::kNone;
 
   // The Recorder sets the rest.
   uint64_t group = 0;

@@ -27,6 +27,18 @@ std::string NumberText(const Call& collective) {
                       std::abs(collective.number));
 }
 
+std::string ReorderingNote(const Call& call) {
+  return absl::StrCat(
+      "on rank ", call.rank,
+      call.reordering == Reordering::kByThreads
+          ? ", several threads make calls in no fixed order, and Lockstep has "
+            "chosen a bad one. Make these calls from one thread, or give each "
+            "thread a group of its own"
+          : ", this call has gone ahead of a callback that was blocked. On "
+            "NCCL the callback would have run first, so the mismatch may come "
+            "from nccl_on_cpu");
+}
+
 // `otherwise` is the row of a member that has not made the call.
 std::vector<Row> RowsOfCollective(const CallTableSnapshot& snapshot,
                                   uint64_t group, int64_t number,
@@ -123,6 +135,10 @@ Finding DescribeMismatch(const Call& a, const Call& b,
                   .refusal = true};
   finding.notes.insert(finding.notes.begin(),
                        "they differ in " + disagreement.what);
+  if (const Call& moved = a.reordering != Reordering::kNone ? a : b;
+      moved.reordering != Reordering::kNone) {
+    finding.notes.insert(finding.notes.begin() + 1, ReorderingNote(moved));
+  }
   if (a.side == Side::kCollective) {
     finding.sentence = "ranks disagree about " + PlaceOf(a, group);
     finding.group = a.group;

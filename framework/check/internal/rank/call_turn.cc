@@ -1,12 +1,14 @@
 #include "lockstep/check/internal/rank/call_turn.h"
 
+#include <algorithm>
 #include <condition_variable>
-#include <map>
 #include <mutex>
 #include <set>
+#include <string>
 #include <tuple>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "lockstep/check/internal/rank/hold_budget.h"
 #include "lockstep/internal/base/clock.h"
@@ -17,21 +19,43 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-// A hang must be reported within half a second, even after such a hold.
-constexpr absl::Duration kLongestCallHold = absl::Milliseconds(200);
+// A longer hold would make the peers' own timeouts fire.
+constexpr absl::Duration kLongestCallHold = absl::Milliseconds(100);
 constexpr absl::Duration kCallHoldInterval = absl::Microseconds(200);
 
-// Calls with smaller keys go first.
-using TurnKey = std::tuple<int, uint64_t, int, int>;
+thread_local bool has_turn = false;
 
-TurnKey TurnKeyOf(const Call& call, int member) {
-  const int side = call.side == Side::kReceive ? 0
-                   : call.side == Side::kSend  ? 2
-                                               : 1;
-  const bool ascending =
-      call.side == Side::kCollective ? member == 0 : call.side == Side::kSend;
-  return {side, call.group, call.peer,
-          ascending ? OwnThreadId() : -OwnThreadId()};
+// Calls take their turns in the order of these.
+struct Ticket {
+  enum Class { kWithoutRivals, kReceive, kCollective, kSend };
+
+  // Calls with the same channel are paired in their order.
+  std::tuple<Class, uint64_t, int> channel;
+  std::pair<size_t, int> place;  // Within the channel.
+  int thread = 0;
+
+  auto operator<=>(const Ticket&) const = default;
+};
+
+Ticket TicketOf(const Call& call, int member) {
+  const Signature& signature = call.signature;
+  const bool collective = call.side == Side::kCollective;
+  const bool sends = call.side == Side::kSend;
+  // Matching calls of different ranks have the same hash. Equal calls are told
+  // apart by their threads, which ranks mostly start in the same order.
+  const size_t hash = std::hash<std::string>()(
+      collective
+          ? absl::StrCat(signature.op, signature.tensors, signature.options,
+                         signature.label)
+          : absl::StrCat(signature.flat, signature.ignored_tag.value_or(0)));
+  const bool ascending = collective ? member == 0 : sends;
+  const int thread = OwnThreadId();
+  return {{collective ? Ticket::kCollective
+           : sends    ? Ticket::kSend
+                      : Ticket::kReceive,
+           call.group, call.peer},
+          ascending ? std::pair(hash, thread) : std::pair(~hash, -thread),
+          thread};
 }
 
 // The calls of a process pass in rounds. A round begins once the one before it
@@ -39,9 +63,9 @@ TurnKey TurnKeyOf(const Call& call, int member) {
 struct Turns {
   std::mutex mutex;
   std::condition_variable changed;
-  // The threads of this round and of the next, in the order of their turns.
-  std::map<TurnKey, int> round;
-  std::map<TurnKey, int> next_round;
+  std::vector<Ticket> round;
+  size_t turn = 0;  // An index in `round`.
+  std::vector<Ticket> next_round;
   int held = 0;  // How many calls of the next round are held.
   // The threads for which no call is held. They are in a round, or a hold has
   // expired for them, as it does for a heartbeat.
@@ -50,7 +74,11 @@ struct Turns {
   HoldBudget budget;
 
   void BeginRoundIfDue() {
-    if (round.empty() && held == 0) round = std::exchange(next_round, {});
+    if (turn == round.size() && held == 0) {
+      round = std::exchange(next_round, {});
+      std::ranges::sort(round);
+      turn = 0;
+    }
     changed.notify_all();
   }
 };
@@ -90,34 +118,41 @@ std::set<int> HoldCall(Recorder& recorder, Turns& turns) {
 
 }  // namespace
 
-CallTurn::CallTurn(Recorder& recorder, const Call& call, int member) {
+CallTurn::CallTurn(Recorder& recorder, const Call& call, int member,
+                   bool may_have_rivals) {
   auto& turns = ProcessLocal<Turns>();
-  const TurnKey key = TurnKeyOf(call, member);
+  const Ticket own = may_have_rivals ? TicketOf(call, member)
+                                     : Ticket{.thread = OwnThreadId()};
   std::unique_lock lock(turns.mutex);
-  turns.next_round.emplace(key, OwnThreadId());
-  turns.in_a_round.insert(OwnThreadId());
-  if (turns.budget.Take(call.site)) {
+  turns.next_round.push_back(own);
+  turns.in_a_round.insert(own.thread);
+  if (may_have_rivals && turns.budget.Take(call.site)) {
     ++turns.held;
     lock.unlock();
     std::set<int> too_slow = HoldCall(recorder, turns);
     lock.lock();
     --turns.held;
-    turns.budget.GiveBack(call.site, /*expired=*/!too_slow.empty());
+    // An expiry counts against the threads that caused it, and not the site.
+    turns.budget.GiveBack(call.site, /*expired=*/false);
     turns.too_slow.merge(too_slow);
   }
   turns.BeginRoundIfDue();
   turns.changed.wait(lock, [&] {
-    return !turns.round.empty() && turns.round.begin()->first == key;
+    return turns.turn < turns.round.size() && turns.round[turns.turn] == own;
   });
-  for (const auto& [other, thread] : turns.round) {
-    if (other != key) rivals_.push_back(thread);
-  }
+  has_turn = true;
+  if (!may_have_rivals) return;
+  can_swap_ =
+      std::ranges::count(turns.round, own.channel, &Ticket::channel) > 1;
+  for (size_t i = turns.turn + 1; i < turns.round.size(); ++i)
+    rivals_.push_back(turns.round[i].thread);
 }
 
-CallTurn::~CallTurn() {
+void CallTurn::End() {
+  if (!std::exchange(has_turn, false)) return;
   auto& turns = ProcessLocal<Turns>();
   const std::scoped_lock lock(turns.mutex);
-  turns.round.erase(turns.round.begin());
+  ++turns.turn;
   turns.in_a_round.erase(OwnThreadId());
   turns.BeginRoundIfDue();
 }

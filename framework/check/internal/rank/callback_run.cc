@@ -1,15 +1,19 @@
 #include "lockstep/check/internal/rank/callback_run.h"
 
+#include <pthread.h>
+#include <sys/uio.h>
+
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
+#include <cstddef>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <utility>
-#include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/own_ids.h"
 #include "lockstep/internal/base/proc_fs.h"
@@ -32,34 +36,34 @@ struct CallbackWaits {
   std::condition_variable ended;   // Notified as a wait or a run ends.
   std::map<int64_t, Entry> waits;  // By the id of their WaitForPeer.
   int64_t last_id = 0;
-  // The futexes on which callbacks were blocked when they were overtaken. A
-  // loop would otherwise lose kLongestBlock in each turn.
-  std::set<uint64_t> locks;
+  std::set<int> awaiting;  // The threads in CallbackRun::Await().
 };
 
-std::optional<ThreadInfo> InfoIfParked(int thread) {
-  for (ThreadInfo& each : ThreadsOf(thread)) {
-    if (each.id == thread && each.state == ThreadInfo::State::kParked)
-      return std::move(each);
-  }
-  return std::nullopt;
-}
-
-// If `parked` waits for a peer, this blocks until that wait has ended, and
+// If `thread` waits for a peer, this blocks until that wait has ended, and
 // returns true. It has no timeout, so that the supervisor can see a deadlock.
-bool AwaitWaitOf(const ThreadInfo& parked) {
-  const WaitForPeer own_wait;
+bool AwaitWaitOf(const ThreadInfo& thread, std::unique_lock<std::mutex>& lock) {
   auto& all = ProcessLocal<CallbackWaits>();
-  std::unique_lock lock(all.mutex);
   const auto found = std::ranges::find_if(all.waits, [&](const auto& entry) {
-    const auto& [thread, future] = entry.second;
-    return thread == parked.id ||
-           (future.begin <= parked.futex && parked.futex < future.end);
+    const auto& [waiter, future] = entry.second;
+    return waiter == thread.id ||
+           (future.begin <= thread.futex && thread.futex < future.end);
   });
   if (found == all.waits.end()) return false;
   all.ended.wait(lock,
                  [&, id = found->first] { return !all.waits.contains(id); });
   return true;
+}
+
+// The futex of a mutex is its first field. For any other futex this returns a
+// meaningless number. The kernel reads the memory, as it may be gone by now.
+int OwnerOfMutex(uint64_t futex) {
+  int owner = 0;
+  const iovec to{&owner, sizeof(owner)};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const iovec from{reinterpret_cast<void*>(
+                       futex + offsetof(pthread_mutex_t, __data.__owner)),
+                   sizeof(owner)};
+  return process_vm_readv(OwnPid(), &to, 1, &from, 1, 0) < 0 ? 0 : owner;
 }
 
 }  // namespace
@@ -77,29 +81,35 @@ void CallbackRun::End() {
   all.ended.notify_all();
 }
 
-void CallbackRun::Await() {
+bool CallbackRun::Await(absl::Duration longest_block) {
   const int thread = thread_;
-  if (thread == 0 || thread == OwnThreadId() || overtaken_) return;
+  if (thread == 0 || thread == OwnThreadId()) return true;
+  if (overtaken_) return false;
+  // If this thread is in callbacks too, those who wait for it need not look.
+  const WaitForPeer own_wait;
   auto& all = ProcessLocal<CallbackWaits>();
-  std::optional<ThreadInfo> before;
-  absl::Duration blocked_since;
   std::unique_lock lock(all.mutex);
+  all.awaiting.insert(OwnThreadId());
+  const absl::Cleanup leave = [&] { all.awaiting.erase(OwnThreadId()); };
+  std::optional<ThreadInfo> blocked;
+  absl::Duration blocked_since;
   while (!all.ended.wait_for(lock, kCallbackLookInterval,
                              [&] { return thread_ == 0; })) {
     lock.unlock();
-    std::optional<ThreadInfo> now = InfoIfParked(thread);
-    if (now && AwaitWaitOf(*now)) now.reset();
+    const ThreadInfo now = InfoOfThread(OwnPid(), thread);
     lock.lock();
-    if (!now || !before || now->sleeps != before->sleeps) {
+    if (AwaitWaitOf(now, lock) || now.state == ThreadInfo::State::kAwake ||
+        now.state == ThreadInfo::State::kSleeping) {
+      blocked.reset();
+    } else if (!blocked || blocked->sleeps != now.sleeps) {
+      blocked = now;
       blocked_since = Uptime();
-    } else if (all.locks.contains(now->futex) ||
-               Uptime() >= blocked_since + kLongestBlock) {
-      all.locks.insert(now->futex);
-      overtaken_ = true;
-      return;
+    } else if (all.awaiting.contains(OwnerOfMutex(now.futex)) ||
+               Uptime() >= blocked_since + longest_block) {
+      return thread_ == 0;
     }
-    before = std::move(now);
   }
+  return true;
 }
 
 bool CallbackRun::IsOnThisThread() { return innermost_run != nullptr; }

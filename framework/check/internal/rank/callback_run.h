@@ -16,19 +16,22 @@ namespace lockstep::internal::inline check {
 //
 // It waits for as long as they compute or wait for peers. However, they may
 // need a lock that the waiting thread holds, which on NCCL they would have had
-// already. So the thread overtakes callbacks that stay blocked on anything
-// else within the process.
+// already. The thread must then overtake them.
 class CallbackRun {
  public:
-  static constexpr absl::Duration kLongestBlock = absl::Seconds(1);
-
   // The thread that runs the callbacks calls these before and after.
   void Begin();
   void End();
 
-  // Blocks until End(), or until the callbacks are overtaken. It returns at
-  // once before Begin(), and within the callbacks.
-  void Await();
+  // Blocks until End(), and returns true. It does so at once before Begin(),
+  // and within the callbacks.
+  //
+  // Returns false if the callbacks need a mutex that a thread in Await() holds,
+  // or have been blocked on anything but a call for `longest_block`.
+  bool Await(absl::Duration longest_block);
+
+  // Notes that a collective has gone ahead of the callbacks.
+  void NoteOvertaken() { overtaken_ = true; }
 
   // Whether the calling thread is running callbacks, and whether it is running
   // ones that were overtaken.

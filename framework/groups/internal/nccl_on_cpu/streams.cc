@@ -1,8 +1,12 @@
 #include "lockstep/groups/internal/nccl_on_cpu/streams.h"
 
+#include <future>
+#include <stdexcept>
 #include <utility>
 
+#include "c10/util/ScopeExit.h"
 #include "lockstep/check/internal/common/nccl_event.h"
+#include "lockstep/check/internal/rank/call_turn.h"
 
 namespace lockstep::internal::inline groups {
 
@@ -55,7 +59,7 @@ CpuStreams::CpuStreams(c10::intrusive_ptr<c10d::Backend> gloo, NcclMode mode)
       pending_(std::make_shared<PendingWorks>()),
       mode_(mode) {}
 
-void CpuStreams::Connect(const Job& job) {
+std::vector<Transfer> CpuStreams::FirstTransfersOf(const Job& job) {
   std::vector<Transfer> first;
   int sends_to_itself = 0;
   for (const Transfer& each : job.transfers) {
@@ -77,20 +81,25 @@ void CpuStreams::Connect(const Job& job) {
       }
     }
   }
-  link_->Connect(first);
+  return first;
 }
 
 CpuStreams::WorkPtr CpuStreams::Submit(Job job, int stream, c10d::OpType type,
                                        Tensors outputs) {
   pending_->RequireOpen();
-  Connect(job);
+  const std::vector<Transfer> first = FirstTransfersOf(job);
+  // The job takes its place on the stream before the host blocks to connect, so
+  // that no other thread's call can come in between.
+  std::promise<void> connection;
   const bool async = job.async;
   auto work = c10::make_intrusive<QueuedWork>(
       type, std::move(outputs), [pending = std::weak_ptr(pending_)] {
         if (const auto alive = pending.lock()) alive->Abort();
       });
   pending_->Add(work);
-  auto task = [job = std::move(job), work, link = link_, pending = pending_] {
+  auto task = [job = std::move(job), work, link = link_, pending = pending_,
+               connected = connection.get_future().share()] {
+    connected.wait();
     if (work->isCompleted()) return;  // It was aborted.
     const std::shared_ptr<void> ends_work(
         nullptr,
@@ -113,6 +122,15 @@ CpuStreams::WorkPtr CpuStreams::Submit(Job job, int stream, c10d::OpType type,
     const std::scoped_lock lock(mutex_);
     streams_[stream].Add(std::move(task));
   }
+  CallTurn::End();
+  // A catch block would hide where the exception was thrown.
+  auto on_throw = c10::make_scope_exit([&] {
+    pending_->End(work, std::make_exception_ptr(
+                            std::runtime_error("it could not connect")));
+  });
+  link_->Connect(first);
+  on_throw.release();
+  connection.set_value();
   if (async) return work;
   work->wait(kNoTimeout);
   return nullptr;

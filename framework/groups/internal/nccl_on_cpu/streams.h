@@ -63,7 +63,8 @@ class CpuStreams {
   };
   class PendingWorks;
 
-  void Connect(const Job& job);
+  // Returns those of the transfers that make a connection.
+  std::vector<Transfer> FirstTransfersOf(const Job& job);
   WorkPtr Submit(Job job, int stream, c10d::OpType type, Tensors outputs);
 
   const std::shared_ptr<GlooLink> link_;

@@ -1,6 +1,7 @@
 #include "lockstep/check/internal/supervisor/nccl/hang.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <string_view>
 #include <utility>
@@ -133,9 +134,16 @@ Finding DescribeHangs(const std::vector<Hang>& hangs,
   // Ranks with equal rows share a line, so only numbers can show each rank's
   // order.
   std::map<int, int> counts;
+  std::map<int, std::set<int>> threads;
+  for (const OperationPtr& each : operations)
+    threads[each->rank].insert(each->thread);
   for (const OperationPtr& each : operations) {
     for (Row& row : RowsOf(*each, involved, snapshot)) {
       row.action.insert(0, absl::StrCat(counts[row.rank] + 1, ". "));
+      if (const std::set<int>& own = threads[row.rank]; own.size() > 1) {
+        absl::StrAppend(&row.action, ", thread ",
+                        std::distance(own.begin(), own.find(each->thread)) + 1);
+      }
       finding.rows.push_back(std::move(row));
     }
     ++counts[each->rank];

@@ -88,47 +88,55 @@ void StreamModel::NoteBatching(const MatchKey& key,
                      .operations = {other, operation}};
 }
 
-std::optional<StreamModel::Overtakable> StreamModel::Overtake(
-    const Operation& operation, const Stream& stream) {
-  std::optional<Overtakable> overtaken;
-  for (auto entry = overtakable_.begin(); entry != overtakable_.end();) {
-    Overtakable& ahead = entry->second;
-    const bool is_rival = ahead.operation->rank == operation.rank &&
-                          std::erase(ahead.rivals, operation.thread) > 0;
-    if (entry->first != stream && !ahead.rivals.empty()) {
+void StreamModel::CloseRivals(const Operation& operation,
+                              const Stream& stream) {
+  for (auto entry = rivals_.begin(); entry != rivals_.end();) {
+    auto& [own_stream, rivals] = *entry;
+    const bool is_rival = std::get<0>(own_stream) == operation.rank &&
+                          std::erase(rivals.yet_to_call, operation.thread) > 0;
+    if (own_stream == stream ? is_rival : !rivals.yet_to_call.empty()) {
       ++entry;
       continue;
     }
-    if (is_rival && entry->first == stream &&
-        !ArePairedInOrder(ahead.operation->calls[0], operation.calls[0])) {
-      overtaken = ahead;
-    }
-    graph_.Close(ahead.start);
-    entry = overtakable_.erase(entry);
+    for (const Rivals::Queued& each : rivals.queue) graph_.Close(each.start);
+    entry = rivals_.erase(entry);
   }
-  return overtaken;
 }
 
 std::pair<StepId, StepId> StreamModel::AddToStream(
     const OperationPtr& operation, const Stream& stream, StepId queued) {
-  const std::optional<Overtakable> overtaken = Overtake(*operation, stream);
-  const StepId previous_end =
-      overtaken ? overtaken->previous_end : last_ends_[stream];
-  const bool may_be_overtaken =
-      rivals_go_first_ && !overtaken && !operation->rivals.empty();
+  CloseRivals(*operation, stream);
+  if (rivals_go_first_ && !operation->rivals.empty())
+    rivals_.try_emplace(stream,
+                        Rivals{{}, operation->rivals, last_ends_[stream]});
+  const auto rivals = rivals_.find(stream);
   const StepId awaited = threads_[{operation->rank, operation->thread}].stream;
-  const StepId start = AddStep(
-      operation,
-      {{queued}, {awaited, Reason::kAwaited}, {previous_end, Reason::kStream}},
-      /*open=*/may_be_overtaken);
+  const StepId start =
+      AddStep(operation, {{queued}, {awaited, Reason::kAwaited}},
+              /*open=*/rivals != rivals_.end());
   const StepId end = AddStep(operation, {{start}});
-  if (overtaken) {
-    graph_.AddEdge(overtaken->start, {end, Reason::kStream});
-  } else {
-    last_ends_[stream] = end;
+  if (rivals == rivals_.end()) {
+    graph_.AddEdge(start,
+                   {std::exchange(last_ends_[stream], end), Reason::kStream});
+    return {start, end};
   }
-  if (may_be_overtaken)
-    overtakable_[stream] = {operation, operation->rivals, start, previous_end};
+
+  auto& [queue, yet_to_call, previous_end] = rivals->second;
+  size_t place = queue.size();
+  while (place > 0 && !ArePairedInOrder(queue[place - 1].operation->calls[0],
+                                        operation->calls[0])) {
+    --place;
+  }
+  graph_.AddEdge(start, {place == 0 ? previous_end : queue[place - 1].end,
+                         Reason::kStream});
+  if (place == queue.size()) {
+    last_ends_[stream] = end;
+  } else {
+    graph_.AddEdge(queue[place].start, {end, Reason::kStream});
+  }
+  queue.insert(queue.begin() + static_cast<int>(place),
+               {operation, start, end});
+  if (yet_to_call.empty()) CloseRivals(*operation, stream);
   return {start, end};
 }
 

@@ -52,8 +52,8 @@ class StreamModel {
 
   explicit StreamModel(View view) : view_(view) {}
 
-  // Returns a copy in which a later operation runs before the one ahead of it
-  // on its stream, if it comes from one of that operation's rivals.
+  // Returns a copy in which the operations of rivals run in the reverse order,
+  // except for those that would get other partners by that.
   StreamModel WithRivalsFirst() const;
 
   // An `exempt` operation waits for nothing, and nothing waits for it.
@@ -133,12 +133,18 @@ class StreamModel {
   // order it is the rank, 0 and the thread.
   using Stream = std::tuple<int, uint64_t, int>;
 
-  // An operation that a rival's may yet overtake. Its start is open meanwhile.
-  struct Overtakable {
-    OperationPtr operation;
-    std::vector<int> rivals;  // Those that have made no call since.
-    StepId start = kNoStep;
-    StepId previous_end = kNoStep;  // Of the operation before it on the stream.
+  // The operations of rivals on one stream, in the order in which they run.
+  // Their starts stay open while a further rival may go before them.
+  struct Rivals {
+    struct Queued {
+      OperationPtr operation;
+      StepId start = kNoStep;
+      StepId end = kNoStep;
+    };
+
+    std::vector<Queued> queue;
+    std::vector<int> yet_to_call;   // Their threads.
+    StepId previous_end = kNoStep;  // Of the operation before them all.
   };
 
   // The edges that a search may follow.
@@ -153,10 +159,9 @@ class StreamModel {
   // returns them.
   std::pair<StepId, StepId> AddToStream(const OperationPtr& operation,
                                         const Stream& stream, StepId queued);
-  // Returns the operation that `operation` overtakes on `stream`, if any.
-  // Closes the starts of those that nothing can overtake any more.
-  std::optional<Overtakable> Overtake(const Operation& operation,
-                                      const Stream& stream);
+  // Closes the starts of the rivals that nothing can go before any more, now
+  // that `operation` has come to `stream`.
+  void CloseRivals(const Operation& operation, const Stream& stream);
   // Adds `operation` to a match, which then waits for `step`. Returns the
   // match.
   StepId Arrive(const MatchKey& key, const std::vector<int>& members,
@@ -179,7 +184,7 @@ class StreamModel {
 
   View view_;
   bool rivals_go_first_ = false;
-  std::map<Stream, Overtakable> overtakable_;
+  std::map<Stream, Rivals> rivals_;
   WaitGraph graph_;
   // The operation of each pending step, except for matches.
   std::map<StepId, OperationPtr> operations_;
