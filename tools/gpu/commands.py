@@ -22,7 +22,7 @@ class OutOfTime(Exception):
         self.output = output
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Budget:
     seconds: float
     start: float
