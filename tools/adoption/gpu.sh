@@ -20,6 +20,6 @@ trial_gpu_pack() {
 
   # The model's side of the comparison needs no GPU.
   cd "a machine/lockstep-gpu" || return
-  passes build/gpu/suites/nccl_rules_test --gtest_filter='BothReceiveFirst.*'
-  said "PASSED ] 2 tests"
+  passes build/gpu/suites/nccl_rules_test --gtest_filter='BothReceiveFirst.*:BothSendFirst.*'
+  said "PASSED ] 4 tests"
 }
