@@ -1,5 +1,7 @@
 // The order of calls that come from several threads, or from callbacks.
 
+#include <chrono>
+#include <condition_variable>
 #include <future>
 #include <mutex>
 #include <thread>
@@ -63,6 +65,13 @@ RULE(AllOrdersOfThreeThreadsAreChecked, NotCompared(Eager(3)), kDeadlock,
   }
 }
 
+// Rank 0 gets away with it if `send` comes late.
+void ReceiveBeside(absl::FunctionRef<void()> send) {
+  if (Rank() == 1) return WaitForAll({Send(0), Receive(0)});
+  const std::jthread sender(send);
+  Receive(1)->wait();
+}
+
 DIST_TEST(UnorderedThreads, AreFoundBesideHeartbeats,
           NotCompared(Nccl(2).FailsWith(kDeadlock, {"in no fixed order"}))) {
   const auto start_heartbeat = [] {
@@ -72,9 +81,39 @@ DIST_TEST(UnorderedThreads, AreFoundBesideHeartbeats,
   WarmUp();
   start_heartbeat();
   AllReduce()->wait();
+  ReceiveBeside([] {
+    absl::SleepFor(absl::Milliseconds(20));
+    Send(1)->wait();
+  });
+}
+
+DIST_TEST(UnorderedThreads, AreFoundAfterAWaitThatTimesOut,
+          NotCompared(Nccl(2).FailsWith(kDeadlock, {"in no fixed order"}))) {
+  WarmUp();
+  ReceiveBeside([] {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable().wait_for(lock, std::chrono::milliseconds(20),
+                                       [] { return false; });
+    Send(1)->wait();
+  });
+}
+
+DIST_TEST(UnorderedThreads, AreFoundThoughOneWasSlowBefore,
+          NotCompared(Nccl(2).FailsWith(kDeadlock, {"in no fixed order"}))) {
+  const GroupPtr other = WarmUp(NewGroup({0, 1}));
+  WarmUp();
+  std::future<void> loaded = std::async(
+      std::launch::async, [&] { AllReduce(Filled(1), other)->wait(); });
+  // This loop lasts until the hold of that call has expired.
+  while (loaded.wait_for(std::chrono::milliseconds(5)) !=
+         std::future_status::ready) {
+  }
+  AllReduce()->wait();
   if (Rank() == 1) return WaitForAll({Send(0), Receive(0)});
-  InParallel(
-      /*late=*/0, [] { Send(1)->wait(); }, [] { Receive(1)->wait(); });
+  const std::jthread receiver([] { Receive(1)->wait(); });
+  absl::SleepFor(absl::Milliseconds(20));
+  Send(1)->wait();
 }
 
 void PassAlongTheRing() {
@@ -234,6 +273,22 @@ DIST_TEST(ACallback, ThatWaitsForEverIsADeadlock,
   });
   if (Rank() == 0) Sync();
   AllReduce()->wait();
+}
+
+// NCCL runs both programs. On the CPU the second collective blocks rank 0.
+RULE(ADeadlockBehindACallbackSaysThatItIsTheCpus, NotCompared(Nccl(2)),
+     kDeadlock, "which a CPU cannot show") {
+  const GroupPtr side = WarmUp(NewGroup({0, 1}));
+  WarmUp();
+  if (Rank() == 1) Receive(0, Filled(0), side)->wait();
+  const auto send = [&] {
+    if (Rank() == 0) Send(1, Filled(0), side)->wait();
+  };
+  AllReduce()->getFuture()->addCallback([](c10::ivalue::Future& /*done*/) {});
+  if (!Faulty()) send();
+  const WorkPtr second = AllReduce();
+  if (Faulty()) send();
+  second->wait();
 }
 
 // On NCCL the callback takes the lock again on the thread that holds it.

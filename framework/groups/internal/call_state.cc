@@ -421,7 +421,9 @@ Waiting::Waiting(const CallStates& calls, const c10::ivalue::Future& future) {
   const AddressRange range{address, address + sizeof(future)};
   Begin(calls,
         [&](const Call& call) { return recorder_->BeginWait(call, range); });
-  if (!waits_.empty()) for_peer_.emplace(range);
+  // Only NCCL-on-CPU waits for callbacks.
+  if (!waits_.empty() && calls[0]->family() == Family::kNcclOnCpu)
+    for_peer_.emplace(range);
 }
 
 void Waiting::Begin(const CallStates& calls,

@@ -246,7 +246,7 @@ void CheckedCalls::Start(CallState& call, Request& request, bool may_complete,
   // A call that the backend refuses on this rank alone must not be counted.
   if (request.likely_refused ||
       (!may_complete && Has(allowed, Kind::kCollectiveMismatch))) {
-    if (IsNccl(family_)) nccl_.Connect(request);
+    if (IsNccl(group_.family)) nccl_.Connect(request);
     call.StartIfTaken(recorder_, request, pass_on);
     if (captured) call.Settle(nullptr);
     return;
@@ -254,7 +254,7 @@ void CheckedCalls::Start(CallState& call, Request& request, bool may_complete,
 
   if (captured) PrepareReplays(recorder_, request.call);
   std::optional<CallTurn> turn;
-  if (IsNccl(family_) && !batch_) {
+  if (IsNccl(group_.family) && !batch_) {
     // On NCCL a callback runs on the thread that has added it, so it is no
     // rival of that thread.
     turn.emplace(
@@ -263,12 +263,12 @@ void CheckedCalls::Start(CallState& call, Request& request, bool may_complete,
     request.rivals = turn->rivals();
     if (turn->can_swap()) request.call.reordering = Reordering::kByThreads;
   }
-  if (IsNccl(family_)) nccl_.Connect(request);
+  if (IsNccl(group_.family)) nccl_.Connect(request);
   const bool may_block =
       may_complete ||
-      (!batch_ &&
-       (request.connects ||
-        (request.synchronous && BlocksIfSynchronous(family_, request.call))));
+      (!batch_ && (request.connects ||
+                   (request.synchronous &&
+                    BlocksIfSynchronous(group_.family, request.call))));
   // A captured call uses its buffers only when its graph is replayed.
   const bool watch =
       right_layouts && !captured && !Has(allowed, Kind::kBufferRace);
@@ -280,8 +280,8 @@ void CheckedCalls::Start(CallState& call, Request& request, bool may_complete,
 
 WorkPtr CheckedCalls::Run(Request request, bool blocks,
                           absl::FunctionRef<WorkPtr()> pass_on) {
-  if (family_ == Family::kNcclOnCpu) KeepOrderOfCallbacks(request.call);
-  const auto call = std::make_shared<CallState>(family_);
+  if (group_.family == Family::kNcclOnCpu) KeepOrderOfCallbacks(request.call);
+  const auto call = std::make_shared<CallState>(group_.family);
   if (Injector* const injector = ActiveInjector()) {
     Injector::CallFaults faults = injector->BeforeCall(
         request.call.signature.op, PayloadOf(request) != nullptr);
@@ -290,7 +290,7 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
       injector->Fire(*faults.fail);
       const std::exception_ptr error = InjectedError(faults.call.name);
       // The caller never sees a work for such a call, so throw the error.
-      if (blocks || batch_ || (IsNccl(family_) && request.synchronous))
+      if (blocks || batch_ || (IsNccl(group_.family) && request.synchronous))
         std::rethrow_exception(error);
       return FailedWork(error);
     }
@@ -306,13 +306,13 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
   const auto pass_on_if_rooted = [&] {
     TORCH_CHECK(request.wrong_root.empty(), request.wrong_root, ". ",
                 request.how_to_name_peers);
-    return PassOn(family_, request.connects || request.makes_communicator,
+    return PassOn(group_.family, request.connects || request.makes_communicator,
                   pass_on);
   };
-  if (IsNccl(family_)) nccl_.Place(request, batch_.has_value());
-  if (family_ == Family::kNcclOnCpu) AwaitEarlierUsesOfBuffers(request);
+  if (IsNccl(group_.family)) nccl_.Place(request, batch_.has_value());
+  if (group_.family == Family::kNcclOnCpu) AwaitEarlierUsesOfBuffers(request);
 
-  const bool may_complete = blocks || family_ == Family::kOther;
+  const bool may_complete = blocks || group_.family == Family::kOther;
   Start(*call, request, may_complete, right_layouts, pass_on_if_rooted);
 
   const auto handle = std::make_shared<WorkHandle>(call);
@@ -322,7 +322,7 @@ WorkPtr CheckedCalls::Run(Request request, bool blocks,
     batch_->connects |= request.connects || request.makes_communicator;
     batch_->synchronous = request.synchronous;
     // On NCCL, a wait for the work of a call in a batch waits for nothing.
-    if (IsNccl(family_)) {
+    if (IsNccl(group_.family)) {
       call->SetWork(nullptr);
       return real;
     }
@@ -342,11 +342,12 @@ WorkPtr CheckedCalls::EndBatch(absl::FunctionRef<WorkPtr()> pass_on) {
   CallStates calls;
   for (const auto& handle : batch.handles) calls.push_back(handle->call());
   CallStates awaited;
-  if (IsNccl(family_) && !calls.empty()) {
+  if (IsNccl(group_.family) && !calls.empty()) {
     recorder_.Announce(nccl_event::EndBatch{
         OwnThreadId(), calls[0]->in_flight().call().group});
     if (batch.synchronous) AnnounceWait(calls, /*blocks=*/false, OwnThreadId());
-    const bool awaits_all = batch.synchronous && family_ == Family::kNcclOnCpu;
+    const bool awaits_all =
+        batch.synchronous && group_.family == Family::kNcclOnCpu;
     std::ranges::copy_if(
         calls, std::back_inserter(awaited),
         [&](const auto& call) { return awaits_all || call->connects(); });
@@ -355,10 +356,10 @@ WorkPtr CheckedCalls::EndBatch(absl::FunctionRef<WorkPtr()> pass_on) {
     for (const auto& call : calls) call->NoteAborted();
   });
   Waiting waiting(awaited, /*timed=*/false);
-  WorkPtr real = PassOn(family_, batch.connects, pass_on);
+  WorkPtr real = PassOn(group_.family, batch.connects, pass_on);
   waiting.End();
   on_throw.release();
-  if (IsNccl(family_)) {
+  if (IsNccl(group_.family)) {
     for (const auto& call : calls) call->SetWork(real);
   }
   if (real) {

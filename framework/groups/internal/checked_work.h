@@ -35,10 +35,7 @@ class CheckedCalls {
  public:
   // `group` must outlive this object.
   CheckedCalls(Recorder& recorder, const GroupFacts& group)
-      : recorder_(recorder),
-        group_(group),
-        family_(group.family),
-        nccl_(recorder, group) {}
+      : recorder_(recorder), group_(group), nccl_(recorder, group) {}
 
   // Checks an annotated request, replaces its tensors with shadows, and then
   // calls `pass_on`. Throws RefusedCall, or whatever `pass_on` throws.
@@ -73,7 +70,6 @@ class CheckedCalls {
 
   Recorder& recorder_;
   const GroupFacts& group_;
-  const Family family_;
   NcclStreams nccl_;
   std::optional<Batch> batch_;
 };

@@ -27,12 +27,15 @@ namespace {
 // The value of CUDA_ERROR_NOT_FOUND.
 constexpr int kNotInDriver = 500;
 
-// Calls a function of the driver, and returns its CUresult. A program that has
-// calls on a GPU has loaded the driver by now.
-template <typename... Arguments>
-int CallDriver(const char* name, Arguments... arguments) {
+// A program that has calls on a GPU has loaded the driver by now.
+void* DriverFunction(const char* name) {
   static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  void* const function = driver == nullptr ? nullptr : dlsym(driver, name);
+  return driver == nullptr ? nullptr : dlsym(driver, name);
+}
+
+// Returns the function's CUresult.
+template <typename... Arguments>
+int CallDriver(void* function, Arguments... arguments) {
   if (function == nullptr) return kNotInDriver;
   return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
 }
@@ -53,8 +56,9 @@ struct CaptureInfo {
 CaptureInfo CurrentCapture() {
   CaptureInfo info;
   // The symbol without a suffix has these three parameters in every driver.
-  const int result = CallDriver("cuStreamGetCaptureInfo", CurrentCudaStream(),
-                                &info.status, &info.id);
+  static void* const function = DriverFunction("cuStreamGetCaptureInfo");
+  const int result =
+      CallDriver(function, CurrentCudaStream(), &info.status, &info.id);
   return result == 0 ? info : CaptureInfo();
 }
 
@@ -107,8 +111,8 @@ void PrepareReplays(Recorder& recorder, const Call& call) {
   lock.unlock();
   if (!is_new) return;
   if (const int result =
-          CallDriver("cuLaunchHostFunc", CurrentCudaStream(), &PostReplays,
-                     static_cast<void*>(&entry->second));
+          CallDriver(DriverFunction("cuLaunchHostFunc"), CurrentCudaStream(),
+                     &PostReplays, static_cast<void*>(&entry->second));
       result != 0) {
     lock.lock();
     captures.calls.erase(entry);
@@ -139,6 +143,6 @@ bool MayHaveReplays() {
   return !captures.calls.empty();
 }
 
-void AwaitReplays() { CallDriver("cuCtxSynchronize"); }
+void AwaitReplays() { CallDriver(DriverFunction("cuCtxSynchronize")); }
 
 }  // namespace lockstep::internal::inline groups

@@ -67,6 +67,7 @@ void NcclStreams::Place(Request& request, bool batched) {
     recorder_.Announce(nccl_event::Join{call.group, group_.ranks, group_.mode});
   }
   call.batched = batched;
+  call.on_nccl_on_cpu = group_.family == Family::kNcclOnCpu;
   call.signature.captured =
       group_.family == Family::kNccl && IsCapturingGraph();
   call.stream = StreamOf(call, group_.mode);

@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -69,31 +70,51 @@ class Stat {
   std::vector<std::string> fields_;
 };
 
+// `timeout` is the address of the futex operation's timespec.
+absl::Duration TimeLeftInFutex(pid_t thread, uint64_t operation,
+                               uint64_t timeout) {
+  timespec given;
+  if (!ReadMemory(thread, timeout, &given, sizeof(given)))
+    return absl::InfiniteDuration();
+  // Only FUTEX_WAIT_BITSET takes a deadline in place of a duration.
+  timespec now = {};
+  if ((operation & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET) {
+    const bool real_time = (operation & FUTEX_CLOCK_REALTIME) != 0;
+    clock_gettime(real_time ? CLOCK_REALTIME : CLOCK_MONOTONIC, &now);
+  }
+  return absl::DurationFromTimespec(given) - absl::DurationFromTimespec(now);
+}
+
 // Classifies a sleeping thread by its system call. Reading that needs
 // permission to trace the process.
 ThreadInfo::State StateOfSleeper(const std::filesystem::path& thread,
-                                 uint64_t& futex) {
+                                 ThreadInfo& info) {
   using State = ThreadInfo::State;
   // The file has the system call's number, and then its arguments.
   const std::vector<std::string> words =
       absl::StrSplit(Contents(thread / "syscall"), ' ');
   int number = 0;
   uint64_t operation = 0;
+  uint64_t timeout = 0;
   if (words.size() < 5 || !absl::SimpleAtoi(words[0], &number) ||
-      !absl::SimpleHexAtoi(words[1], &futex) ||
-      !absl::SimpleHexAtoi(words[2], &operation)) {
+      !absl::SimpleHexAtoi(words[1], &info.futex) ||
+      !absl::SimpleHexAtoi(words[2], &operation) ||
+      !absl::SimpleHexAtoi(words[4], &timeout)) {
     return State::kOther;
   }
   if (number == SYS_nanosleep || number == SYS_clock_nanosleep) {
     return State::kSleeping;
   }
-  const int command = static_cast<int>(operation) & ~FUTEX_CLOCK_REALTIME;
-  const bool timed = words[4] != "0x0";
-  return number == SYS_futex && !timed &&
-                 (command == FUTEX_WAIT_PRIVATE ||
-                  command == FUTEX_WAIT_BITSET_PRIVATE)
-             ? State::kParked
-             : State::kOther;
+  const uint64_t command = operation & FUTEX_CMD_MASK;
+  if (number != SYS_futex ||
+      (command != FUTEX_WAIT && command != FUTEX_WAIT_BITSET)) {
+    return State::kOther;
+  }
+  if (timeout != 0) {
+    info.time_left = TimeLeftInFutex(info.id, operation, timeout);
+    return State::kOther;
+  }
+  return (operation & FUTEX_PRIVATE_FLAG) != 0 ? State::kParked : State::kOther;
 }
 
 // Returns the value of a line of /proc/<pid>/status, or "" if it is missing.
@@ -194,8 +215,7 @@ ThreadInfo InfoOfThread(pid_t process, pid_t thread) {
                   .name = stat.name(),
                   .cpu_ticks = stat.Number(kUserTimeField).value_or(0) +
                                stat.Number(kSystemTimeField).value_or(0)};
-  if (stat.Text(kStateField) == "S")
-    info.state = StateOfSleeper(path, info.futex);
+  if (stat.Text(kStateField) == "S") info.state = StateOfSleeper(path, info);
   if (info.state == ThreadInfo::State::kParked && !DescribeParked(path, info))
     info.state = ThreadInfo::State::kOther;
   return info;
@@ -212,6 +232,14 @@ std::vector<ThreadInfo> ThreadsOf(pid_t thread) {
       threads.push_back(InfoOfThread(thread, id));
   }
   return error ? std::vector<ThreadInfo>() : threads;
+}
+
+bool ReadMemory(pid_t process, uint64_t address, void* to, size_t size) {
+  const iovec local{to, size};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const iovec remote{reinterpret_cast<void*>(address), size};
+  return process_vm_readv(process, &local, 1, &remote, 1, 0) ==
+         static_cast<ssize_t>(size);
 }
 
 absl::Duration ProcessAge() {

@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -55,6 +56,8 @@ struct ThreadInfo {
   std::string name;
   State state = State::kAwake;
   int64_t cpu_ticks = 0;
+  // If it is asleep on a futex, the time within which a timeout will wake it.
+  absl::Duration time_left = absl::InfiniteDuration();
   // The remaining fields are set only if the thread is parked.
   int64_t sleeps = 0;  // How often it has gone to sleep.
   uint64_t futex = 0;  // The address on which it sleeps.
@@ -69,6 +72,10 @@ ThreadInfo InfoOfThread(pid_t process, pid_t thread);
 // Returns the live threads of the process that `thread` belongs to, or an empty
 // list if they cannot be read.
 std::vector<ThreadInfo> ThreadsOf(pid_t thread);
+
+// Copies memory of a process that we may trace. Returns false if it cannot, as
+// when the address is no longer mapped.
+bool ReadMemory(pid_t process, uint64_t address, void* to, size_t size);
 
 // How long ago this process was created, or zero if that is unknown.
 absl::Duration ProcessAge();

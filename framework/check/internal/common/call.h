@@ -87,6 +87,7 @@ struct Call {
   // `serial`, it also counts calls that were never posted.
   int64_t ordinal = 0;
   Reordering reordering = Reordering::kNone;
+  bool on_nccl_on_cpu = false;
 
   // The Recorder sets the rest.
   uint64_t group = 0;

@@ -1,12 +1,16 @@
 #include "lockstep/check/internal/rank/call_turn.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <condition_variable>
+#include <map>
 #include <mutex>
 #include <set>
 #include <string>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -19,8 +23,11 @@
 namespace lockstep::internal::inline check {
 namespace {
 
-// A longer hold would make the peers' own timeouts fire.
-constexpr absl::Duration kLongestCallHold = absl::Milliseconds(100);
+// A call is held for a thread until that thread has slept or computed for this
+// long. Longer holds would make the peers' own timeouts fire.
+constexpr absl::Duration kLongestWayToCall = absl::Milliseconds(100);
+// On a busy machine the thread may also have to wait for a core.
+constexpr absl::Duration kLongestCallHold = absl::Milliseconds(400);
 constexpr absl::Duration kCallHoldInterval = absl::Microseconds(200);
 
 thread_local bool has_turn = false;
@@ -68,7 +75,7 @@ struct Turns {
   std::vector<Ticket> next_round;
   int held = 0;  // How many calls of the next round are held.
   // The threads for which no call is held. They are in a round, or a hold has
-  // expired for them, as it does for a heartbeat.
+  // expired for them since their last call, as it does for a heartbeat.
   std::set<int> in_a_round;
   std::set<int> too_slow;
   HoldBudget budget;
@@ -85,35 +92,63 @@ struct Turns {
 
 // Returns the threads of the program that may soon come to a call by
 // themselves.
-std::set<int> ThreadsOnTheirWay(Recorder& recorder, Turns& turns) {
-  std::set<int> found;
-  for (const ThreadInfo& thread : ThreadsOf(OwnThreadId())) {
-    if ((thread.state == ThreadInfo::State::kAwake ||
-         thread.state == ThreadInfo::State::kSleeping) &&
-        !recorder.HasRole(thread.id)) {
-      found.insert(thread.id);
-    }
-  }
-  const std::scoped_lock lock(turns.mutex);
-  std::erase_if(found, [&](int thread) {
-    return turns.in_a_round.contains(thread) || turns.too_slow.contains(thread);
+std::vector<ThreadInfo> ThreadsOnTheirWay(Recorder& recorder, Turns& turns) {
+  std::vector<ThreadInfo> threads = ThreadsOf(OwnThreadId());
+  std::erase_if(threads, [&](const ThreadInfo& thread) {
+    const bool goes_on = thread.state == ThreadInfo::State::kAwake ||
+                         thread.state == ThreadInfo::State::kSleeping ||
+                         thread.time_left <= kLongestWayToCall;
+    return !goes_on || recorder.HasRole(thread.id);
   });
-  return found;
+  const std::scoped_lock lock(turns.mutex);
+  std::erase_if(threads, [&](const ThreadInfo& thread) {
+    return turns.in_a_round.contains(thread.id) ||
+           turns.too_slow.contains(thread.id);
+  });
+  return threads;
 }
+
+// Measures for how long a thread has slept or computed since the first look.
+class TimeOnTheWay {
+ public:
+  absl::Duration Look(const ThreadInfo& thread) {
+    const absl::Duration now = Uptime();
+    const bool asleep = thread.state != ThreadInfo::State::kAwake;
+    if (asleep && was_asleep_) slept_ += now - last_look_;
+    was_asleep_ = asleep;
+    last_look_ = now;
+    first_ticks_ = std::min(first_ticks_, thread.cpu_ticks);
+    return slept_ + absl::Seconds(thread.cpu_ticks - first_ticks_) /
+                        sysconf(_SC_CLK_TCK);
+  }
+
+ private:
+  int64_t first_ticks_ = INT64_MAX;
+  bool was_asleep_ = false;
+  absl::Duration last_look_;
+  absl::Duration slept_;
+};
 
 // Returns the threads for which the hold has expired.
 std::set<int> HoldCall(Recorder& recorder, Turns& turns) {
   const absl::Duration end = Uptime() + kLongestCallHold;
+  std::map<int, TimeOnTheWay> times;
+  std::set<int> too_slow;
   // One look can miss a thread that another wakes meanwhile, or that is blocked
   // for a moment, so a second one must confirm it.
   for (int quiet_looks = 0; quiet_looks < 2;) {
-    std::set<int> threads = ThreadsOnTheirWay(recorder, turns);
-    quiet_looks = threads.empty() ? quiet_looks + 1 : 0;
-    if (threads.empty()) continue;
-    if (Uptime() >= end) return threads;
-    absl::SleepFor(kCallHoldInterval);
+    too_slow.clear();
+    ++quiet_looks;
+    for (const ThreadInfo& thread : ThreadsOnTheirWay(recorder, turns)) {
+      if (times[thread.id].Look(thread) < kLongestWayToCall && Uptime() < end) {
+        quiet_looks = 0;
+      } else {
+        too_slow.insert(thread.id);
+      }
+    }
+    if (quiet_looks == 0) absl::SleepFor(kCallHoldInterval);
   }
-  return {};
+  return too_slow;
 }
 
 }  // namespace
@@ -126,6 +161,7 @@ CallTurn::CallTurn(Recorder& recorder, const Call& call, int member,
   std::unique_lock lock(turns.mutex);
   turns.next_round.push_back(own);
   turns.in_a_round.insert(own.thread);
+  turns.too_slow.erase(own.thread);
   if (may_have_rivals && turns.budget.Take(call.site)) {
     ++turns.held;
     lock.unlock();

@@ -16,8 +16,9 @@ namespace lockstep::internal::inline check {
 //
 // The checker cannot see how threads order each other, so it makes an
 // experiment. It holds a call back while another thread of the program is
-// running or in a sleep. If that thread comes to a call too, nothing orders the
-// two calls, and either could have been the first. They are "rivals".
+// running, or soon to wake by itself. If that thread comes to a call too,
+// nothing orders the two calls, and either could have been the first. They are
+// "rivals".
 //
 // Rivals take turns in the order that is worst on NCCL. Receives go
 // before sends. Calls that are paired by their order go in one order

@@ -1,7 +1,6 @@
 #include "lockstep/check/internal/rank/callback_run.h"
 
 #include <pthread.h>
-#include <sys/uio.h>
 
 #include <algorithm>
 #include <chrono>
@@ -55,15 +54,12 @@ bool AwaitWaitOf(const ThreadInfo& thread, std::unique_lock<std::mutex>& lock) {
 }
 
 // The futex of a mutex is its first field. For any other futex this returns a
-// meaningless number. The kernel reads the memory, as it may be gone by now.
+// meaningless number. The memory may be gone by now.
 int OwnerOfMutex(uint64_t futex) {
   int owner = 0;
-  const iovec to{&owner, sizeof(owner)};
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const iovec from{reinterpret_cast<void*>(
-                       futex + offsetof(pthread_mutex_t, __data.__owner)),
-                   sizeof(owner)};
-  return process_vm_readv(OwnPid(), &to, 1, &from, 1, 0) < 0 ? 0 : owner;
+  ReadMemory(OwnPid(), futex + offsetof(pthread_mutex_t, __data.__owner),
+             &owner, sizeof(owner));
+  return owner;
 }
 
 }  // namespace

@@ -279,6 +279,16 @@ Finding DescribeDeadlock(const CallTableSnapshot& snapshot,
   if (std::string hint = NearMiss(snapshot); !hint.empty()) {
     finding.notes.push_back(std::move(hint));
   }
+  if (std::ranges::any_of(Needs(snapshot, ranks).All(), [](const Need& need) {
+        return need.of_future && need.call != nullptr &&
+               need.call->on_nccl_on_cpu;
+      })) {
+    finding.notes.emplace_back(
+        "on NCCL a future is complete at once, which a CPU cannot show. Here a "
+        "wait for one blocks the host, and so does a collective after one "
+        "with a callback. If a peer needs a later call first, make that call "
+        "earlier");
+  }
   if (std::ranges::any_of(ranks, &RankState::absent)) {
     finding.notes.emplace_back(
         "Gloo tells only some ranks of a death, and none of a freeze. If the "

@@ -16,7 +16,7 @@ void NcclRules::Apply(int rank, const NcclEvent& event) {
   };
   const auto issue = [&](const nccl_event::Issue& issued) {
     const Call& call = issued.call;
-    if (call.side != Side::kCollective && !IsRank(call.peer)) return;
+    if (!HasValidPeer(call)) return;
     if (!call.batched) return Issue(rank, issued.thread, {call}, issued.rivals);
     batches_[{rank, call.group}].push_back(call);
   };
@@ -81,10 +81,7 @@ void NcclRules::Issue(int rank, int thread, std::vector<Call> calls,
 
 void NcclRules::Replay(int rank, const Call& call) {
   const nccl_event::Join* const group = GroupOf(rank, call.group);
-  if (group == nullptr ||
-      (call.side != Side::kCollective && !IsRank(call.peer))) {
-    return;
-  }
+  if (group == nullptr || !HasValidPeer(call)) return;
   const auto operation = std::make_shared<const Operation>(
       Operation{rank, 0, ++operations_, {call}});
   for (StreamModel& model : models_) model.Replay(operation, *group);

@@ -55,6 +55,9 @@ class NcclRules {
   bool IsRank(int rank) const {
     return rank >= 0 && rank < std::ssize(announced_);
   }
+  bool HasValidPeer(const Call& call) const {
+    return call.side == Side::kCollective || IsRank(call.peer);
+  }
   // Returns null if the rules do not apply to the rank's calls in the group.
   const nccl_event::Join* GroupOf(int rank, uint64_t group) const;
   void Issue(int rank, int thread, std::vector<Call> calls,
