@@ -133,7 +133,7 @@ DIST_TEST(ThreadsOfARing, ShareAStreamIfTheGroupIsEager,
 DIST_TEST(ThreadsOfARing, DoNotIfItIsLazy, Lazy(3)) { PassAlongTheRing(); }
 
 RULE(CollectivesOfTwoThreadsCanSwap, NotCompared(Nccl(2)), kCollectiveMismatch,
-     "the shape", "several threads make calls in no fixed order") {
+     "float32[1]", "float32[2]", "from threads in no fixed order") {
   const GroupPtr groups[] = {Group(), Faulty() ? Group() : NewGroup({0, 1})};
   const auto reduce = [&](int i) {
     AllReduce(Filled(1).slice(0, 0, i + 1), groups[i])->wait();
@@ -151,6 +151,21 @@ RULE(SendsOfTwoThreadsCanSwap, NotCompared(Nccl(2)), kCollectiveMismatch,
         ->wait();
   };
   InParallel(/*late=*/Rank(), [&] { transfer(1); }, [&] { transfer(0); });
+}
+
+// Either order of the receives fits one order of the sends.
+class ThreadsOfOneRank : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, ThreadsOfOneRank, testing::Values(1, 2));
+
+DIST_TEST_P(ThreadsOfOneRank, CanSwapTheirSends,
+            NotCompared(Nccl(2).FailsWith(
+                kCollectiveMismatch, {"from threads in no fixed order"}))) {
+  const auto of_size = [](int size) { return Filled(0).slice(0, 0, size); };
+  if (Rank() == 1)
+    return WaitForAll(
+        {Receive(0, of_size(GetParam())), Receive(0, of_size(3 - GetParam()))});
+  InParallel(/*late=*/0, [&] { Send(1, of_size(1))->wait(); },
+             [&] { Send(1, of_size(2))->wait(); });
 }
 
 DIST_TEST(APoolOfThreads, MayMakeEqualCallsInAnyOrder, NotCompared(Nccl(2))) {
@@ -202,6 +217,34 @@ DIST_TEST(ACallback, MayWaitForALaterCall, Nccl(2)) {
           c10::NoneType::get())
       ->waitAndThrow();
   EXPECT_EQ(First(sum), 4);
+}
+
+DIST_TEST(ACallback, MayWaitForTheCallWhoseCallbackAddedIt,
+          NotCompared(Nccl(2))) {
+  WarmUp();
+  if (Rank() == 1) Sync();
+  const WorkPtr first = AllReduce();
+  if (Rank() == 1) {
+    absl::SleepFor(absl::Milliseconds(50));
+    return WaitForAll({first, AllReduce(), AllReduce()});
+  }
+  first->getFuture()->addCallback([=](c10::ivalue::Future& /*done*/) {
+    AllReduce()->getFuture()->addCallback(
+        [=](c10::ivalue::Future& /*done*/) { first->wait(); });
+  });
+  Sync();
+  AllReduce()->wait();
+}
+
+DIST_TEST(ACallback, OfAResultKeepsNoCollectiveWaiting, NotCompared(Nccl(2))) {
+  const GroupPtr side = WarmUp(NewGroup({0, 1}));
+  WarmUp();
+  if (Rank() == 1) Receive(0, Filled(0), side)->wait();
+  AllReduce()->getFutureResult()->addCallback(
+      [](c10::ivalue::Future& /*done*/) {});
+  const WorkPtr second = AllReduce();
+  if (Rank() == 0) Send(1, Filled(0), side)->wait();
+  second->wait();
 }
 
 // Each of `sums` is reduced in a callback of the call before it.

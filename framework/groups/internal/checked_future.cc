@@ -169,14 +169,17 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
           taken_in_callbacks = outer;
         });
     error_ ? own_->setError(error_) : own_->markCompleted(*value_);
-    AwaitEarlierCallbacks(calls_.front()->in_flight().call().group);
+    if (!calls_.empty())
+      AwaitEarlierCallbacks(calls_.front()->in_flight().call().group);
   }
 
   // Like Complete(), for a thread that has waited for the call. On NCCL the
   // callbacks have run long before, so they may need a lock that it holds now.
   void CompleteForWait() {
     if (calls_.front()->family() != Family::kNcclOnCpu) return Complete();
-    if (!has_result_) return;
+    // These callbacks may be waiting for the ones that run on this thread.
+    if (!has_result_ || (CallbackRun::IsOnThisThread() && own_->completed()))
+      return;
     if (!HasCallback(*own_) && !own_->completed()) return Complete();
     AwaitCallbacks(kLongestBlockedCallback);
   }
@@ -191,9 +194,8 @@ class FutureForwarder : public std::enable_shared_from_this<FutureForwarder> {
     }
     // The other thread may have handed over to this one. If the callbacks are
     // blocked, they have probably done so themselves, and wait for it.
-    if (group == calls_.front()->in_flight().call().group)
-      AwaitCallbacks(absl::ZeroDuration());
-    return true;
+    return group != calls_.front()->in_flight().call().group ||
+           AwaitCallbacks(absl::ZeroDuration());
   }
 
  private:
@@ -268,7 +270,9 @@ void ForwardCompletion(Future& real, const FuturePtr& own,
     };
   }
   for (const auto& call : calls) call->NoteFuture(complete_now);
-  if (std::ranges::all_of(calls, [](const auto& call) {
+  // On NCCL too, the future of getFutureResult() completes later.
+  if (!gives_result && !calls.empty() &&
+      std::ranges::all_of(calls, [](const auto& call) {
         return call->family() == Family::kNcclOnCpu &&
                call->in_flight().call().side == Side::kCollective;
       })) {

@@ -238,6 +238,18 @@ void CheckedCalls::KeepOrderOfCallbacks(Call& call) {
     call.reordering = Reordering::kOfCallback;
 }
 
+void CheckedCalls::RefuseUnorderedPair(const Call& call, const Call& rival) {
+  recorder_.Refuse(
+      call,
+      {.kind = Kind::kCollectiveMismatch,
+       .sentence = "made two different calls from threads in no fixed order",
+       .rows = {recorder_.RowOf(call), recorder_.RowOf(rival)},
+       .notes = {"NCCL ignores tags and pairs calls in their order, so either "
+                 "of these could get the other's partner",
+                 "make these calls from one thread, or give each thread a "
+                 "group of its own"}});
+}
+
 void CheckedCalls::Start(CallState& call, Request& request, bool may_complete,
                          bool right_layouts,
                          absl::FunctionRef<WorkPtr()> pass_on) {
@@ -260,6 +272,8 @@ void CheckedCalls::Start(CallState& call, Request& request, bool may_complete,
     turn.emplace(
         recorder_, request.call, group_.member,
         !Has(allowed, Kind::kDeadlock) && !CallbackRun::IsOnThisThread());
+    if (const std::optional<Call>& rival = turn->unlike_rival())
+      RefuseUnorderedPair(request.call, *rival);
     request.rivals = turn->rivals();
     if (turn->can_swap()) request.call.reordering = Reordering::kByThreads;
   }

@@ -63,6 +63,7 @@ class CheckedCalls {
   // thread's earlier collectives make. Refuses it if that is no longer
   // possible.
   void KeepOrderOfCallbacks(Call& call);
+  [[noreturn]] void RefuseUnorderedPair(const Call& call, const Call& rival);
   // Posts the call and passes it on. `may_complete` says that the backend may
   // block until the call has completed.
   void Start(CallState& call, Request& request, bool may_complete,

@@ -31,8 +31,8 @@ std::string ReorderingNote(const Call& call) {
   return absl::StrCat(
       "on rank ", call.rank,
       call.reordering == Reordering::kByThreads
-          ? ", several threads make calls in no fixed order, and Lockstep has "
-            "chosen a bad one. Make these calls from one thread, or give each "
+          ? ", several threads make calls in no fixed order. Make these calls "
+            "from one thread, or give each "
             "thread a group of its own"
           : ", this call has gone ahead of a callback that was blocked. On "
             "NCCL the callback would have run first, so the mismatch may come "

@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "lockstep/check/internal/rank/hold_budget.h"
+#include "lockstep/check/scopes.h"
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/own_ids.h"
 #include "lockstep/internal/base/proc_fs.h"
@@ -38,31 +38,41 @@ struct Ticket {
 
   // Calls with the same channel are paired in their order.
   std::tuple<Class, uint64_t, int> channel;
-  std::pair<size_t, int> place;  // Within the channel.
+  int place = 0;  // Within the channel.
   int thread = 0;
+  const Call* call = nullptr;
 
   auto operator<=>(const Ticket&) const = default;
 };
 
 Ticket TicketOf(const Call& call, int member) {
-  const Signature& signature = call.signature;
   const bool collective = call.side == Side::kCollective;
   const bool sends = call.side == Side::kSend;
-  // Matching calls of different ranks have the same hash. Equal calls are told
-  // apart by their threads, which ranks mostly start in the same order.
-  const size_t hash = std::hash<std::string>()(
-      collective
-          ? absl::StrCat(signature.op, signature.tensors, signature.options,
-                         signature.label)
-          : absl::StrCat(signature.flat, signature.ignored_tag.value_or(0)));
+  // Ranks mostly start their threads in the same order.
   const bool ascending = collective ? member == 0 : sends;
   const int thread = OwnThreadId();
   return {{collective ? Ticket::kCollective
            : sends    ? Ticket::kSend
                       : Ticket::kReceive,
            call.group, call.peer},
-          ascending ? std::pair(hash, thread) : std::pair(~hash, -thread),
-          thread};
+          ascending ? thread : -thread,
+          thread,
+          &call};
+}
+
+// Whether a partner that fits one of two calls of a channel fits the other too.
+bool AreInterchangeable(const Call& a, const Call& b) {
+  const auto key = [&](const Signature& of) {
+    const bool collective = a.side == Side::kCollective;
+    return std::tie(of.op, collective ? of.tensors : of.flat, of.gives,
+                    of.takes, of.options, of.ignored_tag);
+  };
+  const std::string& first = a.signature.label;
+  const std::string& second = b.signature.label;
+  // The labels of a send and its receive count only if both have one.
+  return (key(a.signature) == key(b.signature) &&
+          (first == second || a.side != Side::kCollective)) ||
+         Has(a.allowed | b.allowed, Kind::kCollectiveMismatch);
 }
 
 // The calls of a process pass in rounds. A round begins once the one before it
@@ -180,8 +190,12 @@ CallTurn::CallTurn(Recorder& recorder, const Call& call, int member,
   if (!may_have_rivals) return;
   can_swap_ =
       std::ranges::count(turns.round, own.channel, &Ticket::channel) > 1;
-  for (size_t i = turns.turn + 1; i < turns.round.size(); ++i)
-    rivals_.push_back(turns.round[i].thread);
+  for (size_t i = turns.turn + 1; i < turns.round.size(); ++i) {
+    const Ticket& rival = turns.round[i];
+    rivals_.push_back(rival.thread);
+    if (rival.channel == own.channel && !AreInterchangeable(call, *rival.call))
+      unlike_rival_ = *rival.call;
+  }
 }
 
 void CallTurn::End() {

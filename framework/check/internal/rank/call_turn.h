@@ -4,6 +4,7 @@
 #ifndef LOCKSTEP_CHECK_INTERNAL_RANK_CALL_TURN_H_
 #define LOCKSTEP_CHECK_INTERNAL_RANK_CALL_TURN_H_
 
+#include <optional>
 #include <vector>
 
 #include "lockstep/check/internal/common/call.h"
@@ -41,6 +42,8 @@ class CallTurn {
   const std::vector<int>& rivals() const { return rivals_; }
   // Whether the call and one of its rivals could swap their partners.
   bool can_swap() const { return can_swap_; }
+  // One of those that does not fit this call's partner, if there is any.
+  const std::optional<Call>& unlike_rival() const { return unlike_rival_; }
 
   // Resets the limits on holds, for the next test on a reused rank.
   static void Renew();
@@ -48,6 +51,7 @@ class CallTurn {
  private:
   std::vector<int> rivals_;
   bool can_swap_ = false;
+  std::optional<Call> unlike_rival_;
 };
 
 }  // namespace lockstep::internal::inline check
