@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -71,6 +72,14 @@ DIST_TEST(Gloo, Hangs, World(2).Timeout(absl::Seconds(1))) {
   SumGradients();
   if (Rank() == 0) SumGradients();
   if (Rank() == 1) pause();
+}
+
+DIST_TEST(Gloo, Stalls, World(2)) {
+  if (Rank() == 1) {
+    pthread_setname_np(pthread_self(), "loader");
+    pause();
+  }
+  SumGradients();
 }
 
 DIST_TEST(Checker, Mismatch, World(4)) {

@@ -23,6 +23,19 @@ class Gloo : public EachStartMethod {
 
 LOCKSTEP_FOR_EACH_START_METHOD(Gloo);
 
+TEST(AStall, IsShownLongBeforeTheDeadline) {
+  Subject subject("gloo_subject", {"--gtest_filter=Gloo.Stalls"});
+  subject.AwaitOutput("outside its process");
+  kill(subject.pid(), SIGTERM);
+  EXPECT_THAT(
+      subject.Finish(),
+      AllOf(Says("Note: a rank has waited for 5s"),
+            SaysLike(
+                "rank 0  waiting for rank 1  at allreduce.*gloo_subject.cc:"),
+            SaysLike("rank 1: thread [0-9]+ \"loader\" waits"),
+            Not(Says("[lockstep] timeout"))));
+}
+
 TEST_P(Gloo, ConnectsWithoutResolvingAName) {
   EXPECT_THAT(
       RunCases("gloo_subject", "Last.Passes", {"--lockstep_live_output"},

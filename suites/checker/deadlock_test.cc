@@ -129,11 +129,6 @@ World LeftToTheDeadline() {
                  {"rank 0  waiting for rank 1  at allreduce", "last calls"});
 }
 
-DIST_TEST(Unsure, WhileAnotherThreadLives, LeftToTheDeadline()) {
-  std::thread([] { std::promise<void>().get_future().wait(); }).detach();
-  if (Rank() == 0) AllReduce()->wait();
-}
-
 DIST_TEST(Unsure, WhereDeadlocksAreAllowed, LeftToTheDeadline()) {
   const Allow allow(kDeadlock);
   if (Rank() == 0) AllReduce()->wait();

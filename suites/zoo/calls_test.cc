@@ -1,6 +1,7 @@
 // The bugs that the checker catches.
 
 #include <algorithm>
+#include <future>
 #include <string>
 #include <utility>
 #include <vector>
@@ -161,6 +162,15 @@ EXHIBIT_BY_BACKEND(StridedViewBroadcast,
   const at::Tensor expected = RankValues({4, 3});
   expected.select(1, 0).copy_(RankValues({4, 3}, {}, 0).select(1, 0));
   EXPECT_THAT(table, TensorEq(expected));
+}
+
+// Only rank 0 writes the checkpoint, on a thread, but gathering it needs all.
+EXHIBIT(BackgroundSaveOnOneRank, World(2), kDeadlock, "waiting for rank 1") {
+  std::future<at::Tensor> saved;
+  if (Rank() == 0 || !Buggy())
+    saved = std::async(std::launch::async, Sum, at::ones({4}));
+  if (saved.valid()) saved.get();
+  Sync();
 }
 
 }  // namespace

@@ -85,6 +85,22 @@ absl::Duration TimeLeftInFutex(pid_t thread, uint64_t operation,
   return absl::DurationFromTimespec(given) - absl::DurationFromTimespec(now);
 }
 
+// Whether no other process can have the memory at `address`.
+bool IsInPrivateMemory(const std::filesystem::path& thread, uint64_t address) {
+  std::ifstream maps(thread / "maps");
+  for (std::string line; std::getline(maps, line);) {
+    // A line begins like "7f00-7fff rw-p". They are sorted by address.
+    const std::vector<std::string_view> words =
+        absl::StrSplit(line, absl::MaxSplits(absl::ByAnyChar("- "), 2));
+    uint64_t end = 0;
+    if (words.size() == 3 && absl::SimpleHexAtoi(words[1], &end) &&
+        address < end) {
+      return words[2].substr(0, 4).ends_with('p');
+    }
+  }
+  return false;
+}
+
 // Classifies a sleeping thread by its system call. Reading that needs
 // permission to trace the process.
 ThreadInfo::State StateOfSleeper(const std::filesystem::path& thread,
@@ -114,7 +130,11 @@ ThreadInfo::State StateOfSleeper(const std::filesystem::path& thread,
     info.time_left = TimeLeftInFutex(info.id, operation, timeout);
     return State::kOther;
   }
-  return (operation & FUTEX_PRIVATE_FLAG) != 0 ? State::kParked : State::kOther;
+  // A join and a std::future do not flag their futexes as private.
+  return (operation & FUTEX_PRIVATE_FLAG) != 0 ||
+                 IsInPrivateMemory(thread, info.futex)
+             ? State::kParked
+             : State::kOther;
 }
 
 // Returns the value of a line of /proc/<pid>/status, or "" if it is missing.

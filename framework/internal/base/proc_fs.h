@@ -47,7 +47,7 @@ std::vector<int> OpenDescriptors();
 struct ThreadInfo {
   enum class State {
     kAwake,     // Running, runnable, stopped, or waiting for a disk.
-    kParked,    // Asleep on a private futex, without a timeout.
+    kParked,    // Asleep without a timeout, on a futex of its process alone.
     kSleeping,  // Asleep for a set time.
     kOther,     // Asleep on something else, or on something unknown.
   };

@@ -37,6 +37,13 @@ struct RequestedStack {
   std::string raw_stack;
 };
 
+// After that reply, each other thread sends this. One with the thread 0 ends
+// the list.
+struct ThreadStack {
+  int thread = 0;
+  std::string raw_stack;
+};
+
 // The child has called std::terminate().
 struct Terminated {
   std::string reason;
@@ -52,7 +59,8 @@ struct SanitizerReport {
 using CrashReport =
     std::variant<crash_report::FatalSignal, crash_report::Recovered,
                  crash_report::FinalStack, crash_report::RequestedStack,
-                 crash_report::Terminated, crash_report::SanitizerReport>;
+                 crash_report::ThreadStack, crash_report::Terminated,
+                 crash_report::SanitizerReport>;
 
 // The child has reached Lockstep's code.
 struct ChildStarted {

@@ -14,6 +14,7 @@
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/fd.h"
 #include "lockstep/internal/base/text.h"
+#include "lockstep/internal/monitor/stack_request.h"
 #include "lockstep/internal/stacks/exception_text.h"
 #include "lockstep/internal/stacks/raw_stack.h"
 #include "lockstep/internal/stacks/sanitizer_hooks.h"
@@ -29,7 +30,6 @@ constexpr int kFatalSignals[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL,
 struct sigaction earlier_actions[NSIG];
 char handler_stack[256 * 1024];
 RawStack final_stack;
-RawStack requested_stack;
 
 std::terminate_handler earlier_terminate = nullptr;
 const ParentLink* parent_link = nullptr;
@@ -116,18 +116,9 @@ void OnFatalSignal(int signal, siginfo_t* info, void* context) {
 }
 
 void OnStackRequest(int /*signal*/, siginfo_t* info, void* /*context*/) {
-  if (!IsWatched() || info->si_pid != getppid()) return;
+  if (!IsWatched()) return;
   const int saved_errno = errno;
-  requested_stack.Capture();
-  // Returning would cut a sleep short, and the child would run on and change
-  // its peers' stacks. All signals are blocked first, so that no SIGTERM is
-  // missed before the wait begins.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, &before);
-  parent_link->SendRequestedStack(requested_stack.text());
-  sigsuspend(&before);
+  AnswerStackRequest(*parent_link, info->si_pid);
   errno = saved_errno;
 }
 

@@ -11,8 +11,9 @@
 namespace lockstep::internal::inline monitor {
 
 // A child that gets this signal from its parent sends the stack of its main
-// thread, and then stays where it is until the next signal. The signal is
-// ignored by default, so it does no harm to a child that is still loading.
+// thread, and then those of the others. The main thread then stays where it is
+// until the next signal. The signal is ignored by default, so it does no harm
+// to a child that is still loading.
 inline constexpr int kStackRequestSignal = SIGURG;
 
 // What ranks and workers do differently. The hooks are called only in the

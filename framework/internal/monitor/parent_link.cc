@@ -46,6 +46,12 @@ void ParentLink::SendRequestedStack(std::string_view raw_stack) const {
   SendTextReport(crash_report::RequestedStack(), raw_stack);
 }
 
+void ParentLink::SendThreadStack(int thread, std::string_view raw_stack) const {
+  const uint32_t fields[] = {static_cast<uint32_t>(thread),
+                             static_cast<uint32_t>(raw_stack.size())};
+  SendReport(crash_report::ThreadStack(), BytesOfNumber(fields), raw_stack);
+}
+
 void ParentLink::SendTerminated(std::string_view reason) const {
   SendTextReport(crash_report::Terminated(), reason);
 }

@@ -53,6 +53,7 @@ class ParentLink {
   void SendRecovered() const;
   void SendFinalStack(std::string_view raw_stack) const;
   void SendRequestedStack(std::string_view raw_stack) const;
+  void SendThreadStack(int thread, std::string_view raw_stack) const;
   void SendTerminated(std::string_view reason) const;
   void SendSanitizerReport(std::string_view summary) const;
 

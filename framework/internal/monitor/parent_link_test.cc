@@ -16,6 +16,7 @@ TEST(ParentLink, EncodesCrashReportsAsToBytesDoes) {
   link.SendRecovered();
   link.SendFinalStack("final");
   link.SendRequestedStack("");
+  link.SendThreadStack(7, "thread");
   link.SendTerminated("reason");
   link.SendSanitizerReport("summary");
 
@@ -23,6 +24,7 @@ TEST(ParentLink, EncodesCrashReportsAsToBytesDoes) {
                                   crash_report::Recovered(),
                                   crash_report::FinalStack{"final"},
                                   crash_report::RequestedStack{""},
+                                  crash_report::ThreadStack{7, "thread"},
                                   crash_report::Terminated{"reason"},
                                   crash_report::SanitizerReport{"summary"}};
   for (const CrashReport& report : expected) {

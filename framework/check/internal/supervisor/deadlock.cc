@@ -161,7 +161,8 @@ Row RowOfNeed(const Need& need, const CallTableSnapshot& snapshot,
   Row row{.rank = need.rank, .arguments = "at an earlier call"};
   if (need.at_barrier) {
     row.arguments = "at " + state.barrier;
-    row.raw_stack = state.barrier_stack;
+    if (state.stacks.contains(state.barrier_thread))
+      row.raw_stack = state.stacks.at(state.barrier_thread);
   } else if (need.call != nullptr) {
     row.arguments = absl::StrCat(
         "at ", CallText(*need.call), " (",
@@ -203,7 +204,41 @@ std::string NearMiss(const CallTableSnapshot& snapshot) {
   return "";
 }
 
+ThreadRole RoleIn(const CallTableSnapshot& snapshot, int rank, int thread) {
+  const auto roles = snapshot.roles.find(rank);
+  return roles != snapshot.roles.end() && roles->second.contains(thread)
+             ? roles->second.at(thread)
+             : ThreadRole::kProgram;
+}
+
+// Adds a row for each thread of a stuck rank that is in no known wait.
+void AddBlockedThreads(const CallTableSnapshot& snapshot, int rank,
+                       const RankState& state, std::vector<Row>& rows) {
+  if (state.finished) return;
+  std::map<int, std::string> blocked = state.stacks;
+  blocked.erase(state.barrier_thread);
+  for (const Wait& wait : snapshot.waits) {
+    if (wait.rank == rank) blocked.erase(wait.thread);
+  }
+  std::erase_if(blocked, [&](const auto& entry) {
+    const ThreadRole role = RoleIn(snapshot, rank, entry.first);
+    return role != ThreadRole::kProgram && role != ThreadRole::kCallback;
+  });
+  if (blocked.empty() && std::ranges::count(rows, rank, &Row::rank) == 0)
+    blocked[0] = "";
+  for (const auto& [thread, stack] : blocked) {
+    rows.push_back(
+        {rank, "blocked", "on a lock, a condition, a join or a future", stack});
+  }
+}
+
 }  // namespace
+
+bool MayRunTheProgram(const CallTableSnapshot& snapshot, int rank, int thread) {
+  const ThreadRole role = RoleIn(snapshot, rank, thread);
+  return role == ThreadRole::kProgram || role == ThreadRole::kTaskPool ||
+         role == ThreadRole::kCallback;
+}
 
 std::vector<int> StuckRanks(const CallTableSnapshot& snapshot,
                             const std::vector<RankState>& ranks) {
@@ -224,11 +259,11 @@ std::vector<int> StuckRanks(const CallTableSnapshot& snapshot,
         free[waiter.first] = changed = true;
     }
   }
-  std::set<int> stuck;
-  for (const Need& need : needs) {
-    if (!free[need.rank] && !ranks[need.rank].finished) stuck.insert(need.rank);
+  std::vector<int> stuck;
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    if (!free[rank] && !ranks[rank].finished) stuck.push_back(rank);
   }
-  return {stuck.begin(), stuck.end()};
+  return stuck;
 }
 
 std::set<int> RanksWithCallbacksToRun(const CallTableSnapshot& snapshot,
@@ -276,6 +311,9 @@ Finding DescribeDeadlock(const CallTableSnapshot& snapshot,
                       " for what can no longer happen"),
                   .whole_sentence = true,
                   .rows = WaitRows(snapshot, ranks)};
+  for (const int rank : stuck)
+    AddBlockedThreads(snapshot, rank, ranks[rank], finding.rows);
+  std::ranges::stable_sort(finding.rows, {}, &Row::rank);
   if (std::string hint = NearMiss(snapshot); !hint.empty()) {
     finding.notes.push_back(std::move(hint));
   }

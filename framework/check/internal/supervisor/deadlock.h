@@ -4,6 +4,7 @@
 #ifndef LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_DEADLOCK_H_
 #define LOCKSTEP_CHECK_INTERNAL_SUPERVISOR_DEADLOCK_H_
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -30,12 +31,17 @@ struct RankState {
   // take part in it.
   std::string barrier;
   std::vector<int> barrier_ranks;  // Empty if all ranks take part.
-  std::string barrier_stack;
+  int barrier_thread = 0;
+  // The raw stack of each thread, once the rank has been asked for them.
+  std::map<int, std::string> stacks;
 };
+
+// Returns false for a thread that only serves a backend or an operator.
+bool MayRunTheProgram(const CallTableSnapshot& snapshot, int rank, int thread);
 
 // Returns the ranks whose waits can certainly never end, in ascending order. It
 // starts from the ranks that may act, and repeatedly adds each rank whose wait
-// they could end. The waiting ranks that remain are stuck.
+// they could end. The unfinished ranks that remain are stuck.
 std::vector<int> StuckRanks(const CallTableSnapshot& snapshot,
                             const std::vector<RankState>& ranks);
 

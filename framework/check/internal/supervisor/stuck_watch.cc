@@ -8,6 +8,10 @@
 namespace lockstep::internal::inline check {
 namespace {
 
+// A rank in no known wait is nearly always at work, so it is sampled less
+// often.
+constexpr int kLooksPerSample = 3;
+
 // Returns, for each rank, how many of Gloo's worker threads can at most be in
 // checked collectives that cannot end yet. A group has two workers by default.
 // If it has more, a deadlock that occupies them is found only by the test's
@@ -69,10 +73,16 @@ std::vector<int> StuckWatch::Look(
     // A sample of the threads is valid only if the rank made no progress before
     // and after it. So the sample taken now is first used in the next look.
     RankState& state = states.emplace_back(std::move(ranks[i].state));
-    state.may_act = state.may_act || (seen.threads.may_act() && !state.absent);
-    state.quiet = seen.threads.quiet() || state.absent;
+    const bool waits = !ranks[i].waiting.empty();
+    // Outside the known waits, a thread may be joining one of a backend.
+    const bool threads_may_act =
+        seen.threads.may_act() || (!waits && !seen.threads.quiet());
+    state.may_act = state.may_act || (threads_may_act && !state.absent);
+    state.quiet =
+        (seen.threads.quiet() && (waits || !state.may_act)) || state.absent;
     known[i].waiting = std::move(ranks[i].waiting);
-    if (no_progress && !known[i].waiting.empty())
+    known[i].has_outside_events = ranks[i].has_outside_events;
+    if (no_progress && (waits || ++seen.looks % kLooksPerSample == 0))
       seen.threads.Look(threads_of(i), known[i]);
   }
   return StuckRanks(calls, states);

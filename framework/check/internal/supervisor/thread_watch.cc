@@ -34,7 +34,8 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
   std::map<int, Seen> before = std::exchange(seen_, {});
   bool acts = threads.empty();
   bool works = threads.empty();
-  bool in_future = false;
+  active_.clear();
+  bool has_parked_thread = false;
   bool busy_pool = false;
   int busy_workers = 0;
   int64_t ticks = 0;
@@ -69,16 +70,18 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
       continue;
     }
 
-    // We cannot intercept Future::wait(). A thread is assumed to be in it if it
-    // is parked while a call's future is open.
+    // Where there are outside events, a parked thread counts as blocked only if
+    // it may be in the Future::wait() of a call, which we cannot intercept.
     const bool pooled = role == ThreadRole::kTaskPool;
-    acts = acts || !parked || (known.futures.empty() && !pooled) ||
-           !NeedsAThreadToWake(thread, known);
-    in_future = in_future || !pooled;
+    if (!parked || !NeedsAThreadToWake(thread, known) ||
+        (known.has_outside_events && known.futures.empty() && !pooled)) {
+      active_.push_back(thread);
+    }
+    has_parked_thread = has_parked_thread || !pooled;
   }
-  // A thread that waits for a busy compute pool looks like one that waits for a
-  // future.
-  acts = acts || (in_future && busy_pool) || busy_workers > known.stuck_workers;
+  // A parked thread may be waiting for a busy compute pool.
+  acts = acts || !active_.empty() || (has_parked_thread && busy_pool) ||
+         busy_workers > known.stuck_workers;
 
   idle_looks_ = acts ? 0 : idle_looks_ + 1;
   quiet_looks_ = works || ticks > 1 ? 0 : quiet_looks_ + 1;

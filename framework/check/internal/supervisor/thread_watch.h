@@ -20,6 +20,9 @@ struct KnownThreads {
   std::vector<AddressRange> futures;  // The incomplete futures of calls.
   // How many of Gloo's workers may be in checked collectives that cannot end.
   int stuck_workers = 0;
+  // Whether something that the checker cannot see may end any wait of the rank,
+  // such as its GPU, or a peer that is going to kill it.
+  bool has_outside_events = false;
 };
 
 // Replace the watch with a new one whenever the rank has made progress.
@@ -36,6 +39,9 @@ class ThreadWatch {
   bool may_act() const { return idle_looks_ < 2; }
   bool quiet() const { return quiet_looks_ >= kQuietLooks; }
 
+  // The threads that could still do something at the last look.
+  const std::vector<ThreadInfo>& active() const { return active_; }
+
  private:
   struct Seen {
     ThreadInfo info;
@@ -43,6 +49,7 @@ class ThreadWatch {
   };
 
   std::map<int, Seen> seen_;
+  std::vector<ThreadInfo> active_;
   int idle_looks_ = 0;
   int quiet_looks_ = 0;
 };

@@ -28,11 +28,12 @@ auto Always(const ThreadInfo& info) {
 
 KnownThreads With(ThreadRole role) { return {.roles = {{2, role}}}; }
 
-TEST(ThreadWatch, CountsAUsersThreadUnlessItMayBeInAFuture) {
+TEST(ThreadWatch, CountsAUsersThreadUnlessItStaysParked) {
   const auto parked = Always({.state = State::kParked});
   const KnownThreads open = {.futures = {kFuture}};
-  EXPECT_TRUE(Watch(parked).may_act());
+  EXPECT_FALSE(Watch(parked).may_act());
   EXPECT_FALSE(Watch(parked, open).may_act());
+  EXPECT_TRUE(Watch(parked, {.has_outside_events = true}).may_act());
   EXPECT_TRUE(Watch(Always({.state = State::kOther}), open).may_act());
   const auto woken = [](int look) {
     return ThreadInfo{.state = State::kParked, .sleeps = look};

@@ -1,5 +1,7 @@
 #include "lockstep/groups/internal/nccl_on_cpu/queued_work.h"
 
+#include <chrono>
+#include <condition_variable>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -9,6 +11,17 @@
 namespace lockstep::internal::inline groups {
 
 using c10::ivalue::Future;
+
+namespace {
+
+// A peer can end this wait. If the checker does not know of it, only a timeout
+// shows the supervisor that the thread is not blocked within its process.
+void AwaitFlag(std::condition_variable& changed,
+               std::unique_lock<std::mutex>& lock, const bool& flag) {
+  while (!flag) changed.wait_for(lock, std::chrono::hours(1));
+}
+
+}  // namespace
 
 QueuedWork::QueuedWork(c10d::OpType type, std::vector<at::Tensor> outputs,
                        std::function<void()> abort_group)
@@ -37,12 +50,12 @@ void QueuedWork::End(const std::exception_ptr& error) {
 
 void QueuedWork::AwaitEnd() {
   std::unique_lock lock(mutex_);
-  cv_.wait(lock, [&] { return completed_; });
+  AwaitFlag(cv_, lock, completed_);
 }
 
 void QueuedWork::synchronize() {
   std::unique_lock lock(mutex_);
-  cv_.wait(lock, [&] { return left_stream_; });
+  AwaitFlag(cv_, lock, left_stream_);
 }
 
 bool QueuedWork::wait(std::chrono::milliseconds timeout) {

@@ -1,11 +1,13 @@
 #include "lockstep/harness/internal/supervisor/deadlock_watch.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <set>
 #include <utility>
 #include <variant>
 
 #include "lockstep/check/internal/supervisor/deadlock.h"
+#include "lockstep/harness/internal/supervisor/stall_notice.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/internal/base/all_ranks.h"
 #include "lockstep/internal/base/clock.h"
@@ -28,9 +30,11 @@ CallTableSnapshot Parse(const std::vector<std::string>& bytes,
 
 }  // namespace
 
-DeadlockWatch::DeadlockWatch(RankProcesses& processes, NcclWatch& nccl)
+DeadlockWatch::DeadlockWatch(RankProcesses& processes, NcclWatch& nccl,
+                             Backend backend)
     : processes_(processes),
       nccl_(nccl),
+      uses_gpus_(UsesGpus(backend)),
       last_progress_time_(Uptime()),
       next_look_(Uptime() + StuckWatch::PauseAfter(absl::ZeroDuration())) {}
 
@@ -101,7 +105,20 @@ absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
   if (record.spans_nodes && now < last_progress_time_ + kNetworkDelay)
     stuck.clear();
   next_look_ = now + StuckWatch::PauseAfter(now - start);
+  if (stuck.empty()) NoteStall(record);
   return stuck;
+}
+
+void DeadlockWatch::NoteStall(const TestRecord& record) {
+  if (has_noted_stall_ || last_waits_.empty() || AnyFailed(record) ||
+      AllFinished(record)) {
+    return;
+  }
+  if (const auto notice = StallNotice(last_waits_, watch_, StatesOf(record))) {
+    has_noted_stall_ = true;
+    std::fputs(notice->c_str(), stdout);
+    std::fflush(stdout);
+  }
 }
 
 const std::vector<Row>& DeadlockWatch::FailedWaits(
@@ -136,6 +153,7 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
                 .progress = {rank.barriers, rank.barrier.has_value(),
                              rank.HasFinished(), ends}};
     ranks[i].state.may_act = IsLeaving(rank, record);
+    ranks[i].has_outside_events = uses_gpus_ || rank.expects_death;
     if (rank.barrier) ranks[i].waiting.insert(rank.barrier_thread);
     if (rank.HasFinished() || rank.awaits_futures)
       ranks[i].waiting.insert(rank.pid);

@@ -10,6 +10,7 @@
 #include "lockstep/check/internal/common/shared_call_table.h"
 #include "lockstep/check/internal/supervisor/nccl/watch.h"
 #include "lockstep/check/internal/supervisor/stuck_watch.h"
+#include "lockstep/harness/internal/common/protocol.h"
 #include "lockstep/harness/internal/supervisor/processes/rank_processes.h"
 #include "lockstep/harness/internal/supervisor/verdict/test_record.h"
 
@@ -24,7 +25,7 @@ class DeadlockWatch {
  public:
   // The checker must be on, so that `processes` has a call table.
   // `nccl` lasts as long as the ranks, as their connections do.
-  DeadlockWatch(RankProcesses& processes, NcclWatch& nccl);
+  DeadlockWatch(RankProcesses& processes, NcclWatch& nccl, Backend backend);
 
   // These two pass on to NCCL's rules what the ranks do. Call the first after
   // the message has been entered into `record`.
@@ -40,7 +41,7 @@ class DeadlockWatch {
   absl::Duration next_look() const { return next_look_; }
 
   // Returns the stuck ranks if the test must be stopped for them, or an error
-  // if the call table has been overwritten.
+  // if the call table has been overwritten. It also prints a StallNotice, once.
   absl::StatusOr<std::vector<int>> Look(const TestRecord& record);
 
   // Returns who waited for whom at the last look before a wait failed, for
@@ -48,11 +49,14 @@ class DeadlockWatch {
   const std::vector<Row>& FailedWaits(const CallTableSnapshot& calls);
 
  private:
+  void NoteStall(const TestRecord& record);
   std::vector<int> FindStuck(const TestRecord& record,
                              const CallTableSnapshot& calls);
 
   RankProcesses& processes_;
   NcclWatch& nccl_;
+  const bool uses_gpus_;
+  bool has_noted_stall_ = false;
   // The last time at which no rank seemed stuck.
   absl::Duration last_progress_time_;
   absl::Duration next_look_;

@@ -58,7 +58,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     if (!options.run_under.empty()) terminal_.emplace();
     if (processes_.table() == nullptr) return;
     if (!reused.nccl) reused.nccl.emplace(options.assignment.world_size);
-    deadlocks_.emplace(processes_, *reused.nccl);
+    deadlocks_.emplace(processes_, *reused.nccl, options.assignment.backend);
   }
 
   RunResult Run() && {
@@ -321,7 +321,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     if (record_.CutShort() || record_.Deadlocked()) {
       RequestStacks([&] {
         return std::ranges::all_of(record_.ranks, [](const RankRecord& rank) {
-          return rank.requested_stack || rank.end || rank.IsAbsent();
+          return rank.has_all_stacks || rank.end || rank.IsAbsent();
         });
       });
     }

@@ -37,6 +37,13 @@ void ChildProcess::Apply(const CrashReport& report, absl::Duration time) {
                      [&](const crash_report::RequestedStack& stack) {
                        requested_stack = stack.raw_stack;
                      },
+                     [&](const crash_report::ThreadStack& stack) {
+                       if (stack.thread == 0) {
+                         has_all_stacks = true;
+                       } else {
+                         thread_stacks[stack.thread] = stack.raw_stack;
+                       }
+                     },
                      [&](const crash_report::Terminated& terminated) {
                        terminate_reason = terminated.reason;
                      },

@@ -54,6 +54,9 @@ struct ChildProcess {
   std::string terminate_reason;  // Why it called std::terminate(), if it did.
   std::optional<std::string> final_stack;
   std::optional<std::string> requested_stack;
+  // The stacks of the other threads, and whether all of them have arrived.
+  std::map<int, std::string> thread_stacks;
+  bool has_all_stacks = false;
   std::optional<ChildEnd> end;
 };
 

@@ -204,7 +204,8 @@ class MessageRecorder {
 bool IsStack(const to_supervisor::Message& message) {
   const auto* report = std::get_if<CrashReport>(&message);
   return std::get_if<crash_report::FinalStack>(report) != nullptr ||
-         std::get_if<crash_report::RequestedStack>(report) != nullptr;
+         std::get_if<crash_report::RequestedStack>(report) != nullptr ||
+         std::get_if<crash_report::ThreadStack>(report) != nullptr;
 }
 
 std::string StatusText(const RankRecord& rank) {
@@ -248,9 +249,10 @@ std::vector<RankState> StatesOf(const TestRecord& record) {
                       .status_text = StatusText(rank),
                       .barrier = rank.barrier.value_or(""),
                       .barrier_ranks = rank.barrier_ranks,
-                      .barrier_stack = rank.barrier_thread == rank.pid
-                                           ? rank.requested_stack.value_or("")
-                                           : ""});
+                      .barrier_thread = rank.barrier ? rank.barrier_thread : 0,
+                      .stacks = rank.thread_stacks});
+    if (rank.requested_stack)
+      states.back().stacks[rank.pid] = *rank.requested_stack;
   }
   return states;
 }

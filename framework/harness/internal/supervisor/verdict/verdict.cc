@@ -133,6 +133,16 @@ std::vector<Detail> InterruptedRanks(const TestRecord& record,
   return details;
 }
 
+// Adds the stacks of the program's threads other than the main ones.
+void AddOtherThreads(const TestRecord& record, std::vector<Detail>& details) {
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    for (const auto& [thread, stack] : record.ranks[i].thread_stacks) {
+      if (MayRunTheProgram(record.calls, i, thread))
+        AddDetail({{i}, "on another thread", stack}, details);
+    }
+  }
+}
+
 std::optional<Cause> FindTimeout(const TestRecord& record) {
   if (!record.DeadlinePassed()) return std::nullopt;
   std::map<std::string, std::vector<int>> ranks_by_place;
@@ -152,6 +162,7 @@ std::optional<Cause> FindTimeout(const TestRecord& record) {
   if (!finished.empty()) {
     cause.details.push_back({.ranks = finished, .text = "had finished"});
   }
+  AddOtherThreads(record, cause.details);
   return cause;
 }
 
