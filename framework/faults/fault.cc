@@ -1,5 +1,6 @@
 #include "lockstep/faults/fault.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
@@ -19,6 +20,15 @@ Moment AfterCall(std::string op, int64_t n) {
   return Moment({MomentKind::kAfterCall, n, std::move(op)});
 }
 
+Moment BeforeEachCall(std::string op) {
+  return Moment(
+      {.place = MomentKind::kBeforeCall, .name = std::move(op), .each = true});
+}
+Moment AfterEachCall(std::string op) {
+  return Moment(
+      {.place = MomentKind::kAfterCall, .name = std::move(op), .each = true});
+}
+
 Moment AtPoint(std::string name, int64_t n) {
   return Moment({MomentKind::kPoint, n, std::move(name)});
 }
@@ -31,6 +41,10 @@ Fault::Fault(PlannedFault::Action action, int rank, const Moment& moment,
 
 Fault Fault::Kill(int rank, const Moment& moment) {
   return {PlannedFault::kKill, rank, moment};
+}
+
+Fault Fault::Restart(int rank, const Moment& moment) {
+  return {PlannedFault::kRestart, rank, moment};
 }
 
 Fault Fault::Freeze(int rank, const Moment& moment, absl::Duration duration) {
@@ -49,11 +63,18 @@ Fault Fault::Corrupt(int rank, const Moment& moment) {
   return {PlannedFault::kCorrupt, rank, moment};
 }
 
+Fault Fault::InPhase(int phase) const {
+  Fault fault = *this;
+  fault.plan_.phase = phase;
+  return fault;
+}
+
 namespace internal::inline faults {
 
 std::string MomentText(const PlannedMoment& moment) {
-  const std::string call = absl::StrCat(
-      moment.name.empty() ? "call" : moment.name, " ", moment.number);
+  const std::string op = moment.name.empty() ? "call" : moment.name;
+  const std::string call =
+      moment.each ? "each " + op : absl::StrCat(op, " ", moment.number);
   switch (moment.place) {
     case MomentKind::kBeforeCall:
       return "before " + call;
@@ -74,22 +95,43 @@ std::string MomentText(const PlannedMoment& moment) {
 }
 
 std::string FaultText(const PlannedFault& fault) {
-  constexpr std::string_view kVerbs[] = {"kill", "freeze", "delay",
-                                         "fail a call of", "corrupt a call of"};
+  constexpr std::string_view kVerbs[] = {
+      "kill",   "freeze", "delay", "fail a call of", "corrupt a call of",
+      "restart"};
   const bool lasts =
       fault.action == PlannedFault::kDelay ||
       (fault.action == PlannedFault::kFreeze && !fault.IsFinal());
   return absl::StrCat(
-      kVerbs[fault.action], " rank ", fault.rank, " ", MomentText(fault.moment),
+      kVerbs[fault.action],
+      fault.rank == kEachRank ? " each rank"
+                              : absl::StrCat(" rank ", fault.rank),
+      " ", MomentText(fault.moment),
+      fault.phase.value_or(0) != 0 ? absl::StrCat(" in phase ", *fault.phase)
+                                   : "",
       lasts
           ? " for " + absl::FormatDuration(absl::Nanoseconds(fault.nanoseconds))
           : "");
 }
 
-std::string MistakeIn(const PlannedFault& fault, int64_t world_size) {
+bool CanFireIn(int phase, int64_t size, const PlannedFault& fault) {
+  return fault.phase.value_or(phase) == phase && fault.rank < size;
+}
+
+std::string MistakeIn(const PlannedFault& fault,
+                      const std::vector<int64_t>& sizes) {
   constexpr size_t kMaxNameBytes = 200;
   const PlannedMoment& moment = fault.moment;
-  if (fault.rank < 0 || fault.rank >= world_size) {
+  if (fault.phase && (*fault.phase < 0 || *fault.phase >= std::ssize(sizes))) {
+    return sizes.size() == 1
+               ? "the World has no Then(), so its only phase is 0"
+               : absl::StrCat("the phases are 0 to ", sizes.size() - 1);
+  }
+  const int64_t world_size =
+      fault.phase ? sizes[*fault.phase] : std::ranges::max(sizes);
+  if (fault.rank == kEachRank) {
+    if (!moment.each)
+      return "kEachRank needs BeforeEachCall() or AfterEachCall()";
+  } else if (fault.rank < 0 || fault.rank >= world_size) {
     return absl::StrCat("the ranks are 0 to ", world_size - 1);
   }
   if (moment.number < 1) return "calls and points count from 1";

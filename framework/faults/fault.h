@@ -2,6 +2,7 @@
 //
 //   World(3).Inject(Fault::Kill(2, BeforeCall("allreduce", 5)))
 //   World(2).Inject(Fault::Delay(0, AtPoint("saved"), absl::Milliseconds(50)))
+//   World(3).Inject(Fault::Kill(kEachRank, BeforeEachCall()))
 //
 // Each fault fires once. If a fault never fires, its test fails. The functions
 // here only describe faults, so they neither block nor communicate.
@@ -9,9 +10,12 @@
 #ifndef LOCKSTEP_FAULTS_FAULT_H_
 #define LOCKSTEP_FAULTS_FAULT_H_
 
+#include <climits>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/time/time.h"
 
@@ -32,6 +36,7 @@ struct PlannedMoment {
   // Counts from 1, among the events with `name`, or among all if that is empty.
   int64_t number = 1;
   std::string name;
+  bool each = false;  // Whether the test runs once for each number.
 
   bool operator==(const PlannedMoment&) const = default;
 };
@@ -63,18 +68,34 @@ Moment BeforeCall(std::string op, int64_t n = 1);
 Moment AfterCall(int64_t n);
 Moment AfterCall(std::string op, int64_t n = 1);
 
+// A fault with one of these moments makes its test run many times: first
+// without the fault, and then once for each call of that run, until one run
+// fails. With kEachRank as the fault's rank, the calls of all ranks are tried.
+// A world can have one such fault.
+Moment BeforeEachCall(std::string op = "");
+Moment AfterEachCall(std::string op = "");
+inline constexpr int kEachRank = INT_MIN;
+
 // The n-th time that the rank passes a FaultPoint() of that name.
 Moment AtPoint(std::string name, int64_t n = 1);
 
 namespace internal::inline faults {
 
 struct PlannedFault {
-  enum Action : uint8_t { kKill, kFreeze, kDelay, kFailCall, kCorrupt };
+  enum Action : uint8_t {
+    kKill,
+    kFreeze,
+    kDelay,
+    kFailCall,
+    kCorrupt,
+    kRestart
+  };
   static constexpr int64_t kForEver = INT64_MAX;
 
-  // Whether the rank takes no more part in the test afterwards.
+  bool Kills() const { return action == kKill || action == kRestart; }
+  // Whether the rank's process takes no more part in the test afterwards.
   bool IsFinal() const {
-    return action == kKill || (action == kFreeze && nanoseconds == kForEver);
+    return Kills() || (action == kFreeze && nanoseconds == kForEver);
   }
   bool ActsOnACall() const { return action == kFailCall || action == kCorrupt; }
 
@@ -82,6 +103,11 @@ struct PlannedFault {
   int rank = 0;
   PlannedMoment moment;
   int64_t nanoseconds = 0;
+  std::optional<int> phase;  // Without one, it may fire in any phase.
+
+  // The supervisor sets these two for one run, or for one restarted rank.
+  bool optional = false;  // Whether the run may pass though it never fires.
+  bool has_fired = false;
 };
 
 // Returns a text such as `before call 2` or `at point "saved"`.
@@ -90,8 +116,13 @@ std::string MomentText(const PlannedMoment& moment);
 // Returns a text such as "kill rank 1 before call 2".
 std::string FaultText(const PlannedFault& fault);
 
-// Returns why `fault` is invalid in a world of that size, or "" if it is valid.
-std::string MistakeIn(const PlannedFault& fault, int64_t world_size);
+// Whether `fault` can fire in that phase, if the phase has `size` ranks.
+bool CanFireIn(int phase, int64_t size, const PlannedFault& fault);
+
+// Returns why `fault` is invalid in a world whose phases have these sizes, or
+// "" if it is valid.
+std::string MistakeIn(const PlannedFault& fault,
+                      const std::vector<int64_t>& sizes);
 
 }  // namespace internal::inline faults
 
@@ -100,6 +131,12 @@ class [[nodiscard]] Fault {
   // Kills the rank with SIGKILL. Its death does not fail the test: the other
   // ranks continue, Sync() waits only for them, and they decide the verdict.
   static Fault Kill(int rank, const Moment& moment);
+
+  // Kills the rank, and starts it afresh. The new process runs the set-up and
+  // the body from their beginning, with Restarts() one higher. It has no
+  // Group(), so it and the survivors must meet in NewGroup(), which waits for
+  // it, as Sync() does. This fault is refused on a cluster.
+  static Fault Restart(int rank, const Moment& moment);
 
   // Stops all the rank's threads with SIGSTOP. Its connections stay open. A
   // rank that is frozen forever is treated as killed, and is really killed once
@@ -121,6 +158,10 @@ class [[nodiscard]] Fault {
   // selects the element. For a send, a reduce, or a call with no output on this
   // rank, the bit is flipped in the data that the rank sends.
   static Fault Corrupt(int rank, const Moment& moment);
+
+  // In a world with Then(), a fault fires in the first phase in which its
+  // moment comes. This returns one that can fire only in `phase`.
+  Fault InPhase(int phase) const;
 
   // For Lockstep's own use.
   const internal::PlannedFault& internal_plan() const { return plan_; }

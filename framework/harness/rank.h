@@ -20,13 +20,20 @@ bool InRank();
 int Rank();
 int WorldSize();
 
+// Returns which phase of a world with Then() this is, counted from 0.
+int Phase();
+
+// Returns how often Fault::Restart() has restarted this rank in this phase.
+int Restarts();
+
 // Blocks until every rank has called it, or the test is stopped. It never uses
 // the process group under test. Calls from several threads of one rank are
 // serialized.
 void Sync();
 
 // Returns a directory that the test's ranks share. It is new and empty for each
-// test, and is removed afterwards. On a cluster each node has its own, unless
+// test, lasts through all its phases, and is removed afterwards. On a cluster
+// each node has its own, unless
 // --lockstep_cluster_dir is given.
 std::filesystem::path SharedDir();
 

@@ -13,6 +13,13 @@ const std::optional<internal::ExpectedFailure>& internal::harness::FailureOn(
   return *failure;
 }
 
+std::vector<int64_t> internal::harness::PhaseSizes(int64_t size,
+                                                   const WorldOptions& world) {
+  std::vector<int64_t> sizes = world.later_sizes;
+  sizes.insert(sizes.begin(), size);
+  return sizes;
+}
+
 template <typename T>
 World World::With(T WorldOptions::* option, T value) const {
   World world = *this;
@@ -27,6 +34,12 @@ World World::AllGpus(int at_least) {
   return World(at_least)
       .Backends(Backend::kNccl)
       .With(&WorldOptions::all_gpus, true);
+}
+
+World World::Then(int64_t size) const {
+  World world = *this;
+  world.options_.later_sizes.push_back(size);
+  return world;
 }
 
 World World::NcclMode(lockstep::NcclMode mode) const {

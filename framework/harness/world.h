@@ -4,6 +4,7 @@
 //   World(2, 3)                 `Suite.Name/2ranks` and `Suite.Name/3ranks`
 //   World(2).Backends(Backend::kGloo, Backend::kNccl)
 //                               `Suite.Name/gloo` and `Suite.Name/nccl`
+//   World(2).Then(3)            one case, which runs on 2 ranks and then on 3
 //   World::AllGpus(2)           one case, with a rank per GPU
 //   World(4).Timeout(absl::Seconds(5)).Env("MODE", "fast")
 //
@@ -69,7 +70,8 @@ struct ExpectedFailure {
 
 struct WorldOptions {
   std::vector<int64_t> sizes;
-  bool all_gpus = false;  // If so, `sizes` holds the minimum size.
+  bool all_gpus = false;             // If so, `sizes` holds the minimum size.
+  std::vector<int64_t> later_sizes;  // Those of the phases after the first.
   std::vector<Backend> backends = {Backend::kGloo};
   NcclMode nccl_mode = NcclMode::kLazyAndEager;
   absl::Duration timeout = absl::Seconds(60);
@@ -88,6 +90,9 @@ struct WorldOptions {
   bool same_seed = false;
 };
 
+// Returns the size of each phase of a case that begins with `size` ranks.
+std::vector<int64_t> PhaseSizes(int64_t size, const WorldOptions& world);
+
 // Returns how a test must fail on `backend`, or nullopt if it must pass.
 const std::optional<ExpectedFailure>& FailureOn(Backend backend,
                                                 const WorldOptions& world);
@@ -105,6 +110,11 @@ class [[nodiscard]] World {
   // Runs one rank for each GPU, on NCCL. The test is skipped if there are fewer
   // than `at_least`. The case has the same name on every machine.
   static World AllGpus(int at_least = 1);
+
+  // Adds a phase. Once all ranks have passed and exited, the test runs again in
+  // `size` fresh processes, with the same SharedDir() and the next Phase().
+  // Each phase has the whole Timeout(). A world has at most 64 phases.
+  World Then(int64_t size) const;
 
   // Runs one case for each backend. A case is skipped if the GPUs that it needs
   // are missing.
@@ -195,11 +205,13 @@ class [[nodiscard]] World {
   }
 
   // Expects `rank` to crash or exit by itself, between the start of its set-up
-  // and its verdict. The other ranks continue, as after Fault::Kill().
+  // and its verdict, in the first phase. The other ranks continue, as after
+  // Fault::Kill().
   World ExpectDeath(int rank) const;
 
   // After a normal run, runs the test again under this many schedules that hold
-  // ranks back, until one fails. --lockstep_explore overrides the number.
+  // ranks back, and then once with spawned ranks, until one run fails.
+  // --lockstep_explore overrides the number.
   World Explore(int schedules) const;
 
   // For Lockstep's own use.

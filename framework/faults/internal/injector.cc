@@ -43,7 +43,9 @@ Injector::Visit Injector::Count(MomentKind place, std::string_view name) {
 bool Injector::IsDue(const PlannedFault& fault, MomentKind place,
                      const Visit& visit) const {
   const PlannedMoment& moment = fault.moment;
-  if (fault.rank != rank_ || moment.place != place) return false;
+  if (fault.has_fired || moment.each || fault.rank != rank_ ||
+      moment.place != place)
+    return false;
   if (moment.name.empty()) return moment.number == visit.number;
   return moment.name == visit.name && moment.number == visit.number_of_name;
 }
@@ -99,11 +101,18 @@ EventCounts Injector::event_counts() const {
   const std::scoped_lock lock(mutex_);
   auto counts = counts_;
   auto names = first_names_;
+  int64_t swept_calls = counts[MomentKind::kBeforeCall];
+  for (const PlannedFault& fault : plan_.faults) {
+    if (fault.moment.each && !fault.moment.name.empty())
+      swept_calls =
+          named_counts_.at({MomentKind::kBeforeCall, fault.moment.name});
+  }
   return {.calls = counts[MomentKind::kBeforeCall],
           .syncs = counts[MomentKind::kAfterSync],
           .points = counts[MomentKind::kPoint],
           .call_names = names[MomentKind::kBeforeCall],
-          .point_names = names[MomentKind::kPoint]};
+          .point_names = names[MomentKind::kPoint],
+          .swept_calls = swept_calls};
 }
 
 Injector* ActiveInjector() {

@@ -23,6 +23,8 @@ struct InjectionPlan {
   Schedule holds;
   uint64_t seed = 0;
   std::vector<int> expected_deaths;  // The ranks named by World::ExpectDeath().
+  // Whether another phase follows, so that no rank has to survive this one.
+  bool has_next_phase = false;
 };
 
 // A fault or a hold whose moment has come.

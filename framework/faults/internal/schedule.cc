@@ -100,6 +100,30 @@ std::optional<Schedule> ParseSchedule(std::string_view text) {
   return schedule;
 }
 
+std::string FaultSiteText(const FaultSite& site) {
+  return absl::StrCat(
+      "r", site.rank, ".fault", site.number,
+      site.phase == 0 ? "" : absl::StrCat(".phase", site.phase));
+}
+
+std::optional<FaultSite> ParseFaultSite(std::string_view text) {
+  const std::vector<std::string> parts = absl::StrSplit(
+      absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)), '.');
+  const auto parse = [](std::string_view part, std::string_view word, int least,
+                        auto& number) {
+    return absl::ConsumePrefix(&part, word) &&
+           absl::SimpleAtoi(part, &number) && number >= least;
+  };
+  FaultSite site;
+  if (parts.size() < 2 || parts.size() > 3 ||
+      !parse(parts[0], "r", 0, site.rank) ||
+      !parse(parts[1], "fault", 1, site.number) ||
+      (parts.size() == 3 && !parse(parts[2], "phase", 0, site.phase))) {
+    return std::nullopt;
+  }
+  return site;
+}
+
 Schedule MakeSchedule(int index, const std::vector<EventCounts>& ranks,
                       uint64_t seed) {
   std::seed_seq seeds = {seed, seed >> 32, static_cast<uint64_t>(index)};

@@ -38,6 +38,21 @@ std::string ScheduleText(const Schedule& schedule);
 // Returns nullopt unless `text` is a schedule of 1 to kMaxHolds holds.
 std::optional<Schedule> ParseSchedule(std::string_view text);
 
+// The one call at which a run has the fault that its test tries at each call.
+struct FaultSite {
+  int rank = 0;
+  int64_t number =
+      1;  // Counts the calls that the fault's moment names, from 1.
+  int phase = 0;
+
+  bool operator==(const FaultSite&) const = default;
+};
+
+// Returns a text such as "r1.fault3" or "r1.fault3.phase1". It too must mean
+// the same in every later release.
+std::string FaultSiteText(const FaultSite& site);
+std::optional<FaultSite> ParseFaultSite(std::string_view text);
+
 // How many moments of each kind a rank has had.
 struct EventCounts {
   static constexpr size_t kMaxNames = 12;
@@ -48,6 +63,7 @@ struct EventCounts {
   // The first kMaxNames distinct names.
   std::vector<std::string> call_names;
   std::vector<std::string> point_names;
+  int64_t swept_calls = 0;  // Those that a fault at each call names.
 };
 
 // Returns schedule number `index`. The first schedules make each rank in turn

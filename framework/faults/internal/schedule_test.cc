@@ -15,6 +15,17 @@ using ::testing::Each;
 using ::testing::Field;
 using ::testing::Optional;
 
+TEST(FaultSiteText, MeansWhatItMeantInEveryRelease) {
+  for (const auto& [site, text] : {std::pair(FaultSite{1, 30}, "r1.fault30"),
+                                   {FaultSite{0, 2, 3}, "r0.fault2.phase3"}}) {
+    EXPECT_EQ(FaultSiteText(site), text);
+    EXPECT_THAT(ParseFaultSite(text), Optional(site));
+  }
+  for (const char* text : {"", "r1", "r1.fault0", "r-1.fault1", "r1.fault1.2",
+                           "r1.fault1,r0.start", "r1.after1"})
+    EXPECT_EQ(ParseFaultSite(text), std::nullopt) << text;
+}
+
 TEST(ScheduleText, MeansWhatItMeantInEveryRelease) {
   const Schedule schedule = {{0, MomentKind::kStart},
                              {1, MomentKind::kBeforeCall, 2},

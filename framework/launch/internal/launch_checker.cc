@@ -57,9 +57,14 @@ std::optional<LaunchError> LaunchChecker::Look(const WorkerRecords& workers) {
     std::vector<WatchedRank> ranks(workers.size());
     for (size_t i = 0; i < workers.size(); ++i)
       ranks[i].state.may_act = workers[i].returned.has_value();
-    const std::vector<int> stuck =
-        watch_.Look(*calls, std::move(ranks),
-                    [&](int i) { return ThreadsOf(workers[i].pid); });
+    std::vector<int> stuck = watch_.Look(*calls, std::move(ranks), [&](int i) {
+      return ThreadsOf(workers[i].pid);
+    });
+    // Workers that wait for no peer may be waiting for their parent to end
+    // them.
+    if (std::ranges::find_first_of(stuck, calls->waits, {}, {}, &Wait::rank) ==
+        stuck.end())
+      stuck.clear();
     finding = FindNcclHang(workers, *calls, /*at_once=*/!stuck.empty());
     if (!finding && !stuck.empty())
       finding = DescribeDeadlock(*calls, std::vector<RankState>(workers.size()),

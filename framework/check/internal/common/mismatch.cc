@@ -197,7 +197,7 @@ std::optional<Finding> FindUnanswered(const CallTableSnapshot& snapshot) {
 std::optional<Finding> FindPartlyChecked(const CallTableSnapshot& snapshot) {
   Finding finding{.whole_sentence = true};
   for (const auto& [id, group] : snapshot.groups) {
-    if (group.joined.size() == group.ranks.size() || group.lost_a_member)
+    if (group.joined.size() == group.ranks.size() || !group.lost.empty())
       continue;
     for (const int rank : group.joined) {
       finding.rows.push_back(

@@ -35,7 +35,12 @@ uint64_t Recorder::Join(const std::string& name,
   uint64_t id = std::hash<std::string>()(
       absl::StrCat(absl::StrJoin(ranks, ","), " ", name));
   int number = 1;
-  for (; groups_.contains(id); ++number) id = KeyOf(TableEntryType::kGroup, id);
+  // A restarted rank finds the groups of its earlier process only in the table.
+  while (groups_.contains(id) ||
+         table.First(KeyOf(TableEntryType::kRestarted, id, rank_)) != 0) {
+    ++number;
+    id = KeyOf(TableEntryType::kGroup, id);
+  }
   const std::string shown =
       number == 1 ? name : absl::StrCat(name, " #", number);
   groups_[id] = {.name = shown,
@@ -51,6 +56,39 @@ uint64_t Recorder::Join(const std::string& name,
   return id;
 }
 
+void Recorder::Rename(uint64_t group, const std::string& name) {
+  Access table(table_);
+  OnChange(recorder_event::Rename{group, name});
+  groups_[group].name = name;
+  const uint64_t key = KeyOf(TableEntryType::kGroupName, group);
+  table.Remove(table.First(key));
+  Add(table, key,
+      ToTableEntry(TableEntryType::kGroupName, GroupEntry{group, name}));
+}
+
+void Recorder::TakeOver(int restarts) {
+  constexpr int64_t kSerialsPerProcess = int64_t{1} << 40;
+  Access table(table_);
+  serial_ = restarts * kSerialsPerProcess;
+  last_site_ = restarts * static_cast<int>(kMaxSites);
+  const auto remove_all = [&](uint64_t key) {
+    for (const SharedCallTable::Id id : table.All(key)) table.Remove(id);
+  };
+  CallTableSnapshot old =
+      CallTableSnapshot::Parse(table_.ReadAll(), world_size_);
+  for (const Wait& wait : old.waits) {
+    if (wait.rank == rank_)
+      remove_all(KeyOf(TableEntryType::kWait, rank_, wait.serial));
+  }
+  for (const auto& [thread, role] : old.roles[rank_])
+    remove_all(KeyOf(TableEntryType::kThread, thread, rank_));
+  for (const auto& [id, group] : old.groups) {
+    if (!group.joined.contains(rank_)) continue;
+    Add(table, KeyOf(TableEntryType::kRestarted, id, rank_),
+        ToTableEntry(TableEntryType::kRestarted, Note{id, rank_}));
+  }
+}
+
 int Recorder::SiteOfCaller() {
   std::vector<uintptr_t> addresses = paths_.Capture();
   const std::scoped_lock lock(sites_mutex_);
@@ -60,10 +98,10 @@ int Recorder::SiteOfCaller() {
   if (sites_.size() >= kMaxSites) return 0;
   const auto stack = std::make_unique_for_overwrite<RawStack>();
   stack->Assign(addresses);
-  const int site = static_cast<int>(stacks_.size());
-  stacks_.emplace_back(stack->text());
+  const int site = ++last_site_;
+  stacks_[site] = stack->text();
   sites_.emplace(std::move(addresses), site);
-  AddSite(site, stacks_.back());
+  AddSite(site, stacks_[site]);
   return site;
 }
 
@@ -211,15 +249,20 @@ bool Recorder::HasRole(int thread) {
          0;
 }
 
-Row Recorder::RowOf(const Call& call) {
+std::string Recorder::StackOf(int site) {
   const std::scoped_lock lock(sites_mutex_);
+  return stacks_.contains(site) ? stacks_.at(site) : "";
+}
+
+Row Recorder::RowOf(const Call& call) {
+  std::string stack = StackOf(call.site);
   const Access guard(table_);
   const Group& group = groups_[call.group];
   return {.rank = rank_,
           .action = call.signature.op,
           .arguments =
               PlacedArguments(call, {.name = group.name, .ranks = group.ranks}),
-          .raw_stack = stacks_[call.site],
+          .raw_stack = std::move(stack),
           .serial = call.serial};
 }
 

@@ -71,6 +71,15 @@ class Recorder {
   // such group of its peers. From the second on, reports add "#n" to its name.
   uint64_t Join(const std::string& name, const std::vector<int>& ranks);
 
+  // Makes reports show `name` for the group.
+  void Rename(uint64_t group, const std::string& name);
+
+  // Call this first in a rank that has been restarted. It removes the waits and
+  // threads of the killed process from the table, and notes that its groups
+  // have lost a member. Calls, sites and groups are numbered apart from its
+  // ones.
+  void TakeOver(int restarts);
+
   // Fills in the call's group, rank, stack, label and allowed mistakes.
   void Annotate(uint64_t group, Call& call);
 
@@ -109,6 +118,8 @@ class Recorder {
   bool HasRole(int thread);
 
   Row RowOf(const Call& call);
+  // Returns the raw stack of one of this rank's sites.
+  std::string StackOf(int site);
 
   void Report(const Finding& finding) { sink_(finding); }
 
@@ -179,7 +190,8 @@ class Recorder {
   std::unordered_map<std::vector<uintptr_t>, int,
                      absl::Hash<std::vector<uintptr_t>>>
       sites_;
-  std::vector<std::string> stacks_ = {""};  // By site.
+  std::map<int, std::string> stacks_;  // By site.
+  int last_site_ = 0;
 };
 
 // Returns this rank's recorder. Returns null outside a rank, in a process that

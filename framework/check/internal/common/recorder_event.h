@@ -22,6 +22,10 @@ struct Join {
   std::string name;
   std::vector<int> ranks;
 };
+struct Rename {
+  uint64_t group = 0;
+  std::string name;
+};
 struct AddSite {
   int site = 0;
   std::string raw_stack;
@@ -57,11 +61,12 @@ struct Remove {
 }  // namespace recorder_event
 
 using RecorderEvent =
-    std::variant<recorder_event::Join, recorder_event::AddSite,
-                 recorder_event::Post, recorder_event::NoteSource,
-                 recorder_event::AllowUnanswered, recorder_event::Withdraw,
-                 recorder_event::AddNote, recorder_event::AddWait,
-                 recorder_event::AddThread, recorder_event::Remove>;
+    std::variant<recorder_event::Join, recorder_event::Rename,
+                 recorder_event::AddSite, recorder_event::Post,
+                 recorder_event::NoteSource, recorder_event::AllowUnanswered,
+                 recorder_event::Withdraw, recorder_event::AddNote,
+                 recorder_event::AddWait, recorder_event::AddThread,
+                 recorder_event::Remove>;
 
 }  // namespace lockstep::internal::inline check
 

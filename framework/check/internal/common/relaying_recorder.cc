@@ -40,6 +40,7 @@ void RecorderReplay::Apply(RecorderEvent event) {
   std::visit(
       absl::Overload(
           [&](event::Join& e) { recorder_.Join(e.name, e.ranks); },
+          [&](event::Rename& e) { recorder_.Rename(e.group, e.name); },
           [&](event::AddSite& e) { recorder_.AddSite(e.site, e.raw_stack); },
           [&](event::Post& e) { recorder_.Post(e.call); },
           [&](event::NoteSource& e) { recorder_.NoteSource(e.call, e.member); },

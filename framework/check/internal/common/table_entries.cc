@@ -26,6 +26,7 @@ class Reader {
       case TableEntryType::kAborted:
       case TableEntryType::kClosed:
       case TableEntryType::kBroken:
+      case TableEntryType::kRestarted:
         return TakeNote(type, bytes);
       case TableEntryType::kOpenCall:
       case TableEntryType::kAgreedCall:
@@ -46,6 +47,12 @@ class Reader {
         if (const auto note = ParseWithValidRank<ThreadNote>(bytes)) {
           ThreadRole& role = snapshot_.roles[note->rank][note->thread];
           role = std::max(role, note->role);
+        }
+        return;
+      case TableEntryType::kGroupName:
+        if (const auto group = FromTableEntry<GroupEntry>(bytes);
+            group && snapshot_.groups.contains(group->id)) {
+          snapshot_.groups[group->id].name = group->name;
         }
         return;
       case TableEntryType::kGroup:
@@ -81,6 +88,7 @@ class Reader {
       group.aborted = group.had_failed_call = true;
     if (type == TableEntryType::kClosed) group.closed = true;
     if (type == TableEntryType::kBroken) group.broken = true;
+    if (type == TableEntryType::kRestarted) group.Lose(note->rank);
   }
 
   void TakeCall(TableEntryType type, std::string_view bytes) {

@@ -31,6 +31,8 @@ enum class TableEntryType : char {
   kWait,           // Wait
   kSite,           // Site
   kThread,         // ThreadNote
+  kRestarted,      // Note: a member was killed, and its successor is none
+  kGroupName,      // GroupEntry: the program has renamed the group
 };
 
 struct GroupEntry {
@@ -105,12 +107,18 @@ std::optional<T> FromTableEntry(std::string_view bytes) {
 }
 
 struct GroupState {
+  // After the loss of a member, any call may fail or stay unanswered.
+  void Lose(int rank) {
+    lost.insert(rank);
+    had_failed_call = aborted = true;
+  }
+
   std::string name;
   std::vector<int> ranks;
   std::set<int> joined;
   bool had_failed_call = false;
-  bool aborted = false;        // If so, its calls may stay unanswered.
-  bool lost_a_member = false;  // Whether the test killed or froze a member.
+  bool aborted = false;  // If so, its calls may stay unanswered.
+  std::set<int> lost;    // The members that the test has killed or frozen.
   bool closed = false;
   bool broken = false;
   std::vector<Call> agreed;  // The last matched collectives, the oldest first.

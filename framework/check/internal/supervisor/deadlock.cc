@@ -102,7 +102,8 @@ class Needs {
     bool all_quiet = true;
     for (const int rank : group->second.ranks) {
       all_quiet = all_quiet && ranks_[rank].quiet;
-      if (ranks_[rank].absent && (wait.peer == kAnyRank || wait.peer == rank))
+      if (group->second.lost.contains(rank) &&
+          (wait.peer == kAnyRank || wait.peer == rank))
         need.missing.push_back(rank);
     }
     for (const Call& call : snapshot_.last) {
@@ -327,7 +328,9 @@ Finding DescribeDeadlock(const CallTableSnapshot& snapshot,
         "with a callback. If a peer needs a later call first, make that call "
         "earlier");
   }
-  if (std::ranges::any_of(ranks, &RankState::absent)) {
+  if (std::ranges::any_of(snapshot.groups, [](const auto& entry) {
+        return !entry.second.lost.empty();
+      })) {
     finding.notes.emplace_back(
         "Gloo tells only some ranks of a death, and none of a freeze. If the "
         "survivors are to go on, give the calls a timeout, as with "

@@ -16,8 +16,7 @@ constexpr int kLooksPerSample = 3;
 // checked collectives that cannot end yet. A group has two workers by default.
 // If it has more, a deadlock that occupies them is found only by the test's
 // timeout.
-std::map<int, int> CountStuckWorkers(const CallTableSnapshot& calls,
-                                     const std::vector<WatchedRank>& ranks) {
+std::map<int, int> CountStuckWorkers(const CallTableSnapshot& calls) {
   constexpr int kWorkers = 2;
   std::map<std::pair<int, uint64_t>, int> by_group;
   for (const Call& call : calls.open) {
@@ -30,10 +29,8 @@ std::map<int, int> CountStuckWorkers(const CallTableSnapshot& calls,
   }
   // A call that all members have made cannot end either if one of them is gone.
   for (const auto& [id, group] : calls.groups) {
-    if (std::ranges::any_of(group.ranks,
-                            [&](int i) { return ranks[i].state.absent; })) {
-      for (const int rank : group.ranks) by_group[{rank, id}] = kWorkers;
-    }
+    if (group.lost.empty()) continue;
+    for (const int rank : group.ranks) by_group[{rank, id}] = kWorkers;
   }
   std::map<int, int> by_rank;
   for (const auto& [key, count] : by_group)
@@ -53,7 +50,7 @@ std::vector<int> StuckWatch::Look(
     absl::FunctionRef<std::vector<ThreadInfo>(int rank)> threads_of) {
   std::vector<KnownThreads> known(ranks.size());
   for (const auto& [rank, roles] : calls.roles) known[rank].roles = roles;
-  for (const auto& [rank, workers] : CountStuckWorkers(calls, ranks))
+  for (const auto& [rank, workers] : CountStuckWorkers(calls))
     known[rank].stuck_workers = workers;
   for (const Call& call : calls.last)
     ranks[call.rank].progress.push_back(call.serial);
@@ -74,10 +71,7 @@ std::vector<int> StuckWatch::Look(
     // and after it. So the sample taken now is first used in the next look.
     RankState& state = states.emplace_back(std::move(ranks[i].state));
     const bool waits = !ranks[i].waiting.empty();
-    // Outside the known waits, a thread may be joining one of a backend.
-    const bool threads_may_act =
-        seen.threads.may_act() || (!waits && !seen.threads.quiet());
-    state.may_act = state.may_act || (threads_may_act && !state.absent);
+    state.may_act = state.may_act || (seen.threads.may_act() && !state.absent);
     state.quiet =
         (seen.threads.quiet() && (waits || !state.may_act)) || state.absent;
     known[i].waiting = std::move(ranks[i].waiting);

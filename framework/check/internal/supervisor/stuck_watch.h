@@ -12,7 +12,6 @@
 #include "absl/time/time.h"
 #include "lockstep/check/internal/supervisor/deadlock.h"
 #include "lockstep/check/internal/supervisor/thread_watch.h"
-#include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline check {
 
@@ -44,19 +43,10 @@ class StuckWatch {
       const CallTableSnapshot& calls, std::vector<WatchedRank> ranks,
       absl::FunctionRef<std::vector<ThreadInfo>(int rank)> threads_of);
 
-  // These two describe a rank as of the last look. The first returns the
-  // Uptime() of its last progress, and the second the threads that may yet make
-  // more.
-  absl::Duration LastProgressOf(int rank) const { return ranks_[rank].since; }
-  const std::vector<ThreadInfo>& ActiveThreadsOf(int rank) const {
-    return ranks_[rank].threads.active();
-  }
-
  private:
   struct Rank {
     std::vector<int64_t> progress;
-    absl::Duration since = Uptime();
-    int looks = 0;  // Since then.
+    int looks = 0;  // Since its last progress.
     ThreadWatch threads;
   };
 

@@ -34,7 +34,6 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
   std::map<int, Seen> before = std::exchange(seen_, {});
   bool acts = threads.empty();
   bool works = threads.empty();
-  active_.clear();
   bool has_parked_thread = false;
   bool busy_pool = false;
   int busy_workers = 0;
@@ -75,16 +74,19 @@ void ThreadWatch::Look(const std::vector<ThreadInfo>& threads,
     const bool pooled = role == ThreadRole::kTaskPool;
     if (!parked || !NeedsAThreadToWake(thread, known) ||
         (known.has_outside_events && known.futures.empty() && !pooled)) {
-      active_.push_back(thread);
+      acts = true;
     }
     has_parked_thread = has_parked_thread || !pooled;
   }
-  // A parked thread may be waiting for a busy compute pool.
-  acts = acts || !active_.empty() || (has_parked_thread && busy_pool) ||
-         busy_workers > known.stuck_workers;
+  // A parked thread may be waiting for a busy compute pool, or for a collective
+  // that is not checked.
+  const bool has_known_wait = !known.waiting.empty() || !known.futures.empty();
+  acts = acts || (has_parked_thread && busy_pool) ||
+         busy_workers > (has_known_wait ? known.stuck_workers : 0);
 
   idle_looks_ = acts ? 0 : idle_looks_ + 1;
   quiet_looks_ = works || ticks > 1 ? 0 : quiet_looks_ + 1;
+  may_join_a_backend_ = has_parked_thread && known.futures.empty();
 }
 
 }  // namespace lockstep::internal::inline check

@@ -36,11 +36,10 @@ class ThreadWatch {
 
   // Two idle looks are needed, because one can miss a thread that another
   // thread starts just before it exits.
-  bool may_act() const { return idle_looks_ < 2; }
+  bool may_act() const {
+    return idle_looks_ < 2 || (may_join_a_backend_ && !quiet());
+  }
   bool quiet() const { return quiet_looks_ >= kQuietLooks; }
-
-  // The threads that could still do something at the last look.
-  const std::vector<ThreadInfo>& active() const { return active_; }
 
  private:
   struct Seen {
@@ -49,7 +48,9 @@ class ThreadWatch {
   };
 
   std::map<int, Seen> seen_;
-  std::vector<ThreadInfo> active_;
+  // A parked thread may be joining one of a backend, whose state is not looked
+  // at.
+  bool may_join_a_backend_ = false;
   int idle_looks_ = 0;
   int quiet_looks_ = 0;
 };

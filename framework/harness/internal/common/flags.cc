@@ -48,9 +48,11 @@ bool ParseUpTo(int most, std::string_view text, std::optional<int>& value) {
 
 bool ParseSeed(std::string_view text, Flags& flags) {
   flags.schedule.clear();
+  flags.fault_site.reset();
   if (const size_t colon = text.find(':'); colon != std::string_view::npos) {
     flags.schedule = ParseSchedule(text.substr(colon + 1)).value_or(Schedule());
-    if (flags.schedule.empty()) return false;
+    flags.fault_site = ParseFaultSite(text.substr(colon + 1));
+    if (flags.schedule.empty() && !flags.fault_site) return false;
     text = text.substr(0, colon);
   }
   return Normalize(text).starts_with("0x")
@@ -126,7 +128,7 @@ constexpr Flag kFlags[] = {
      "a whole number from 0 to 2^64 - 1, or a seed from a report, such as "
      "1234:r0.after2",
      "Seeds every rank; the default is 1234. One from a report may also replay "
-     "a schedule.",
+     "a schedule or a fault.",
      ParseSeed},
     {"explore", "COUNT", "a number of schedules from 0 to 1000000",
      "Also runs each test under so many schedules that hold ranks back.",
@@ -301,9 +303,10 @@ absl::StatusOr<Flags> ParseFlags(
 }
 
 std::vector<std::string> FlagsToRerun(const Flags& flags) {
+  const std::string replay = flags.fault_site ? FaultSiteText(*flags.fault_site)
+                                              : ScheduleText(flags.schedule);
   std::vector<std::string> texts = {absl::StrCat(
-      "--lockstep_seed=", flags.seed, flags.schedule.empty() ? "" : ":",
-      ScheduleText(flags.schedule))};
+      "--lockstep_seed=", flags.seed, replay.empty() ? "" : ":", replay)};
   if (flags.start) {
     texts.emplace_back(flags.start == RankStart::kSpawn
                            ? "--lockstep_start=spawn"

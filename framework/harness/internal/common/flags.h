@@ -23,7 +23,9 @@ enum class RankStart { kFork, kSpawn };
 
 struct Flags {
   uint64_t seed = 1234;
-  Schedule schedule;  // The schedule to replay, from --lockstep_seed.
+  // What --lockstep_seed has asked to replay. At most one of these is set.
+  Schedule schedule;
+  std::optional<FaultSite> fault_site;
   std::optional<int> explore;
   std::optional<RankStart> start;
   std::optional<Backend> backend;

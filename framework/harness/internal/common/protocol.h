@@ -28,8 +28,10 @@ inline constexpr int kGaveUpStatus = 199;
 // The barrier at which the ranks wait for each other once they are connected.
 inline constexpr std::string_view kStartBarrier = "the start barrier";
 
-enum class Phase : uint8_t { kStartUp, kBody, kTeardown };
-constexpr bool IsValidEnum(Phase phase) { return phase <= Phase::kTeardown; }
+enum class StepKind : uint8_t { kStartUp, kBody, kTeardown };
+constexpr bool IsValidEnum(StepKind step_kind) {
+  return step_kind <= StepKind::kTeardown;
+}
 
 // Which node a rank runs on, and how it reaches the other ranks.
 struct RankPlacement {
@@ -43,6 +45,14 @@ struct RankPlacement {
   // The port of the master's TCPStore. If it is 0, ranks use a file instead.
   int store_port = 0;
   std::string store_prefix;
+};
+
+// What has happened in a case before a rank's process starts.
+struct CaseHistory {
+  int phase = 0;
+  int restarts = 0;  // Of this rank, in this phase.
+  // The parent of SharedDir() in a case with several phases. Otherwise empty.
+  std::filesystem::path dir;
 };
 
 // The first message to a rank, with all that it needs to know.
@@ -68,6 +78,7 @@ struct Assignment {
   RankPlacement placement;
   bool check_calls = false;    // Whether the checker is on.
   bool may_be_reused = false;  // Whether another case may follow this one.
+  CaseHistory history;
 };
 
 // Returns the seed from which LibTorch's generators start in the rank.
@@ -90,7 +101,8 @@ namespace to_rank {
 
 // Comes with a bundle of all ranks' payloads, if they brought any.
 struct BarrierPassed {
-  std::string mistake;  // If it is not empty, the rank throws it.
+  std::string mistake;       // If it is not empty, the rank throws it.
+  int64_t first_number = 0;  // Of those that the ranks have asked for.
 };
 
 // The two replies to CaseFinished.
@@ -123,7 +135,7 @@ namespace to_supervisor {
 
 // The rank is about to run a piece of the user's code, such as "SetUp()".
 struct Step {
-  Phase phase = Phase::kStartUp;
+  StepKind kind = StepKind::kStartUp;
   std::string name;
 };
 
@@ -152,6 +164,7 @@ struct EnterBarrier {
   std::string call;        // Such as "Sync()". All ranks must agree on it.
   std::vector<int> ranks;  // Those that take part, ascending. Empty for all.
   int thread = 0;          // The waiting thread, or 0 if deadlocks are allowed.
+  int numbers = 0;         // How many numbers the ranks need for new groups.
 };
 
 struct PortRequest {

@@ -15,6 +15,7 @@ namespace lockstep::internal::inline plan {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr size_t kMaxPhases = 64;
 
 template <typename T>
 bool HasRepeats(const std::vector<T>& values) {
@@ -32,10 +33,14 @@ std::string FindMistakeInFaults(const WorldOptions& world) {
     return absl::StrCat("the World has more than ", kMaxFaults, " faults");
   }
   for (const PlannedFault& fault : world.faults) {
-    if (const std::string mistake = MistakeIn(fault, size); !mistake.empty()) {
+    if (const std::string mistake = MistakeIn(fault, PhaseSizes(size, world));
+        !mistake.empty()) {
       return absl::StrCat("cannot ", FaultText(fault), ": ", mistake);
     }
   }
+  if (std::ranges::count_if(world.faults, &PlannedMoment::each,
+                            &PlannedFault::moment) > 1)
+    return "the World has several faults at each call, and can have one";
   for (const int rank : world.expected_deaths) {
     if (rank < 0 || rank >= size) {
       return absl::StrCat("ExpectDeath() names rank ", rank,
@@ -54,6 +59,14 @@ std::string FindMistake(const WorldOptions& world) {
                           ", and must be from 1 to ", kMaxWorldSize);
     }
   }
+  for (const int64_t size : world.later_sizes) {
+    if (size < 1 || size > kMaxWorldSize) {
+      return absl::StrCat("the size in Then() is ", size,
+                          ", and must be from 1 to ", kMaxWorldSize);
+    }
+  }
+  if (world.later_sizes.size() >= kMaxPhases)
+    return absl::StrCat("the World has more than ", kMaxPhases, " phases");
   if (HasRepeats(world.sizes)) return "the World names a size twice";
   if (std::ranges::any_of(world.backends, [](Backend backend) {
         return static_cast<size_t>(backend) >= std::size(kBackendNames);
@@ -116,7 +129,9 @@ std::vector<Requirement> ImpliedRequirements(const WorldOptions& world,
   std::vector<Requirement> requirements;
   const bool nccl = IsRealNccl(shape.backend);
   if (shape.backend == Backend::kNccl || world.all_gpus) {
-    requirements.push_back(MinGpus((shape.size + nodes - 1) / nodes));
+    const auto size =
+        static_cast<int>(std::ranges::max(PhaseSizes(shape.size, world)));
+    requirements.push_back(MinGpus((size + nodes - 1) / nodes));
   } else if (UsesGpus(shape.backend)) {
     requirements.push_back(MinGpus(1));
   }

@@ -14,6 +14,12 @@ int Rank() { return internal::AssignmentFor("Rank()").rank; }
 
 int WorldSize() { return internal::AssignmentFor("WorldSize()").world_size; }
 
+int Phase() { return internal::AssignmentFor("Phase()").history.phase; }
+
+int Restarts() {
+  return internal::AssignmentFor("Restarts()").history.restarts;
+}
+
 void Sync() {
   internal::Barrier("Sync()");
   internal::ActiveInjector()->Pass(internal::MomentKind::kAfterSync);
@@ -22,7 +28,8 @@ void Sync() {
 std::filesystem::path SharedDir() {
   const internal::Assignment& own = internal::AssignmentFor("SharedDir()");
   internal::NoteUseOfCaseState();
-  return internal::SharedDirIn(own.common_dir);
+  return internal::SharedDirIn(own.history.dir.empty() ? own.common_dir
+                                                       : own.history.dir);
 }
 
 int Port(int index) {

@@ -95,10 +95,13 @@ void BeforeWait() {
   if (linked_adapter != nullptr) linked_adapter->BeforeWait();
 }
 
-// Returns the file descriptors that came with the supervisor's reply.
-std::vector<Fd> WaitAtBarrier(std::string_view call,
-                              const std::vector<int>& ranks,
-                              absl::Span<const int> fds) {
+struct BarrierReply {
+  int64_t first_number = 0;
+  std::vector<Fd> fds;
+};
+
+BarrierReply WaitAtBarrier(std::string_view call, const std::vector<int>& ranks,
+                           absl::Span<const int> fds, int numbers = 0) {
   AssignmentFor(call);
   if (!IsTheRankItself() || the_link->finished) {
     throw std::logic_error(
@@ -114,12 +117,13 @@ std::vector<Fd> WaitAtBarrier(std::string_view call,
       to_supervisor::EnterBarrier{
           .call = std::string(call),
           .ranks = ranks,
-          .thread = Has(AllowedNow(), Kind::kDeadlock) ? 0 : gettid()},
+          .thread = Has(AllowedNow(), Kind::kDeadlock) ? 0 : gettid(),
+          .numbers = numbers},
       fds);
   auto reply = the_link->parent.Receive<to_rank::Message>();
   const auto& passed = ExpectReply<to_rank::BarrierPassed>(reply.message);
   if (!passed.mistake.empty()) throw std::logic_error(passed.mistake);
-  return std::move(reply.fds);
+  return {passed.first_number, std::move(reply.fds)};
 }
 
 // Sends the rank's verdict, and returns the supervisor's reply.
@@ -142,7 +146,8 @@ bool MayFailCalls(const InjectionPlan& injection_plan) {
   return !injection_plan.expected_deaths.empty() ||
          std::ranges::any_of(injection_plan.faults,
                              [](const PlannedFault& fault) {
-                               return fault.action != PlannedFault::kCorrupt;
+                               return fault.action != PlannedFault::kCorrupt &&
+                                      !fault.moment.each;
                              });
 }
 
@@ -150,9 +155,9 @@ bool MayFailCalls(const InjectionPlan& injection_plan) {
 void AwaitInjection(const InjectionRequest& request) {
   std::unique_lock<std::mutex> table_lock;
   if (!request.is_hold) {
-    const PlannedFault::Action action =
-        the_link->assignment.injection_plan.faults[request.index].action;
-    if (action == PlannedFault::kKill || action == PlannedFault::kFreeze) {
+    const PlannedFault& fault =
+        the_link->assignment.injection_plan.faults[request.index];
+    if (fault.Kills() || fault.action == PlannedFault::kFreeze) {
       ReportSanitizerFindings();
       SendToSupervisor(ActiveInjector()->event_counts());
       table_lock = SharedCallTable::LockOutOwnThreads();
@@ -191,6 +196,8 @@ void OpenRankLink(Channel channel, bool forked) {
     recorder = new ComparingRecorder(std::move(table), assignment.rank,
                                      assignment.world_size, ReportFinding);
   }
+  if (assignment.history.restarts > 0)
+    recorder->TakeOver(assignment.history.restarts);
   recorder->AnnounceTo([](const NcclEvent& event) { SendToSupervisor(event); });
   recorder->BeforeEachCall(ReportUnseededDraws);
   if (MayFailCalls(assignment.injection_plan)) recorder->NotePlannedFaults();
@@ -256,13 +263,21 @@ void AwaitFutures() {
   OrGiveUp(AskSupervisor(to_supervisor::AwaitFutures()));
 }
 
-void Barrier(std::string_view call) { WaitAtBarrier(call, {}, {}); }
+int64_t Barrier(std::string_view call, int numbers) {
+  return WaitAtBarrier(call, {}, {}, numbers).first_number;
+}
+
+void PassStartBarrier() {
+  const Assignment& own = the_link->assignment;
+  WaitAtBarrier(kStartBarrier,
+                std::vector(own.history.restarts > 0 ? 1 : 0, own.rank), {});
+}
 
 std::vector<std::string> Exchange(std::string_view call,
                                   const std::vector<int>& ranks,
                                   std::string_view bytes, bool receive) {
   const std::vector<Fd> bundle =
-      WaitAtBarrier(call, ranks, {OrThrow(MakePayload(bytes)).get()});
+      WaitAtBarrier(call, ranks, {OrThrow(MakePayload(bytes)).get()}).fds;
   if (!receive) return {};
   if (bundle.empty()) {
     throw std::runtime_error(

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_LINK_H_
 #define LOCKSTEP_HARNESS_INTERNAL_RANK_RANK_LINK_H_
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -51,7 +52,15 @@ void AwaitFutures();
 
 // Blocks until all ranks have called it. Throws std::logic_error on all of them
 // if their `call`s differ.
-void Barrier(std::string_view call);
+//
+// The supervisor then sets `numbers` numbers aside, and returns the
+// first. They count from 1, and none is given out twice, even if ranks have
+// been restarted.
+int64_t Barrier(std::string_view call, int numbers = 0);
+
+// Tells the supervisor that this rank is connected, and blocks until all are. A
+// restarted rank waits for no other.
+void PassStartBarrier();
 
 // A barrier among `ranks`, which are ascending and include this one. If
 // `receive` is set, returns the `bytes` of each of them, in that order.

@@ -35,20 +35,20 @@ bool MayGoOn() { return !Test::HasFatalFailure() && !Test::IsSkipped(); }
 // Calls the user's listeners. To them, a rank looks like a run of the program
 // with one test.
 template <typename... Parameters, typename... Arguments>
-void Notify(Phase phase, std::string_view event,
+void Notify(StepKind step_kind, std::string_view event,
             void (Listener::*method)(Parameters...),
             const Arguments&... arguments) {
   std::vector<Listener*> listeners = UsersListeners();
-  if (phase == Phase::kTeardown) std::ranges::reverse(listeners);
+  if (step_kind == StepKind::kTeardown) std::ranges::reverse(listeners);
   for (Listener* listener : listeners) {
     if (std::ranges::count(Listeners(), listener) == 0) continue;
-    RunStep(phase, absl::StrCat("a listener's ", event, "()"),
+    RunStep(step_kind, absl::StrCat("a listener's ", event, "()"),
             [&] { (listener->*method)(arguments...); });
   }
 }
 
-#define LOCKSTEP_NOTIFY_(phase, event, ...) \
-  Notify(Phase::phase, #event, &Listener::event, __VA_ARGS__)
+#define LOCKSTEP_NOTIFY_(step_kind, event, ...) \
+  Notify(StepKind::step_kind, #event, &Listener::event, __VA_ARGS__)
 
 const Assignment& Own() { return AssignmentFor("RunRank()"); }
 
@@ -62,22 +62,22 @@ const Case& AssignedCase(const Plan& plan) {
 
 void BeginCase(std::string_view step,
                void (Adapter::*prepare)(const Assignment&)) {
-  RunStep(Phase::kStartUp, step, [&] {
+  RunStep(StepKind::kStartUp, step, [&] {
     std::srand(static_cast<unsigned>(Own().seed));
     if (linked_adapter != nullptr) (linked_adapter->*prepare)(Own());
-    Barrier(kStartBarrier);
+    PassStartBarrier();
     ActiveInjector()->Pass(MomentKind::kStart);
   });
 }
 
 void SettleCalls() {
   FinishCalls([] {
-    RunStep(Phase::kTeardown, "waiting for the futures of its calls",
+    RunStep(StepKind::kTeardown, "waiting for the futures of its calls",
             AwaitFutures);
   });
   if (linked_adapter != nullptr && UsesGpus(Own().backend) &&
       !Test::HasFailure()) {
-    RunStep(Phase::kTeardown, "waiting for the GPU",
+    RunStep(StepKind::kTeardown, "waiting for the GPU",
             [] { linked_adapter->AwaitDevice(); });
   }
 }
@@ -85,7 +85,7 @@ void SettleCalls() {
 // Returns whether the supervisor has given the rank another case.
 bool AwaitNextCase(const Plan& plan, bool set_up_used_case_state) {
   bool reused = false;
-  RunStep(Phase::kTeardown, "waiting for the other ranks", [&] {
+  RunStep(StepKind::kTeardown, "waiting for the other ranks", [&] {
     reused = FinishCase({Test::HasFailure(), set_up_used_case_state});
     // This is within the step, whose end sends the current test's properties.
     if (reused) SetCurrentTest(*AssignedCase(plan).test);
@@ -95,9 +95,9 @@ bool AwaitNextCase(const Plan& plan, bool set_up_used_case_state) {
 
 [[noreturn]] void FinishAndExit() {
   bool orderly = false;
-  RunStep(Phase::kTeardown, "waiting for the other ranks",
+  RunStep(StepKind::kTeardown, "waiting for the other ranks",
           [&] { orderly = FinishRank({Test::HasFailure()}); });
-  RunStep(Phase::kTeardown, "exiting", [&] {
+  RunStep(StepKind::kTeardown, "exiting", [&] {
     if (linked_adapter != nullptr) linked_adapter->Leave(orderly);
     std::exit(EXIT_SUCCESS);
   });
@@ -109,14 +109,15 @@ bool AwaitNextCase(const Plan& plan, bool set_up_used_case_state) {
 
 void RunFixture(const FixtureMaker& maker) {
   Test* fixture = nullptr;
-  RunStep(Phase::kStartUp, "the fixture's constructor",
+  RunStep(StepKind::kStartUp, "the fixture's constructor",
           [&] { fixture = maker(); });
   if (MayGoOn()) {
-    RunStep(Phase::kStartUp, "SetUp()", [&] { CallSetUp(*fixture); });
-    if (MayGoOn()) RunStep(Phase::kBody, "", [&] { CallTestBody(*fixture); });
-    RunStep(Phase::kTeardown, "TearDown()", [&] { CallTearDown(*fixture); });
+    RunStep(StepKind::kStartUp, "SetUp()", [&] { CallSetUp(*fixture); });
+    if (MayGoOn())
+      RunStep(StepKind::kBody, "", [&] { CallTestBody(*fixture); });
+    RunStep(StepKind::kTeardown, "TearDown()", [&] { CallTearDown(*fixture); });
   }
-  RunStep(Phase::kTeardown, "the fixture's destructor",
+  RunStep(StepKind::kTeardown, "the fixture's destructor",
           [&] { delete fixture; });
 }
 
@@ -143,11 +144,11 @@ void RunSuite(const Plan& plan, const Case& test_case) {
   LOCKSTEP_NOTIFY_(kStartUp, OnTestCaseStart, *test_case.suite);
   const bool failed_before = Test::HasFailure();
   if (hooks.set_up != nullptr) {
-    RunStep(Phase::kStartUp, "SetUpTestSuite()", hooks.set_up);
+    RunStep(StepKind::kStartUp, "SetUpTestSuite()", hooks.set_up);
   }
   if (MayGoOn() && Test::HasFailure() == failed_before) RunCases(plan);
   if (hooks.tear_down != nullptr) {
-    RunStep(Phase::kTeardown, "TearDownTestSuite()", hooks.tear_down);
+    RunStep(StepKind::kTeardown, "TearDownTestSuite()", hooks.tear_down);
   }
   LOCKSTEP_NOTIFY_(kTeardown, OnTestSuiteEnd, *test_case.suite);
   // NOLINTNEXTLINE(google-upgrade-googletest-case): older listeners have it.
@@ -161,14 +162,14 @@ void RunInEnvironments(const Plan& plan, const Case& test_case) {
   LOCKSTEP_NOTIFY_(kStartUp, OnEnvironmentsSetUpStart, unit);
   const std::vector<testing::Environment*> environments = Environments();
   for (testing::Environment* environment : environments) {
-    RunStep(Phase::kStartUp, "an environment's SetUp()",
+    RunStep(StepKind::kStartUp, "an environment's SetUp()",
             [&] { environment->SetUp(); });
   }
   LOCKSTEP_NOTIFY_(kStartUp, OnEnvironmentsSetUpEnd, unit);
   if (MayGoOn()) RunSuite(plan, test_case);
   LOCKSTEP_NOTIFY_(kTeardown, OnEnvironmentsTearDownStart, unit);
   for (testing::Environment* environment : std::views::reverse(environments)) {
-    RunStep(Phase::kTeardown, "an environment's TearDown()",
+    RunStep(StepKind::kTeardown, "an environment's TearDown()",
             [&] { environment->TearDown(); });
   }
   LOCKSTEP_NOTIFY_(kTeardown, OnEnvironmentsTearDownEnd, unit);
@@ -195,7 +196,8 @@ void SurviveBrokenPipes(const InjectionPlan& injection_plan) {
   if (MayGoOn()) RunInEnvironments(plan, test_case);
   SettleCalls();
   if (!Test::HasFailure() && CanCheckForMemoryLeaks()) {
-    RunStep(Phase::kTeardown, "looking for leaked memory", CheckForMemoryLeaks);
+    RunStep(StepKind::kTeardown, "looking for leaked memory",
+            CheckForMemoryLeaks);
   }
   FinishAndExit();
 }

@@ -84,12 +84,12 @@ void ForwardResults() {
   }
 }
 
-void RunStep(Phase phase, std::string_view name,
+void RunStep(StepKind step_kind, std::string_view name,
              absl::FunctionRef<void()> step) {
   PreferFastDeathTests();
-  SendToSupervisor(to_supervisor::Step{phase, std::string(name)});
+  SendToSupervisor(to_supervisor::Step{step_kind, std::string(name)});
   const JournalSpan span(JournalEntry::kStep,
-                         phase == Phase::kBody ? "the test body" : name);
+                         step_kind == StepKind::kBody ? "the test body" : name);
   std::optional<std::string> thrown;
   RunWatched(step, [&](const ExceptionText& exception) {
     // A listener throws this to end a test whose failure has been reported.

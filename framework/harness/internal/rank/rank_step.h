@@ -15,7 +15,7 @@ void ForwardResults();
 
 // Announces the step and runs it. Whatever it throws becomes a fatal failure of
 // the current test. Reports show stacks down to this function.
-void RunStep(Phase phase, std::string_view name,
+void RunStep(StepKind step_kind, std::string_view name,
              absl::FunctionRef<void()> step);
 
 }  // namespace lockstep::internal::inline rank

@@ -9,12 +9,15 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "lockstep/harness/internal/common/adapter.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
 #include "lockstep/harness/internal/supervisor/explore.h"
+#include "lockstep/harness/internal/supervisor/fault_sweep.h"
 #include "lockstep/harness/internal/supervisor/multinode/cluster_rank_processes.h"
+#include "lockstep/harness/internal/supervisor/phases.h"
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
 #include "lockstep/harness/internal/supervisor/processes/local_rank_processes.h"
 #include "lockstep/harness/internal/supervisor/report/rank_output.h"
@@ -60,17 +63,23 @@ void AddAt(const testing::TestInfo& test, TestPartResult::Type type,
 
 // Records the number of checked calls, which shows if the checker is off or the
 // code bypasses it.
-void RecordCallCounts(const TestRecord& record) {
-  if (linked_adapter == nullptr && record.checked_calls == 0) return;
-  testing::Test::RecordProperty("lockstep_checked_calls", record.checked_calls);
+void RecordCallCounts(const RunResult& result) {
+  int64_t calls = 0;
+  for (const TestRecord* record : result.Records())
+    calls += record->checked_calls;
+  if (linked_adapter == nullptr && calls == 0) return;
+  testing::Test::RecordProperty("lockstep_checked_calls", calls);
 }
 
 void RecordProperties(const RunResult& result) {
-  RecordCallCounts(result.record);
+  RecordCallCounts(result);
   if (result.schedules > 0)
     testing::Test::RecordProperty("lockstep_schedules", result.schedules);
-  for (const auto& [key, value] : MergeProperties(result.record)) {
-    testing::Test::RecordProperty(Printable(key), Printable(value));
+  if (result.fault_runs > 0)
+    testing::Test::RecordProperty("lockstep_fault_runs", result.fault_runs);
+  for (const TestRecord* record : result.Records()) {
+    for (const auto& [key, value] : MergeProperties(*record))
+      testing::Test::RecordProperty(Printable(key), Printable(value));
   }
 }
 
@@ -83,10 +92,14 @@ const std::optional<ExpectedFailure>& FailureOf(const Case& test_case) {
   return FailureOn(test_case.shape.backend, test_case.world->options);
 }
 
+std::vector<int64_t> SizesOf(const ScheduledCase& job, const Plan& plan) {
+  return PhaseSizes(job.world_size, plan.Find(job.name)->world->options);
+}
+
 int SchedulesFor(const Case& test_case, const Flags& flags) {
   const WorldOptions& world = test_case.world->options;
   // A test that must fail without injected delays is not explored.
-  if (!flags.schedule.empty() || flags.debug_rank ||
+  if (!flags.schedule.empty() || flags.fault_site || flags.debug_rank ||
       (FailureOf(test_case) && world.schedules == 0))
     return 0;
   return flags.explore.value_or(world.schedules);
@@ -133,7 +146,7 @@ bool CaseRunner::MayShareRanks(const ScheduledCase& first,
     const WorldOptions& world = test_case.world->options;
     // An expected failure would hide failures in the teardown of earlier cases.
     return world.reuse && !FailureOf(test_case) && world.faults.empty() &&
-           world.expected_deaths.empty() &&
+           world.expected_deaths.empty() && world.later_sizes.empty() &&
            SchedulesFor(test_case, flags_) == 0 &&
            WhyToSkip(test_case, flags_).empty();
   };
@@ -175,7 +188,7 @@ void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
   if (!output_dir_.empty() && cases_run_.insert(name).second) {
     std::error_code ignored;
     std::filesystem::remove(TimelinePath(output_dir_, name), ignored);
-    for (int rank = 0; rank < job.world_size; ++rank) {
+    for (int rank = 0; rank < std::ranges::max(SizesOf(job, plan_)); ++rank) {
       std::filesystem::remove(LogPath(output_dir_, name, rank), ignored);
     }
   }
@@ -191,52 +204,112 @@ void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
   if (test_case.test->result()->Failed()) EndReusedRanks();
 }
 
+absl::Status CaseRunner::CheckRunnable(const ScheduledCase& job) const {
+  const WorldOptions& world = plan_.Find(job.name)->world->options;
+  const int64_t size = std::ranges::min(SizesOf(job, plan_));
+  if (flags_.debug_rank && *flags_.debug_rank >= size) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--lockstep_debug names rank ", *flags_.debug_rank,
+        ", and this test's ranks are 0 to ", size - 1,
+        world.later_sizes.empty() ? "" : " in its smallest phase"));
+  }
+  if (nodes_ == nullptr) return absl::OkStatus();
+  if (std::ranges::count(world.faults, PlannedFault::kRestart,
+                         &PlannedFault::action) > 0) {
+    return absl::UnimplementedError(
+        "Fault::Restart() works on one machine, and not with "
+        "--lockstep_cluster. To restart all ranks, use Fault::Kill() and "
+        "Then()");
+  }
+  if (!world.later_sizes.empty() && !nodes_->shared_dir) {
+    return absl::FailedPreconditionError(
+        "on a cluster, Then() needs --lockstep_cluster_dir, as a rank may run "
+        "on another node in the next phase");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<RunResult> CaseRunner::RunAsAsked(const ScheduledCase& job,
                                                  bool may_be_reused) {
-  const std::string& name = job.name;
-  const int world_size = job.world_size;
-  if (flags_.debug_rank && *flags_.debug_rank >= world_size) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--lockstep_debug names rank ", *flags_.debug_rank,
-                     ", and this test's ranks are 0 to ", world_size - 1));
-  }
-  const Case& test_case = *plan_.Find(name);
+  LOCKSTEP_RETURN_IF_ERROR(CheckRunnable(job));
+  const Case& test_case = *plan_.Find(job.name);
   const WorldOptions& world = test_case.world->options;
   if (reused_.processes == nullptr) {
     LOCKSTEP_RETURN_IF_ERROR(gpus_.LeaseAny(job.gpus));
   }
-  auto variables = gpus_.Variables();
-  variables.insert(variables.end(), world.variables.begin(),
-                   world.variables.end());
-  const LogBookmark logs(output_dir_, name, world_size);
-  const auto run = [&](const Schedule& schedule) {
+  const LogBookmark logs(
+      output_dir_, job.name,
+      static_cast<int>(std::ranges::max(SizesOf(job, plan_))));
+  const auto run = [&](const Variation& variation) {
     logs.Rewind();
-    return RunOnce(
-        {.assignment = {.test = name,
-                        .world_size = world_size,
-                        .backend = test_case.shape.backend,
-                        .nccl_mode = world.nccl_mode,
-                        .group = world.group,
-                        .threads = world.threads,
-                        .seed = flags_.seed,
-                        .same_seed = world.same_seed,
-                        .injection_plan = {world.faults, schedule, flags_.seed,
-                                           world.expected_deaths},
-                        .may_be_reused = may_be_reused},
-         .variables = variables,
-         .spawn = world.spawn || flags_.start == RankStart::kSpawn,
-         .timeout = flags_.timeout.value_or(world.timeout),
-         .latest_deadline = LatestDeadline(Uptime(), invocation_.kill_time),
-         .output_dir = output_dir_,
-         .live_output = flags_.live_output,
-         .debug_rank = flags_.debug_rank,
-         .run_under = flags_.run_under});
+    return RunAllPhases(job, variation, may_be_reused);
   };
+
+  const PlannedFault* const swept = SweptFault(world.faults);
+  if (swept != nullptr && flags_.fault_site)
+    return ReplayFault(*swept, *flags_.fault_site, run);
   const int schedules = SchedulesFor(test_case, flags_);
-  if (schedules > 0) return Explore(schedules, flags_.seed, run);
-  absl::StatusOr<RunResult> result = run(flags_.schedule);
-  if (result.ok() && !flags_.schedule.empty() && !result->verdict.skip)
-    result->notes = {ReplayText(result->record)};
+  LOCKSTEP_ASSIGN_OR_RETURN(
+      RunResult result,
+      schedules > 0 ? Explore(schedules, flags_.seed,
+                              /*also_spawn=*/!world.spawn && !flags_.start, run)
+                    : run({flags_.schedule}));
+  if (!flags_.schedule.empty()) {
+    if (!result.verdict.skip) result.notes = {ReplayText(result.Records())};
+  } else if (swept != nullptr) {
+    return SweepFault(*swept, std::move(result), run);
+  }
+  return result;
+}
+
+absl::StatusOr<RunResult> CaseRunner::RunAllPhases(const ScheduledCase& job,
+                                                   const Variation& variation,
+                                                   bool may_be_reused) {
+  const Case& test_case = *plan_.Find(job.name);
+  const WorldOptions& world = test_case.world->options;
+  RunOptions options{
+      .assignment = {.test = job.name,
+                     .backend = test_case.shape.backend,
+                     .nccl_mode = world.nccl_mode,
+                     .group = world.group,
+                     .threads = world.threads,
+                     .seed = flags_.seed,
+                     .same_seed = world.same_seed,
+                     .injection_plan = {FaultsOfRun(world.faults,
+                                                    variation.fault_site),
+                                        variation.holds, flags_.seed,
+                                        world.expected_deaths},
+                     .may_be_reused = may_be_reused},
+      .variables = gpus_.Variables(),
+      .spawn =
+          world.spawn || variation.spawn || flags_.start == RankStart::kSpawn,
+      .timeout = flags_.timeout.value_or(world.timeout),
+      .latest_deadline = LatestDeadline(Uptime(), invocation_.kill_time),
+      .output_dir = output_dir_,
+      .live_output = flags_.live_output,
+      .debug_rank = flags_.debug_rank,
+      .run_under = flags_.run_under};
+  options.variables.insert(options.variables.end(), world.variables.begin(),
+                           world.variables.end());
+
+  // The directory of a set of ranks is removed with them, so phases need
+  // another.
+  std::filesystem::path dir;
+  const absl::Cleanup remove_dir = [&] {
+    if (!dir.empty()) RemoveTree(dir);
+  };
+  if (!world.later_sizes.empty()) {
+    LOCKSTEP_ASSIGN_OR_RETURN(dir, launcher_.Prepare());
+    if (nodes_ != nullptr && nodes_->shared_dir)
+      dir = nodes_->shared_dir->path() / absl::StrCat(++nodes_->rank_sets);
+    LOCKSTEP_RETURN_IF_ERROR(RenewSharedDir(dir));
+    options.assignment.history.dir = dir;
+  }
+  LOCKSTEP_ASSIGN_OR_RETURN(
+      RunResult result,
+      RunPhases(std::move(options), SizesOf(job, plan_),
+                [&](const RunOptions& phase) { return RunOnce(phase); }));
+  result.variation = variation;
   return result;
 }
 
@@ -304,9 +377,11 @@ std::optional<std::string> CaseRunner::WriteTimeline(
 }
 
 std::string CaseRunner::Rerun(const testing::TestInfo& test,
-                              const Schedule& schedule) const {
+                              const Variation& variation) const {
   Flags again = flags_;
-  again.schedule = schedule;
+  again.schedule = variation.holds;
+  again.fault_site = variation.fault_site;
+  if (variation.spawn) again.start = RankStart::kSpawn;
   std::vector<std::string> flags = FlagsToRerun(again);
   if (GTEST_FLAG_GET(also_run_disabled_tests)) {
     flags.emplace_back("--gtest_also_run_disabled_tests");
@@ -339,7 +414,12 @@ void CaseRunner::Report(const std::string& name,
 
   ReportContext context{.notes = result.notes};
   bool fails = !verdict.causes.empty();
-  if (fails) context.stacks = Symbolize(StacksOf(verdict), kSymbolizeLimit);
+  if (fails) {
+    context.stacks = Symbolize(StacksOf(verdict), kSymbolizeLimit);
+    const std::vector<std::string> on_phases = NotesOnPhases(result);
+    context.notes.insert(context.notes.begin(), on_phases.begin(),
+                         on_phases.end());
+  }
   if (const std::optional<ExpectedFailure>& expected = FailureOf(test_case);
       expected && !(record.stop && record.stop->interrupted) &&
       !result.out_of_time) {
@@ -365,7 +445,7 @@ void CaseRunner::Report(const std::string& name,
     return;
   }
   context.outputs = result.outputs;
-  context.rerun = Rerun(test, record.injection_plan.holds);
+  context.rerun = Rerun(test, result.variation);
   for (const ReportPart& part : WriteReport(verdict, context)) {
     AddAt(test, TestPartResult::kNonFatalFailure, part);
   }

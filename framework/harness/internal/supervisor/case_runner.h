@@ -31,10 +31,10 @@ struct ScheduledCase {
 
 // In the supervisor, Run() is the body of every distributed case. It leases
 // GPUs, gets RankProcesses for this machine or the cluster, and calls
-// RunRanks(), once or through Explore(). It then compares the verdict with
-// ExpectFailure(), and adds the report to GoogleTest's current test. With
-// ReuseRanks(), it holds on to the ranks between consecutive cases of the same
-// kind, until one of them fails.
+// RunRanks() for each phase, once or through Explore() and SweepFault(). It
+// then compares the verdict with ExpectFailure(), and adds the report to
+// GoogleTest's current test. With ReuseRanks(), it holds on to the ranks
+// between consecutive cases of the same kind, until one of them fails.
 class CaseRunner {
  public:
   // The arguments must outlive this object. `nodes` is null outside a cluster.
@@ -48,7 +48,12 @@ class CaseRunner {
  private:
   bool MayShareRanks(const ScheduledCase& first,
                      const ScheduledCase& second) const;
+  // Returns an error if the flags or the cluster do not allow the case to run.
+  absl::Status CheckRunnable(const ScheduledCase& job) const;
   absl::StatusOr<RunResult> RunOnce(const RunOptions& options);
+  absl::StatusOr<RunResult> RunAllPhases(const ScheduledCase& job,
+                                         const Variation& variation,
+                                         bool may_be_reused);
   absl::StatusOr<RunResult> RunAsAsked(const ScheduledCase& job,
                                        bool may_be_reused);
   std::vector<std::string> NotesOnRanks() const;
@@ -59,7 +64,7 @@ class CaseRunner {
   std::optional<std::string> WriteTimeline(const std::string& name,
                                            const RunResult& result) const;
   std::string Rerun(const testing::TestInfo& test,
-                    const Schedule& schedule) const;
+                    const Variation& variation) const;
 
   const Plan& plan_;
   const Flags& flags_;

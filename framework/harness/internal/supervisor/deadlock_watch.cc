@@ -7,7 +7,6 @@
 #include <variant>
 
 #include "lockstep/check/internal/supervisor/deadlock.h"
-#include "lockstep/harness/internal/supervisor/stall_notice.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/internal/base/all_ranks.h"
 #include "lockstep/internal/base/clock.h"
@@ -65,9 +64,10 @@ std::optional<Finding> DeadlockWatch::FindNcclHang(const TestRecord& record,
                                                    bool at_once) {
   const absl::Duration start = Uptime();
   std::vector<bool> finished;
-  for (int i = 0; i < std::ssize(record.ranks); ++i) {
-    if (record.ranks[i].IsAbsent()) nccl_.rules().NoteAbsent(i);
-    finished.push_back(record.ranks[i].HasFinished());
+  for (const RankRecord& rank : record.ranks) {
+    // The table does not yet say which groups have lost a restarted rank.
+    if (rank.restarts > 0 && !rank.HasBegun()) return std::nullopt;
+    finished.push_back(rank.HasFinished());
   }
   std::optional<Finding> hang = nccl_.Look(
       [&] {
@@ -87,6 +87,7 @@ std::optional<Finding> DeadlockWatch::FindNcclHang(const TestRecord& record,
 absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
   const absl::Duration start = Uptime();
   std::vector<int> stuck;
+  std::string notice;
   if (std::ranges::all_of(record.ranks, &RankRecord::HasBegun) &&
       !AllFinished(record)) {
     const absl::StatusOr<std::vector<std::string>> bytes =
@@ -96,29 +97,24 @@ absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
       const CallTableSnapshot calls = Parse(*bytes, record);
       stuck = FindStuck(record, calls);
       FailedWaits(calls);
-      if (!AnyFailed(record) && calls.waits.size() <= kMaxWaitsKept)
+      if (!AnyFailed(record) && calls.waits.size() <= kMaxWaitsKept) {
         last_waits_ = WaitRows(calls, StatesOf(record));
+        if (stuck.empty())
+          notice = stalls_.Look(last_waits_, calls, record, processes_);
+      }
     }
   }
   const absl::Duration now = Uptime();
   if (stuck.empty()) last_progress_time_ = now;
   if (record.spans_nodes && now < last_progress_time_ + kNetworkDelay)
     stuck.clear();
-  next_look_ = now + StuckWatch::PauseAfter(now - start);
-  if (stuck.empty()) NoteStall(record);
-  return stuck;
-}
-
-void DeadlockWatch::NoteStall(const TestRecord& record) {
-  if (has_noted_stall_ || last_waits_.empty() || AnyFailed(record) ||
-      AllFinished(record)) {
-    return;
-  }
-  if (const auto notice = StallNotice(last_waits_, watch_, StatesOf(record))) {
-    has_noted_stall_ = true;
-    std::fputs(notice->c_str(), stdout);
+  if (notice.empty()) {
+    next_look_ = now + StuckWatch::PauseAfter(now - start);
+  } else {
+    std::fputs(notice.c_str(), stdout);
     std::fflush(stdout);
   }
+  return stuck;
 }
 
 const std::vector<Row>& DeadlockWatch::FailedWaits(
@@ -151,7 +147,7 @@ std::vector<int> DeadlockWatch::FindStuck(const TestRecord& record,
     const RankRecord& rank = record.ranks[i];
     ranks[i] = {.state = states[i],
                 .progress = {rank.barriers, rank.barrier.has_value(),
-                             rank.HasFinished(), ends}};
+                             rank.HasFinished(), rank.restarts, ends}};
     ranks[i].state.may_act = IsLeaving(rank, record);
     ranks[i].has_outside_events = uses_gpus_ || rank.expects_death;
     if (rank.barrier) ranks[i].waiting.insert(rank.barrier_thread);

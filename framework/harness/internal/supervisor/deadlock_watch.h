@@ -12,6 +12,7 @@
 #include "lockstep/check/internal/supervisor/stuck_watch.h"
 #include "lockstep/harness/internal/common/protocol.h"
 #include "lockstep/harness/internal/supervisor/processes/rank_processes.h"
+#include "lockstep/harness/internal/supervisor/stall_notice.h"
 #include "lockstep/harness/internal/supervisor/verdict/test_record.h"
 
 namespace lockstep::internal::inline supervisor {
@@ -41,7 +42,8 @@ class DeadlockWatch {
   absl::Duration next_look() const { return next_look_; }
 
   // Returns the stuck ranks if the test must be stopped for them, or an error
-  // if the call table has been overwritten. It also prints a StallNotice, once.
+  // if the call table has been overwritten. It also prints what a StallWatch
+  // says.
   absl::StatusOr<std::vector<int>> Look(const TestRecord& record);
 
   // Returns who waited for whom at the last look before a wait failed, for
@@ -49,14 +51,13 @@ class DeadlockWatch {
   const std::vector<Row>& FailedWaits(const CallTableSnapshot& calls);
 
  private:
-  void NoteStall(const TestRecord& record);
   std::vector<int> FindStuck(const TestRecord& record,
                              const CallTableSnapshot& calls);
 
   RankProcesses& processes_;
   NcclWatch& nccl_;
   const bool uses_gpus_;
-  bool has_noted_stall_ = false;
+  StallWatch stalls_;
   // The last time at which no rank seemed stuck.
   absl::Duration last_progress_time_;
   absl::Duration next_look_;

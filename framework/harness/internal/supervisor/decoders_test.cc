@@ -103,7 +103,7 @@ TEST(AnyBytes, AreRefusedIfTheyNameNoMessageOrNoPhase) {
   EXPECT_FALSE(
       FromBytes<Message>(ToBytes(uint8_t{std::variant_size_v<Message>})));
   EXPECT_FALSE(
-      FromBytes<Message>(ToBytes<Message>(to_supervisor::Step{Phase{3}})));
+      FromBytes<Message>(ToBytes<Message>(to_supervisor::Step{StepKind{3}})));
 }
 
 TEST(AnyBytesOfANode, AreAStructOnlyIfItEncodesTheSame) {
@@ -187,7 +187,7 @@ TestRecord AnyRecord(std::mt19937& random) {
       CrashReport(crash_report::Terminated{text}),
       CrashReport(crash_report::SanitizerReport{text}),
       ExceptionThrown{text, text, text},
-      to_supervisor::Step{Phase::kTeardown, text},
+      to_supervisor::Step{StepKind::kTeardown, text},
       to_supervisor::AssertionFailed{text, 1, {Kind::kAssertion, text, text}},
       to_supervisor::Skipped{text, 1, text},
       to_supervisor::Property{text, text},

@@ -1,41 +1,20 @@
 #include "lockstep/harness/internal/supervisor/explore.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lockstep/harness/internal/supervisor/progress.h"
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 #include "lockstep/internal/base/clock.h"
 
 namespace lockstep::internal::inline supervisor {
 namespace {
 
-constexpr absl::Duration kProgressInterval = absl::Seconds(5);
 // No run for shrinking or confirming starts later than this after the failure.
 constexpr absl::Duration kShrinkTime = absl::Seconds(60);
 constexpr int kReplays = 3;
-
-class Progress {
- public:
-  template <typename... Words>
-  void Say(const Words&... words) {
-    if (Uptime() < next_) return;
-    next_ = Uptime() + kProgressInterval;
-    std::puts(absl::StrCat("[ EXPLORE  ] ", words...).c_str());
-    std::fflush(stdout);
-  }
-
- private:
-  absl::Duration next_ = Uptime() + kProgressInterval;
-};
-
-// Returns why the run failed through no fault of the test, or an empty string.
-std::string HarnessErrorOf(const RunResult& result) {
-  if (const auto& error = result.record.error) return error->message;
-  return result.out_of_time ? "Bazel's timeout was used up" : "";
-}
 
 bool FailsAlike(const Verdict& first, const Verdict& other) {
   const Cause& cause = first.causes.front();
@@ -47,7 +26,7 @@ bool FailsAlike(const Verdict& first, const Verdict& other) {
 
 // Replaces `failure` by a run that fails alike with as few injected delays as
 // possible, and describes those delays in its notes.
-void Simplify(RunResult& failure, RunUnder run, Progress& progress) {
+void Simplify(RunResult& failure, RunVariation run, Progress& progress) {
   const absl::Duration deadline = Uptime() + kShrinkTime;
   std::string
       stop_reason;  // The reason why no more runs are made, if there is one.
@@ -57,9 +36,9 @@ void Simplify(RunResult& failure, RunUnder run, Progress& progress) {
     if (stop_reason.empty() && Uptime() > deadline)
       stop_reason = "its time was up";
     if (!stop_reason.empty()) return std::nullopt;
-    absl::StatusOr<RunResult> result = run(schedule);
+    absl::StatusOr<RunResult> result = run({schedule});
     stop_reason =
-        result.ok() ? HarnessErrorOf(*result) : result.status().message();
+        result.ok() ? result->HarnessErrorText() : result.status().message();
     if (!stop_reason.empty()) return std::nullopt;
     if (!FailsAlike(failure.verdict, result->verdict)) return false;
     failure = *std::move(result);
@@ -76,7 +55,7 @@ void Simplify(RunResult& failure, RunUnder run, Progress& progress) {
     failures += *failed ? 1 : 0;
   }
 
-  const std::string holds = HoldsText(failure.record);
+  const std::string holds = HoldsText(failure.Records());
   const bool by_chance = replays > 0 && failures == 0;
   if (holds.empty()) {
     failure.notes = {"fails without any delay too, though not always"};
@@ -94,31 +73,54 @@ void Simplify(RunResult& failure, RunUnder run, Progress& progress) {
       by_chance ? ", so the test may fail by chance: try --gtest_repeat" : ""));
 }
 
+// A hold applies in every phase, so each rank gets its largest counts.
+std::vector<EventCounts> MostEvents(const RunResult& result) {
+  std::vector<EventCounts> most;
+  for (const TestRecord* record : result.Records()) {
+    most.resize(std::max(most.size(), record->ranks.size()));
+    for (size_t i = 0; i < record->ranks.size(); ++i) {
+      const EventCounts& own = record->ranks[i].event_counts;
+      most[i] = {.calls = std::max(most[i].calls, own.calls),
+                 .syncs = std::max(most[i].syncs, own.syncs),
+                 .points = std::max(most[i].points, own.points)};
+    }
+  }
+  return most;
+}
+
 }  // namespace
 
-absl::StatusOr<RunResult> Explore(int count, uint64_t seed, RunUnder run) {
+absl::StatusOr<RunResult> Explore(int count, uint64_t seed, bool also_spawn,
+                                  RunVariation run) {
   absl::StatusOr<RunResult> plain = run({});
-  if (!plain.ok() || !plain->verdict.causes.empty() || plain->verdict.skip)
-    return plain;
-  const std::vector<RankRecord>& ranks = plain->record.ranks;
-  std::vector<EventCounts> event_counts(ranks.size());
-  std::ranges::transform(ranks, event_counts.begin(),
-                         &RankRecord::event_counts);
+  if (!plain.ok() || !plain->Passed()) return plain;
+  const std::vector<EventCounts> event_counts = MostEvents(*plain);
 
   Progress progress;
   for (int i = 0; i < count; ++i) {
     progress.Say(i, " of ", count, " schedules have passed");
-    absl::StatusOr<RunResult> result = run(MakeSchedule(i, event_counts, seed));
+    absl::StatusOr<RunResult> result =
+        run({MakeSchedule(i, event_counts, seed)});
     const std::string which = absl::StrCat("schedule ", i + 1, " of ", count);
     if (!result.ok())
       return absl::AbortedError(
           absl::StrCat("at ", which, ": ", result.status().message()));
     if (result->verdict.causes.empty()) continue;
-    const bool found = HarnessErrorOf(*result).empty();
+    const bool found = result->HarnessErrorText().empty();
     if (found) Simplify(*result, run, progress);
     result->schedules = i + 1;
     result->notes.push_back((found ? "found in " : "that was at ") + which);
     return result;
+  }
+  if (also_spawn) {
+    absl::StatusOr<RunResult> spawned = run({.spawn = true});
+    if (!spawned.ok()) return spawned;
+    if (!spawned->verdict.causes.empty()) {
+      spawned->schedules = count;
+      spawned->notes = {
+          "that was the run with spawned ranks, after all others had passed"};
+      return spawned;
+    }
   }
   plain->schedules = count;
   return plain;

@@ -6,20 +6,17 @@
 
 #include <cstdint>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "lockstep/faults/internal/schedule.h"
 #include "lockstep/harness/internal/supervisor/test_run.h"
 
 namespace lockstep::internal::inline supervisor {
 
-// Runs the test once, with the injected delays of a schedule.
-using RunUnder = absl::FunctionRef<absl::StatusOr<RunResult>(const Schedule&)>;
-
-// Runs the test without delays, and then under up to `count` schedules. Returns
-// the run to report: the simplest that failed, or else the one without delays.
-// Prints its progress every few seconds.
-absl::StatusOr<RunResult> Explore(int count, uint64_t seed, RunUnder run);
+// Runs the test without delays, then under `count` schedules, and then with
+// spawned ranks if `also_spawn` is set. Returns the run to report: the simplest
+// that failed, or else the one without delays. Prints its progress every few
+// seconds.
+absl::StatusOr<RunResult> Explore(int count, uint64_t seed, bool also_spawn,
+                                  RunVariation run);
 
 }  // namespace lockstep::internal::inline supervisor
 

@@ -20,7 +20,9 @@ using ::testing::Not;
 // run passes, fails or is interrupted. The last letter applies to all later
 // runs.
 std::vector<std::string> NotesOn(std::string runs) {
-  const auto run = [&](const Schedule& schedule) -> absl::StatusOr<RunResult> {
+  const auto run =
+      [&](const Variation& variation) -> absl::StatusOr<RunResult> {
+    const Schedule& schedule = variation.holds;
     const char letter = runs.front();
     if (runs.size() > 1) runs.erase(0, 1);
     TestRecordBuilder builder(2);
@@ -33,7 +35,7 @@ std::vector<std::string> NotesOn(std::string runs) {
       record.injections.push_back({.request = {.is_hold = true, .index = i}});
     return RunResult{.record = record, .verdict = Judge(record)};
   };
-  return Explore(5, 1, run).value().notes;
+  return Explore(5, 1, /*also_spawn=*/true, run).value().notes;
 }
 
 TEST(Explore, BlamesNoDelayForAFailureThatDoesNotComeAgain) {
@@ -44,6 +46,10 @@ TEST(Explore, BlamesNoDelayForAFailureThatDoesNotComeAgain) {
 
 TEST(Explore, FindsNothingInAnInterruptedRun) {
   EXPECT_THAT(NotesOn("ppi"), ElementsAre("that was at schedule 2 of 5"));
+}
+
+TEST(Explore, EndsWithARunOfSpawnedRanks) {
+  EXPECT_THAT(NotesOn("ppppppf"), ElementsAre(HasSubstr("with spawned ranks")));
 }
 
 TEST(Explore, SaysWhatCutShrinkingShort) {

@@ -34,8 +34,7 @@ void FaultController::Begin(ReplyFunction reply) {
   }
   const PlannedFault& fault =
       record_.injection_plan.faults[injection.request.index];
-  if (fault.action == PlannedFault::kKill)
-    processes_.Signal({injection.rank}, SIGKILL);
+  if (fault.Kills()) processes_.Signal({injection.rank}, SIGKILL);
   if (fault.action == PlannedFault::kFreeze)
     processes_.Signal({injection.rank}, SIGSTOP);
   if (!fault.IsFinal())

@@ -20,8 +20,9 @@ absl::Duration FutureWatch::Advance() {
   if (now < next_look_) return next_look_;
 
   if (const auto bytes = processes_.table()->ReadConsistent(); bytes.ok()) {
-    const CallTableSnapshot calls = CallTableSnapshot::Parse(
+    CallTableSnapshot calls = CallTableSnapshot::Parse(
         *bytes, static_cast<int>(record_.ranks.size()));
+    AllowAbsentRanks(record_, calls);
     for (const int rank : DoneWithFutures(record_, calls, now)) {
       record_.ranks[rank].awaits_futures.reset();
       if (const auto reply = waiting_.extract(rank))

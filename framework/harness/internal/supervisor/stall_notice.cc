@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <string_view>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
@@ -17,6 +18,7 @@ namespace {
 
 constexpr absl::Duration kStall = absl::Seconds(5);
 constexpr int kMaxActiveThreads = 8;
+constexpr int kMaxNotices = 3;
 
 std::string_view ActivityOf(const ThreadInfo& thread) {
   switch (thread.state) {
@@ -25,41 +27,84 @@ std::string_view ActivityOf(const ThreadInfo& thread) {
     case ThreadInfo::State::kSleeping:
       return "sleeps for a set time";
     case ThreadInfo::State::kParked:
-      return thread.handles_signals
-                 ? "is blocked, but a signal handler could wake it"
-                 : "is blocked, but may yet be woken";
+      return "is blocked, but a signal handler could wake it";
     case ThreadInfo::State::kOther:
       return "waits with a timeout, or for something outside its process";
   }
   return "";
 }
 
-std::string ActiveThreadLines(const StuckWatch& watch, int world_size) {
+std::string ActiveThreadLines(const CallTableSnapshot& calls,
+                              const TestRecord& record,
+                              RankProcesses& processes) {
+  std::set<std::pair<int, int>> waiting;
+  for (const Wait& wait : calls.waits) waiting.emplace(wait.rank, wait.thread);
   std::string text;
   int count = 0;
-  for (int rank = 0; rank < world_size; ++rank) {
-    for (const ThreadInfo& thread : watch.ActiveThreadsOf(rank)) {
-      if (++count > kMaxActiveThreads) continue;
-      absl::StrAppend(&text, "    rank ", rank, ": thread ", thread.id, " \"",
+  for (int i = 0; i < std::ssize(record.ranks) && count < kMaxActiveThreads;
+       ++i) {
+    const RankRecord& rank = record.ranks[i];
+    if (rank.IsAbsent()) continue;
+    if (rank.barrier) waiting.emplace(i, rank.barrier_thread);
+    if (rank.HasFinished() || rank.awaits_futures) waiting.emplace(i, rank.pid);
+    for (const ThreadInfo& thread : processes.Threads(i)) {
+      const bool is_blocked =
+          thread.state == ThreadInfo::State::kParked && !thread.handles_signals;
+      if (is_blocked || waiting.contains({i, thread.id}) ||
+          !MayRunTheProgram(calls, i, thread.id) || ++count > kMaxActiveThreads)
+        continue;
+      absl::StrAppend(&text, "    rank ", i, ": thread ", thread.id, " \"",
                       thread.name, "\" ", ActivityOf(thread), "\n");
     }
   }
-  if (count > kMaxActiveThreads)
-    absl::StrAppend(&text, "    and ", count - kMaxActiveThreads, " more\n");
+  if (count >= kMaxActiveThreads)
+    absl::StrAppend(&text, "    (at most ", kMaxActiveThreads, " are shown)\n");
   return count == 0 ? "" : "  these threads could still end the wait:\n" + text;
 }
 
 }  // namespace
 
-std::optional<std::string> StallNotice(const std::vector<Row>& waits,
-                                       const StuckWatch& watch,
-                                       const std::vector<RankState>& ranks) {
-  if (std::ranges::none_of(waits, [&](const Row& wait) {
-        return !ranks[wait.rank].finished &&
-               Uptime() >= watch.LastProgressOf(wait.rank) + kStall;
-      })) {
-    return std::nullopt;
+void StallWatch::SampleMainThreads(const TestRecord& record,
+                                   RankProcesses& processes) {
+  if (Uptime() < next_sample_) return;
+  next_sample_ = Uptime() + kSampleInterval;
+  blocked_.clear();
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
+    const RankRecord& rank = record.ranks[i];
+    if (rank.HasFinished() || rank.IsAbsent()) continue;
+    for (const ThreadInfo& thread : processes.Threads(i)) {
+      if (thread.id == rank.pid && thread.state == ThreadInfo::State::kParked)
+        blocked_[i] = thread.sleeps;
+    }
   }
+}
+
+std::string StallWatch::Look(std::vector<Row> waits,
+                             const CallTableSnapshot& calls,
+                             const TestRecord& record,
+                             RankProcesses& processes) {
+  SampleMainThreads(record, processes);
+  for (const auto& [rank, sleeps] : blocked_) {
+    if (std::ranges::count(waits, rank, &Row::rank) == 0)
+      waits.push_back({rank, "blocked",
+                       "on a lock, a condition, a join or a future", "",
+                       INT64_MIN + sleeps});
+  }
+  const absl::Duration now = Uptime();
+  const auto before = std::exchange(due_, {});
+  bool is_due = false;
+  for (const Row& wait : waits) {
+    const RankRecord& rank = record.ranks[wait.rank];
+    if (rank.HasFinished() || rank.IsAbsent()) continue;
+    const std::pair key(wait.rank,
+                        wait.serial != 0 ? wait.serial : -rank.barriers);
+    due_[key] = before.contains(key) ? before.at(key) : now + kStall;
+    is_due = is_due || due_[key] <= now;
+  }
+  if (!is_due) return "";
+  for (auto& [key, time] : due_) time = absl::InfiniteDuration();
+  if (++notices_ > kMaxNotices) return "";
+
   std::set<std::string> stacks;
   for (const Row& wait : waits) {
     if (!wait.raw_stack.empty()) stacks.insert(wait.raw_stack);
@@ -70,7 +115,7 @@ std::optional<std::string> StallNotice(const std::vector<Row>& waits,
       "on.\n",
       PrefixLines(FormatCallRows(waits, Symbolize(stacks, kSymbolizeLimit)),
                   "  "),
-      ActiveThreadLines(watch, static_cast<int>(ranks.size()))));
+      ActiveThreadLines(calls, record, processes)));
 }
 
 }  // namespace lockstep::internal::inline supervisor

@@ -160,6 +160,9 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     own.rank = rank;
     own.longest_life = 3 * std::max(options_.timeout, allowance_);
     own.await_debugger = debugged && request.run_under.empty();
+    own.history.restarts = record_.ranks[rank].restarts;
+    for (int i = 0; i < std::ssize(own.injection_plan.faults); ++i)
+      own.injection_plan.faults[i].has_fired = record_.HasFired(i);
     own.placement = {.local_rank = rank, .local_size = own.world_size};
     return processes_.Start(std::move(request));
   }
@@ -179,6 +182,12 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
       Fail(StartRank(started_));
       if (!record_.error) ++started_;
     }
+  }
+
+  void RestartIfDue(int rank) {
+    if (record_.stop || !MayRestart(record_.ranks[rank])) return;
+    ApplyRestart(rank, Uptime(), record_);
+    Fail(StartRank(rank));
   }
 
   bool AllEnded() const {
@@ -231,6 +240,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
       } else {
         if (deadlocks_) next = std::min(next, deadlocks_->next_look());
         ReadEvents(std::min({give_up, Deadline(), next}));
+        for (int rank = 0; rank < started_; ++rank) RestartIfDue(rank);
       }
     }
     if (record_.error && !record_.stop)
@@ -267,12 +277,15 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
   }
 
   void LetPass(const Release& release) {
-    if (record_.ranks[release.ranks[0]].barrier == kStartBarrier) {
+    const RankRecord& first = record_.ranks[release.ranks[0]];
+    if (first.barrier == kStartBarrier && first.restarts == 0)
       SetDeadline(options_.timeout);
-    }
     if (deadlocks_) deadlocks_->OnBarrierPassed(release.ranks);
     std::vector<Fd> payloads;
     payloads.reserve(release.ranks.size());
+    const to_rank::BarrierPassed passed{release.mistake,
+                                        reused_.group_numbers + 1};
+    if (release.mistake.empty()) reused_.group_numbers += first.barrier_numbers;
     for (const int rank : release.ranks) {
       record_.ranks[rank].barrier.reset();
       payloads.push_back(std::move(ranks_[rank].payload));
@@ -283,8 +296,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     }
     if (!bundle.ok()) return Fail(bundle.status());
     for (const int rank : release.ranks)
-      Fail(processes_.Send(rank, to_rank::BarrierPassed{release.mistake},
-                           *bundle));
+      Fail(processes_.Send(rank, passed, *bundle));
   }
 
   // Lets ranks pass their barriers and exit. Returns the Uptime() at which the
@@ -296,7 +308,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
 
     const bool all_finished = AllFinished(record_);
     const bool orderly = all_finished && !left_early_ && !AnyFailed(record_) &&
-                         !record_.AnyAbsent();
+                         !record_.LostAProcess();
     if (all_finished) faults_.EndFrozen();
     absl::Duration next_exit = absl::InfiniteDuration();
     for (int i = 0; i < started_; ++i) {
@@ -400,6 +412,19 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
 };
 
 }  // namespace
+
+std::vector<const TestRecord*> RunResult::Records() const {
+  std::vector<const TestRecord*> records;
+  records.reserve(earlier_phases.size() + 1);
+  for (const TestRecord& earlier : earlier_phases) records.push_back(&earlier);
+  records.push_back(&record);
+  return records;
+}
+
+std::string RunResult::HarnessErrorText() const {
+  if (record.error) return record.error->message;
+  return out_of_time ? "Bazel's timeout was used up" : "";
+}
 
 RunResult RunRanks(ReusedRanks& reused, const RunOptions& options) {
   RunResult result = TestRun(reused, options).Run();

@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "lockstep/check/internal/supervisor/nccl/watch.h"
 #include "lockstep/harness/internal/common/protocol.h"
@@ -29,6 +31,7 @@ struct ReusedRanks {
   std::map<int64_t, ReservedPort> ports;
   std::optional<NcclWatch> nccl;
   int cases_run = 0;
+  int64_t group_numbers = 0;  // How many the ranks have been given.
   int64_t checked_calls = 0;
 };
 
@@ -47,18 +50,44 @@ struct RunOptions {
   std::string run_under;
 };
 
+// How one run of a case differs from its plain run.
+struct Variation {
+  Schedule holds;
+  std::optional<FaultSite> fault_site;
+  bool spawn = false;
+};
+
 struct RunResult {
+  // Returns the record of each phase that has run.
+  std::vector<const TestRecord*> Records() const;
+
+  bool Passed() const { return verdict.causes.empty() && !verdict.skip; }
+
+  // Returns why the run failed through no fault of the test, or an empty
+  // string.
+  std::string HarnessErrorText() const;
+
   TestRecord record;
   Verdict verdict;  // It is Judge(record), and never changes afterwards.
   std::vector<OutputExcerpt> outputs;
   JournalReader read_journal;
   bool out_of_time = false;  // Whether it ran into `latest_deadline`.
 
-  // If the case was explored, this is how many schedules were tried.
+  // The records of the phases before this one, which have all passed.
+  std::vector<TestRecord> earlier_phases;
+  Variation variation;
+
+  // If the case has run several times, these say under how many schedules, and
+  // at how many calls its fault has fired.
   int schedules = 0;
-  // Lines for the report on the injected delays that the run had.
+  int64_t fault_runs = 0;
+  // Lines for the report on the variation that the run had.
   std::vector<std::string> notes;
 };
+
+// Runs all phases of a case once.
+using RunVariation =
+    absl::FunctionRef<absl::StatusOr<RunResult>(const Variation&)>;
 
 // Runs and judges one case on `reused.processes`, whose ranks it starts unless
 // they were kept from the case before. Resets `reused` unless they are kept

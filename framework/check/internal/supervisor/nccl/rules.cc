@@ -106,11 +106,8 @@ void NcclRules::OpenBarriers(const std::vector<int>& ranks) {
   for (StreamModel& model : models_) model.OpenBarriers(ranks);
 }
 
-void NcclRules::NoteAbsent(int rank) {
-  for (const auto& [id, group] : groups_) {
-    if (std::ranges::count(group.ranks, rank) == 0) continue;
-    for (StreamModel& model : models_) model.Excuse(id);
-  }
+void NcclRules::NoteLostMember(uint64_t group) {
+  for (StreamModel& model : models_) model.Excuse(group);
 }
 
 bool NcclRules::Advance() {

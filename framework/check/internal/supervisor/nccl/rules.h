@@ -36,9 +36,9 @@ class NcclRules {
   // The harness has let `ranks` pass their barriers.
   void OpenBarriers(const std::vector<int>& ranks);
 
-  // The test has killed or frozen the rank, so no call in its groups needs an
-  // answer.
-  void NoteAbsent(int rank);
+  // The test has killed or frozen a member of the group, so no call in it needs
+  // an answer.
+  void NoteLostMember(uint64_t group);
   // The rank may make calls again after a Finish, as it may be reused.
   void Resume(int rank) { announced_[rank] = {}; }
 

@@ -46,6 +46,9 @@ std::optional<Finding> NcclWatch::Look(
   if (!rules_.Advance()) return std::nullopt;
 
   const CallTableSnapshot snapshot = calls();
+  for (const auto& [id, group] : snapshot.groups) {
+    if (!group.lost.empty()) rules_.NoteLostMember(id);
+  }
   std::vector<FutureCalls> future(finished.size());
   for (int rank = 0; rank < std::ssize(finished); ++rank) {
     future[rank].none = finished[rank];

@@ -59,7 +59,11 @@ class LocalRankProcesses::Translator final : public Connections::Listener {
     listener_.OnEvent(rank_event::HungUp{rank});
   }
 
-  void OnEnd(const ChildEnd& end) override { listener_.OnEvent(end); }
+  void OnEnd(const ChildEnd& end) override {
+    // A restart would replace the pipe.
+    processes_.connections_.ReadOutput(end.id, *this);
+    listener_.OnEvent(end);
+  }
 
   void OnServerLost(const absl::Status& error) override {
     listener_.OnEvent(RanksLostEvent(error));

@@ -1,6 +1,7 @@
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -66,18 +67,18 @@ std::vector<std::string> InjectedFaults(const TestRecord& record) {
   return texts;
 }
 
+std::string NeverFiredText(const PlannedFault& fault, std::string_view reason) {
+  return absl::StrCat("a planned fault never fired: ", FaultText(fault), "; ",
+                      reason);
+}
+
 std::vector<std::string> UnmetPlans(const TestRecord& record) {
   std::vector<std::string> sentences;
   for (int i = 0; i < std::ssize(record.injection_plan.faults); ++i) {
-    if (std::ranges::any_of(record.injections, [&](const FiredInjection& each) {
-          return !each.request.is_hold && each.request.index == i;
-        })) {
-      continue;
-    }
     const PlannedFault& fault = record.injection_plan.faults[i];
+    if (fault.optional || record.HasFired(i)) continue;
     sentences.push_back(
-        absl::StrCat("a planned fault never fired: ", FaultText(fault), "; ",
-                     WhyNotFired(fault, record.ranks[fault.rank])));
+        NeverFiredText(fault, WhyNotFired(fault, record.ranks[fault.rank])));
   }
   for (int i = 0; i < std::ssize(record.ranks); ++i) {
     if (record.ranks[i].expects_death && !record.ranks[i].IsAbsent()) {
@@ -85,7 +86,7 @@ std::vector<std::string> UnmetPlans(const TestRecord& record) {
           "rank ", i, " was expected to die before its verdict, and did not"));
     }
   }
-  if (!record.ranks.empty() &&
+  if (!record.ranks.empty() && !record.injection_plan.has_next_phase &&
       std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
         return rank.IsAbsent() && rank.absence != Absence::kDied;
       })) {
@@ -95,11 +96,15 @@ std::vector<std::string> UnmetPlans(const TestRecord& record) {
   return sentences;
 }
 
-std::string HoldsText(const TestRecord& record) {
+std::string HoldsText(const std::vector<const TestRecord*>& phases) {
   std::vector<std::string> texts;
-  for (const FiredInjection& injection : record.injections) {
-    if (injection.request.is_hold)
-      texts.push_back(InjectionText(injection, record.injection_plan));
+  for (const TestRecord* record : phases) {
+    for (const FiredInjection& injection : record->injections) {
+      if (!injection.request.is_hold) continue;
+      std::string text = InjectionText(injection, record->injection_plan);
+      if (std::ranges::count(texts, text) == 0)
+        texts.push_back(std::move(text));
+    }
   }
   if (texts.size() > kMaxHoldsInWords) {
     const size_t more = texts.size() - kMaxHoldsInWords;
@@ -109,8 +114,8 @@ std::string HoldsText(const TestRecord& record) {
   return absl::StrJoin(texts, " and ");
 }
 
-std::string ReplayText(const TestRecord& record) {
-  const std::string holds = HoldsText(record);
+std::string ReplayText(const std::vector<const TestRecord*>& phases) {
+  const std::string holds = HoldsText(phases);
   return holds.empty() ? "no rank came to a delay of the seed, which may be "
                          "another test's"
                        : "replayed: " + holds;

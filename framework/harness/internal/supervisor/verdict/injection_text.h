@@ -4,6 +4,7 @@
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_VERDICT_INJECTION_TEXT_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/harness/internal/supervisor/verdict/test_record.h"
@@ -19,6 +20,8 @@ std::string InjectionText(const FiredInjection& injection,
 // happened.
 std::vector<std::string> InjectedFaults(const TestRecord& record);
 
+std::string NeverFiredText(const PlannedFault& fault, std::string_view reason);
+
 // Returns a sentence for each fault that never fired, and each expected death
 // that never happened.
 std::vector<std::string> UnmetPlans(const TestRecord& record);
@@ -26,10 +29,10 @@ std::vector<std::string> UnmetPlans(const TestRecord& record);
 // Describes the injected delays that took place, as in "rank 0 is late after
 // call 2 (barrier) and rank 1 is late at the start". Returns an empty string if
 // none did.
-std::string HoldsText(const TestRecord& record);
+std::string HoldsText(const std::vector<const TestRecord*>& phases);
 
 // Returns the note for a run that replays the schedule of --lockstep_seed.
-std::string ReplayText(const TestRecord& record);
+std::string ReplayText(const std::vector<const TestRecord*>& phases);
 
 }  // namespace lockstep::internal::inline verdict
 

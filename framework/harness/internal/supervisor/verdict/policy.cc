@@ -94,7 +94,7 @@ std::vector<int> AbsentFromExchange(const TestRecord& record,
 std::optional<Release> DecideRelease(const TestRecord& record,
                                      const std::set<int>& ranks) {
   std::map<std::string, std::vector<int>> ranks_by_call;
-  std::set<Phase> phases;
+  std::set<StepKind> step_kinds;
   bool any_left_early = false;
   for (const int i : ranks) {
     const RankRecord& rank = record.ranks[i];
@@ -102,12 +102,12 @@ std::optional<Release> DecideRelease(const TestRecord& record,
     ranks_by_call[*rank.barrier +
                   (among.empty() ? "" : " among " + NameRanks(among))]
         .push_back(i);
-    phases.insert(rank.phase);
+    step_kinds.insert(rank.step_kind);
     any_left_early = any_left_early || HasLeftTheBody(rank);
   }
   // The teardown of a rank that left its test early must not pair with a
   // barrier in a peer's test body.
-  if (any_left_early && (phases.size() > 1 || ranks_by_call.size() > 1)) {
+  if (any_left_early && (step_kinds.size() > 1 || ranks_by_call.size() > 1)) {
     return std::nullopt;
   }
   Release release{.ranks = {ranks.begin(), ranks.end()}};
@@ -125,7 +125,7 @@ std::optional<Release> DecideRelease(const TestRecord& record,
 }
 
 bool MayLeaveEarly(const RankRecord& rank, const TestRecord& record) {
-  return rank.HasFinished() && (rank.skip || record.AnyAbsent());
+  return rank.HasFinished() && (rank.skip || record.LostAProcess());
 }
 
 }  // namespace
@@ -166,9 +166,8 @@ std::vector<int> DoneWithFutures(const TestRecord& record,
   for (const Wait& wait : calls.waits) {
     const auto group = calls.groups.find(wait.group);
     if (wait.thread != 0 || group == calls.groups.end()) continue;
-    const bool lost_a_member = std::ranges::any_of(
-        group->second.ranks, [&](int i) { return record.ranks[i].IsAbsent(); });
-    (lost_a_member ? awaiting_absent : awaiting_live).insert(wait.rank);
+    (group->second.lost.empty() ? awaiting_live : awaiting_absent)
+        .insert(wait.rank);
   }
 
   std::vector<int> done;
@@ -261,7 +260,7 @@ bool StopsForDeadlock(const TestRecord& record, const std::vector<int>& stuck) {
                          std::ranges::count_if(stuck, [&](int rank) {
                            return IsRunning(record.ranks[rank]);
                          });
-  if (!record.AnyAbsent()) return all_stuck || !CannotPass(record);
+  if (!record.LostAProcess()) return all_stuck || !CannotPass(record);
   return all_stuck &&
          std::ranges::none_of(record.ranks, [&](const RankRecord& rank) {
            return !rank.end && IsLeaving(rank, record);

@@ -17,6 +17,15 @@ void MarkAbsent(Absence absence, RankRecord& rank) {
   rank.barrier.reset();
 }
 
+// The rank counts as starting from now on, so its peers' barriers wait for it.
+void MarkForRestart(RankRecord& rank) {
+  if (std::exchange(rank.awaits_restart, true)) return;
+  ++rank.restarts;
+  rank.barrier.reset();
+  rank.barriers = 0;
+  rank.stage = RankStage::kRunning;
+}
+
 // Enters one message of a rank into the record. It trusts no number in it.
 class MessageRecorder {
  public:
@@ -37,7 +46,7 @@ class MessageRecorder {
   void operator()(const ChildStarted& started) { rank_.pid = started.pid; }
 
   void operator()(const to_supervisor::Step& step) {
-    rank_.phase = step.phase;
+    rank_.step_kind = step.kind;
     rank_.step = step.name;
   }
 
@@ -95,7 +104,8 @@ class MessageRecorder {
   }
 
   void operator()(const to_supervisor::EnterBarrier& barrier) {
-    if (rank_.IsAbsent()) return;
+    if (rank_.IsAbsent() || rank_.awaits_restart) return;
+    rank_.barrier_numbers = barrier.numbers;
     rank_.barrier = barrier.call;
     rank_.barrier_ranks = SomeRanks(barrier.ranks);
     rank_.barrier_has_payload = !barrier.ranks.empty();
@@ -112,8 +122,9 @@ class MessageRecorder {
     record_.injections.push_back(
         {.rank = rank_number_, .request = request, .time = time_});
     if (request.is_hold || !plan.faults[request.index].IsFinal()) return;
-    const bool kills = plan.faults[request.index].action == PlannedFault::kKill;
-    MarkAbsent(kills ? Absence::kKilled : Absence::kFrozen, rank_);
+    const PlannedFault& fault = plan.faults[request.index];
+    if (fault.action == PlannedFault::kRestart) return MarkForRestart(rank_);
+    MarkAbsent(fault.Kills() ? Absence::kKilled : Absence::kFrozen, rank_);
   }
 
   void operator()(const to_supervisor::AwaitFutures& /*request*/) {
@@ -156,7 +167,7 @@ class MessageRecorder {
   }
 
   void Finish(RankStage stage, bool failed) {
-    rank_.stage = std::max(rank_.stage, stage);
+    if (!rank_.awaits_restart) rank_.stage = std::max(rank_.stage, stage);
     rank_.finish_time = time_;
     if (!failed) return;
     FailUnlessFailed(
@@ -218,9 +229,9 @@ std::string StatusText(const RankRecord& rank) {
 }  // namespace
 
 std::string RankRecord::Where() const {
-  if (phase == Phase::kBody) return "the test body";
-  return absl::StrCat(phase == Phase::kStartUp ? "start-up" : "teardown", " (",
-                      step, ")");
+  if (step_kind == StepKind::kBody) return "the test body";
+  return absl::StrCat(step_kind == StepKind::kStartUp ? "start-up" : "teardown",
+                      " (", step, ")");
 }
 
 bool TestRecord::WasStopped(const RankRecord& rank) const {
@@ -230,8 +241,14 @@ bool TestRecord::WasStopped(const RankRecord& rank) const {
   return !rank.end || rank.end->time > stop->time;
 }
 
-bool TestRecord::AnyAbsent() const {
-  return std::ranges::any_of(ranks, &RankRecord::IsAbsent);
+bool TestRecord::LostAProcess() const {
+  return std::ranges::any_of(ranks, &RankRecord::LostAProcess);
+}
+
+bool TestRecord::HasFired(int fault) const {
+  return std::ranges::any_of(injections, [&](const FiredInjection& each) {
+    return !each.request.is_hold && each.request.index == fault;
+  });
 }
 
 bool TestRecord::AllAt(RankStage stage) const {
@@ -278,13 +295,32 @@ void ApplyEnd(const ChildEnd& end, TestRecord& record) {
   }
 }
 
+bool MayRestart(const RankRecord& rank) {
+  return rank.awaits_restart && rank.end && !rank.fatal_signal &&
+         !rank.IsAbsent();
+}
+
+void ApplyRestart(int rank, absl::Duration time, TestRecord& record) {
+  RankRecord& own = record.ranks[rank];
+  static_cast<ChildProcess&>(own) = {};
+  own.awaits_restart = false;
+  own.step_kind = StepKind::kStartUp;
+  own.step = "restarting the process";
+  own.awaits_futures.reset();
+  own.hung_up.reset();
+  for (FiredInjection& injection : record.injections) {
+    if (injection.rank == rank && !injection.end) injection.end = time;
+  }
+}
+
 void AllowAbsentRanks(const TestRecord& record, CallTableSnapshot& calls) {
   const auto absent = [&](int rank) { return record.ranks[rank].IsAbsent(); };
   std::erase_if(calls.waits,
                 [&](const Wait& wait) { return absent(wait.rank); });
   for (auto& [id, group] : calls.groups) {
-    if (std::ranges::any_of(group.ranks, absent))
-      group.had_failed_call = group.aborted = group.lost_a_member = true;
+    for (const int rank : group.ranks) {
+      if (absent(rank)) group.Lose(rank);
+    }
   }
 }
 

@@ -113,17 +113,23 @@ struct RankRecord : ChildProcess {
   // Returns whether the rank has passed the start barrier.
   bool HasBegun() const { return barriers > 0 && barrier != kStartBarrier; }
   bool IsAbsent() const { return absence != Absence::kNone; }
+  bool LostAProcess() const { return IsAbsent() || restarts > 0; }
 
   bool expects_death = false;  // Whether the test expects it to die.
   Absence absence = Absence::kNone;
+  // How often a fault has killed it in order to restart it, and whether its
+  // next process has yet to be started.
+  int restarts = 0;
+  bool awaits_restart = false;
   EventCounts event_counts;
 
-  Phase phase = Phase::kStartUp;
+  StepKind step_kind = StepKind::kStartUp;
   std::string step = "starting the process";
   std::optional<std::string> barrier;  // The call in which it waits.
   std::vector<int> barrier_ranks;      // Those it waits for. Empty for all.
   bool barrier_has_payload = false;
   int barrier_thread = 0;
+  int barrier_numbers = 0;
   int64_t barriers = 0;  // How many barriers it has reached.
 
   std::vector<RankFailure> failures;
@@ -178,8 +184,11 @@ struct TestRecord {
   bool CutShort() const {
     return DeadlinePassed() || (stop && stop->interrupted);
   }
-  bool AnyAbsent() const;
+  // Returns whether a rank is absent, or was restarted.
+  bool LostAProcess() const;
   bool AllAt(RankStage stage) const;
+  // `fault` is an index in the plan's faults.
+  bool HasFired(int fault) const;
 
   // If this is set, calls were compared only after they were made.
   bool spans_nodes = false;
@@ -211,6 +220,13 @@ void Apply(const to_supervisor::Message& message, absl::Duration time, int rank,
            TestRecord& record);
 
 void ApplyEnd(const ChildEnd& end, TestRecord& record);
+
+// Returns whether the rank's killed process is gone, so that the next can
+// start.
+bool MayRestart(const RankRecord& rank);
+
+// Forgets that process. What it has reported still counts for the verdict.
+void ApplyRestart(int rank, absl::Duration time, TestRecord& record);
 
 // Adjusts `calls` for the absent ranks, which neither wait nor answer.
 void AllowAbsentRanks(const TestRecord& record, CallTableSnapshot& calls);

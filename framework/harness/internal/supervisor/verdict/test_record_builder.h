@@ -17,7 +17,7 @@ class TestRecordBuilder {
  public:
   explicit TestRecordBuilder(int world_size) {
     record_.ranks.resize(world_size);
-    for (RankRecord& rank : record_.ranks) rank.phase = Phase::kBody;
+    for (RankRecord& rank : record_.ranks) rank.step_kind = StepKind::kBody;
   }
 
   TestRecordBuilder& Sends(int rank, const to_supervisor::Message& message) {
@@ -44,7 +44,7 @@ class TestRecordBuilder {
     return Sends(rank, to_supervisor::EnterBarrier{call, among});
   }
   TestRecordBuilder& TearsDown(int rank) {
-    return Sends(rank, to_supervisor::Step{Phase::kTeardown, "TearDown()"});
+    return Sends(rank, to_supervisor::Step{StepKind::kTeardown, "TearDown()"});
   }
   TestRecordBuilder& FinishesCase(int rank) {
     return Sends(rank, to_supervisor::CaseFinished());

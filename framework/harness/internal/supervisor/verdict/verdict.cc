@@ -228,7 +228,8 @@ std::optional<Cause> FindLeaks(const TestRecord& record) {
   for (const Leak& leak : record.leaks) {
     // A rank that was killed had no chance to end the processes that it
     // started.
-    if (leak.rank ? record.ranks[*leak.rank].IsAbsent() : record.AnyAbsent())
+    if (leak.rank ? record.ranks[*leak.rank].LostAProcess()
+                  : record.LostAProcess())
       continue;
     if (leak.rank) ranks.push_back(*leak.rank);
     if (++count <= kMaxShown) cause.notes.push_back(leak.command);
@@ -252,7 +253,7 @@ std::optional<Cause> FindCheckThatNobodyMade(const TestRecord& record) {
     for (const auto& [ranks, count] : rank.checks_made)
       made[ranks] = std::max(made[ranks], count);
   }
-  for (int i = 0; i < std::ssize(record.ranks) && !record.AnyAbsent(); ++i) {
+  for (int i = 0; i < std::ssize(record.ranks) && !record.LostAProcess(); ++i) {
     for (const auto& [among, left] : record.ranks[i].checks_left_to_others) {
       int64_t made_by_others = 0;
       for (const auto& [ranks, count] : made) {
