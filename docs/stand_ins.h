@@ -35,8 +35,11 @@ extern std::map<std::string, std::vector<at::Tensor>> metrics;
 extern at::Tensor dropout_mask, expected, first_half, held_out_inputs,
     held_out_targets, inputs, labels, new_inputs, new_targets, output,
     second_half, targets, x, y;
+extern std::vector<int64_t> own_indices;
 extern int epoch, step, verbosity;
 
+at::Tensor RowParallelLinear(const at::Tensor& x, const at::Tensor& weight,
+                             const at::Tensor& bias);
 void MySync(Net& net, const GroupPtr& group);
 void Train(const GroupPtr& group);
 bool Resume(const GroupPtr& group);

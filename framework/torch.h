@@ -15,8 +15,14 @@
 // others would only fail.
 #include "lockstep/lockstep.h"
 // The rest needs LibTorch.
+#include "lockstep/expect/call_log.h"
+#include "lockstep/expect/edge_cases.h"
+#include "lockstep/expect/gather_values.h"
 #include "lockstep/expect/group.h"
+#include "lockstep/expect/mesh.h"
+#include "lockstep/expect/output_parity.h"
 #include "lockstep/expect/parity.h"
+#include "lockstep/expect/partition.h"
 #include "lockstep/expect/rank_values.h"
 #include "lockstep/expect/replicated.h"
 #include "lockstep/expect/tensor_matchers.h"

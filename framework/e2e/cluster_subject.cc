@@ -6,8 +6,11 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
+#include <future>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "ATen/ATen.h"
@@ -132,6 +135,47 @@ DIST_TEST(OnNccl, InOrder, World(4).Backends(Backend::kNcclOnCpu)) {
 }
 DIST_TEST(OnNccl, AllSendFirst, World(4).Backends(Backend::kNcclOnCpu)) {
   PassRoundARing(/*all_send_first=*/true);
+}
+
+DIST_TEST(Serving, InAMesh, World(4).SameSeed()) {
+  const Mesh mesh({{"dp", 2}, {"tp", 2}});
+  const Batch inputs = {at::randn({2, 8})};
+  const CallLog log;
+  const at::Tensor sum =
+      Sum(inputs[0][mesh.coordinate("dp")].clone(), mesh.group("dp"));
+  EXPECT_THAT(log.calls(), testing::ElementsAre(IsCall("allreduce", 32, "dp")));
+  EXPECT_OUTPUT_PARITY(sum, inputs,
+                       [](const Batch& in) { return in[0].sum(0); });
+  EXPECT_PARTITION({mesh.coordinate("dp")}, 2, mesh.group("dp"));
+  EXPECT_THAT(GatherValues(Rank()), testing::ElementsAre(0, 1, 2, 3));
+}
+
+DIST_TEST(Serving, BesideAnIdleThread,
+          World(2).FailsWith(FailureKind::kDeadlock,
+                             {"in group \"renamed\""})) {
+  const auto group = NewGroup({0, 1});
+  group->setGroupName("renamed");
+  std::thread([] { std::promise<void>().get_future().wait(); }).detach();
+  Rank() == 1 ? Sync() : static_cast<void>(SumOfOnes(group));
+}
+
+DIST_TEST(Serving, WithAFaultAtEachCall,
+          World(2)
+              .Inject(Fault::FailCall(1, BeforeEachCall()))
+              .FailsWith(FailureKind::kException, {"does not survive"})) {
+  SumOfOnes();
+}
+
+DIST_TEST(Restarts, OfAllRanks, World(2).Then(3)) {
+  const std::filesystem::path file = SharedDir() / "file";
+  if (Phase() == 0 && Rank() == 1) std::ofstream(file) << 1;
+  EXPECT_EQ(SumOfOnes(), 2 + Phase());
+  EXPECT_TRUE(std::filesystem::exists(file));
+}
+
+DIST_TEST(Restarts, OfOneRank,
+          World(2).Inject(Fault::Restart(1, AtPoint("p")))) {
+  FaultPoint("p");
 }
 
 DIST_TEST(Endless, Work, World(4).Timeout(absl::Minutes(10))) {

@@ -105,6 +105,20 @@ TEST_P(Meeting, NamesANodeThatDoesNotCome) {
                                  Says("did not meet node 0 within 200ms")));
 }
 
+TEST_P(Meeting, RunsPhasesOnlyInASharedDirectoryAndRestartsNoSingleRank) {
+  const Outcome outcome = OnTwoNodes("Restarts.*");
+  EXPECT_THAT(outcome, Says("Fault::Restart() works on one machine"));
+  EXPECT_EQ(outcome.Passed().size(), GetParam() ? 1 : 0);
+  EXPECT_EQ(outcome.Count("Then() needs --lockstep_cluster_dir"),
+            GetParam() ? 0 : 1);
+}
+
+TEST_F(Cluster, HasTheChecksOfInference) {
+  const Outcome outcome = OnTwoNodes("Serving.*");
+  EXPECT_THAT(outcome, Passes());
+  EXPECT_EQ(outcome.Passed().size(), 3);
+}
+
 TEST_F(Cluster, SpawnsRanksToo) {
   EXPECT_THAT(OnTwoNodes("Passing.Sums/4ranks", {{"LOCKSTEP_START", "spawn"}}),
               Passes());

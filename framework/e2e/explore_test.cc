@@ -86,6 +86,15 @@ TEST(Exploration, KeepsTheLogOfOneRun) {
             "rank 1 ran under \"\"\n");
 }
 
+TEST(Exploration, AlsoSpawnsTheRanksUnlessItIsToldToFork) {
+  EXPECT_THAT(
+      Select("Wrong.IfSpawned"),
+      AllOf(FailsWith({"assertion"}), Says("the run with spawned ranks"),
+            Says("--lockstep_start=spawn")));
+  EXPECT_THAT(Select("Wrong.IfSpawned", {{"LOCKSTEP_START", "fork"}}),
+              Passes());
+}
+
 TEST(ExpectedTimeout, IsNotMetByBazels) {
   EXPECT_THAT(
       Select("Wrong.AsItNeverTimesOut", {{"TEST_TIMEOUT", "4"}}).Failed(),
@@ -104,14 +113,24 @@ TEST(Faults, ThatMakeNoSenseAreRefused) {
                  {"Bad.Number", "count from 1"},
                  {"Bad.Delay", "Use Fault::Freeze()"},
                  {"Bad.Death", "ExpectDeath() names rank -1"},
+                 {"Bad.Then", "the size in Then() is 0"},
+                 {"Bad.Phase", "has no Then()"},
+                 {"Bad.RankOfAPhase", "in phase 1: the ranks are 0 to 1"},
+                 {"Bad.EachRank", "kEachRank needs BeforeEachCall()"},
+                 {"Bad.TwoSweeps", "several faults at each call"},
+                 {"Wrong.WithoutACallToFail",
+                  "never fired: kill each rank before each call"},
                  {"Bad.Schedules", "Explore() is -1"}}) {
     EXPECT_THAT(Select(name), AllOf(FailsWith({"error"}), Says(words)));
   }
 }
 
 TEST(Faults, MustFireAlsoInATestThatIsToFail) {
-  EXPECT_THAT(Select("Wrong.BeforeItsFault"),
-              AllOf(FailsWith({"assertion", "error"}), Says("never fired")));
+  for (const char* name : {"Wrong.BeforeItsFault", "Wrong.BeforeItsLaterPhase",
+                           "Wrong.BeforeItsSweep"}) {
+    EXPECT_THAT(Select(name),
+                AllOf(FailsWith({"assertion", "error"}), Says("never fired")));
+  }
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 #include <vector>
 
 #include "lockstep/torch.h"
@@ -74,10 +75,23 @@ DIST_TEST(Gloo, Hangs, World(2).Timeout(absl::Seconds(1))) {
   if (Rank() == 1) pause();
 }
 
+DIST_TEST(Recovery, OfTheFirstCallOnly,
+          World(2).Inject(lockstep::Fault::FailCall(
+              lockstep::kEachRank, lockstep::BeforeEachCall()))) {
+  try {
+    SumGradients();
+  } catch (const c10::DistBackendError&) {
+    SumGradients();
+  }
+  SumGradients();
+}
+
 DIST_TEST(Gloo, Stalls, World(2)) {
   if (Rank() == 1) {
-    pthread_setname_np(pthread_self(), "loader");
-    pause();
+    std::thread([] {
+      pthread_setname_np(pthread_self(), "loader");
+      pause();
+    }).join();
   }
   SumGradients();
 }

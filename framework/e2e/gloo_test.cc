@@ -23,6 +23,21 @@ class Gloo : public EachStartMethod {
 
 LOCKSTEP_FOR_EACH_START_METHOD(Gloo);
 
+TEST(AFaultAtEachCall, IsReplayedByItsSeed) {
+  const auto with_seed = [](const std::string& seed) {
+    return RunProgram("gloo_subject",
+                      {"--gtest_filter=Recovery.*", "--lockstep_seed=" + seed});
+  };
+  EXPECT_THAT(with_seed("7"), AllOf(FailsWith({"exception"}),
+                                    Says("--lockstep_seed=7:r0.fault2")));
+  EXPECT_THAT(with_seed("7:r0.fault2"),
+              AllOf(FailsWith({"exception"}),
+                    Says("replayed: fail a call of rank 0 before call 2")));
+  EXPECT_THAT(with_seed("7: R1.Fault1"), Passes());
+  EXPECT_THAT(with_seed("7:r0.fault3"),
+              AllOf(FailsWith({"error"}), Says("never comes to that")));
+}
+
 TEST(AStall, IsShownLongBeforeTheDeadline) {
   Subject subject("gloo_subject", {"--gtest_filter=Gloo.Stalls"});
   subject.AwaitOutput("outside its process");
@@ -32,6 +47,7 @@ TEST(AStall, IsShownLongBeforeTheDeadline) {
       AllOf(Says("Note: a rank has waited for 5s"),
             SaysLike(
                 "rank 0  waiting for rank 1  at allreduce.*gloo_subject.cc:"),
+            SaysLike("rank 1  blocked"),
             SaysLike("rank 1: thread [0-9]+ \"loader\" waits"),
             Not(Says("[lockstep] timeout"))));
 }

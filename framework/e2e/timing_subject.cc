@@ -1,5 +1,7 @@
 // Tests with races and injected faults. They do not use LibTorch.
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -96,6 +98,42 @@ DIST_TEST(Bad, Delay,
                                        absl::InfiniteDuration()))) {}
 DIST_TEST(Bad, Death, World(2).ExpectDeath(-1)) {}
 DIST_TEST(Bad, Schedules, World(2).Explore(-1)) {}
+
+// Only a forked rank has this from the main process.
+const pid_t kLoadedBy = getpid();
+
+DIST_TEST(Wrong, IfSpawned, World(2).Explore(1)) {
+  EXPECT_NE(kLoadedBy, getpid());
+}
+
+DIST_TEST(Wrong, WithoutACallToFail,
+          World(2).Inject(Fault::Kill(kEachRank, BeforeEachCall()))) {}
+
+DIST_TEST(Wrong, BeforeItsLaterPhase,
+          World(2)
+              .Then(2)
+              .Inject(Fault::Kill(1, AtPoint("p")))
+              .FailsWith(FailureKind::kAssertion)) {
+  FAIL();
+}
+
+DIST_TEST(Wrong, BeforeItsSweep,
+          World(2)
+              .Inject(Fault::Kill(1, BeforeEachCall()))
+              .FailsWith(FailureKind::kAssertion)) {
+  FAIL();
+}
+
+DIST_TEST(Bad, Then, World(2).Then(0)) {}
+DIST_TEST(Bad, Phase,
+          World(2).Inject(Fault::Kill(0, AtPoint("p")).InPhase(1))) {}
+DIST_TEST(Bad, RankOfAPhase,
+          World(3).Then(2).Inject(Fault::Kill(2, AtPoint("p")).InPhase(1))) {}
+DIST_TEST(Bad, EachRank,
+          World(2).Inject(Fault::Kill(kEachRank, BeforeCall(1)))) {}
+DIST_TEST(Bad, TwoSweeps,
+          World(2).Inject(Fault::Kill(0, BeforeEachCall()),
+                          Fault::Kill(1, AfterEachCall()))) {}
 
 }  // namespace
 }  // namespace lockstep

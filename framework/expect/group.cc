@@ -4,7 +4,6 @@
 #include "lockstep/expect/group.h"
 
 #include <algorithm>
-#include <atomic>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -18,8 +17,11 @@
 #include "absl/time/time.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
 #include "lockstep/check/internal/rank/call_turn.h"
+#include "lockstep/expect/internal/leaves.h"
 #include "lockstep/expect/internal/open_groups.h"
+#include "lockstep/expect/internal/subgroups.h"
 #include "lockstep/groups/internal/checked_future.h"
+#include "lockstep/groups/internal/checked_groups.h"
 #include "lockstep/groups/internal/compute_threads.h"
 #include "lockstep/groups/internal/connect/connect.h"
 #include "lockstep/groups/internal/connect/membership.h"
@@ -152,20 +154,29 @@ class TorchAdapter : public Adapter {
 
   const GroupPtr& world() const { return world_; }
 
-  GroupPtr Subgroup(const Assignment& assignment, const std::vector<int>& ranks,
-                    const std::string& call) {
+  std::vector<GroupPtr> Subgroups(
+      const Assignment& assignment, const std::string& call,
+      const std::vector<SubgroupRequest>& requests) {
     const std::scoped_lock lock(subgroups_mutex_);
-    groups_.CloseDropped(subgroups_, [&] { Barrier(call); });
-    const std::string name = absl::StrCat("group", ++subgroups_);
-    if (!std::ranges::binary_search(ranks, assignment.rank)) {
-      left_out_ = true;
-      return nullptr;
+    groups_.CloseDropped(next_number_, [&] {
+      next_number_ =
+          static_cast<int>(Barrier(call, static_cast<int>(requests.size())));
+    });
+    std::vector<GroupPtr> groups;
+    for (const auto& [ranks, name] : requests) {
+      const std::string number = absl::StrCat("group", next_number_++);
+      if (!std::ranges::binary_search(ranks, assignment.rank)) {
+        left_out_of_a_group = true;
+        groups.emplace_back();
+        continue;
+      }
+      groups.push_back(Connect(assignment, absl::StrCat(number, "-", ranks[0]),
+                               ranks,
+                               {.name = name.empty() ? number : name,
+                                .name_is_generated = name.empty()}));
     }
-    return Connect(assignment, name, ranks);
+    return groups;
   }
-
-  // Whether NewGroup() has given this rank null.
-  bool left_out() const { return left_out_; }
 
   OpenGroups& groups() { return groups_; }
 
@@ -185,24 +196,24 @@ class TorchAdapter : public Adapter {
       gpu_generator_ = at::globalContext().defaultGenerator(device);
     }
     SeedGenerators(GeneratorSeed(assignment));
-    if (!assignment.group) return;
-    world_ = Connect(assignment, "world", AllRanks(assignment.world_size));
+    if (!assignment.group || assignment.history.restarts > 0) return;
+    world_ = Connect(assignment, "world", AllRanks(assignment.world_size),
+                     {.name = "world"});
   }
 
-  GroupPtr Connect(const Assignment& assignment, const std::string& name,
-                   const std::vector<int>& ranks) {
-    const GroupOptions options{
-        .name = name,
-        .global_ranks = {ranks.begin(), ranks.end()},
-        .rank = static_cast<int>(std::ranges::find(ranks, assignment.rank) -
-                                 ranks.begin()),
-        .device = Device(),
-        .timeout = BackendTimeout(assignment),
-        .address = assignment.placement.address,
-        .interface = assignment.placement.interface,
-        .mode = assignment.nccl_mode,
-        .checked = true};
-    const auto store = OpenStore(assignment, name);
+  // `options` has only the group's name.
+  GroupPtr Connect(const Assignment& assignment, const std::string& store_name,
+                   const std::vector<int>& ranks, GroupOptions options) {
+    options.global_ranks = {ranks.begin(), ranks.end()};
+    options.rank = static_cast<int>(std::ranges::find(ranks, assignment.rank) -
+                                    ranks.begin());
+    options.device = Device();
+    options.timeout = BackendTimeout(assignment);
+    options.address = assignment.placement.address;
+    options.interface = assignment.placement.interface;
+    options.mode = assignment.nccl_mode;
+    options.checked = true;
+    const auto store = OpenStore(assignment, store_name);
     const auto connect = IsRealNccl(assignment.backend) ? ConnectNccl
                          : assignment.backend == Backend::kNcclOnCpu
                              ? ConnectNcclOnCpu
@@ -217,8 +228,7 @@ class TorchAdapter : public Adapter {
   OpenGroups groups_;
 
   std::mutex subgroups_mutex_;
-  int subgroups_ = 0;
-  std::atomic<bool> left_out_ = false;
+  int next_number_ = 1;  // That of the next group, unless ranks were restarted.
 
   std::mutex user_store_mutex_;
   c10::intrusive_ptr<c10d::Store> user_store_;
@@ -238,11 +248,45 @@ void RequireRanks(const std::vector<int>& ranks, int world_size,
   }
 }
 
+std::vector<int> MembersOf(const GroupPtr& group) {
+  std::vector<int> members = adapter->groups().MembersOf(group);
+  for (const c10::Device device : group->getDeviceTypes()) {
+    // A group of ours may have been reconfigured, which only the checker knows.
+    if (std::vector<int> checked =
+            CheckedMembersOf(*group->getBackend(device.type()));
+        !checked.empty())
+      members = std::move(checked);
+  }
+  return members;
+}
+
 }  // namespace
+
+std::vector<GroupPtr> ConnectSubgroups(
+    const std::string& call, const std::vector<SubgroupRequest>& requests) {
+  constexpr size_t kMaxNameBytes = 100;
+  const Assignment& assignment = AssignmentFor(call);
+  for (const auto& [ranks, name] : requests) {
+    RequireRanks(ranks, assignment.world_size, call);
+    if (name.size() > kMaxNameBytes || name == "world") {
+      throw std::invalid_argument(absl::StrCat(
+          "lockstep::", call, ": a group's name may have up to ", kMaxNameBytes,
+          " bytes, and \"world\" is that of Group()"));
+    }
+  }
+  return adapter->Subgroups(assignment, call, requests);
+}
+
 }  // namespace internal::inline expect
 
 c10::intrusive_ptr<c10d::ProcessGroup> Group() {
-  internal::AssignmentFor("Group()");
+  if (internal::AssignmentFor("Group()").history.restarts > 0) {
+    throw std::logic_error(
+        "lockstep::Group() was called in a restarted rank, which is no longer "
+        "in "
+        "that group. Ask lockstep::Restarts(), and meet the survivors in "
+        "NewGroup()");
+  }
   if (!internal::adapter->world()) {
     throw std::logic_error(
         "lockstep::Group() was called where no group is connected. Does the "
@@ -251,36 +295,47 @@ c10::intrusive_ptr<c10d::ProcessGroup> Group() {
   return internal::adapter->world();
 }
 
-c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks) {
-  const internal::Assignment& assignment =
-      internal::AssignmentFor("NewGroup()");
+c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks,
+                                                const std::string& name) {
+  internal::AssignmentFor("NewGroup()");
   std::ranges::sort(ranks);
   const std::string call =
-      absl::StrCat("NewGroup({", absl::StrJoin(ranks, ", "), "})");
-  internal::RequireRanks(ranks, assignment.world_size, call);
-  return internal::adapter->Subgroup(assignment, ranks, call);
+      absl::StrCat("NewGroup({", absl::StrJoin(ranks, ", "), "}",
+                   name.empty() ? "" : ", " + internal::Quoted(name), ")");
+  return internal::ConnectSubgroups(call, {{ranks, name}})[0];
 }
 
 c10::intrusive_ptr<c10d::Store> Store() {
   return internal::adapter->UserStore(internal::AssignmentFor("Store()"));
 }
 
-Among::Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group)
-    : outside_(!group) {
-  if (outside_ && !internal::adapter->left_out()) {
+Among::Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group) {
+  group ? TakeGroup(group->getSize(), internal::MembersOf(group))
+        : TakeGroup(0, {});
+}
+
+Among::Among(const c10::intrusive_ptr<c10d::Backend>& backend) {
+  backend ? TakeGroup(backend->getSize(), internal::CheckedMembersOf(*backend))
+          : TakeGroup(0, {});
+}
+
+void Among::TakeGroup(int size, std::vector<int> members) {
+  outside_ = size == 0;
+  if (outside_ && !internal::left_out_of_a_group) {
     throw std::invalid_argument(
-        "A check was given a null group that is not from NewGroup(), and would "
+        "A check was given a null group that is not from NewGroup() or a "
+        "split, and would "
         "pass without looking");
   }
-  if (outside_ ||
-      group->getSize() == internal::AssignmentFor("Among()").world_size)
-    return;
-  ranks_ = internal::adapter->groups().MembersOf(group);
-  if (ranks_->empty()) {
+  const bool is_world = size == internal::AssignmentFor("Among()").world_size;
+  if (outside_ || (is_world && members.empty())) return;
+  if (members.empty()) {
     throw std::invalid_argument(
         "Lockstep does not know which ranks are in a subgroup that is not from "
-        "NewGroup(). List them in its place, as in {0, 2}");
+        "NewGroup() and is not checked. Give its backend to "
+        "lockstep::Checked(), or list the ranks in its place, as in {0, 2}");
   }
+  ranks_ = std::move(members);
 }
 
 std::vector<int> Among::internal_ranks() const {

@@ -10,6 +10,7 @@
 
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -20,13 +21,15 @@
 namespace lockstep {
 
 // The group of all ranks, on the case's backend. It is connected before any
-// set-up runs. Throws in a world with NoGroup().
+// set-up runs. Throws in a world with NoGroup(), and in a restarted rank.
 c10::intrusive_ptr<c10d::ProcessGroup> Group();
 
 // Connects a group of `ranks`, numbered in ascending order, and returns null on
 // the ranks outside it. Every rank of the world must make the same call, and it
-// blocks until all have. If they differ, it throws on all of them.
-c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks);
+// blocks until all have. If they differ, it throws on all of them. Reports use
+// the `name`, which may have up to 100 bytes.
+c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks,
+                                                const std::string& name = "");
 
 // A store that the ranks of this test share, for code that connects by itself.
 // It starts empty. No other rank need make the call.
@@ -47,15 +50,24 @@ class Among {
   // NOLINTBEGIN(google-explicit-constructor): each is written as an argument.
   Among(std::initializer_list<int> ranks) : ranks_(ranks) {}
   Among(std::vector<int> ranks) : ranks_(std::move(ranks)) {}
-  // Throws for a subgroup that is not from NewGroup(): list its ranks instead.
+  // These throw for a subgroup that is neither Lockstep's nor checked: list its
+  // ranks instead.
   Among(const c10::intrusive_ptr<c10d::ProcessGroup>& group);
+  Among(const c10::intrusive_ptr<c10d::Backend>& backend);
   // NOLINTEND(google-explicit-constructor)
 
   // Returns the ranks in ascending order, or none if this rank is not among
   // them. Throws if the list is invalid.
   std::vector<int> internal_ranks() const;
+  // Returns those `ranks` in the order of the list or the group.
+  std::vector<int> internal_order(const std::vector<int>& ranks) const {
+    return ranks_.value_or(ranks);
+  }
 
  private:
+  // `size` is 0 for a null group, and `members` is empty if they are unknown.
+  void TakeGroup(int size, std::vector<int> members);
+
   std::optional<std::vector<int>> ranks_;
   bool outside_ = false;
 };

@@ -7,9 +7,11 @@
 #include <stdexcept>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "lockstep/check/internal/common/call.h"
+#include "lockstep/groups/internal/checked_groups.h"
 #include "lockstep/groups/internal/checked_work.h"
 #include "lockstep/groups/internal/compute_threads.h"
 #include "lockstep/groups/internal/forwarding_backend.h"
@@ -51,13 +53,23 @@ NcclMode ModeOf(const c10d::Backend& backend, bool connected_eagerly) {
   return is_eager ? NcclMode::kEager : NcclMode::kLazy;
 }
 
-bool HasShortTimeout(c10d::Backend& backend) {
+c10::intrusive_ptr<c10d::Backend::Options> OptionsOrNull(
+    c10d::Backend& backend) {
   try {
-    const auto options = backend.getBackendOptions();
-    return options && absl::FromChrono(options->timeout) <= kLongestOwnTimeout;
+    return backend.getBackendOptions();
   } catch (const c10::Error&) {
-    return false;
+    return nullptr;
   }
+}
+
+bool HasShortTimeout(c10d::Backend& backend) {
+  const auto options = OptionsOrNull(backend);
+  return options && absl::FromChrono(options->timeout) <= kLongestOwnTimeout;
+}
+
+std::string NameInOptions(c10d::Backend& backend) {
+  const auto options = OptionsOrNull(backend);
+  return options ? options->group_name : "";
 }
 
 void RequireFit(const c10d::Backend& backend, const std::string& name,
@@ -111,6 +123,13 @@ class CheckedBackend final : public ForwardingBackend {
   ~CheckedBackend() override { NoteClosed(); }
 
   uint64_t id() const { return id_; }
+  const std::vector<int>& ranks() const { return facts_.ranks; }
+  void AcceptRenaming() { accepts_renaming_ = true; }
+
+  void setGroupUid(const std::string& uid) override {
+    ForwardingBackend::setGroupUid(uid);
+    Rename(uid);
+  }
 
   WorkPtr broadcast(Tensors& tensors,
                     const c10d::BroadcastOptions& options) override {
@@ -329,19 +348,22 @@ class CheckedBackend final : public ForwardingBackend {
                    const std::vector<int>& members,
                    const c10::intrusive_ptr<Options>& options) override {
     BackendPtr part = real()->split(store, members, options);
-    if (!part) return part;
+    if (!part) {
+      left_out_of_a_group = true;
+      return part;
+    }
     std::vector<int> ranks;
     ranks.reserve(members.size());
     for (const int member : members) ranks.push_back(facts_.ranks.at(member));
-    return Checked(std::move(part), "split of " + facts_.name,
-                   std::move(ranks));
+    return CheckNew(std::move(part), "split of " + facts_.name,
+                    std::move(ranks), options);
   }
 
   BackendPtr shrink(const std::vector<int64_t>& excluded, int flags,
                     const c10::intrusive_ptr<Options>& options) override {
-    return Checked(real()->shrink(excluded, flags, options),
-                   "shrunk from " + facts_.name,
-                   RanksAfterShrink(facts_.ranks, excluded));
+    return CheckNew(real()->shrink(excluded, flags, options),
+                    "shrunk from " + facts_.name,
+                    RanksAfterShrink(facts_.ranks, excluded), options);
   }
 
   // The members come from different groups, so the new name mentions none of
@@ -353,9 +375,10 @@ class CheckedBackend final : public ForwardingBackend {
     AnnounceMerge(*store, rank, recorder_.rank());
     BackendPtr merged = real()->merge(store, options, rank, size);
     const bool all_have_merged = facts_.family == Family::kGloo;
-    return Checked(
+    return CheckNew(
         std::move(merged), "merged",
-        RequireKnown(RanksAfterMerge(*store, size, all_have_merged), "merge"));
+        RequireKnown(RanksAfterMerge(*store, size, all_have_merged), "merge"),
+        options);
   }
 
   void setTimeout(milliseconds timeout) override {
@@ -379,6 +402,29 @@ class CheckedBackend final : public ForwardingBackend {
   }
 
  private:
+  void Rename(const std::string& name) {
+    // ProcessGroup::splitGroup() makes such a name if it is given none.
+    const bool is_generated = absl::StrContains(name, ":split:");
+    if (!accepts_renaming_ || !IsActive() || name.empty() ||
+        name == facts_.name || is_generated)
+      return;
+    facts_.name = name;
+    recorder_.Rename(id_, name);
+  }
+
+  // Checks a backend that this one has made. Its options may be a copy of ours,
+  // whose name is then not meant for it.
+  BackendPtr CheckNew(BackendPtr backend, const std::string& name,
+                      std::vector<int> ranks,
+                      const c10::intrusive_ptr<Options>& options) {
+    backend = CheckedUntilNamed(std::move(backend), name, std::move(ranks));
+    auto* const checked = dynamic_cast<CheckedBackend*>(backend.get());
+    if (checked != nullptr && options &&
+        options->group_name != name_in_options_)
+      checked->Rename(options->group_name);
+    return backend;
+  }
+
   template <typename Method, typename ReduceOptions>
   WorkPtr AllReduce(std::string op, Method method, Tensors all,
                     const ReduceOptions& options) {
@@ -409,6 +455,7 @@ class CheckedBackend final : public ForwardingBackend {
         (options.timeout != c10d::kUnsetTimeout && !IsNccl(facts_.family));
     request.synchronous = !options.async;
     recorder_.Annotate(id_, request.call);
+    if (const auto observe = call_observer.load()) observe(request, facts_);
     return calls_.Run(std::move(request), blocks, pass_on);
   }
 
@@ -445,10 +492,27 @@ class CheckedBackend final : public ForwardingBackend {
   const Describer describe_{facts_};
   uint64_t id_;
   std::atomic<bool> short_timeout_;
+  const std::string name_in_options_ = NameInOptions(*real());
+  bool accepts_renaming_ = false;
   CheckedCalls calls_{recorder_, facts_};
 };
 
 }  // namespace
+
+BackendPtr CheckedUntilNamed(BackendPtr backend, const std::string& name,
+                             std::vector<int> global_ranks) {
+  // A backend of the user's may have returned one that is checked and named.
+  if (Unwrap(backend) != backend) return backend;
+  backend = Checked(std::move(backend), name, std::move(global_ranks));
+  if (auto* checked = dynamic_cast<CheckedBackend*>(backend.get()))
+    checked->AcceptRenaming();
+  return backend;
+}
+
+std::vector<int> CheckedMembersOf(const c10d::Backend& backend) {
+  const auto* checked = dynamic_cast<const CheckedBackend*>(&backend);
+  return checked != nullptr ? checked->ranks() : std::vector<int>();
+}
 
 bool HasCallsInFlight(const c10d::Backend& backend) {
   const auto* checked = dynamic_cast<const CheckedBackend*>(&backend);

@@ -134,6 +134,18 @@ DIST_TEST(NoThreadedDeadlock, ThatATimerEnds, Ranks(1)) {
   EXPECT_EQ(sem_wait(&fired), 0);
 }
 
+DIST_TEST(NoThreadedDeadlock, InAnUncheckedCallAfterAFreeze,
+          Ranks(2).Inject(Fault::Freeze(1, AtPoint("end")))) {
+  Sync();
+  FaultPoint("end");
+  Tensors tensors = {at::ones({4})};
+  c10d::AllreduceOptions options;
+  options.timeout = std::chrono::milliseconds(1500);
+  EXPECT_THROW(
+      Unwrap(Group()->getDefaultBackend())->allreduce(tensors, options)->wait(),
+      std::exception);
+}
+
 DIST_TEST(NoThreadedDeadlock, InACallThatIsNotChecked, OnBothBackends()) {
   const auto backend = Unwrap(Group()->getDefaultBackend());
   Tensors tensors = {at::ones({4})};

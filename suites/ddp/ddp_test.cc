@@ -340,5 +340,25 @@ DIST_TEST(Ddp, NamesTheParameterInWhichModelsDiffer, Everywhere(3)) {
           HasSubstr("has no parameter that requires a gradient")));
 }
 
+DIST_TEST(Ddp, SendsOneAllReduceInAStep, Everywhere(2)) {
+  torch::nn::Linear model(4, 4);
+  model->to(Device());
+  DistributedDataParallel ddp(model, Group());
+  const auto calls_of_a_step = [&] {
+    const CallLog log;
+    Loss(ddp.forward(at::ones({2, 4}, Device()))).backward();
+    return log.calls();
+  };
+  const auto gradients = IsCall("allreduce", 80);
+  EXPECT_THAT(calls_of_a_step(), testing::ElementsAre(gradients));
+  // The ranks agree once on the order of the buckets.
+  EXPECT_THAT(calls_of_a_step(),
+              testing::ElementsAre(IsCall("broadcast"), IsCall("broadcast"),
+                                   gradients));
+  EXPECT_THAT(calls_of_a_step(), testing::ElementsAre(gradients));
+  const auto no_sync = ddp.NoSync();
+  EXPECT_THAT(calls_of_a_step(), testing::IsEmpty());
+}
+
 }  // namespace
 }  // namespace lockstep

@@ -449,5 +449,32 @@ TEST_F(Parity, MakesNoCallInTheGroup) {
   EXPECT_EQ(Collectives(), before);
 }
 
+TEST_F(Parity, TakesTheNamesThatAStageMaps) {
+  const auto as = [](const std::string& second_name) {
+    return [=](Mlp& whole) {
+      const auto stage = std::make_shared<torch::nn::Module>();
+      stage->register_module("0", whole->up);
+      stage->register_module("1", whole->down);
+      return Scheme{.step =
+                        [whole](const Batch& batch) mutable {
+                          return Averaged(whole, batch);
+                        },
+                    .model = stage,
+                    .plain_name =
+                        [=](const std::string& name) {
+                          return (name[0] == '0' ? "up" : second_name) +
+                                 name.substr(1);
+                        }};
+    };
+  };
+  EXPECT_EQ(Checking(as("down")), "");
+  EXPECT_THAT(
+      Checking(as("head")),
+      Reports("has \"1.weight\" as \"head.weight\", which one process lacks"));
+  EXPECT_THAT(Checking(as("up")),
+              Reports("error: ",
+                      "\"up.weight\" for both \"0.weight\" and \"1.weight\""));
+}
+
 }  // namespace
 }  // namespace lockstep

@@ -288,5 +288,34 @@ DIST_TEST_F(Subgroups, TrainApartFromEachOther, ShardingTest::Worlds({4})) {
                 set_up, {.steps = 2 + Rank() % 2, .ranks = group});
 }
 
+// docs/sharding.md has these figures.
+TEST_P(Unit, SendsWhatTheManualSays) {
+  const int64_t whole = int64_t{8} * 12 * 11;
+  const auto order = IsCall("all_gather_single", 8 * WorldSize());
+  const auto gather = IsCall("all_gather_single", whole);
+  const auto average =
+      IsCall(testing::AnyOf("reduce_scatter_single", "allreduce"),
+             testing::AllOf(testing::Ge(whole),
+                            testing::Le(whole + int64_t{16} * WorldSize())));
+  const Sharding sharding = Units().options.sharding;
+  for (const bool check_order : {true, false}) {
+    Sharded unit(Placed(nn::Linear(10, 12)), Group(),
+                 {.sharding = sharding, .check_order = check_order});
+    std::vector<testing::Matcher<LoggedCall>> expected;
+    const auto expect = [&](bool is_made,
+                            const testing::Matcher<LoggedCall>& call) {
+      if (is_made && check_order && WorldSize() > 1)
+        expected.emplace_back(order);
+      if (is_made) expected.push_back(call);
+    };
+    expect(sharding != Sharding::kNone, gather);
+    expect(sharding == Sharding::kFull, gather);
+    expect(true, average);
+    const CallLog log;
+    unit(at::ones({2, 10}, Float64())).sum().backward();
+    EXPECT_THAT(log.calls(), testing::ElementsAreArray(expected));
+  }
+}
+
 }  // namespace
 }  // namespace lockstep

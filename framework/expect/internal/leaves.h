@@ -194,7 +194,7 @@ void AddLeaves(const T& value, const std::string& path, Leaves& leaves) {
              path, leaves);
   } else if constexpr (std::ranges::range<const T>) {
     AddElements(value, path, leaves);
-  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+  } else if constexpr (TupleLike<T>) {
     std::apply(add_parts, value);
   } else if constexpr (PlainStruct<T>) {
     WithFields(value, add_parts);

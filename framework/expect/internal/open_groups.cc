@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/groups/checked.h"
-#include "lockstep/groups/internal/checked_work.h"
+#include "lockstep/groups/internal/checked_groups.h"
 
 namespace lockstep::internal::inline expect {
 namespace {

@@ -17,9 +17,6 @@
 
 namespace lockstep::internal::inline groups {
 
-// Returns false if `backend` is not checked.
-bool HasCallsInFlight(const c10d::Backend& backend);
-
 // The program's reference to a call, shared by all works of that call. Its
 // destruction tells the checker that the program has dropped the call.
 class WorkHandle;

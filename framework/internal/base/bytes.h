@@ -5,8 +5,8 @@
 //   std::optional<Greeting> greeting = FromBytes<Greeting>(bytes);
 //
 // A value may be a number, an enum, a string, a path, an absl::Duration, or an
-// optional, a vector, a variant or a plain struct of such values. The format
-// has no version, because both ends run the same binary.
+// optional, a container, a tuple, a variant or a plain struct of such values.
+// The format has no version, because both ends run the same binary.
 //
 // FromBytes() is safe on damaged input. It accepts any value of an enum, unless
 // a function `bool IsValidEnum(TheEnum)` is declared beside that enum.
@@ -19,6 +19,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -44,6 +45,9 @@ void AppendBytes(const T& value, std::string& bytes) {
   } else if constexpr (kIsInstanceOf<T, std::variant>) {
     AppendBytes(static_cast<uint8_t>(value.index()), bytes);
     std::visit([&](const auto& held) { AppendBytes(held, bytes); }, value);
+  } else if constexpr (TupleLike<T>) {
+    std::apply([&](const auto&... parts) { (AppendBytes(parts, bytes), ...); },
+               value);
   } else if constexpr (PlainStruct<T>) {
     WithFields(value, [&](const auto&... fields) {
       (AppendBytes(fields, bytes), ...);
@@ -57,6 +61,16 @@ void AppendBytes(const T& value, std::string& bytes) {
     }
   }
 }
+
+// The elements of a map have constant keys, which cannot be read into.
+template <typename T>
+struct MutableElement {
+  using Type = T;
+};
+template <typename Key, typename Value>
+struct MutableElement<std::pair<const Key, Value>> {
+  using Type = std::pair<Key, Value>;
+};
 
 // Reads `value` from the front of `bytes`. Returns false if they are damaged.
 template <typename T>
@@ -93,6 +107,10 @@ bool ConsumeBytes(std::string_view& bytes, T& value) {
                ConsumeBytes(bytes, value.template emplace<kIndices>())) ||
               ...);
     }(std::make_index_sequence<std::variant_size_v<T>>());
+  } else if constexpr (TupleLike<T>) {
+    return std::apply(
+        [&](auto&... parts) { return (ConsumeBytes(bytes, parts) && ...); },
+        value);
   } else if constexpr (PlainStruct<T>) {
     return WithFields(value, [&]<typename... Fields>(const Fields&... fields) {
       return (ConsumeBytes(bytes, const_cast<Fields&>(fields)) && ...);
@@ -104,8 +122,11 @@ bool ConsumeBytes(std::string_view& bytes, T& value) {
       value = bytes.substr(0, size);
       bytes.remove_prefix(size);
     } else {
-      while (value.size() < size) {
-        if (!ConsumeBytes(bytes, value.emplace_back())) return false;
+      value.clear();
+      for (; size > 0; --size) {
+        typename MutableElement<typename T::value_type>::Type element{};
+        if (!ConsumeBytes(bytes, element)) return false;
+        value.insert(value.end(), std::move(element));
       }
     }
     return true;

@@ -176,6 +176,19 @@ at::Tensor RankPart::Select(const at::Tensor& whole) const {
                              : whole.narrow(0, start, values.numel());
 }
 
+at::Tensor PositionsOfPart(
+    absl::FunctionRef<at::Tensor(const at::Tensor&)> part,
+    at::IntArrayRef shape, std::string_view check, std::string_view tensor) {
+  const int64_t count = c10::multiply_integers(shape);
+  const at::Tensor positions = part(at::arange(count, at::kLong).view(shape));
+  TORCH_CHECK(positions.defined() && positions.scalar_type() == at::kLong &&
+                  (positions.ge(-1) & positions.lt(count)).all().item<bool>(),
+              check,
+              ": a part must be elements of what it is given, and is not for ",
+              tensor);
+  return positions.cpu().contiguous();
+}
+
 at::Tensor Assemble(const std::vector<RankPart>& parts,
                     const at::Tensor& fallback) {
   const at::Tensor whole = fallback.clone();

@@ -9,9 +9,11 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ATen/core/Tensor.h"
+#include "absl/functional/function_ref.h"
 
 namespace lockstep::internal::inline expect {
 
@@ -28,6 +30,13 @@ struct RankPart {
   // Returns the elements of `whole` that correspond to this part.
   at::Tensor Select(const at::Tensor& whole) const;
 };
+
+// Returns the positions that a user's function `part` picks from a tensor of
+// that shape, with -1 for padding. If it does more than pick, this throws a
+// c10::Error that names the `check` and the `tensor`.
+at::Tensor PositionsOfPart(
+    absl::FunctionRef<at::Tensor(const at::Tensor&)> part,
+    at::IntArrayRef shape, std::string_view check, std::string_view tensor);
 
 // The ranks' parts of each tensor, by the tensor's name.
 using PartsByName = std::map<std::string, std::vector<RankPart>>;

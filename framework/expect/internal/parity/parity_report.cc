@@ -84,8 +84,10 @@ std::optional<Finding> ReportDivergences(const std::string& when,
         divergence.ranks.empty() ? "" : " on " + NameRanks(divergence.ranks),
         " ", divergence.predicate);
   };
-  Finding finding = {Kind::kParity, absl::StrCat(when, ", ", sentence(all[0])),
-                     all[0].second.details};
+  Finding finding = {
+      Kind::kParity,
+      absl::StrCat(when, when.empty() ? "" : ", ", sentence(all[0])),
+      all[0].second.details};
   if (all.size() > 1) finding.details += "Also:\n";
   for (size_t i = 1; i < all.size() && i <= kMaxOthersShown; ++i) {
     absl::StrAppend(&finding.details, "  ", sentence(all[i]), "\n");

@@ -24,7 +24,8 @@ inline constexpr std::string_view kTheBuffer = "the buffer ";
 using Divergences = std::vector<std::pair<std::string, Divergence>>;
 
 // Describes the first divergence in full and lists the others, or returns
-// nothing if there is none. `closing` is appended to the details.
+// nothing if there is none. `when` may be empty, and `closing` is appended to
+// the details.
 std::optional<Finding> ReportDivergences(const std::string& when,
                                          const Divergences& all,
                                          const std::string& closing);

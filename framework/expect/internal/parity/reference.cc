@@ -55,7 +55,8 @@ std::optional<Finding> FindMissingElements(const Slot& slot,
   const std::string start = "before step 1, no rank has ";
   if (!parts_by_name.contains(slot.name)) {
     return Finding{Kind::kParity, start + "the parameter " + Quoted(slot.name),
-                   "Names must be those of the plain model."};
+                   "Names must be those of the plain model. Scheme::plain_name "
+                   "can map them."};
   }
   std::vector<RankPart> ones = parts_by_name.at(slot.name);
   for (RankPart& part : ones) part.values = at::ones_like(part.values);

@@ -27,15 +27,8 @@ constexpr const char* kChanged = "changed";
 
 at::Tensor PositionsOf(const Scheme::Part& part, const std::string& name,
                        const at::Tensor& whole) {
-  const at::Tensor positions =
-      part(name, at::arange(whole.numel(), at::kLong).view(whole.sizes()));
-  TORCH_CHECK(
-      positions.defined() && positions.scalar_type() == at::kLong &&
-          (positions.ge(-1) & positions.lt(whole.numel())).all().item<bool>(),
-      "EXPECT_PARITY: a part must be elements of what it is given, and is not "
-      "for ",
-      Quoted(name));
-  return positions.cpu();
+  return PositionsOfPart([&](const at::Tensor& all) { return part(name, all); },
+                         whole.sizes(), "EXPECT_PARITY", Quoted(name));
 }
 
 PartsByName PartsWithPrefix(std::string_view prefix,
@@ -85,12 +78,23 @@ SchemeRunner::SchemeRunner(BoundModel given, const ModelState& start)
 
 std::optional<Finding> SchemeRunner::Locate() {
   const std::vector<Slot> slots = SlotsOf(*scheme_.model);
+  std::map<std::string, const Slot*> by_plain_name;
+  for (const Slot& slot : slots) {
+    const auto [entry, is_new] = by_plain_name.emplace(
+        scheme_.plain_name ? scheme_.plain_name(slot.name) : slot.name, &slot);
+    if (is_new) continue;
+    return Finding{
+        Kind::kError,
+        absl::StrCat("on rank ", Rank(), ", Scheme::plain_name gives ",
+                     Quoted(entry->first), " for both ",
+                     Quoted(entry->second->name), " and ", Quoted(slot.name))};
+  }
   for (const Slot& slot : slots) {
     // A stage of a pipeline may have a tied weight under its second name alone.
-    std::string name = slot.name;
+    std::string name =
+        scheme_.plain_name ? scheme_.plain_name(slot.name) : slot.name;
     if (const auto first = first_names_.find(name);
-        first != first_names_.end() &&
-        std::ranges::count(slots, first->second, &Slot::name) == 0) {
+        first != first_names_.end() && !by_plain_name.contains(first->second)) {
       name = first->second;
     }
     if (std::optional<Finding> finding = LocateSlot(slot, name)) return finding;
@@ -101,7 +105,8 @@ std::optional<Finding> SchemeRunner::Locate() {
 std::optional<Finding> SchemeRunner::LocateSlot(const Slot& slot,
                                                 const std::string& name) {
   const std::string has =
-      absl::StrCat("before step 1, rank ", Rank(), " has ", Quoted(slot.name));
+      absl::StrCat("before step 1, rank ", Rank(), " has ", Quoted(slot.name),
+                   scheme_.plain_name ? " as " + Quoted(name) : "");
   if (!start_.contains(name)) {
     if (slot.is_buffer) return std::nullopt;
     return first_names_.contains(name)
@@ -110,7 +115,8 @@ std::optional<Finding> SchemeRunner::LocateSlot(const Slot& slot,
                          "In one process they are one weight. The tie was "
                          "lost."}
                : Finding{Kind::kParity, has + ", which one process lacks",
-                         "Names must be those of the plain model."};
+                         "Names must be those of the plain model. "
+                         "Scheme::plain_name can map them."};
   }
   const at::Tensor& whole = start_.at(name);
   const at::Tensor positions =

@@ -2,6 +2,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "lockstep/groups/checked.h"
+#include "lockstep/groups/internal/checked_groups.h"
 #include "lockstep/groups/internal/connect/safe_gloo.h"
 #include "lockstep/groups/internal/nccl_on_cpu/backend.h"
 #include "torch/csrc/distributed/c10d/PrefixStore.hpp"
@@ -31,9 +32,9 @@ c10::intrusive_ptr<c10d::ProcessGroup> MakeGroup(
       c10::make_intrusive<c10d::PrefixStore>(options.name, store);
   BackendPtr backend = make(own_store, size);
   if (options.checked) {
-    backend =
-        Checked(std::move(backend), options.name,
-                {options.global_ranks.begin(), options.global_ranks.end()});
+    const auto check = options.name_is_generated ? CheckedUntilNamed : Checked;
+    backend = check(std::move(backend), options.name,
+                    {options.global_ranks.begin(), options.global_ranks.end()});
   }
   auto group =
       c10::make_intrusive<c10d::ProcessGroup>(own_store, options.rank, size);

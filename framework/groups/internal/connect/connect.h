@@ -30,6 +30,8 @@ struct GroupOptions {
   NcclMode mode = NcclMode::kLazyAndEager;
   // Whether to wrap the backend with Checked().
   bool checked = false;
+  // Whether reports are to use any other name that the program gives the group.
+  bool name_is_generated = false;
 };
 
 // Creates a Gloo group. Every member must make the call, which blocks until all
