@@ -73,7 +73,7 @@ bool IsLibrary(const Frame& frame) {
        absl::StrContains(frame.location, "include/lockstep/"));
   return IsHarness(frame) || in_our_file ||
          among(frame.function, {"c10::", "c10d::", "at::", "torch::", "std::",
-                                "__gnu_cxx::", "testing::"}) ||
+                                "__gnu_cxx::", "__gthread_", "testing::"}) ||
          (!HasLine(frame) &&
           (frame.function.empty() || frame.function.starts_with("lockstep::") ||
            among(frame.location,
