@@ -3,19 +3,16 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <set>
-#include <stdexcept>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "lockstep/check/internal/common/call.h"
+#include "lockstep/groups/internal/backend_facts.h"
 #include "lockstep/groups/internal/checked_groups.h"
 #include "lockstep/groups/internal/checked_work.h"
 #include "lockstep/groups/internal/compute_threads.h"
 #include "lockstep/groups/internal/forwarding_backend.h"
-#include "lockstep/groups/internal/nccl_facts.h"
 #include "lockstep/groups/internal/regrouping.h"
 #include "lockstep/internal/base/all_ranks.h"
 #include "lockstep/internal/base/own_ids.h"
@@ -25,73 +22,6 @@ namespace internal::inline groups {
 namespace {
 
 using std::chrono::milliseconds;
-
-Family FamilyOf(const c10d::Backend& backend) {
-  if (dynamic_cast<const HasNcclMode*>(&backend) != nullptr)
-    return Family::kNcclOnCpu;
-  try {
-    const std::string name = backend.getBackendName();
-    if (name == "gloo") return Family::kGloo;
-    if (name == "nccl" || name == "nccl2" || name == "nccl-lazy")
-      return Family::kNccl;
-    return Family::kOther;
-  } catch (const c10::Error&) {
-    return Family::kOther;
-  }
-}
-
-// A ProcessGroupNCCL does not tell whether it has connected eagerly. PyTorch
-// does that whenever it binds a device.
-NcclMode ModeOf(const c10d::Backend& backend, bool connected_eagerly) {
-  if (const auto* on_cpu = dynamic_cast<const HasNcclMode*>(&backend))
-    return on_cpu->nccl_mode();
-  if (FamilyOf(backend) != Family::kNccl) return NcclMode::kLazy;
-  const std::string name = backend.getBackendName();
-  const bool is_eager =
-      name == "nccl2" ||
-      (name == "nccl" && (connected_eagerly || backend.getBoundDeviceId()));
-  return is_eager ? NcclMode::kEager : NcclMode::kLazy;
-}
-
-c10::intrusive_ptr<c10d::Backend::Options> OptionsOrNull(
-    c10d::Backend& backend) {
-  try {
-    return backend.getBackendOptions();
-  } catch (const c10::Error&) {
-    return nullptr;
-  }
-}
-
-bool HasShortTimeout(c10d::Backend& backend) {
-  const auto options = OptionsOrNull(backend);
-  return options && absl::FromChrono(options->timeout) <= kLongestOwnTimeout;
-}
-
-std::string NameInOptions(c10d::Backend& backend) {
-  const auto options = OptionsOrNull(backend);
-  return options ? options->group_name : "";
-}
-
-void RequireFit(const c10d::Backend& backend, const std::string& name,
-                const std::vector<int>& ranks, const Recorder& recorder) {
-  const auto require = [&](bool holds, const auto&... problem) {
-    if (holds) return;
-    throw std::invalid_argument(
-        absl::StrCat("lockstep::Checked(\"", name, "\") has the global ranks {",
-                     absl::StrJoin(ranks, ", "), "}, but ", problem...));
-  };
-  require(std::ssize(ranks) == backend.getSize(), "the backend has ",
-          backend.getSize(), " members");
-  const std::set<int> distinct(ranks.begin(), ranks.end());
-  require(distinct.size() == ranks.size() && !ranks.empty() &&
-              *distinct.begin() >= 0 &&
-              *distinct.rbegin() < recorder.world_size(),
-          "they must be different ranks from 0 to ", recorder.world_size() - 1);
-  const int member = backend.getRank();
-  require(member >= 0 && member < std::ssize(ranks) &&
-              ranks[member] == recorder.rank(),
-          "rank ", recorder.rank(), " is member ", member, " of the backend");
-}
 
 // What the options of all collectives have. Sends and receives have the
 // default.
@@ -260,7 +190,7 @@ class CheckedBackend final : public ForwardingBackend {
 
     NoteAborted();
     facts_.name = absl::StrCat("reconfigured ", options.uuid);
-    facts_.ranks = RequireKnown(ranks, "reconfigure");
+    facts_.ranks = RequireKnown(ranks, "reconfigure", recorder_);
     facts_.member = rank_;
     RequireFit(*real(), facts_.name, facts_.ranks, recorder_);
     id_ = recorder_.Join(facts_.name, facts_.ranks);
@@ -375,10 +305,10 @@ class CheckedBackend final : public ForwardingBackend {
     AnnounceMerge(*store, rank, recorder_.rank());
     BackendPtr merged = real()->merge(store, options, rank, size);
     const bool all_have_merged = facts_.family == Family::kGloo;
-    return CheckNew(
-        std::move(merged), "merged",
-        RequireKnown(RanksAfterMerge(*store, size, all_have_merged), "merge"),
-        options);
+    return CheckNew(std::move(merged), "merged",
+                    RequireKnown(RanksAfterMerge(*store, size, all_have_merged),
+                                 "merge", recorder_),
+                    options);
   }
 
   void setTimeout(milliseconds timeout) override {
@@ -471,20 +401,6 @@ class CheckedBackend final : public ForwardingBackend {
 
   void NoteClosed() {
     if (IsActive()) recorder_.NoteClosed(id_);
-  }
-
-  std::vector<int> RequireKnown(std::optional<std::vector<int>> ranks,
-                                std::string_view method) {
-    if (ranks) return *std::move(ranks);
-    const Finding finding{
-        .sentence = absl::StrCat("called ", method,
-                                 "() together with a backend that is not "
-                                 "checked, so the new group cannot be"),
-        .notes = {"each member must call lockstep::Checked() on its backend"},
-        .refusal = true};
-    recorder_.Report(finding);
-    throw RefusedCall(absl::StrCat(kRefusalWords, method, "(): rank ",
-                                   recorder_.rank(), " ", finding.sentence));
   }
 
   Recorder& recorder_;

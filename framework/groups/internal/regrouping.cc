@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
+#include <stdexcept>
 #include <string_view>
 #include <utility>
 #include <variant>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 
 namespace lockstep::internal::inline groups {
 namespace {
@@ -20,6 +23,41 @@ std::string MergeKey(int member) {
 }
 
 }  // namespace
+
+void RequireFit(const c10d::Backend& backend, const std::string& name,
+                const std::vector<int>& ranks, const Recorder& recorder) {
+  const auto require = [&](bool holds, const auto&... problem) {
+    if (holds) return;
+    throw std::invalid_argument(
+        absl::StrCat("lockstep::Checked(\"", name, "\") has the global ranks {",
+                     absl::StrJoin(ranks, ", "), "}, but ", problem...));
+  };
+  require(std::ssize(ranks) == backend.getSize(), "the backend has ",
+          backend.getSize(), " members");
+  const std::set<int> distinct(ranks.begin(), ranks.end());
+  require(distinct.size() == ranks.size() && !ranks.empty() &&
+              *distinct.begin() >= 0 &&
+              *distinct.rbegin() < recorder.world_size(),
+          "they must be different ranks from 0 to ", recorder.world_size() - 1);
+  const int member = backend.getRank();
+  require(member >= 0 && member < std::ssize(ranks) &&
+              ranks[member] == recorder.rank(),
+          "rank ", recorder.rank(), " is member ", member, " of the backend");
+}
+
+std::vector<int> RequireKnown(std::optional<std::vector<int>> ranks,
+                              std::string_view method, Recorder& recorder) {
+  if (ranks) return *std::move(ranks);
+  const Finding finding{
+      .sentence = absl::StrCat("called ", method,
+                               "() together with a backend that is not "
+                               "checked, so the new group cannot be"),
+      .notes = {"each member must call lockstep::Checked() on its backend"},
+      .refusal = true};
+  recorder.Report(finding);
+  throw RefusedCall(absl::StrCat(kRefusalWords, method, "(): rank ",
+                                 recorder.rank(), " ", finding.sentence));
+}
 
 std::vector<int> RanksAfterShrink(const std::vector<int>& ranks,
                                   const std::vector<int64_t>& excluded) {

@@ -1,5 +1,5 @@
-// Finds the members, as ranks of the world, of a group that a backend makes
-// from its own by shrink(), merge() or reconfigure().
+// Checks the members of a new group, as ranks of the world. It also finds them
+// if a backend makes the group by shrink(), merge() or reconfigure().
 
 #ifndef LOCKSTEP_GROUPS_INTERNAL_REGROUPING_H_
 #define LOCKSTEP_GROUPS_INTERNAL_REGROUPING_H_
@@ -7,13 +7,24 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "lockstep/check/internal/common/recorder.h"
 #include "lockstep/groups/internal/torch_version.h"
+#include "torch/csrc/distributed/c10d/Backend.hpp"
 #include "torch/csrc/distributed/c10d/Store.hpp"
 #include "torch/csrc/distributed/c10d/Types.hpp"
 
 namespace lockstep::internal::inline groups {
+
+// Throws std::invalid_argument unless `ranks` can be the members of `backend`.
+void RequireFit(const c10d::Backend& backend, const std::string& name,
+                const std::vector<int>& ranks, const Recorder& recorder);
+
+// Returns `ranks`. If they are unknown, it refuses the call of `method`.
+std::vector<int> RequireKnown(std::optional<std::vector<int>> ranks,
+                              std::string_view method, Recorder& recorder);
 
 // `excluded` holds indices into `ranks`.
 std::vector<int> RanksAfterShrink(const std::vector<int>& ranks,
