@@ -31,15 +31,15 @@ constexpr std::string_view kOutputPositions = "positions ";
 CheckResult RequireSameInputs(const Batch& inputs,
                               const OutputParityOptions& options,
                               const std::vector<int>& ranks) {
-  const auto as_error = [](CheckResult result, std::string_view advice) {
-    if (result && result->kind == Kind::kReplicaDrift)
-      absl::StrAppend(&result->details, advice);
+  const auto as_error = [](CheckResult result) {
+    if (result && result->kind == Kind::kReplicaDrift) {
+      result->details +=
+          "All ranks must give the same whole inputs and weights. If they are "
+          "random, add .SameSeed() to the test's World.";
+    }
     if (result) result->kind = Kind::kError;
     return result;
   };
-  constexpr std::string_view kOnSeeds =
-      "All ranks must give the same whole inputs and weights. If they are "
-      "random, add .SameSeed() to the test's World.";
   const std::tuple settings(options.split_dim, options.part != nullptr,
                             options.model != nullptr, options.precision,
                             inputs.size());
@@ -51,15 +51,13 @@ CheckResult RequireSameInputs(const Batch& inputs,
                      " different options, or different numbers of inputs")};
   }
   if (CheckResult result = as_error(
-          CheckAcrossRanks(Relation::kReplicated, "inputs", inputs, ranks),
-          kOnSeeds))
+          CheckAcrossRanks(Relation::kReplicated, "inputs", inputs, ranks)))
     return result;
   Leaves weights;
   if (options.model) AddModule(*options.model, "", weights);
   if (weights.empty()) return std::nullopt;
   return as_error(
-      CompareLeaves(Relation::kReplicated, "reference", weights, ranks),
-      kOnSeeds);
+      CompareLeaves(Relation::kReplicated, "reference", weights, ranks));
 }
 
 // Returns what this rank sends. `shapes` are those of the whole outputs.

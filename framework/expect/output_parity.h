@@ -9,15 +9,13 @@
 // The arguments are:
 //
 //   output      What the code under test has computed on this rank: a tensor,
-//   or
-//               a vector or tuple of several. A rank that lacks an output, as
-//               an early stage of a pipeline does, gives an undefined tensor.
+//               or a vector or tuple of several. A rank that lacks an output,
+//               as an early stage of a pipeline does, gives an undefined
+//               tensor.
 //   inputs      A Batch that is the same on all ranks. Whole weights may be
-//   among
-//               them.
+//               among them.
 //   reference   A function from such a Batch to the whole outputs. Or a module
-//   in
-//               evaluation mode, with the same weights on all ranks, whose
+//               in evaluation mode, with the same weights on all ranks, whose
 //               forward() takes the inputs as up to four arguments.
 //   options     OutputParityOptions, if any.
 //

@@ -89,10 +89,6 @@ struct Scheme {
   // The model that is trained, if it is not the one that the set-up was given.
   // It may lack tensors that other ranks have, and may contain sharded units.
   std::shared_ptr<torch::nn::Module> model;
-  // Returns the given model's name for a parameter or a buffer of `model`. Set
-  // it if they differ, as when each stage of a pipeline numbers its layers from
-  // 0. The other functions here use the names of `model`.
-  std::function<std::string(const std::string& name)> plain_name;
   // Whether the check copies the given model's values into `model` after the
   // set-up. Turn it off if the set-up copies them itself, as one with master
   // weights must.
@@ -117,6 +113,11 @@ struct Scheme {
   // Set this if the gradients are split in another way than the parameters. A
   // rank's part may be empty.
   Part gradient_part;
+
+  // Returns the given model's name for a parameter or a buffer of `model`. Set
+  // it if they differ, as when each stage of a pipeline numbers its layers from
+  // 0. The other functions here use the names of `model`.
+  std::function<std::string(const std::string& name)> plain_name;
 };
 
 struct ParityOptions {

@@ -184,6 +184,21 @@ TEST_F(Parity, RefusesEqualShares) {
   EXPECT_EQ(Checking(Averaged), "");
 }
 
+TEST_F(Parity, RefusesSharesThatRepeatOneRowUnevenly) {
+  const int64_t rows = 2L * WorldSize() + 1;
+  batch_ = {batch_[0][0].repeat({rows, 1}), batch_[1][0].repeat({rows, 1})};
+  for (const Shares shares : {Shares::kEven, Shares::kUneven}) {
+    EXPECT_THAT(Checking([&](Mlp& model, const Batch& batch) {
+                  const at::Tensor loss =
+                      MlpLoss(model, OwnRows(batch, shares));
+                  loss.backward();
+                  return loss;
+                }),
+                Reports("error: OwnRows() gave equal shares"))
+        << shares;
+  }
+}
+
 TEST_F(Parity, RefusesEqualSharesThatWereCutBeforeTheSteps) {
   batch_ = {at::ones_like(batch_[0]), at::ones_like(batch_[1])};
   const auto alone_on = [](Mlp& model, const Batch& own) {

@@ -96,6 +96,13 @@ TEST_F(OutputParity, FindsABiasThatIsNoLargerThanTheNoise) {
   EXPECT_THAT(Checking(BiasOnEveryRank(in), in), Reports("times inputs[2]"));
 }
 
+TEST_F(OutputParity, FindsASmallBiasOfOneColumnInFloat16) {
+  in_ = LayerInputs(at::kHalf, 256, 256, 1);
+  in_[2].fill_(5e-4 / (WorldSize() - 1));
+  EXPECT_OUTPUT_PARITY(RowParallel(in_), in_, Linear);
+  EXPECT_THAT(Checking(BiasOnEveryRank(in_), in_), Reports("times inputs[2]"));
+}
+
 TEST_F(OutputParity, PassesPartialSumsThatAreLargeAndCancel) {
   in_ = {in_[0].abs(), in_[1].abs(), in_[2]};
   in_[1].slice(1, 128).neg_();

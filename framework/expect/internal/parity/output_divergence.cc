@@ -84,6 +84,7 @@ struct WholeOutput {
   at::Tensor actual;
   at::Tensor expected;
   at::Tensor allowed;
+  double epsilon;
 };
 
 // Returns the tensor with a row for each index of `dim`.
@@ -178,11 +179,10 @@ bool IsAddedOnEveryRank(const AddedInput& fit, int64_t elements, int world) {
 // A bias can be smaller than the noise, and still stand out by its pattern. But
 // a few elements show no pattern, and a bias below the output's last bit may
 // itself be rounded up to that bit.
-bool StandsOut(const AddedInput& fit, int64_t elements) {
+bool StandsOut(const AddedInput& fit, const WholeOutput& whole) {
   constexpr int64_t kFewestElements = 16;
-  return elements >= kFewestElements &&
-         fit.factor * fit.input_size >
-             0.6 * EpsilonOf(at::kBFloat16) * fit.output_size;
+  return whole.actual.numel() >= kFewestElements &&
+         fit.factor * fit.input_size > 0.6 * whole.epsilon * fit.output_size;
 }
 
 // Says so if the difference is a multiple of one of the inputs. Unless the
@@ -193,7 +193,7 @@ std::string InputAddedAgain(const WholeOutput& whole, const NamedInputs& inputs,
   for (const AddedInput& fit : FitInputs(whole, inputs, world)) {
     const bool explains = 2 * fit.rest_size < fit.error_size;
     const int64_t elements = whole.actual.numel();
-    if (!is_off && !StandsOut(fit, elements)) continue;
+    if (!is_off && !StandsOut(fit, whole)) continue;
     if (IsAddedOnEveryRank(fit, elements, world) &&
         (explains || fit.rest_size < LimitOfMean(world, elements))) {
       return absl::StrFormat(
@@ -227,7 +227,7 @@ std::optional<Divergence> FindOutputDivergence(const ReferenceOutput& output,
   const WholeOutput whole{
       Assemble(parts, expectation.values).view(expectation.shape),
       expectation.values.view(expectation.shape),
-      expectation.allowed.view(expectation.shape)};
+      expectation.allowed.view(expectation.shape), output.epsilon};
   const std::string added =
       InputAddedAgain(whole, inputs, world, /*is_off=*/divergence.has_value());
   if (!divergence) {

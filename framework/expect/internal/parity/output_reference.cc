@@ -236,6 +236,12 @@ CheckResult OutputReference::TakeResults(const std::vector<at::Tensor>& plain,
     follows_dtype_ &=
         EpsilonOf(exact[i].scalar_type()) == EpsilonOf(at::kDouble);
     const at::ScalarType precision = PrecisionOf(dtype);
+    output.epsilon = EpsilonOf(precision);
+    for (const at::Tensor& value : values_) {
+      if (value.defined())
+        output.epsilon =
+            std::max(output.epsilon, EpsilonOf(value.scalar_type()));
+    }
     const at::Tensor last_bit =
         FiniteOrZero(output.exact.abs()) *
         (EpsilonOf(precision) / 2 * OrderFactor(precision));
@@ -255,11 +261,14 @@ void OutputReference::Probe(int world) {
     changes.push_back(at::zeros_like(output.noise));
     squares.push_back(at::zeros_like(output.noise));
   }
+  std::vector<size_t> perturbed;
+  for (size_t i = 0; i < values_.size(); ++i) {
+    if (MayBePerturbed(values_[i])) perturbed.push_back(i);
+  }
   at::ScalarType coarsest = at::kDouble;
   for (int probe = 0; probe < kOutputProbes; ++probe) {
     std::vector<at::Tensor> values = values_;
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (!MayBePerturbed(values[i])) continue;
+    for (const size_t i : perturbed) {
       const at::ScalarType precision = PrecisionOf(values[i].scalar_type());
       coarsest = std::ranges::max(coarsest, precision, {}, EpsilonOf);
       // Each tensor gets signs of its own. Layers are mostly split along the

@@ -28,6 +28,8 @@ struct ReferenceOutput {
   // How much rounding may typically change each element. It is zero for an
   // output of integers.
   at::Tensor noise;
+  // The epsilon of the coarsest dtype on the way to this output.
+  double epsilon = 0;
   // For an output of integers, other results that rounding has given.
   std::vector<at::Tensor> alternatives;
 };

@@ -79,9 +79,12 @@ SchemeRunner::SchemeRunner(BoundModel given, const ModelState& start)
 std::optional<Finding> SchemeRunner::Locate() {
   const std::vector<Slot> slots = SlotsOf(*scheme_.model);
   std::map<std::string, const Slot*> by_plain_name;
+  std::vector<std::string> plain_names;
   for (const Slot& slot : slots) {
-    const auto [entry, is_new] = by_plain_name.emplace(
-        scheme_.plain_name ? scheme_.plain_name(slot.name) : slot.name, &slot);
+    plain_names.push_back(scheme_.plain_name ? scheme_.plain_name(slot.name)
+                                             : slot.name);
+    const auto [entry, is_new] =
+        by_plain_name.emplace(plain_names.back(), &slot);
     if (is_new) continue;
     return Finding{
         Kind::kError,
@@ -89,15 +92,15 @@ std::optional<Finding> SchemeRunner::Locate() {
                      Quoted(entry->first), " for both ",
                      Quoted(entry->second->name), " and ", Quoted(slot.name))};
   }
-  for (const Slot& slot : slots) {
+  for (size_t i = 0; i < slots.size(); ++i) {
     // A stage of a pipeline may have a tied weight under its second name alone.
-    std::string name =
-        scheme_.plain_name ? scheme_.plain_name(slot.name) : slot.name;
+    std::string& name = plain_names[i];
     if (const auto first = first_names_.find(name);
         first != first_names_.end() && !by_plain_name.contains(first->second)) {
       name = first->second;
     }
-    if (std::optional<Finding> finding = LocateSlot(slot, name)) return finding;
+    if (std::optional<Finding> finding = LocateSlot(slots[i], name))
+      return finding;
   }
   return std::nullopt;
 }

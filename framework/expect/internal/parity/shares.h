@@ -10,12 +10,18 @@
 
 #include "absl/functional/function_ref.h"
 #include "lockstep/check/internal/common/finding.h"
+#include "lockstep/expect/edge_cases.h"
 #include "lockstep/expect/parity.h"
 
 namespace lockstep::internal::inline expect {
 
 // Returns the rows that OwnRows() gives to rank `index` of `count` ranks.
-Batch ShareOf(const Batch& batch, int count, int index);
+Batch ShareOf(const Batch& batch, int count, int index,
+              Shares shares = Shares::kEven);
+
+// Implements both forms of OwnRows(), and tells the ShareLog.
+Batch TakeShare(const Batch& batch, Shares shares,
+                const c10::intrusive_ptr<c10d::ProcessGroup>& group);
 
 // Detects ranks to which OwnRows() has always given equal rows. They compute
 // the same gradients, so a parity check would pass without any collective.
@@ -29,7 +35,7 @@ class ShareLog {
   std::optional<Finding> FindEqualShares() const;
 
   // Records how `batch` is split among `count` ranks. OwnRows() calls this.
-  void Note(const Batch& batch, int count);
+  void Note(const Batch& batch, int count, Shares shares);
 
  private:
   // For each group size, a digest of all the rows that each rank got.
