@@ -168,6 +168,19 @@ DIST_TEST_P(ThreadsOfOneRank, CanSwapTheirSends,
              [&] { Send(1, of_size(2))->wait(); });
 }
 
+DIST_TEST_P(ThreadsOfOneRank, CanSwapSendsThatDifferOnlyInTheirLabels,
+            NotCompared(Nccl(2).FailsWith(
+                kCollectiveMismatch, {"from threads in no fixed order"}))) {
+  const auto transfer = [](int number) {
+    const CallLabel label(number == 1 ? "keys" : "values");
+    return Rank() == 0 ? Send(1) : Receive(0);
+  };
+  if (Rank() == 1)
+    return WaitForAll({transfer(GetParam()), transfer(3 - GetParam())});
+  InParallel(/*late=*/0, [&] { transfer(1)->wait(); },
+             [&] { transfer(2)->wait(); });
+}
+
 DIST_TEST(APoolOfThreads, MayMakeEqualCallsInAnyOrder, NotCompared(Nccl(2))) {
   const auto make_calls = []() {
     for (int i = 0; i < 200; ++i) {

@@ -61,17 +61,14 @@ Ticket TicketOf(const Call& call, int member) {
 }
 
 // Whether a partner that fits one of two calls of a channel fits the other too.
+// Compare() cannot tell, as it takes calls of different ranks.
 bool AreInterchangeable(const Call& a, const Call& b) {
+  const bool collective = a.side == Side::kCollective;
   const auto key = [&](const Signature& of) {
-    const bool collective = a.side == Side::kCollective;
     return std::tie(of.op, collective ? of.tensors : of.flat, of.gives,
-                    of.takes, of.options, of.ignored_tag);
+                    of.takes, of.options, of.order, of.ignored_tag);
   };
-  const std::string& first = a.signature.label;
-  const std::string& second = b.signature.label;
-  // The labels of a send and its receive count only if both have one.
-  return (key(a.signature) == key(b.signature) &&
-          (first == second || a.side != Side::kCollective)) ||
+  return (key(a.signature) == key(b.signature) && LabelsAgree(a, b)) ||
          Has(a.allowed | b.allowed, Kind::kCollectiveMismatch);
 }
 
