@@ -34,6 +34,7 @@ TEST(AFaultAtEachCall, IsReplayedByItsSeed) {
               AllOf(FailsWith({"exception"}),
                     Says("replayed: fail a call of rank 0 before call 2")));
   EXPECT_THAT(with_seed("7: R1.Fault1"), Passes());
+  EXPECT_THAT(with_seed("7:r0.start"), FailsWith({"exception"}));
   EXPECT_THAT(with_seed("7:r0.fault3"),
               AllOf(FailsWith({"error"}), Says("never comes to that")));
 }

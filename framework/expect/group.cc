@@ -175,6 +175,9 @@ class TorchAdapter : public Adapter {
                                {.name = name.empty() ? number : name,
                                 .name_is_generated = name.empty()}));
     }
+    // A member that went on and died could break a peer that is still
+    // connecting.
+    if (RanksMayBeLost()) Barrier(call);
     return groups;
   }
 

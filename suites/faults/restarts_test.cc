@@ -96,6 +96,17 @@ DIST_TEST(Then, FailsIfAFaultFiresInNoPhase,
   if (Phase() == 1) FaultPoint("late");
 }
 
+// Ranks finish connecting at different times, so each run is another chance.
+DIST_TEST(NewGroup, ReturnsOnAllRanksBeforeOneIsKilled,
+          OnBoth(8).Then(8).Then(8).Inject(
+              Fault::Kill(0, AtPoint("connected")).InPhase(0),
+              Fault::Kill(1, AtPoint("connected")).InPhase(1),
+              Fault::Kill(7, AtPoint("connected")).InPhase(2))) {
+  const GroupPtr group = NewGroup({0, 1, 2, 3, 4, 5, 6, 7});
+  FaultPoint("connected");
+  EXPECT_EQ(group->getSize(), 8);
+}
+
 // The survivors' call fails, and all go on in a new group.
 GroupPtr Recover(const std::string& name = "") {
   if (Restarts() == 0) {
@@ -142,6 +153,41 @@ DIST_TEST(ARestartedRank, HasNoGroupOfTheWorld, Restarting(2)) {
     EXPECT_THAT(Group, ThrowsMessage<std::logic_error>(
                            HasSubstr("in a restarted rank")));
   }
+}
+
+DIST_TEST(ARestartedRank, DoesNotHideACheckThatNobodyMakesLater,
+          Restarting(1).FailsWith(kError, {"a check has nothing to compare"})) {
+  Recover();
+  if (Rank() == 0) {
+    EXPECT_REPLICATED(1, {1, 2});
+  }
+}
+
+DIST_TEST(ARestartedRank, ExcusesACheckThatItsDeathPrevented,
+          World(3).Inject(Fault::Restart(1, AtPoint("check")))) {
+  if (Restarts() == 0 && Rank() != 2) {
+    FaultPoint("check");
+    EXPECT_REPLICATED(1, {1, 2});
+  }
+  Sync();
+}
+
+void StartAProcess() {
+  if (fork() == 0) _exit(pause());
+}
+
+DIST_TEST(ARestartedRank, MayLeaveTheProcessesOfItsFirstLife,
+          World(1).Inject(Fault::Restart(0, AtPoint("end")))) {
+  if (Restarts() == 0) StartAProcess();
+  FaultPoint("end");
+}
+
+DIST_TEST(ARestartedRank, MustEndTheProcessesOfItsLastLife,
+          World(1)
+              .Inject(Fault::Restart(0, AtPoint("end")))
+              .FailsWith(kLeak, {"rank 0 left a process running"})) {
+  StartAProcess();
+  FaultPoint("end");
 }
 
 DIST_TEST(ARestartedRank, KeepsWhatItHadReported,

@@ -25,22 +25,28 @@ constexpr std::string_view kWords[] = {"start", "before", "after", "sync",
 constexpr int64_t kHeldOfAKind = 32;
 constexpr int64_t kHeldAtEachEnd = 8;
 
+// Splits a text such as "R0.after2" into "r0" and "after2".
+std::vector<std::string> SeedParts(std::string_view text) {
+  return absl::StrSplit(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)),
+                        '.');
+}
+
+// Parses a part that consists of `word` and a number of at least `least`.
+bool ParseSeedPart(std::string_view part, std::string_view word, int least,
+                   auto& number) {
+  return absl::ConsumePrefix(&part, word) && absl::SimpleAtoi(part, &number) &&
+         number >= least;
+}
+
 std::optional<Hold> ParseHold(std::string_view text) {
-  const std::string lower =
-      absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
-  auto [rank, rest] = std::pair<std::string_view, std::string_view>(
-      absl::StrSplit(lower, absl::MaxSplits('.', 1)));
+  const std::vector<std::string> parts = SeedParts(text);
   Hold hold;
-  if (!absl::ConsumePrefix(&rank, "r") || !absl::SimpleAtoi(rank, &hold.rank) ||
-      hold.rank < 0) {
+  if (parts.size() != 2 || !ParseSeedPart(parts[0], "r", 0, hold.rank))
     return std::nullopt;
-  }
-  if (rest == kWords[0]) return hold;
+  if (parts[1] == kWords[0]) return hold;
   for (size_t i = 1; i < std::size(kWords); ++i) {
-    if (!absl::ConsumePrefix(&rest, kWords[i])) continue;
     hold.place = static_cast<MomentKind>(i);
-    if (!absl::SimpleAtoi(rest, &hold.number) || hold.number < 1) break;
-    return hold;
+    if (ParseSeedPart(parts[1], kWords[i], 1, hold.number)) return hold;
   }
   return std::nullopt;
 }
@@ -107,18 +113,12 @@ std::string FaultSiteText(const FaultSite& site) {
 }
 
 std::optional<FaultSite> ParseFaultSite(std::string_view text) {
-  const std::vector<std::string> parts = absl::StrSplit(
-      absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)), '.');
-  const auto parse = [](std::string_view part, std::string_view word, int least,
-                        auto& number) {
-    return absl::ConsumePrefix(&part, word) &&
-           absl::SimpleAtoi(part, &number) && number >= least;
-  };
+  const std::vector<std::string> parts = SeedParts(text);
   FaultSite site;
   if (parts.size() < 2 || parts.size() > 3 ||
-      !parse(parts[0], "r", 0, site.rank) ||
-      !parse(parts[1], "fault", 1, site.number) ||
-      (parts.size() == 3 && !parse(parts[2], "phase", 0, site.phase))) {
+      !ParseSeedPart(parts[0], "r", 0, site.rank) ||
+      !ParseSeedPart(parts[1], "fault", 1, site.number) ||
+      (parts.size() == 3 && !ParseSeedPart(parts[2], "phase", 0, site.phase))) {
     return std::nullopt;
   }
   return site;

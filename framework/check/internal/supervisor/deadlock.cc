@@ -215,6 +215,7 @@ ThreadRole RoleIn(const CallTableSnapshot& snapshot, int rank, int thread) {
 // Adds a row for each thread of a stuck rank that is in no known wait.
 void AddBlockedThreads(const CallTableSnapshot& snapshot, int rank,
                        const RankState& state, std::vector<Row>& rows) {
+  // Such a rank is stuck only in a callback, whose wait has a row.
   if (state.finished) return;
   std::map<int, std::string> blocked = state.stacks;
   blocked.erase(state.barrier_thread);
@@ -227,10 +228,8 @@ void AddBlockedThreads(const CallTableSnapshot& snapshot, int rank,
   });
   if (blocked.empty() && std::ranges::count(rows, rank, &Row::rank) == 0)
     blocked[0] = "";
-  for (const auto& [thread, stack] : blocked) {
-    rows.push_back(
-        {rank, "blocked", "on a lock, a condition, a join or a future", stack});
-  }
+  for (const auto& [thread, stack] : blocked)
+    rows.push_back(RowOfBlockedThread(rank, stack));
 }
 
 }  // namespace
@@ -301,6 +300,11 @@ std::vector<Row> WaitRows(const CallTableSnapshot& snapshot,
   }
   std::ranges::stable_sort(rows, {}, &Row::rank);
   return rows;
+}
+
+Row RowOfBlockedThread(int rank, const std::string& raw_stack) {
+  return {rank, "blocked", "on a lock, a condition, a join or a future",
+          raw_stack};
 }
 
 Finding DescribeDeadlock(const CallTableSnapshot& snapshot,

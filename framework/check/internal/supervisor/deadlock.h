@@ -55,6 +55,9 @@ std::set<int> RanksWithCallbacksToRun(const CallTableSnapshot& snapshot,
 std::vector<Row> WaitRows(const CallTableSnapshot& snapshot,
                           const std::vector<RankState>& ranks);
 
+// Returns the row of a thread that is blocked outside the known waits.
+Row RowOfBlockedThread(int rank, const std::string& raw_stack);
+
 Finding DescribeDeadlock(const CallTableSnapshot& snapshot,
                          const std::vector<RankState>& ranks,
                          const std::vector<int>& stuck);

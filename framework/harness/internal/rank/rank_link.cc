@@ -250,6 +250,12 @@ void ReportUnseededDraws() {
   }
 }
 
+bool RanksMayBeLost() {
+  const InjectionPlan& plan = the_link->assignment.injection_plan;
+  return !plan.expected_deaths.empty() ||
+         std::ranges::any_of(plan.faults, &PlannedFault::IsFinal);
+}
+
 absl::StatusOr<int> RequestPort(int index) {
   LOCKSTEP_ASSIGN_OR_RETURN(const to_rank::Message message,
                             AskSupervisor(to_supervisor::PortRequest{index}));

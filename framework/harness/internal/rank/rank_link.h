@@ -43,6 +43,10 @@ void ReportSanitizerFindings();
 // from those of its peers. Call it before the rank fails or may get stuck.
 void ReportUnseededDraws();
 
+// Returns whether the test plans to kill or freeze a rank, or expects one to
+// die. All ranks of a phase get the same answer.
+bool RanksMayBeLost();
+
 // Returns the port that the supervisor has reserved under `index`.
 absl::StatusOr<int> RequestPort(int index);
 

@@ -180,18 +180,14 @@ void RunInEnvironments(const Plan& plan, const Case& test_case) {
 // When ranks are meant to die, Gloo's write to a dead peer could kill a
 // survivor with SIGPIPE. We install a handler because, unlike SIG_IGN, it is
 // not inherited by the programs that the rank starts.
-void SurviveBrokenPipes(const InjectionPlan& injection_plan) {
-  if (injection_plan.expected_deaths.empty() &&
-      std::ranges::none_of(injection_plan.faults, &PlannedFault::IsFinal)) {
-    return;
-  }
+void SurviveBrokenPipes() {
   struct sigaction action;
   if (sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL)
     std::signal(SIGPIPE, [](int /*signal*/) {});
 }
 
 [[noreturn]] void RunToExit(const Plan& plan, const Case& test_case) {
-  SurviveBrokenPipes(Own().injection_plan);
+  if (RanksMayBeLost()) SurviveBrokenPipes();
   BeginCase("connecting the ranks", &Adapter::Enter);
   if (MayGoOn()) RunInEnvironments(plan, test_case);
   SettleCalls();

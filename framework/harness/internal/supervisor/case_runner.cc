@@ -254,11 +254,9 @@ absl::StatusOr<RunResult> CaseRunner::RunAsAsked(const ScheduledCase& job,
       schedules > 0 ? Explore(schedules, flags_.seed,
                               /*also_spawn=*/!world.spawn && !flags_.start, run)
                     : run({flags_.schedule}));
-  if (!flags_.schedule.empty()) {
-    if (!result.verdict.skip) result.notes = {ReplayText(result.Records())};
-  } else if (swept != nullptr) {
-    return SweepFault(*swept, std::move(result), run);
-  }
+  if (!flags_.schedule.empty() && !result.verdict.skip)
+    result.notes = {ReplayText(result.Records())};
+  if (swept != nullptr) return SweepFault(*swept, std::move(result), run);
   return result;
 }
 

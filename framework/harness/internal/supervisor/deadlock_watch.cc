@@ -19,14 +19,6 @@ constexpr absl::Duration kNetworkDelay = absl::Seconds(2);
 
 constexpr size_t kMaxWaitsKept = 10'000;
 
-CallTableSnapshot Parse(const std::vector<std::string>& bytes,
-                        const TestRecord& record) {
-  CallTableSnapshot calls =
-      CallTableSnapshot::Parse(bytes, static_cast<int>(record.ranks.size()));
-  AllowAbsentRanks(record, calls);
-  return calls;
-}
-
 }  // namespace
 
 DeadlockWatch::DeadlockWatch(RankProcesses& processes, NcclWatch& nccl,
@@ -94,7 +86,7 @@ absl::StatusOr<std::vector<int>> DeadlockWatch::Look(const TestRecord& record) {
         processes_.table()->ReadConsistent();
     if (absl::IsDataLoss(bytes.status())) return bytes.status();
     if (bytes.ok()) {
-      const CallTableSnapshot calls = Parse(*bytes, record);
+      const CallTableSnapshot calls = ParseCalls(*bytes, record);
       stuck = FindStuck(record, calls);
       FailedWaits(calls);
       if (!AnyFailed(record) && calls.waits.size() <= kMaxWaitsKept) {
@@ -175,7 +167,7 @@ absl::StatusOr<CallTableSnapshot> ReadCallTable(const SharedCallTable& table,
                                                 const TestRecord& record) {
   const absl::StatusOr<std::vector<std::string>> bytes = table.ReadConsistent();
   if (absl::IsDataLoss(bytes.status())) return bytes.status();
-  return Parse(bytes.ok() ? *bytes : table.ReadAll(), record);
+  return ParseCalls(bytes.ok() ? *bytes : table.ReadAll(), record);
 }
 
 }  // namespace lockstep::internal::inline supervisor

@@ -66,6 +66,28 @@ absl::StatusOr<std::vector<FaultSite>> LastSites(const PlannedFault& fault,
   return sites;
 }
 
+// Adds notes to a run of the sweep that has failed, after the test had survived
+// the fault at `survived` other calls.
+void ExplainFailure(const PlannedFault& fault, int64_t survived,
+                    RunResult& result) {
+  const std::string which =
+      FaultText(FaultAt(result.variation.fault_site.value(), fault));
+  if (!result.HarnessErrorText().empty()) {
+    result.notes = {"that was in the run that was to " + which};
+  } else if (FiredAtItsSite(fault, result)) {
+    result.notes = {
+        "the first fault that the test does not survive: " + which,
+        absl::StrCat("it passed without the fault, and with the fault at ",
+                     survived, " other calls")};
+  } else {
+    result.verdict.unmet_plans.push_back(
+        NeverFiredText(fault, "the test failed before that"));
+    result.notes = {
+        "it failed before its fault fired, though it had passed without it, so "
+        "it may fail by chance: try --gtest_repeat"};
+  }
+}
+
 }  // namespace
 
 const PlannedFault* SweptFault(const std::vector<PlannedFault>& faults) {
@@ -118,23 +140,7 @@ absl::StatusOr<RunResult> SweepFault(const PlannedFault& fault, RunResult plain,
       if (!result.verdict.causes.empty()) {
         result.schedules = plain.schedules;
         result.fault_runs = plain.fault_runs + (fired ? 1 : 0);
-        const std::string which = FaultText(FaultAt(site, fault));
-        if (!result.HarnessErrorText().empty()) {
-          result.notes = {"that was in the run that was to " + which};
-        } else if (fired) {
-          result.notes = {
-              absl::StrCat("the first fault that the test does not survive: ",
-                           which),
-              absl::StrCat(
-                  "it passed without the fault, and with the fault at ",
-                  plain.fault_runs, " other calls")};
-        } else {
-          result.verdict.unmet_plans.push_back(
-              NeverFiredText(fault, "the test failed before that"));
-          result.notes = {
-              "it failed before its fault fired, though it had passed without "
-              "it, so it may fail by chance: try --gtest_repeat"};
-        }
+        ExplainFailure(fault, plain.fault_runs, result);
         return result;
       }
       if (fired) ++plain.fault_runs;

@@ -20,9 +20,7 @@ absl::Duration FutureWatch::Advance() {
   if (now < next_look_) return next_look_;
 
   if (const auto bytes = processes_.table()->ReadConsistent(); bytes.ok()) {
-    CallTableSnapshot calls = CallTableSnapshot::Parse(
-        *bytes, static_cast<int>(record_.ranks.size()));
-    AllowAbsentRanks(record_, calls);
+    const CallTableSnapshot calls = ParseCalls(*bytes, record_);
     for (const int rank : DoneWithFutures(record_, calls, now)) {
       record_.ranks[rank].awaits_futures.reset();
       if (const auto reply = waiting_.extract(rank))

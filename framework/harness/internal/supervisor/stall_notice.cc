@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "lockstep/check/internal/supervisor/deadlock.h"
 #include "lockstep/harness/internal/common/call_rows.h"
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/text.h"
@@ -85,10 +86,9 @@ std::string StallWatch::Look(std::vector<Row> waits,
                              RankProcesses& processes) {
   SampleMainThreads(record, processes);
   for (const auto& [rank, sleeps] : blocked_) {
-    if (std::ranges::count(waits, rank, &Row::rank) == 0)
-      waits.push_back({rank, "blocked",
-                       "on a lock, a condition, a join or a future", "",
-                       INT64_MIN + sleeps});
+    if (std::ranges::count(waits, rank, &Row::rank) > 0) continue;
+    waits.push_back(RowOfBlockedThread(rank, ""));
+    waits.back().serial = INT64_MIN + sleeps;
   }
   const absl::Duration now = Uptime();
   const auto before = std::exchange(due_, {});

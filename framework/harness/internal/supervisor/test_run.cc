@@ -286,10 +286,9 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     const to_rank::BarrierPassed passed{release.mistake,
                                         reused_.group_numbers + 1};
     if (release.mistake.empty()) reused_.group_numbers += first.barrier_numbers;
-    for (const int rank : release.ranks) {
-      record_.ranks[rank].barrier.reset();
+    ApplyBarrierPassed(release.ranks, record_);
+    for (const int rank : release.ranks)
       payloads.push_back(std::move(ranks_[rank].payload));
-    }
     absl::StatusOr<Fd> bundle = Fd();
     if (release.mistake.empty() && std::ranges::any_of(payloads, &Fd::valid)) {
       bundle = Bundle(payloads);

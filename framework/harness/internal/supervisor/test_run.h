@@ -68,7 +68,9 @@ struct RunResult {
   std::string HarnessErrorText() const;
 
   TestRecord record;
-  Verdict verdict;  // It is Judge(record), and never changes afterwards.
+  // This is Judge(record). Its `unmet_plans` also list the faults that were
+  // planned for a later phase or run, which did not come.
+  Verdict verdict;
   std::vector<OutputExcerpt> outputs;
   JournalReader read_journal;
   bool out_of_time = false;  // Whether it ran into `latest_deadline`.

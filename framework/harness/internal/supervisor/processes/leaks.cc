@@ -55,10 +55,12 @@ absl::StatusOr<std::vector<Leak>> FindLeaks(ForkServer& server,
       // A process that has just ended may have left children of its own.
       any_just_ended = any_just_ended || !process;
       if (!process || IsCleanupProcess(*process)) continue;
+      const std::optional<int> rank = RankThatStarted(*process, ranks);
       leaks.push_back(
-          {RankThatStarted(*process, ranks),
+          {rank,
            absl::StrCat("process ", pid, ": ",
-                        CutMiddle(process->command, kMaxCommandBytes))});
+                        CutMiddle(process->command, kMaxCommandBytes)),
+           rank && process->group == ranks.at(*rank)});
     }
     if ((leaks.empty() && !any_just_ended) || Uptime() >= deadline)
       return leaks;

@@ -241,8 +241,11 @@ bool TestRecord::WasStopped(const RankRecord& rank) const {
   return !rank.end || rank.end->time > stop->time;
 }
 
-bool TestRecord::LostAProcess() const {
-  return std::ranges::any_of(ranks, &RankRecord::LostAProcess);
+int TestRecord::Losses() const {
+  int losses = 0;
+  for (const RankRecord& rank : ranks)
+    losses += rank.restarts + (rank.IsAbsent() ? 1 : 0);
+  return losses;
 }
 
 bool TestRecord::HasFired(int fault) const {
@@ -280,6 +283,22 @@ void Apply(const to_supervisor::Message& message, absl::Duration time, int rank,
   std::visit(MessageRecorder(time, rank, record), message);
 }
 
+void ApplyBarrierPassed(const std::vector<int>& ranks, TestRecord& record) {
+  for (const int rank : ranks) record.ranks[rank].barrier.reset();
+  const bool all_meet =
+      std::ssize(ranks) +
+          std::ranges::count_if(record.ranks, &RankRecord::IsAbsent) ==
+      std::ssize(record.ranks);
+  if (!all_meet || record.losses_at_last_meeting == record.Losses()) return;
+  // A loss can send the ranks different ways until they meet again, so their
+  // checks are counted afresh from there.
+  record.losses_at_last_meeting = record.Losses();
+  for (RankRecord& rank : record.ranks) {
+    rank.checks_made.clear();
+    rank.checks_left_to_others.clear();
+  }
+}
+
 void ApplyEnd(const ChildEnd& end, TestRecord& record) {
   RankRecord& rank = record.ranks[end.id];
   if (end.start_error) {
@@ -313,7 +332,10 @@ void ApplyRestart(int rank, absl::Duration time, TestRecord& record) {
   }
 }
 
-void AllowAbsentRanks(const TestRecord& record, CallTableSnapshot& calls) {
+CallTableSnapshot ParseCalls(const std::vector<std::string>& table,
+                             const TestRecord& record) {
+  CallTableSnapshot calls =
+      CallTableSnapshot::Parse(table, static_cast<int>(record.ranks.size()));
   const auto absent = [&](int rank) { return record.ranks[rank].IsAbsent(); };
   std::erase_if(calls.waits,
                 [&](const Wait& wait) { return absent(wait.rank); });
@@ -322,6 +344,7 @@ void AllowAbsentRanks(const TestRecord& record, CallTableSnapshot& calls) {
       if (absent(rank)) group.Lose(rank);
     }
   }
+  return calls;
 }
 
 std::map<std::string, std::string> MergeProperties(const TestRecord& record) {

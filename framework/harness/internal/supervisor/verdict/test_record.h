@@ -62,6 +62,8 @@ struct FiredInjection {
 struct Leak {
   std::optional<int> rank;  // The rank that started it, if that is known.
   std::string command;
+  // Whether it is in the process group of that rank's last process.
+  bool of_last_process = false;
 };
 
 // Why the test goes on without a rank.
@@ -113,7 +115,6 @@ struct RankRecord : ChildProcess {
   // Returns whether the rank has passed the start barrier.
   bool HasBegun() const { return barriers > 0 && barrier != kStartBarrier; }
   bool IsAbsent() const { return absence != Absence::kNone; }
-  bool LostAProcess() const { return IsAbsent() || restarts > 0; }
 
   bool expects_death = false;  // Whether the test expects it to die.
   Absence absence = Absence::kNone;
@@ -185,7 +186,9 @@ struct TestRecord {
     return DeadlinePassed() || (stop && stop->interrupted);
   }
   // Returns whether a rank is absent, or was restarted.
-  bool LostAProcess() const;
+  bool LostAProcess() const { return Losses() > 0; }
+  // Counts the absent ranks and the restarts.
+  int Losses() const;
   bool AllAt(RankStage stage) const;
   // `fault` is an index in the plan's faults.
   bool HasFired(int fault) const;
@@ -195,6 +198,8 @@ struct TestRecord {
   InjectionPlan injection_plan;
   std::vector<FiredInjection> injections;
   std::vector<Leak> leaks;
+  // The value of Losses() when all remaining ranks last passed a barrier.
+  int losses_at_last_meeting = 0;
 
   std::vector<RankRecord> ranks;
   std::optional<Stop> stop;
@@ -219,6 +224,9 @@ std::vector<RankState> StatesOf(const TestRecord& record);
 void Apply(const to_supervisor::Message& message, absl::Duration time, int rank,
            TestRecord& record);
 
+// Lets `ranks` leave their barrier.
+void ApplyBarrierPassed(const std::vector<int>& ranks, TestRecord& record);
+
 void ApplyEnd(const ChildEnd& end, TestRecord& record);
 
 // Returns whether the rank's killed process is gone, so that the next can
@@ -228,8 +236,10 @@ bool MayRestart(const RankRecord& rank);
 // Forgets that process. What it has reported still counts for the verdict.
 void ApplyRestart(int rank, absl::Duration time, TestRecord& record);
 
-// Adjusts `calls` for the absent ranks, which neither wait nor answer.
-void AllowAbsentRanks(const TestRecord& record, CallTableSnapshot& calls);
+// Parses a copy of the call table, and adjusts it for the absent ranks, which
+// neither wait nor answer.
+CallTableSnapshot ParseCalls(const std::vector<std::string>& table,
+                             const TestRecord& record);
 
 // Returns the ranks' properties as one list. Where their values differ, each
 // gets the key "<key>.rank<N>", and the plain key has the value of the lowest

@@ -11,6 +11,7 @@
 #include "lockstep/check/internal/common/mismatch.h"
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 #include "lockstep/harness/internal/supervisor/verdict/rank_failure.h"
+#include "lockstep/internal/base/all_ranks.h"
 #include "lockstep/internal/base/text.h"
 
 namespace lockstep::internal::inline verdict {
@@ -220,17 +221,20 @@ Cause ToCause(Finding finding) {
           .notes = std::move(finding.notes)};
 }
 
+// A rank that was killed had no chance to end the processes that it started.
+bool MayBeOfAKilledProcess(const Leak& leak, const TestRecord& record) {
+  if (!leak.rank) return record.LostAProcess();
+  const RankRecord& rank = record.ranks[*leak.rank];
+  return rank.IsAbsent() || (rank.restarts > 0 && !leak.of_last_process);
+}
+
 std::optional<Cause> FindLeaks(const TestRecord& record) {
   constexpr size_t kMaxShown = 16;
   Cause cause{.kind = Kind::kLeak};
   std::vector<int> ranks;
   size_t count = 0;
   for (const Leak& leak : record.leaks) {
-    // A rank that was killed had no chance to end the processes that it
-    // started.
-    if (leak.rank ? record.ranks[*leak.rank].LostAProcess()
-                  : record.LostAProcess())
-      continue;
+    if (MayBeOfAKilledProcess(leak, record)) continue;
     if (leak.rank) ranks.push_back(*leak.rank);
     if (++count <= kMaxShown) cause.notes.push_back(leak.command);
   }
@@ -248,12 +252,13 @@ std::optional<Cause> FindLeaks(const TestRecord& record) {
 // A rank that is left out of a check does nothing in it. That could be a false
 // pass, unless the ranks that the check names really make it.
 std::optional<Cause> FindCheckThatNobodyMade(const TestRecord& record) {
+  if (record.losses_at_last_meeting != record.Losses()) return std::nullopt;
   std::map<std::vector<int>, int64_t> made;
   for (const RankRecord& rank : record.ranks) {
     for (const auto& [ranks, count] : rank.checks_made)
       made[ranks] = std::max(made[ranks], count);
   }
-  for (int i = 0; i < std::ssize(record.ranks) && !record.LostAProcess(); ++i) {
+  for (int i = 0; i < std::ssize(record.ranks); ++i) {
     for (const auto& [among, left] : record.ranks[i].checks_left_to_others) {
       int64_t made_by_others = 0;
       for (const auto& [ranks, count] : made) {
@@ -262,7 +267,10 @@ std::optional<Cause> FindCheckThatNobodyMade(const TestRecord& record) {
           made_by_others += count;
         }
       }
-      if (made_by_others >= left) continue;
+      const bool may_name_an_absent_rank = std::ranges::any_of(
+          among.empty() ? AllRanks(record.ranks.size()) : among,
+          [&](int rank) { return record.ranks[rank].IsAbsent(); });
+      if (made_by_others >= left || may_name_an_absent_rank) continue;
       return Cause{
           .sentence = absl::StrCat(
               "a check has nothing to compare: rank ", i, " made it among ",
