@@ -13,7 +13,8 @@
 #include "absl/time/time.h"
 #include "lockstep/check/internal/common/recorder.h"
 #include "lockstep/expect/internal/leaves.h"
-#include "lockstep/groups/internal/checked_groups.h"
+#include "lockstep/groups/internal/call_observer.h"
+#include "lockstep/groups/internal/cuda_graphs.h"
 #include "lockstep/internal/base/process_local.h"
 #include "lockstep/internal/stacks/stack_text.h"
 #include "lockstep/internal/stacks/symbolize.h"
@@ -33,22 +34,25 @@ struct SiteTexts {
   std::map<int, std::string> by_site;
 };
 
-int64_t BytesIn(const at::Tensor& tensor) {
-  if (!tensor.defined()) return 0;
-  if (tensor.is_sparse())
-    return BytesIn(tensor._indices()) + BytesIn(tensor._values());
-  return tensor.numel() * tensor.element_size();
+// The device runs a graph some time after its launch. A wait for the device
+// would invalidate a capture.
+void AwaitLaunchedGraphs() {
+  if (!MayHaveReplays() || IsCapturingGraph()) return;
+  const int result = AwaitReplays();
+  if (result == 0) return;
+  throw std::runtime_error(
+      absl::StrCat("lockstep::CallLog could miss the calls of CUDA graphs, as "
+                   "cuCtxSynchronize() returned ",
+                   result,
+                   ". Use the log on a thread that has used the GPU, while no "
+                   "stream is capturing"));
 }
 
-void AddToCallLogs(const Request& request, const GroupFacts& group) {
-  int64_t read = 0;
-  int64_t written = 0;
-  for (const Use& use : request.uses)
-    (use.written ? written : read) += BytesIn(*use.tensor);
-  const Call& call = request.call;
-  const LoggedCall logged{call.signature.op,       group.name,
-                          std::max(read, written), call.signature.label,
-                          ArgumentsText(call),     {call.site}};
+void AddToCallLogs(const ObservedCall& observed) {
+  const Call& call = observed.call;
+  const LoggedCall logged{call.signature.op,   observed.group,
+                          observed.bytes,      call.signature.label,
+                          ArgumentsText(call), {call.site}};
   auto& logs = ProcessLocal<LiveCallLogs>();
   const std::scoped_lock lock(logs.mutex);
   for (auto& [log, calls] : logs.unread) calls.push_back(logged);
@@ -139,6 +143,7 @@ CallLog::CallLog() {
         "lockstep::CallLog would see no call here. It needs a rank of a test, "
         "and the checker, which --lockstep_check=off turns off");
   }
+  internal::AwaitLaunchedGraphs();
   auto& logs = internal::ProcessLocal<internal::LiveCallLogs>();
   const std::scoped_lock lock(logs.mutex);
   logs.unread.try_emplace(this);
@@ -153,6 +158,7 @@ CallLog::~CallLog() {
 }
 
 const std::vector<LoggedCall>& CallLog::calls() const {
+  internal::AwaitLaunchedGraphs();
   auto& logs = internal::ProcessLocal<internal::LiveCallLogs>();
   const std::scoped_lock lock(logs.mutex);
   std::vector<LoggedCall> unread = std::exchange(logs.unread[this], {});

@@ -50,9 +50,11 @@ std::ostream& operator<<(std::ostream& out, const CallSite& site);
 std::ostream& operator<<(std::ostream& out, const LoggedCall& call);
 
 // While it lives, it records the calls that any thread of this rank makes on a
-// checked group. Several may live at once. Other ranks need none, and it never
-// blocks. The constructor throws std::logic_error outside a rank and if the
-// checker is off, as an empty log would meet any budget.
+// checked group, and each call that a CUDA graph replays. Several may live at
+// once, and other ranks need none. It blocks only in a rank that has captured
+// calls, where the constructor and calls() wait for the device, and so for all
+// calls in flight on it. The constructor throws std::logic_error outside a rank
+// and if the checker is off, as an empty log would meet any budget.
 class [[nodiscard]] CallLog {
  public:
   [[nodiscard]] CallLog();

@@ -177,7 +177,7 @@ class TorchAdapter : public Adapter {
     }
     // A member that went on and died could break a peer that is still
     // connecting.
-    if (RanksMayBeLost()) Barrier(call);
+    if (RanksMayBeLost()) Barrier("the end of " + call);
     return groups;
   }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "lockstep/check/internal/common/call.h"
 #include "lockstep/groups/internal/backend_facts.h"
+#include "lockstep/groups/internal/call_observer.h"
 #include "lockstep/groups/internal/checked_groups.h"
 #include "lockstep/groups/internal/checked_work.h"
 #include "lockstep/groups/internal/compute_threads.h"
@@ -385,7 +386,8 @@ class CheckedBackend final : public ForwardingBackend {
         (options.timeout != c10d::kUnsetTimeout && !IsNccl(facts_.family));
     request.synchronous = !options.async;
     recorder_.Annotate(id_, request.call);
-    if (const auto observe = call_observer.load()) observe(request, facts_);
+    if (const auto observe = call_observer.load())
+      observe(ObserveCall(request, facts_));
     return calls_.Run(std::move(request), blocks, pass_on);
   }
 

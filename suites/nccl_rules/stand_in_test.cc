@@ -196,6 +196,20 @@ RULE(RanksReplayAGraphEquallyOften, WithAFakeDriver(), kDeadlock,
   for (int i = Faulty() && Rank() == 1 ? 2 : 3; i > 0; --i) Replay(1);
 }
 
+DIST_TEST(ACallLog, HasTheCallsThatAGraphReplays, WithAFakeDriver()) {
+  const GroupPtr group = StandIn();
+  {
+    const Capture capture;
+    AllReduce(Filled(1), group)->wait();
+  }
+  Replay(1);
+  const CallLog log;
+  Replay(1);
+  Replay(1);
+  const auto is_replay = IsCall("allreduce", Filled(1).nbytes());
+  EXPECT_THAT(log.calls(), testing::ElementsAre(is_replay, is_replay));
+}
+
 RULE(TransfersMayBeInDifferentGraphs, WithAFakeDriver(), kDeadlock, "recv",
      "replay of capture 2", "rank 0  finished") {
   const GroupPtr group = StandIn();

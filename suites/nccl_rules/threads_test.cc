@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <future>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -172,7 +173,10 @@ DIST_TEST_P(ThreadsOfOneRank, CanSwapSendsThatDifferOnlyInTheirLabels,
             NotCompared(Nccl(2).FailsWith(
                 kCollectiveMismatch, {"from threads in no fixed order"}))) {
   const auto transfer = [](int number) {
-    const CallLabel label(number == 1 ? "keys" : "values");
+    // A send without a label fits either receive, and the other send does not.
+    std::optional<CallLabel> label;
+    if (Rank() == 1 || number == 1)
+      label.emplace(number == 1 ? "keys" : "values");
     return Rank() == 0 ? Send(1) : Receive(0);
   };
   if (Rank() == 1)

@@ -109,6 +109,17 @@ TEST_F(OutputParity, PassesPartialSumsThatAreLargeAndCancel) {
   EXPECT_OUTPUT_PARITY(RowParallel(in_), in_, Linear);
 }
 
+TEST_F(OutputParity, TakesWeightsInFloat8) {
+  const Batch quantized = {in_[0], in_[1].to(at::kFloat8_e4m3fn), in_[2]};
+  in_[1] = quantized[1].to(at::kBFloat16);
+  const auto reference = [](const Batch& in) {
+    return Linear({in[0], in[1].to(in[0].dtype()), in[2]});
+  };
+  EXPECT_OUTPUT_PARITY(RowParallel(in_), quantized, reference);
+  EXPECT_THAT(Checking(BiasOnEveryRank(in_), quantized, reference),
+              Reports("times inputs[2]"));
+}
+
 TEST_F(OutputParity, NamesAFactorAndAMissingSum) {
   EXPECT_THAT(Checking(RowParallel(in_) / WorldSize(), in_),
               Reports("(factor 1/W)"));
@@ -289,6 +300,17 @@ TEST_F(OutputParity, RefusesAReferenceThatItCannotUse) {
   EXPECT_THAT(Checking(output, in_,
                        [&](const Batch& /*in*/) { return output.clone(); }),
               Reports("error: the reference does not depend on its inputs"));
+  const at::Tensor tokens = output.argmax(1);
+  EXPECT_THAT(Checking(tokens, in_,
+                       [&](const Batch& /*in*/) { return tokens.clone(); }),
+              Reports("error: the reference does not depend on its inputs"));
+  EXPECT_THAT(Checking(output, {in_[1].to(at::kFloat8_e4m3fn)},
+                       [&](const Batch& /*in*/) { return output.clone(); }),
+              Reports("error: the reference does not depend on its inputs"));
+  const auto count = [](const Batch& in) {
+    return at::full({1}, in[0].numel(), at::kLong);
+  };
+  EXPECT_EQ(Checking(count(in_), in_, count), "");
   const auto chaotic = [](const Batch& in) {
     return (1000 * Linear(in)).sin();
   };

@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/groups/internal/request.h"
 #include "torch/csrc/distributed/c10d/Backend.hpp"
 
 namespace lockstep::internal::inline groups {
@@ -27,11 +26,6 @@ bool HasCallsInFlight(const c10d::Backend& backend);
 
 // Whether this rank was given null in place of a new group, as it is no member.
 inline std::atomic<bool> left_out_of_a_group = false;
-
-// If it is set, it is called with each annotated call, before the checker has
-// looked at the call.
-inline std::atomic<void (*)(const Request&, const GroupFacts&)> call_observer =
-    nullptr;
 
 }  // namespace lockstep::internal::inline groups
 

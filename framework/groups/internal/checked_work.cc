@@ -288,7 +288,7 @@ void CheckedCalls::Start(CallState& call, Request& request, bool may_complete,
       right_layouts && !captured && !Has(allowed, Kind::kBufferRace);
   call.Start(recorder_, request, watch, may_block, pass_on);
   if (!captured) return;
-  AddToReplays(call.in_flight().call());
+  AddToReplays(ObserveCall(request, group_));
   call.Settle(nullptr);
 }
 

@@ -72,7 +72,7 @@ ReplayChannel ChannelOf(const Call& call) {
 // The calls of one channel in one graph.
 struct CapturedCalls {
   Recorder* recorder = nullptr;
-  std::vector<Call> replays;
+  std::vector<ObservedCall> replays;
 };
 
 // Nothing is removed from it, as we cannot see a graph being destroyed.
@@ -88,7 +88,9 @@ void PostReplays(void* data) noexcept {
   auto& captured = *static_cast<CapturedCalls*>(data);
   const std::scoped_lock lock(ProcessLocal<Captures>().mutex);
   try {
-    for (Call call : captured.replays) {
+    for (const ObservedCall& replay : captured.replays) {
+      if (const auto observe = call_observer.load()) observe(replay);
+      Call call = replay.call;
       captured.recorder->Post(call);
       AddToJournal({.type = JournalEntry::kEnd, .id = call.serial});
       captured.recorder->Announce(nccl_event::Replay{Shortened(call)});
@@ -125,12 +127,13 @@ void PrepareReplays(Recorder& recorder, const Call& call) {
   }
 }
 
-void AddToReplays(const Call& call) {
+void AddToReplays(const ObservedCall& captured) {
+  const Call& call = captured.call;
   auto& captures = ProcessLocal<Captures>();
   const uint64_t id = CurrentCapture().id;
   const std::scoped_lock lock(captures.mutex);
   Call& replay =
-      captures.calls[{id, ChannelOf(call)}].replays.emplace_back(call);
+      captures.calls[{id, ChannelOf(call)}].replays.emplace_back(captured).call;
   // The tags of other calls on NCCL are never negative.
   if (replay.side != Side::kCollective) replay.tag = -1 - call.tag;
   replay.signature.captured = false;
@@ -143,6 +146,6 @@ bool MayHaveReplays() {
   return !captures.calls.empty();
 }
 
-void AwaitReplays() { CallDriver(DriverFunction("cuCtxSynchronize")); }
+int AwaitReplays() { return CallDriver(DriverFunction("cuCtxSynchronize")); }
 
 }  // namespace lockstep::internal::inline groups

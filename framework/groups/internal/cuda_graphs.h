@@ -5,6 +5,7 @@
 
 #include "lockstep/check/internal/common/call.h"
 #include "lockstep/check/internal/common/recorder.h"
+#include "lockstep/groups/internal/call_observer.h"
 
 namespace lockstep::internal::inline groups {
 
@@ -22,13 +23,14 @@ bool IsCapturingGraph();
 // function runs before a kernel that may hang. Call AddToReplays() once the
 // backend has taken the call.
 void PrepareReplays(Recorder& recorder, const Call& call);
-void AddToReplays(const Call& call);
+void AddToReplays(const ObservedCall& captured);
 
 // Whether this process has called PrepareReplays().
 bool MayHaveReplays();
 
-// Blocks until the device has run all graphs that were launched.
-void AwaitReplays();
+// Blocks until the device has run all graphs that were launched. Returns the
+// driver's CUresult.
+int AwaitReplays();
 
 }  // namespace lockstep::internal::inline groups
 

@@ -77,7 +77,11 @@ std::string Difference(const Call& first, const Call& second) {
     return "the tag. NCCL ignores tags, and pairs sends with receives in their "
            "order. Receive in the order of the sends";
   }
-  if (!LabelsAgree(first, second)) return "the label";
+  // A sender and its receiver run different code, so one may have no label.
+  if (a.label != b.label &&
+      (collective || (!a.label.empty() && !b.label.empty()))) {
+    return "the label";
+  }
   // A tensor may be sent from or received into a flat buffer.
   if (!a.tensors.empty() && !b.tensors.empty() && a.tensors != b.tensors &&
       a.tensors != b.flat && a.flat != b.tensors) {
@@ -147,13 +151,6 @@ Call Shortened(Call call) {
     if (parts->size() > kMaxParts) parts->resize(kMaxParts);
   }
   return call;
-}
-
-bool LabelsAgree(const Call& a, const Call& b) {
-  const std::string& first = a.signature.label;
-  const std::string& second = b.signature.label;
-  return first == second ||
-         (a.side != Side::kCollective && (first.empty() || second.empty()));
 }
 
 std::optional<Disagreement> Compare(const Call& a, const Call& b) {

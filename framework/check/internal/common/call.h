@@ -119,10 +119,6 @@ struct Disagreement {
 // disagreement.
 std::optional<Disagreement> Compare(const Call& a, const Call& b);
 
-// A sender and its receiver run different code, so a send or a receive without
-// a label agrees with any label.
-bool LabelsAgree(const Call& a, const Call& b);
-
 }  // namespace lockstep::internal::inline check
 
 #endif  // LOCKSTEP_CHECK_INTERNAL_COMMON_CALL_H_

@@ -63,13 +63,16 @@ Ticket TicketOf(const Call& call, int member) {
 // Whether a partner that fits one of two calls of a channel fits the other too.
 // Compare() cannot tell, as it takes calls of different ranks.
 bool AreInterchangeable(const Call& a, const Call& b) {
-  const bool collective = a.side == Side::kCollective;
   const auto key = [&](const Signature& of) {
+    const bool collective = a.side == Side::kCollective;
     return std::tie(of.op, collective ? of.tensors : of.flat, of.gives,
-                    of.takes, of.options, of.order, of.ignored_tag);
+                    of.takes, of.options, of.label, of.ignored_tag);
   };
-  return (key(a.signature) == key(b.signature) && LabelsAgree(a, b)) ||
-         Has(a.allowed | b.allowed, Kind::kCollectiveMismatch);
+  const KindSet allowed = a.allowed | b.allowed;
+  return Has(allowed, Kind::kCollectiveMismatch) ||
+         (key(a.signature) == key(b.signature) &&
+          (a.signature.order == b.signature.order ||
+           Has(allowed, Kind::kStridedTensor)));
 }
 
 // The calls of a process pass in rounds. A round begins once the one before it

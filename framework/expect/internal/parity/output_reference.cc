@@ -29,10 +29,17 @@ constexpr double kRoundingsOnRanks = 3;
 // The largest change in all probes is about this many times the noise.
 constexpr double kLargestOfProbes = 3;
 
+// Quantized weights in float8 are exact, as integers are. They keep their dtype
+// and their bits, and the reference converts them.
+double EpsilonOfInput(const at::Tensor& value) {
+  return !value.defined() || at::isFloat8Type(value.scalar_type())
+             ? 0
+             : EpsilonOf(value.scalar_type());
+}
+
 std::vector<at::Tensor> InFloat64(std::vector<at::Tensor> values) {
   for (at::Tensor& value : values) {
-    if (value.defined() && EpsilonOf(value.scalar_type()) > 0)
-      value = Widen(value);
+    if (EpsilonOfInput(value) > 0) value = Widen(value);
   }
   return values;
 }
@@ -67,8 +74,7 @@ at::Tensor Pooled(const at::Tensor& sizes) {
 // A tensor of whole numbers may hold labels or a mask, which must stay as they
 // are.
 bool MayBePerturbed(const at::Tensor& value) {
-  if (!value.defined() || value.layout() != at::kStrided ||
-      EpsilonOf(value.scalar_type()) == 0)
+  if (EpsilonOfInput(value) == 0 || value.layout() != at::kStrided)
     return false;
   return value.is_complex() || !Widen(value).equal(Widen(value).round());
 }
@@ -171,15 +177,34 @@ CheckResult OutputReference::Run() {
             "OutputParityOptions::model, so that they can be converted.")};
   }
   if (CheckResult unusable = TakeResults(plain, again, exact)) return unusable;
-  if (follows_dtype_ || !IgnoresItsInputs(plain)) return std::nullopt;
+  const bool only_integers = std::ranges::all_of(
+      outputs_, [](const ReferenceOutput& each) { return each.epsilon == 0; });
+  const bool is_constant =
+      only_integers || std::ranges::none_of(values_, MayBePerturbed)
+          ? GivesWithoutInputs(plain)
+          : !follows_dtype_ && IgnoresItsInputs(plain);
+  if (!is_constant) return std::nullopt;
   return Finding{
       Kind::kError, "the reference does not depend on its inputs",
       "It must compute the outputs from the Batch that it is given."};
 }
 
+// Other inputs may rightly give the same integers, such as the same token. But
+// an operator throws for an undefined tensor.
+bool OutputReference::GivesWithoutInputs(
+    const std::vector<at::Tensor>& plain) const {
+  if (options_.model) return false;
+  try {
+    return std::ranges::equal(plain,
+                              Compute(std::vector<at::Tensor>(values_.size())),
+                              &at::Tensor::equal);
+  } catch (const std::exception& /*it_reads_an_input*/) {
+    return false;
+  }
+}
+
 bool OutputReference::IgnoresItsInputs(
     const std::vector<at::Tensor>& plain) const {
-  if (std::ranges::none_of(values_, MayBePerturbed)) return false;
   std::vector<at::Tensor> others = values_;
   for (at::Tensor& value : others) {
     if (MayBePerturbed(value))
@@ -237,11 +262,8 @@ CheckResult OutputReference::TakeResults(const std::vector<at::Tensor>& plain,
         EpsilonOf(exact[i].scalar_type()) == EpsilonOf(at::kDouble);
     const at::ScalarType precision = PrecisionOf(dtype);
     output.epsilon = EpsilonOf(precision);
-    for (const at::Tensor& value : values_) {
-      if (value.defined())
-        output.epsilon =
-            std::max(output.epsilon, EpsilonOf(value.scalar_type()));
-    }
+    for (const at::Tensor& value : values_)
+      output.epsilon = std::max(output.epsilon, EpsilonOfInput(value));
     const at::Tensor last_bit =
         FiniteOrZero(output.exact.abs()) *
         (EpsilonOf(precision) / 2 * OrderFactor(precision));

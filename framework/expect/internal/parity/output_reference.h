@@ -63,6 +63,7 @@ class OutputReference {
   // `values` has the inputs, and then the module's parameters and buffers.
   // Returns the results on the CPU.
   std::vector<at::Tensor> Compute(const std::vector<at::Tensor>& values) const;
+  bool GivesWithoutInputs(const std::vector<at::Tensor>& plain) const;
   bool IgnoresItsInputs(const std::vector<at::Tensor>& plain) const;
   at::ScalarType PrecisionOf(at::ScalarType dtype) const;
   // The factor for sums that a kernel takes in another order.

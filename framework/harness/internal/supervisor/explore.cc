@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -88,6 +89,12 @@ std::vector<EventCounts> MostEvents(const RunResult& result) {
   return most;
 }
 
+// A run that skips has not shown that the test survives its variation.
+absl::Status SkippedOnly(std::string_view when) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("the test skipped ", when, ", and not in its plain run"));
+}
+
 }  // namespace
 
 absl::StatusOr<RunResult> Explore(int count, uint64_t seed, bool also_spawn,
@@ -105,7 +112,8 @@ absl::StatusOr<RunResult> Explore(int count, uint64_t seed, bool also_spawn,
     if (!result.ok())
       return absl::AbortedError(
           absl::StrCat("at ", which, ": ", result.status().message()));
-    if (result->verdict.causes.empty()) continue;
+    if (result->verdict.skip) return SkippedOnly("under " + which);
+    if (result->Passed()) continue;
     const bool found = result->HarnessErrorText().empty();
     if (found) Simplify(*result, run, progress);
     result->schedules = i + 1;
@@ -115,7 +123,8 @@ absl::StatusOr<RunResult> Explore(int count, uint64_t seed, bool also_spawn,
   if (also_spawn) {
     absl::StatusOr<RunResult> spawned = run({.spawn = true});
     if (!spawned.ok()) return spawned;
-    if (!spawned->verdict.causes.empty()) {
+    if (spawned->verdict.skip) return SkippedOnly("with spawned ranks");
+    if (!spawned->Passed()) {
       spawned->schedules = count;
       spawned->notes = {
           "that was the run with spawned ranks, after all others had passed"};

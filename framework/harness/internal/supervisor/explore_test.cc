@@ -16,9 +16,9 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-// Returns the notes of an exploration. Each letter of `runs` says whether one
-// run passes, fails or is interrupted. The last letter applies to all later
-// runs.
+// Returns the notes or the error of an exploration. Each letter of `runs` says
+// whether one run passes, fails, skips or is interrupted. The last letter
+// applies to all later runs.
 std::vector<std::string> NotesOn(std::string runs) {
   const auto run =
       [&](const Variation& variation) -> absl::StatusOr<RunResult> {
@@ -28,6 +28,9 @@ std::vector<std::string> NotesOn(std::string runs) {
     TestRecordBuilder builder(2);
     if (letter == 'f') builder.Fails(0, "wrong");
     TestRecord record = builder.Leaves(0).Leaves(1).record();
+    for (RankRecord& rank : record.ranks) {
+      if (letter == 's') rank.skip.emplace();
+    }
     if (letter == 'i') record.error = {.message = "it was interrupted"};
     for (RankRecord& rank : record.ranks) rank.event_counts.calls = 4;
     record.injection_plan.holds = schedule;
@@ -35,7 +38,10 @@ std::vector<std::string> NotesOn(std::string runs) {
       record.injections.push_back({.request = {.is_hold = true, .index = i}});
     return RunResult{.record = record, .verdict = Judge(record)};
   };
-  return Explore(5, 1, /*also_spawn=*/true, run).value().notes;
+  const absl::StatusOr<RunResult> result =
+      Explore(5, 1, /*also_spawn=*/true, run);
+  if (!result.ok()) return {std::string(result.status().message())};
+  return result->notes;
 }
 
 TEST(Explore, BlamesNoDelayForAFailureThatDoesNotComeAgain) {
@@ -50,6 +56,13 @@ TEST(Explore, FindsNothingInAnInterruptedRun) {
 
 TEST(Explore, EndsWithARunOfSpawnedRanks) {
   EXPECT_THAT(NotesOn("ppppppf"), ElementsAre(HasSubstr("with spawned ranks")));
+}
+
+TEST(Explore, DoesNotCountARunThatSkipsAsPassed) {
+  EXPECT_THAT(NotesOn("ppsp"),
+              ElementsAre(HasSubstr("skipped under schedule 2")));
+  EXPECT_THAT(NotesOn("pppppps"),
+              ElementsAre(HasSubstr("skipped with spawned")));
 }
 
 TEST(Explore, SaysWhatCutShrinkingShort) {

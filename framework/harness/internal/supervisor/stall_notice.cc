@@ -35,6 +35,17 @@ std::string_view ActivityOf(const ThreadInfo& thread) {
   return "";
 }
 
+// A wait for a future names no thread, and is taken to be the main thread's.
+bool MainThreadHasAKnownWait(int rank, const CallTableSnapshot& calls,
+                             const TestRecord& record) {
+  const RankRecord& own = record.ranks[rank];
+  return (own.barrier && own.barrier_thread == own.pid) ||
+         std::ranges::any_of(calls.waits, [&](const Wait& wait) {
+           return wait.rank == rank &&
+                  (wait.thread == own.pid || wait.thread == 0);
+         });
+}
+
 std::string ActiveThreadLines(const CallTableSnapshot& calls,
                               const TestRecord& record,
                               RankProcesses& processes) {
@@ -86,7 +97,7 @@ std::string StallWatch::Look(std::vector<Row> waits,
                              RankProcesses& processes) {
   SampleMainThreads(record, processes);
   for (const auto& [rank, sleeps] : blocked_) {
-    if (std::ranges::count(waits, rank, &Row::rank) > 0) continue;
+    if (MainThreadHasAKnownWait(rank, calls, record)) continue;
     waits.push_back(RowOfBlockedThread(rank, ""));
     waits.back().serial = INT64_MIN + sleeps;
   }
