@@ -15,6 +15,7 @@
 #define LOCKSTEP_INTERNAL_BASE_BYTES_H_
 
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -30,36 +31,59 @@
 
 namespace lockstep::internal::inline base {
 
+// Gives each piece of the serialized `value` to `write`, as a pointer and a
+// size.
 template <typename T>
-void AppendBytes(const T& value, std::string& bytes) {
+void WritePieces(const T& value, auto& write) {
   if constexpr (std::is_scalar_v<T>) {
-    bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
+    write(&value, sizeof(value));
   } else if constexpr (std::is_same_v<T, absl::Duration>) {
     // The conversion saturates, so the extreme values stand for infinity.
-    AppendBytes(absl::ToInt64Nanoseconds(value), bytes);
+    WritePieces(absl::ToInt64Nanoseconds(value), write);
   } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
-    AppendBytes(value.native(), bytes);
+    WritePieces(value.native(), write);
   } else if constexpr (kIsInstanceOf<T, std::optional>) {
-    AppendBytes(value.has_value(), bytes);
-    if (value) AppendBytes(*value, bytes);
+    WritePieces(value.has_value(), write);
+    if (value) WritePieces(*value, write);
   } else if constexpr (kIsInstanceOf<T, std::variant>) {
-    AppendBytes(static_cast<uint8_t>(value.index()), bytes);
-    std::visit([&](const auto& held) { AppendBytes(held, bytes); }, value);
+    WritePieces(static_cast<uint8_t>(value.index()), write);
+    std::visit([&](const auto& held) { WritePieces(held, write); }, value);
   } else if constexpr (TupleLike<T>) {
-    std::apply([&](const auto&... parts) { (AppendBytes(parts, bytes), ...); },
+    std::apply([&](const auto&... parts) { (WritePieces(parts, write), ...); },
                value);
   } else if constexpr (PlainStruct<T>) {
     WithFields(value, [&](const auto&... fields) {
-      (AppendBytes(fields, bytes), ...);
+      (WritePieces(fields, write), ...);
     });
   } else {
-    AppendBytes(static_cast<uint32_t>(value.size()), bytes);
+    WritePieces(static_cast<uint32_t>(value.size()), write);
     if constexpr (std::is_same_v<T, std::string>) {
-      bytes += value;
+      write(value.data(), value.size());
     } else {
-      for (const auto& element : value) AppendBytes(element, bytes);
+      for (const auto& element : value) WritePieces(element, write);
     }
   }
+}
+
+// Counts bytes, and also copies them if it has a destination.
+struct PieceWriter {
+  [[gnu::always_inline]] void operator()(const void* data, size_t bytes) {
+    if (destination != nullptr) std::memcpy(destination + size, data, bytes);
+    size += bytes;
+  }
+
+  char* destination = nullptr;
+  size_t size = 0;
+};
+
+template <typename T>
+void AppendBytes(const T& value, std::string& bytes) {
+  PieceWriter counter;
+  WritePieces(value, counter);
+  const size_t start = bytes.size();
+  bytes.resize(start + counter.size);
+  PieceWriter writer{&bytes[start]};
+  WritePieces(value, writer);
 }
 
 // The elements of a map have constant keys, which cannot be read into.
@@ -78,7 +102,7 @@ bool ConsumeBytes(std::string_view& bytes, T& value) {
   if constexpr (std::is_scalar_v<T>) {
     if (bytes.size() < sizeof(value)) return false;
     if (std::is_same_v<T, bool> && (bytes[0] & ~1) != 0) return false;
-    bytes.copy(reinterpret_cast<char*>(&value), sizeof(value));
+    std::memcpy(&value, bytes.data(), sizeof(value));
     bytes.remove_prefix(sizeof(value));
     if constexpr (requires { IsValidEnum(value); }) return IsValidEnum(value);
     return true;
@@ -119,7 +143,7 @@ bool ConsumeBytes(std::string_view& bytes, T& value) {
     uint32_t size = 0;
     if (!ConsumeBytes(bytes, size) || size > bytes.size()) return false;
     if constexpr (std::is_same_v<T, std::string>) {
-      value = bytes.substr(0, size);
+      if (size > 0 || !value.empty()) value.assign(bytes.data(), size);
       bytes.remove_prefix(size);
     } else {
       value.clear();

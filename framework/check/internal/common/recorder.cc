@@ -145,7 +145,6 @@ void Recorder::KeepLast(Access& table, TableEntryType type, uint64_t owner,
 
 void Recorder::Post(Call& call) {
   std::optional<Finding> finding;
-  std::string text = CallText(call);
   {
     Access table(table_);
     Group& group = groups_[call.group];
@@ -158,12 +157,6 @@ void Recorder::Post(Call& call) {
     }
     const std::string entry = ToTableEntry(TableEntryType::kOpenCall, call);
     table.CountCall();
-    AddToJournal({.type = JournalEntry::kCall,
-                  .id = call.serial,
-                  .group = call.group,
-                  .number = call.number,
-                  .ordinal = call.ordinal,
-                  .text = std::move(text)});
     KeepLast(table, TableEntryType::kLastCall, rank_, entry);
     finding = Match(table, call, entry);
     if (full_ || table.First(KeyOf(TableEntryType::kBroken, call.group)) != 0) {
@@ -175,6 +168,12 @@ void Recorder::Post(Call& call) {
     // reported as a separate mismatch.
     if (finding) AddOnce(table, TableEntryType::kBroken, call.group);
   }
+  AddToJournal({.type = JournalEntry::kCall,
+                .id = call.serial,
+                .group = call.group,
+                .number = call.number,
+                .ordinal = call.ordinal,
+                .text = CallText(call)});
   if (finding) Refuse(call, *std::move(finding));
 }
 

@@ -1,12 +1,13 @@
 #include "lockstep/harness/internal/common/rank_environment.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
-#include <ranges>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "lockstep/cluster/cluster.h"
 #include "lockstep/internal/ipc/address.h"
 
 namespace lockstep::internal::inline harness {
@@ -37,15 +38,17 @@ constexpr std::string_view kRunnersNames[] = {
 
 void Unset(absl::Span<const std::string_view> names,
            absl::Span<const std::string_view> prefixes) {
-  const EnvironmentVariables variables = ProcessVariables();
-  for (const std::string& name : std::views::keys(variables)) {
+  std::vector<std::string> unwanted;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
     if (std::ranges::count(names, name) > 0 ||
         std::ranges::any_of(prefixes, [&](std::string_view prefix) {
           return name.starts_with(prefix);
         })) {
-      unsetenv(name.c_str());
+      unwanted.emplace_back(name);
     }
   }
+  for (const std::string& name : unwanted) unsetenv(name.c_str());
 }
 
 }  // namespace
