@@ -181,8 +181,9 @@ const Outcome& Subject::AwaitEnd() {
 Outcome Subject::Finish(int orphans) {
   Outcome outcome = AwaitEnd();
   for (int i = 0; i < orphans; ++i) wait(nullptr);
-  // Beside plain tests the fork server is an orphan. It must have ended.
-  waitpid(-1, nullptr, WNOHANG);
+  // Beside plain tests the fork servers are orphans. They must have ended.
+  while (waitpid(-1, nullptr, WNOHANG) > 0) {
+  }
   const std::vector<pid_t> left = internal::ChildrenOf(getpid());
   EXPECT_THAT(left, IsEmpty()) << "processes were left behind";
   for (const pid_t pid : left) {

@@ -71,7 +71,7 @@ class Subject {
   const Outcome& AwaitEnd();
 
   // Waits for the program to end, and fails the test if it left a process, a
-  // temporary file or shared memory behind. `orphans` is the number of
+  // temporary file or shared memory behind. `orphans` is the largest number of
   // processes whose parent was killed. They first get time to end by
   // themselves.
   Outcome Finish(int orphans = 0);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <random>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -21,6 +22,8 @@ using ::testing::Not;
 namespace fs = std::filesystem;
 
 constexpr char kSubject[] = "hostile_subject";
+// A run of several cases has two fork servers, each with its keeper.
+constexpr int kKeepers = 2;
 
 // Each of these tests also fails if anything is left behind. See
 // Subject::Finish().
@@ -80,7 +83,7 @@ TEST_P(Survival, AnInterruptedRunReportsItsResultsSoFar) {
       fs::remove(xml());
       const auto subject = StartHanging(plain ? "InAPlainTest" : "WithADaemon");
       kill(subject->pid(), signal);
-      const Outcome outcome = subject->Finish(/*orphans=*/1);
+      const Outcome outcome = subject->Finish(/*orphans=*/kKeepers);
       EXPECT_EQ(outcome.status.signal, signal);
       EXPECT_THAT(outcome.Kinds(), ElementsAre("error"));
       EXPECT_THAT(outcome, AllOf(Says("interrupted by SIG"),
@@ -107,16 +110,18 @@ TEST_P(Survival, NothingOutlivesASupervisorThatIsKilledAtAnyMoment) {
     subject.AwaitOutput("[ RUN ");
     absl::SleepFor(absl::Microseconds(random() % 30000));
     kill(subject.pid(), signal);
-    EXPECT_EQ(subject.Finish(/*orphans=*/1).status.signal, signal);
+    EXPECT_EQ(subject.Finish(/*orphans=*/kKeepers).status.signal, signal);
   }
 }
 
 TEST_P(Survival, NoDaemonOutlivesTheForkServerOrItsKeeper) {
   for (const bool keeper : {false, true}) {
     const auto subject = StartHanging("WithADaemon");
-    kill(keeper ? internal::ChildrenOf(subject->pid()).at(0)
-                : ServerOf(*subject),
-         SIGKILL);
+    const pid_t server = ServerOf(*subject);
+    for (const pid_t child : internal::ChildrenOf(subject->pid())) {
+      if (internal::ChildrenOf(child) == std::vector{server})
+        kill(keeper ? child : server, SIGKILL);
+    }
     const Outcome outcome = subject->Finish(/*orphans=*/keeper ? 1 : 0);
     EXPECT_THAT(outcome,
                 AllOf(FailsWith({"error"}), Says("the fork server died")));

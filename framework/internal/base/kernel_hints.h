@@ -21,6 +21,12 @@ void PreferHugePages(void* data, size_t bytes);
 // faster. It costs one copy of the heap.
 void PackHeapForForks();
 
+// Moves LibTorch's code into huge pages of the page cache, so that a fresh
+// process maps it with a few page faults and not hundreds. The effect outlasts
+// this process. It takes at most about 0.2 s, and the next call goes on from
+// where this one stopped.
+void PackLibTorchCode();
+
 }  // namespace lockstep::internal::inline base
 
 #endif  // LOCKSTEP_INTERNAL_BASE_KERNEL_HINTS_H_

@@ -234,8 +234,9 @@ void ForkServer::Signal(absl::Span<const int> ids, int signal) {
       to_server::SignalChildren{{ids.begin(), ids.end()}, signal});
 }
 
-void ForkServer::PackHeap() {
-  channel_.Send<to_server::Message>(to_server::PackHeap());
+void ForkServer::CloseInFork() {
+  channel_.Close();
+  orphan_.Reset();
 }
 
 absl::StatusOr<std::vector<ChildEnd>> ForkServer::TakeEnds() {

@@ -90,8 +90,9 @@ class ForkServer {
   // is safe to call while another thread calls other methods.
   void Signal(absl::Span<const int> ids, int signal);
 
-  // Has the server call PackHeapForForks() before it starts another child.
-  void PackHeap();
+  // Closes the owner's descriptors. Call it in a fork of the owner that will
+  // neither use nor destroy this object.
+  void CloseInFork();
 
   // Returns a file descriptor that is readable when TakeEnds() has something to
   // return.

@@ -19,7 +19,6 @@
 
 #include "absl/functional/overload.h"
 #include "lockstep/internal/base/clock.h"
-#include "lockstep/internal/base/kernel_hints.h"
 
 namespace lockstep::internal::inline process {
 namespace {
@@ -76,8 +75,7 @@ class Server {
                            SignalChildren(signal);
                          },
                          [&](to_server::KillAll) { killing_ = true; },
-                         [&](to_server::ListRemaining) { ListRemaining(); },
-                         [](to_server::PackHeap) { PackHeapForForks(); }},
+                         [&](to_server::ListRemaining) { ListRemaining(); }},
           (*received)->message);
     }
   }

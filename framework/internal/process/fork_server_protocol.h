@@ -47,10 +47,9 @@ struct SignalChildren {
 
 struct KillAll {};
 struct ListRemaining {};
-struct PackHeap {};
 
 using Message =
-    std::variant<StartChild, SignalChildren, KillAll, ListRemaining, PackHeap>;
+    std::variant<StartChild, SignalChildren, KillAll, ListRemaining>;
 
 }  // namespace to_server
 

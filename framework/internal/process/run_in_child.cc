@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/internal/base/clock.h"
@@ -42,16 +43,28 @@ bool ReadToEnd(const Fd& pipe, absl::Duration deadline, std::string& bytes) {
 
 }  // namespace
 
-absl::StatusOr<std::string> RunInChild(
-    absl::FunctionRef<std::string()> function, absl::Duration limit) {
+ChildCall::ChildCall(absl::FunctionRef<std::string()> function) {
   absl::StatusOr<Pipe> pipe = MakePipe();
   const pid_t pid = pipe.ok() ? fork() : -1;
-  if (pid < 0) return absl::ErrnoToStatus(errno, "could not be started");
   if (pid == 0) BeChild(function, pipe->write_end);
-  pipe->write_end.Reset();
+  if (pid < 0) {
+    pid_ = absl::ErrnoToStatus(errno, "could not be started");
+    return;
+  }
+  pid_ = pid;
+  result_ = std::move(pipe->read_end);
+}
 
+ChildCall::~ChildCall() {
+  if (pid_.value_or(0) != 0) Finish(absl::ZeroDuration()).IgnoreError();
+}
+
+absl::StatusOr<std::string> ChildCall::Finish(absl::Duration limit) {
+  if (!pid_.ok()) return pid_.status();
+  const pid_t pid = std::exchange(*pid_, 0);
   std::string bytes;
-  const bool in_time = ReadToEnd(pipe->read_end, Uptime() + limit, bytes);
+  // A child whose pipe is open has not ended, so its id is still its own.
+  const bool in_time = ReadToEnd(result_, Uptime() + limit, bytes);
   if (!in_time) kill(pid, SIGKILL);
   int status = 0;
   TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));

@@ -47,5 +47,13 @@ TEST(RunInChild, KillsAndReapsAChildThatTakesTooLong) {
   EXPECT_THAT(ChildrenOf(getpid()), testing::IsEmpty());
 }
 
+TEST(ChildCall, KillsAndReapsAChildWhoseAnswerIsNotWanted) {
+  {
+    const ChildCall call([] { return std::to_string(pause()); });
+    EXPECT_THAT(ChildrenOf(getpid()), testing::SizeIs(1));
+  }
+  EXPECT_THAT(ChildrenOf(getpid()), testing::IsEmpty());
+}
+
 }  // namespace
 }  // namespace lockstep::internal::inline process

@@ -11,7 +11,7 @@
 #include "absl/strings/strip.h"
 #include "cpptrace/basic.hpp"
 #include "cpptrace/utils.hpp"
-#include "lockstep/internal/process/run_in_child.h"
+#include "lockstep/internal/base/bytes.h"
 #include "lockstep/internal/stacks/elf_symbols.h"
 
 namespace lockstep::internal::inline stacks {
@@ -118,6 +118,25 @@ NamedStacks Symbolize(const std::set<std::string>& raw_stacks,
     std::vector<Frame>& stack = named.frames[raw_stack];
     for (const Place& place : Parse(raw_stack)) stack.push_back(frames[place]);
   }
+  return named;
+}
+
+EarlySymbolizer::EarlySymbolizer(const std::set<std::string>& raw_stacks,
+                                 absl::Duration limit)
+    : limit_(limit),
+      child_([&] { return ToBytes(Symbolize(raw_stacks, limit)); }) {}
+
+NamedStacks EarlySymbolizer::Finish(std::set<std::string> raw_stacks) {
+  // The child reads the symbol tables before its own limit begins.
+  NamedStacks early =
+      FromBytes<NamedStacks>(child_.Finish(2 * limit_).value_or(""))
+          .value_or(NamedStacks());
+  // The child had to share the cores with the ranks.
+  if (!early.problem.empty()) early = {};
+  for (const auto& [raw_stack, frames] : early.frames)
+    raw_stacks.erase(raw_stack);
+  NamedStacks named = Symbolize(raw_stacks, limit_);
+  named.frames.merge(early.frames);
   return named;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "lockstep/internal/process/run_in_child.h"
 
 namespace lockstep::internal::inline stacks {
 
@@ -29,6 +30,20 @@ struct NamedStacks {
 // child process, and are left out if that takes longer than `limit`.
 NamedStacks Symbolize(const std::set<std::string>& raw_stacks,
                       absl::Duration limit);
+
+// Symbolizes stacks in a child process while the caller does other work.
+class EarlySymbolizer {
+ public:
+  EarlySymbolizer(const std::set<std::string>& raw_stacks,
+                  absl::Duration limit);
+
+  // Like Symbolize(), but takes what it can from the child. Call it only once.
+  NamedStacks Finish(std::set<std::string> raw_stacks);
+
+ private:
+  const absl::Duration limit_;
+  ChildCall child_;
+};
 
 }  // namespace lockstep::internal::inline stacks
 

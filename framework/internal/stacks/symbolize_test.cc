@@ -77,6 +77,17 @@ TEST(Symbolize, WithoutTimeForLinesKeepsTheNamesAndSaysWhy) {
             has_lines ? "" : "no source lines: reading them took more than 0");
 }
 
+TEST(EarlySymbolizer, NamesTheEarlyStacksAndLaterOnesAlike) {
+  CaptureHere();
+  const std::string early(stack.text());
+  EarlySymbolizer symbolizer({early}, absl::Minutes(1));
+  CaptureHere();
+  const std::string later(stack.text());
+  const NamedStacks named = symbolizer.Finish({early, later});
+  EXPECT_EQ(named.frames.at(early), FramesOf(early));
+  EXPECT_EQ(named.frames.at(later), FramesOf(later));
+}
+
 TEST(Symbolize, AFileThatIsGoneKeepsItsNameAndAddress) {
   EXPECT_THAT(FramesOf("1f /no/such dir/libx.so\nnonsense\n"),
               ElementsAre(Frame{.location = "libx.so+0x1f"}));

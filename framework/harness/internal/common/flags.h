@@ -32,6 +32,7 @@ struct Flags {
   bool standalone = false;
   bool check = true;
   bool batch = true;
+  bool prestart = true;
   std::optional<absl::Duration> timeout;
   bool live_output = false;
   std::string output_dir;

@@ -43,6 +43,7 @@ absl::StatusOr<Assignment> ReceiveAssignment(const Channel& channel,
 bool to_supervisor::HasReplyChannel(const Message& message) {
   return std::holds_alternative<PortRequest>(message) ||
          std::holds_alternative<InjectionRequest>(message) ||
+         std::holds_alternative<AwaitCase>(message) ||
          std::holds_alternative<AwaitFutures>(message);
 }
 

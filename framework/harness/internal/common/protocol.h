@@ -78,6 +78,7 @@ struct Assignment {
   RankPlacement placement;
   bool check_calls = false;    // Whether the checker is on.
   bool may_be_reused = false;  // Whether another case may follow this one.
+  bool prestarted = false;     // Whether the case before may still be running.
   CaseHistory history;
 };
 
@@ -123,7 +124,7 @@ struct PortReply {
   std::string error;
 };
 
-// The reply to InjectionRequest and to AwaitFutures.
+// The reply to InjectionRequest, AwaitCase and AwaitFutures.
 struct Resume {};
 
 using Message =
@@ -171,6 +172,9 @@ struct PortRequest {
   int index = 0;
 };
 
+// A prestarted rank waits until its case begins.
+struct AwaitCase {};
+
 // The rank waits until the futures of its calls have completed.
 struct AwaitFutures {};
 
@@ -198,9 +202,9 @@ struct Finished {
 
 using Message =
     ChildMessage<Step, AssertionFailed, Skipped, Property, Finding,
-                 EnterBarrier, PortRequest, InjectionRequest, AwaitFutures,
-                 DrewUnseeded, CheckAmong, EventCounts, RecorderEvent,
-                 NcclEvent, CaseFinished, Finished>;
+                 EnterBarrier, PortRequest, InjectionRequest, AwaitCase,
+                 AwaitFutures, DrewUnseeded, CheckAmong, EventCounts,
+                 RecorderEvent, NcclEvent, CaseFinished, Finished>;
 
 // Returns whether the message comes with a channel of its own for the reply.
 // That lets another thread of the rank wait at a barrier meanwhile.

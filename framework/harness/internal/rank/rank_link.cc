@@ -275,6 +275,9 @@ int64_t Barrier(std::string_view call, int numbers) {
 
 void PassStartBarrier() {
   const Assignment& own = the_link->assignment;
+  // A rank that is killed while it waits here never comes to the barrier, so
+  // its peers do not begin the case without it.
+  if (own.prestarted) OrGiveUp(AskSupervisor(to_supervisor::AwaitCase()));
   WaitAtBarrier(kStartBarrier,
                 std::vector(own.history.restarts > 0 ? 1 : 0, own.rank), {});
 }

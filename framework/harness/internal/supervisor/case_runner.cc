@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
-#include <iterator>
+#include <filesystem>
 #include <memory>
 #include <tuple>
 #include <utility>
@@ -11,8 +10,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/string_view.h"
-#include "lockstep/harness/internal/common/adapter.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
 #include "lockstep/harness/internal/supervisor/explore.h"
 #include "lockstep/harness/internal/supervisor/fault_sweep.h"
@@ -21,72 +18,16 @@
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
 #include "lockstep/harness/internal/supervisor/processes/local_rank_processes.h"
 #include "lockstep/harness/internal/supervisor/report/rank_output.h"
-#include "lockstep/harness/internal/supervisor/report/report.h"
-#include "lockstep/harness/internal/supervisor/report/timeline.h"
 #include "lockstep/harness/internal/supervisor/report_error.h"
 #include "lockstep/harness/internal/supervisor/verdict/expected_failure.h"
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
-#include "lockstep/harness/internal/supervisor/verdict/verdict.h"
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
-#include "lockstep/internal/monitor/supervisor/child_monitor.h"
-#include "lockstep/internal/stacks/symbolize.h"
-#include "lockstep/runif/machine.h"
 
 namespace lockstep::internal::inline supervisor {
 namespace {
-
-using testing::TestPartResult;
-
-std::string Variable(const char* name) {
-  return std::string(absl::NullSafeStringView(std::getenv(name)));
-}
-
-std::filesystem::path OutputDir(const Flags& flags,
-                                const Invocation& invocation) {
-  const std::string dir = flags.output_dir.empty()
-                              ? Variable("TEST_UNDECLARED_OUTPUTS_DIR")
-                              : flags.output_dir;
-  if (dir.empty())
-    return flags.timeline ? invocation.directory / "lockstep-outputs" : "";
-  return invocation.directory / dir;
-}
-
-void AddAt(const testing::TestInfo& test, TestPartResult::Type type,
-           const ReportPart& part) {
-  const bool own = part.file.empty();
-  AddResult(type, own ? test.file() : part.file.c_str(),
-            own ? test.line() : part.line, part.text);
-}
-
-// Records the number of checked calls, which shows if the checker is off or the
-// code bypasses it.
-void RecordCallCounts(const RunResult& result) {
-  int64_t calls = 0;
-  for (const TestRecord* record : result.Records())
-    calls += record->checked_calls;
-  if (linked_adapter == nullptr && calls == 0) return;
-  testing::Test::RecordProperty("lockstep_checked_calls", calls);
-}
-
-void RecordProperties(const RunResult& result) {
-  RecordCallCounts(result);
-  if (result.schedules > 0)
-    testing::Test::RecordProperty("lockstep_schedules", result.schedules);
-  if (result.fault_runs > 0)
-    testing::Test::RecordProperty("lockstep_fault_runs", result.fault_runs);
-  for (const TestRecord* record : result.Records()) {
-    for (const auto& [key, value] : MergeProperties(*record))
-      testing::Test::RecordProperty(Printable(key), Printable(value));
-  }
-}
-
-template <typename... Words>
-void Say(const Words&... words) {
-  std::puts(Printable(absl::StrCat(words...)).c_str());
-}
 
 const std::optional<ExpectedFailure>& FailureOf(const Case& test_case) {
   return FailureOn(test_case.shape.backend, test_case.world->options);
@@ -129,16 +70,15 @@ std::string WhyToSkip(const Case& test_case, const Flags& flags) {
 }  // namespace
 
 CaseRunner::CaseRunner(const Plan& plan, const Flags& flags,
-                       const Invocation& invocation, RankLauncher& launcher,
+                       const Invocation& invocation, RankSupply& supply,
                        GpuLeaser& gpus, Nodes* nodes)
     : plan_(plan),
       flags_(flags),
       invocation_(invocation),
-      launcher_(launcher),
+      supply_(supply),
       gpus_(gpus),
       nodes_(nodes),
-      output_dir_(OutputDir(flags, invocation)),
-      bazel_target_(Variable("TEST_TARGET")) {}
+      reporter_(flags, invocation) {}
 
 bool CaseRunner::MayShareRanks(const ScheduledCase& first,
                                const ScheduledCase& second) const {
@@ -172,6 +112,7 @@ void CaseRunner::EndReusedRanks() {
 void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
   const std::string& name = job.name;
   const Case& test_case = *plan_.Find(name);
+  next_ = next;
   // A listener may have failed the previous case after we judged it.
   if (kept_for_ != &job ||
       plan_.Find(reused_cases_.back()->name)->test->result()->Failed()) {
@@ -179,25 +120,19 @@ void CaseRunner::Run(const ScheduledCase& job, const ScheduledCase* next) {
     reused_cases_.clear();
   }
   reused_cases_.push_back(&job);
-  if (std::string reason = WhyToSkip(test_case, flags_); !reason.empty()) {
-    return AddAt(*test_case.test, TestPartResult::kSkip,
-                 {.text = std::move(reason)});
+  if (const std::string reason = WhyToSkip(test_case, flags_);
+      !reason.empty()) {
+    return AddResult(testing::TestPartResult::kSkip, test_case.test->file(),
+                     test_case.test->line(), reason);
   }
-  // Logs are appended to, for --gtest_repeat, so those of an earlier run of the
-  // program are removed first.
-  if (!output_dir_.empty() && cases_run_.insert(name).second) {
-    std::error_code ignored;
-    std::filesystem::remove(TimelinePath(output_dir_, name), ignored);
-    for (int rank = 0; rank < std::ranges::max(SizesOf(job, plan_)); ++rank) {
-      std::filesystem::remove(LogPath(output_dir_, name, rank), ignored);
-    }
-  }
+  reporter_.ClearOutputs(
+      name, static_cast<int>(std::ranges::max(SizesOf(job, plan_))));
   absl::StatusOr<RunResult> result =
       RunAsAsked(job, next != nullptr && MayShareRanks(job, *next));
   kept_for_ = next;
   if (!result.ok() || reused_.processes == nullptr) EndReusedRanks();
   if (result.ok()) {
-    Report(name, *result);
+    reporter_.Report(name, test_case, *result, NotesOnRanks());
   } else {
     ReportError(test_case.test, result.status().message());
   }
@@ -238,7 +173,7 @@ absl::StatusOr<RunResult> CaseRunner::RunAsAsked(const ScheduledCase& job,
     LOCKSTEP_RETURN_IF_ERROR(gpus_.LeaseAny(job.gpus));
   }
   const LogBookmark logs(
-      output_dir_, job.name,
+      reporter_.output_dir(), job.name,
       static_cast<int>(std::ranges::max(SizesOf(job, plan_))));
   const auto run = [&](const Variation& variation) {
     logs.Rewind();
@@ -260,13 +195,13 @@ absl::StatusOr<RunResult> CaseRunner::RunAsAsked(const ScheduledCase& job,
   return result;
 }
 
-absl::StatusOr<RunResult> CaseRunner::RunAllPhases(const ScheduledCase& job,
-                                                   const Variation& variation,
-                                                   bool may_be_reused) {
+RunOptions CaseRunner::OptionsFor(const ScheduledCase& job,
+                                  const Variation& variation) const {
   const Case& test_case = *plan_.Find(job.name);
   const WorldOptions& world = test_case.world->options;
   RunOptions options{
       .assignment = {.test = job.name,
+                     .world_size = job.world_size,
                      .backend = test_case.shape.backend,
                      .nccl_mode = world.nccl_mode,
                      .group = world.group,
@@ -276,19 +211,40 @@ absl::StatusOr<RunResult> CaseRunner::RunAllPhases(const ScheduledCase& job,
                      .injection_plan = {FaultsOfRun(world.faults,
                                                     variation.fault_site),
                                         variation.holds, flags_.seed,
-                                        world.expected_deaths},
-                     .may_be_reused = may_be_reused},
-      .variables = gpus_.Variables(),
+                                        world.expected_deaths}},
       .spawn =
           world.spawn || variation.spawn || flags_.start == RankStart::kSpawn,
       .timeout = flags_.timeout.value_or(world.timeout),
       .latest_deadline = LatestDeadline(Uptime(), invocation_.kill_time),
-      .output_dir = output_dir_,
+      .output_dir = reporter_.output_dir(),
       .live_output = flags_.live_output,
       .debug_rank = flags_.debug_rank,
       .run_under = flags_.run_under};
+  if (job.gpus > 0) options.variables = gpus_.Variables();
   options.variables.insert(options.variables.end(), world.variables.begin(),
                            world.variables.end());
+  return options;
+}
+
+std::optional<RunOptions> CaseRunner::OptionsToPrestart(
+    const ScheduledCase* job) const {
+  // GPUs are leased only when the case begins.
+  if (job == nullptr || job->gpus > 0) return std::nullopt;
+  const Case& test_case = *plan_.Find(job->name);
+  const WorldOptions& world = test_case.world->options;
+  if (world.reuse || !world.later_sizes.empty() || flags_.fault_site ||
+      !WhyToSkip(test_case, flags_).empty()) {
+    return std::nullopt;
+  }
+  return OptionsFor(*job, {flags_.schedule});
+}
+
+absl::StatusOr<RunResult> CaseRunner::RunAllPhases(const ScheduledCase& job,
+                                                   const Variation& variation,
+                                                   bool may_be_reused) {
+  const WorldOptions& world = plan_.Find(job.name)->world->options;
+  RunOptions options = OptionsFor(job, variation);
+  options.assignment.may_be_reused = may_be_reused;
 
   // The directory of a set of ranks is removed with them, so phases need
   // another.
@@ -297,7 +253,7 @@ absl::StatusOr<RunResult> CaseRunner::RunAllPhases(const ScheduledCase& job,
     if (!dir.empty()) RemoveTree(dir);
   };
   if (!world.later_sizes.empty()) {
-    LOCKSTEP_ASSIGN_OR_RETURN(dir, launcher_.Prepare());
+    LOCKSTEP_ASSIGN_OR_RETURN(dir, supply_.launcher().Prepare());
     if (nodes_ != nullptr && nodes_->shared_dir)
       dir = nodes_->shared_dir->path() / absl::StrCat(++nodes_->rank_sets);
     LOCKSTEP_RETURN_IF_ERROR(RenewSharedDir(dir));
@@ -318,20 +274,37 @@ absl::StatusOr<RunResult> CaseRunner::RunOnce(const RunOptions& options) {
         "the test was not started, as Bazel's timeout is used up. Raise the "
         "target's size or timeout, or give it a shard_count");
   }
-  if (reused_.processes == nullptr) {
-    const int size = options.assignment.world_size;
-    absl::StatusOr<std::unique_ptr<RankProcesses>> processes;
-    if (nodes_ != nullptr) {
-      processes =
-          MakeClusterRankProcesses(launcher_, *nodes_, size, flags_.check);
-    } else {
-      processes = LocalRankProcesses::Make(launcher_, size, flags_.check);
-    }
-    if (!processes.ok()) return processes.status();
-    reused_.processes = *std::move(processes);
-    placement_text_ = reused_.processes->PlacementText();
+  if (reused_.processes == nullptr) reused_ = supply_.Take(options);
+  const bool prestarted = reused_.prestarted;
+  const int size = options.assignment.world_size;
+  LOCKSTEP_RETURN_IF_ERROR(MakeProcesses(size));
+  supply_.Expect(size <= RankSupply::kMaxPrestartedRanks
+                     ? OptionsToPrestart(next_)
+                     : std::nullopt);
+  RunResult result = RunRanks(reused_, options);
+  if (!prestarted || !WereDisturbedWhileWaiting(result.record)) return result;
+  // They have run none of the test, so new ranks can take their place.
+  std::puts(Printable("Note: this case's ranks are started again, as they "
+                      "failed while the case before it ran: " +
+                      result.verdict.causes.at(0).sentence)
+                .c_str());
+  return RunOnce(options);
+}
+
+absl::Status CaseRunner::MakeProcesses(int world_size) {
+  if (reused_.processes != nullptr) return absl::OkStatus();
+  RankLauncher& launcher = supply_.launcher();
+  if (nodes_ != nullptr) {
+    LOCKSTEP_ASSIGN_OR_RETURN(
+        reused_.processes,
+        MakeClusterRankProcesses(launcher, *nodes_, world_size, flags_.check));
+  } else {
+    LOCKSTEP_ASSIGN_OR_RETURN(
+        reused_.processes,
+        LocalRankProcesses::Make(launcher, world_size, flags_.check));
   }
-  return RunRanks(reused_, options);
+  placement_text_ = reused_.processes->PlacementText();
+  return absl::OkStatus();
 }
 
 std::vector<std::string> CaseRunner::NotesOnRanks() const {
@@ -353,100 +326,6 @@ std::vector<std::string> CaseRunner::NotesOnRanks() const {
         "those left something behind"));
   }
   return notes;
-}
-
-std::optional<std::string> CaseRunner::WriteTimeline(
-    const std::string& name, const RunResult& result) const {
-  if (output_dir_.empty()) return std::nullopt;
-  const std::filesystem::path path = TimelinePath(output_dir_, name);
-  const absl::Status written = WriteOutputFile(
-      path,
-      Timeline(name, result.record, result.read_journal(), result.verdict));
-  if (!written.ok())
-    return absl::StrCat("no timeline: ", path.native(), ": ",
-                        written.message());
-  // A path inside Bazel's sandbox is useless after the test.
-  if (flags_.output_dir.empty() &&
-      !Variable("TEST_UNDECLARED_OUTPUTS_DIR").empty()) {
-    return absl::StrCat("timeline: ", TimelinePath("", name).native(),
-                        " in the test's outputs");
-  }
-  return "timeline: " + path.native();
-}
-
-std::string CaseRunner::Rerun(const testing::TestInfo& test,
-                              const Variation& variation) const {
-  Flags again = flags_;
-  again.schedule = variation.holds;
-  again.fault_site = variation.fault_site;
-  if (variation.spawn) again.start = RankStart::kSpawn;
-  std::vector<std::string> flags = FlagsToRerun(again);
-  if (GTEST_FLAG_GET(also_run_disabled_tests)) {
-    flags.emplace_back("--gtest_also_run_disabled_tests");
-  }
-  return RerunCommand({.program = invocation_.arguments.at(0),
-                       .bazel_target = bazel_target_,
-                       .cuda = KnownFacts().features.contains(Feature::kCuda),
-                       .own_arguments = invocation_.own_arguments},
-                      FullName(test), flags);
-}
-
-void CaseRunner::Report(const std::string& name,
-                        const RunResult& result) const {
-  const Case& test_case = *plan_.Find(name);
-  const testing::TestInfo& test = *test_case.test;
-  const TestRecord& record = result.record;
-  const Verdict& verdict = result.verdict;
-  RecordProperties(result);
-  if (std::ranges::any_of(record.ranks, &RankRecord::set_up_used_case_state)) {
-    Say("Note: the next case gets fresh ranks, as an environment or "
-        "SetUpTestSuite() has used SharedDir() or Store(), which each case "
-        "gets anew.");
-  }
-  if (verdict.skip) {
-    return AddAt(test, TestPartResult::kSkip,
-                 {.file = verdict.skip->file,
-                  .line = verdict.skip->line,
-                  .text = Printable(verdict.skip->message)});
-  }
-
-  ReportContext context{.notes = result.notes};
-  bool fails = !verdict.causes.empty();
-  if (fails) {
-    context.stacks = Symbolize(StacksOf(verdict), kSymbolizeLimit);
-    const std::vector<std::string> on_phases = NotesOnPhases(result);
-    context.notes.insert(context.notes.begin(), on_phases.begin(),
-                         on_phases.end());
-  }
-  if (const std::optional<ExpectedFailure>& expected = FailureOf(test_case);
-      expected && !(record.stop && record.stop->interrupted) &&
-      !result.out_of_time) {
-    std::string words;
-    for (const ReportPart& part : WriteReport(verdict, context)) {
-      absl::StrAppend(&words, part.text, "\n");
-    }
-    context.unmet_expectation = UnmetExpectation(*expected, verdict, words);
-    fails = !context.unmet_expectation.empty();
-    if (!fails) {
-      Say("Failed as expected, with ", KindName(verdict.causes[0].kind), ": ",
-          verdict.causes[0].sentence);
-    }
-  }
-  if (fails)
-    std::ranges::move(NotesOnRanks(), std::back_inserter(context.notes));
-  if (fails || flags_.timeline) {
-    if (auto line = WriteTimeline(name, result))
-      context.notes.push_back(*std::move(line));
-  }
-  if (!fails) {
-    for (const std::string& note : context.notes) Say("  ", note);
-    return;
-  }
-  context.outputs = result.outputs;
-  context.rerun = Rerun(test, result.variation);
-  for (const ReportPart& part : WriteReport(verdict, context)) {
-    AddAt(test, TestPartResult::kNonFatalFailure, part);
-  }
 }
 
 }  // namespace lockstep::internal::inline supervisor

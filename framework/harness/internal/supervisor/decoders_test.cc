@@ -193,6 +193,7 @@ TestRecord AnyRecord(std::mt19937& random) {
       to_supervisor::Property{text, text},
       to_supervisor::EnterBarrier{text, {0, 1}},
       to_supervisor::CheckAmong{{1}},
+      to_supervisor::AwaitCase(),
       to_supervisor::AwaitFutures(),
       to_supervisor::CaseFinished(),
       to_supervisor::Finished(),

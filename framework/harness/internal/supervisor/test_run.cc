@@ -28,6 +28,41 @@ namespace {
 
 constexpr int kMasterPortIndex = -1;
 
+// Stacks are named once the ranks have had this much of their grace period.
+// Most peers have ended by then, and no child process is needed.
+constexpr absl::Duration kEarlyNamingDelay = absl::Milliseconds(100);
+
+absl::StatusOr<int> PortAt(int64_t index, ReusedRanks& reused) {
+  if (!reused.ports.contains(index)) {
+    LOCKSTEP_ASSIGN_OR_RETURN(ReservedPort port, ReservedPort::Reserve());
+    reused.ports.emplace(index, std::move(port));
+  }
+  return reused.ports.at(index).number();
+}
+
+absl::Duration AllowanceOf(const RunOptions& options) {
+  return ProcessAllowance(options.assignment.world_size,
+                          options.assignment.backend, options.spawn);
+}
+
+absl::StatusOr<RankStartRequest> RequestFor(int rank, const RunOptions& options,
+                                            ReusedRanks& reused) {
+  LOCKSTEP_ASSIGN_OR_RETURN(const int master_port,
+                            PortAt(kMasterPortIndex, reused));
+  const bool debugged = rank == options.debug_rank;
+  RankStartRequest request{.assignment = options.assignment,
+                           .master_port = master_port,
+                           .variables = VariableBlock(options.variables),
+                           .spawn = options.spawn,
+                           .run_under = debugged ? options.run_under : ""};
+  Assignment& own = request.assignment;
+  own.rank = rank;
+  own.longest_life = 3 * std::max(options.timeout, AllowanceOf(options));
+  own.await_debugger = debugged && request.run_under.empty();
+  own.placement = {.local_rank = rank, .local_size = own.world_size};
+  return request;
+}
+
 // Returns whether somebody may be looking at the rank in a debugger. A debugger
 // that started the rank outlives it, so a rank that is gone counts too.
 bool IsInADebugger(const RankRecord& rank) {
@@ -47,9 +82,8 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
       : reused_(reused),
         processes_(*reused.processes),
         options_(options),
-        allowance_(ProcessAllowance(options.assignment.world_size,
-                                    options.assignment.backend,
-                                    options.spawn)) {
+        allowance_(AllowanceOf(options)) {
+    record_.start_time = Uptime();
     record_.spans_nodes = !processes_.PlacementText().empty();
     record_.injection_plan = options.assignment.injection_plan;
     record_.ranks.resize(options.assignment.world_size);
@@ -78,6 +112,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     ++reused_.cases_run;
     reused_.checked_calls += record_.checked_calls;
     RunResult result{.read_journal = processes_.journal_reader(),
+                     .symbolizer = std::move(symbolizer_),
                      .out_of_time = record_.DeadlinePassed() &&
                                     Deadline() == options_.latest_deadline};
     for (Rank& rank : ranks_) {
@@ -125,14 +160,6 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
            "timeout if the test is only slow)";
   }
 
-  absl::StatusOr<int> PortAt(int64_t index) {
-    if (!reused_.ports.contains(index)) {
-      LOCKSTEP_ASSIGN_OR_RETURN(ReservedPort port, ReservedPort::Reserve());
-      reused_.ports.emplace(index, std::move(port));
-    }
-    return reused_.ports.at(index).number();
-  }
-
   void ReadCalls() {
     if (processes_.table() == nullptr) return;
     Take(ReadCallTable(*processes_.table(), record_), record_.calls);
@@ -147,23 +174,14 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
     if (reused_.cases_run > 0)
       return processes_.Send(
           rank, to_rank::NextCase{common.test, common.may_be_reused}, Fd());
-    LOCKSTEP_ASSIGN_OR_RETURN(const int master_port, PortAt(kMasterPortIndex));
-    const bool debugged = rank == options_.debug_rank;
-    RankStartRequest request{
-        .assignment = common,
-        .master_port = master_port,
-        .variables = VariableBlock(options_.variables),
-        .spawn = options_.spawn,
-        .run_under = debugged ? options_.run_under : "",
-        .on_the_terminal = debugged && terminal_ && terminal_->granted()};
+    LOCKSTEP_ASSIGN_OR_RETURN(RankStartRequest request,
+                              RequestFor(rank, options_, reused_));
+    request.on_the_terminal =
+        rank == options_.debug_rank && terminal_ && terminal_->granted();
     Assignment& own = request.assignment;
-    own.rank = rank;
-    own.longest_life = 3 * std::max(options_.timeout, allowance_);
-    own.await_debugger = debugged && request.run_under.empty();
     own.history.restarts = record_.ranks[rank].restarts;
     for (int i = 0; i < std::ssize(own.injection_plan.faults); ++i)
       own.injection_plan.faults[i].has_fired = record_.HasFired(i);
-    own.placement = {.local_rank = rank, .local_size = own.world_size};
     return processes_.Start(std::move(request));
   }
 
@@ -178,6 +196,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
       ranks_.push_back({RankOutput(std::move(output))});
     }
     if (reused_.cases_run > 0) Fail(processes_.PrepareForCase());
+    if (std::exchange(reused_.prestarted, false)) started_ = common.world_size;
     while (started_ < common.world_size && !record_.error) {
       Fail(StartRank(started_));
       if (!record_.error) ++started_;
@@ -239,12 +258,29 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
           record_.stop = {.time = Uptime(), .stuck = std::move(stuck)};
       } else {
         if (deadlocks_) next = std::min(next, deadlocks_->next_look());
-        ReadEvents(std::min({give_up, Deadline(), next}));
+        ReadEvents(
+            std::min({give_up, Deadline(), next, NameStacksIfDue(give_up)}));
         for (int rank = 0; rank < started_; ++rank) RestartIfDue(rank);
       }
     }
     if (record_.error && !record_.stop)
       record_.stop = {.time = record_.error->time};
+  }
+
+  // Begins to name the stacks that the report would show if the test were
+  // stopped now. Returns the Uptime() at which to call it again.
+  absl::Duration NameStacksIfDue(absl::Duration give_up) {
+    if (symbolizer_ != nullptr) return absl::InfiniteDuration();
+    const absl::Duration due = give_up - kGracePeriod + kEarlyNamingDelay;
+    if (Uptime() < due) return due;
+    TestRecord stopped = record_;
+    stopped.stop = {.time = Uptime()};
+    if (const SharedCallTable* table = processes_.table())
+      stopped.calls =
+          ReadCallTable(*table, record_).value_or(CallTableSnapshot());
+    symbolizer_ = std::make_unique<EarlySymbolizer>(StacksOf(Judge(stopped)),
+                                                    kSymbolizeLimit);
+    return absl::InfiniteDuration();
   }
 
   // Fails the ranks that live on without their channel. Returns the Uptime() at
@@ -278,8 +314,10 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
 
   void LetPass(const Release& release) {
     const RankRecord& first = record_.ranks[release.ranks[0]];
-    if (first.barrier == kStartBarrier && first.restarts == 0)
+    if (first.barrier == kStartBarrier && first.restarts == 0) {
       SetDeadline(options_.timeout);
+      record_.has_begun = release.mistake.empty();
+    }
     if (deadlocks_) deadlocks_->OnBarrierPassed(release.ranks);
     std::vector<Fd> payloads;
     payloads.reserve(release.ranks.size());
@@ -359,12 +397,14 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
             std::get_if<to_supervisor::PortRequest>(&message)) {
       // Without a reply channel, it is the rank that reports the error.
       if (!reply) return;
-      const absl::StatusOr<int> port = PortAt(request->index);
+      const absl::StatusOr<int> port = PortAt(request->index, reused_);
       reply(to_rank::PortReply{port.value_or(0),
                                std::string(port.status().message())});
     } else if (HasReplyChannel(message) && !reply) {
       Fail(absl::ResourceExhaustedError(
           "no file descriptor is free to answer a rank that waits"));
+    } else if (std::holds_alternative<to_supervisor::AwaitCase>(message)) {
+      reply(to_rank::Resume());
     } else if (std::holds_alternative<InjectionRequest>(message)) {
       faults_.Begin(std::move(reply));
     } else if (std::holds_alternative<to_supervisor::AwaitFutures>(message)) {
@@ -404,6 +444,7 @@ class TestRun final : RankProcesses::Listener, ChildMonitor {
   std::vector<Rank> ranks_;
   int started_ = 0;
   std::optional<DeadlockWatch> deadlocks_;
+  std::unique_ptr<EarlySymbolizer> symbolizer_;
   absl::Duration deadline_;
   absl::Duration deadline_length_;
   bool left_early_ = false;
@@ -423,6 +464,17 @@ std::vector<const TestRecord*> RunResult::Records() const {
 std::string RunResult::HarnessErrorText() const {
   if (record.error) return record.error->message;
   return out_of_time ? "Bazel's timeout was used up" : "";
+}
+
+absl::Status Prestart(ReusedRanks& reused, const RunOptions& options) {
+  for (int rank = 0; rank < options.assignment.world_size; ++rank) {
+    LOCKSTEP_ASSIGN_OR_RETURN(RankStartRequest request,
+                              RequestFor(rank, options, reused));
+    request.assignment.prestarted = true;
+    LOCKSTEP_RETURN_IF_ERROR(reused.processes->Start(std::move(request)));
+  }
+  reused.prestarted = true;
+  return absl::OkStatus();
 }
 
 RunResult RunRanks(ReusedRanks& reused, const RunOptions& options) {

@@ -21,6 +21,7 @@
 #include "lockstep/harness/internal/supervisor/verdict/test_record.h"
 #include "lockstep/harness/internal/supervisor/verdict/verdict.h"
 #include "lockstep/internal/ipc/port.h"
+#include "lockstep/internal/stacks/symbolize.h"
 
 namespace lockstep::internal::inline supervisor {
 
@@ -30,6 +31,7 @@ struct ReusedRanks {
   std::unique_ptr<RankProcesses> processes;
   std::map<int64_t, ReservedPort> ports;
   std::optional<NcclWatch> nccl;
+  bool prestarted = false;  // Whether Prestart() has started them.
   int cases_run = 0;
   int64_t group_numbers = 0;  // How many the ranks have been given.
   int64_t checked_calls = 0;
@@ -73,6 +75,8 @@ struct RunResult {
   Verdict verdict;
   std::vector<OutputExcerpt> outputs;
   JournalReader read_journal;
+  // This is set if the peers of a failed rank took long enough to stop.
+  std::unique_ptr<EarlySymbolizer> symbolizer;
   bool out_of_time = false;  // Whether it ran into `latest_deadline`.
 
   // The records of the phases before this one, which have all passed.
@@ -91,9 +95,14 @@ struct RunResult {
 using RunVariation =
     absl::FunctionRef<absl::StatusOr<RunResult>(const Variation&)>;
 
+// Starts the ranks of `reused.processes` ahead of RunRanks(), which must get
+// the same options. They connect to each other, and then wait at the start
+// barrier, before which they run none of the user's code.
+absl::Status Prestart(ReusedRanks& reused, const RunOptions& options);
+
 // Runs and judges one case on `reused.processes`, whose ranks it starts unless
-// they were kept from the case before. Resets `reused` unless they are kept
-// again.
+// they were prestarted or kept from the case before. Resets `reused` unless
+// they are kept again.
 RunResult RunRanks(ReusedRanks& reused, const RunOptions& options);
 
 }  // namespace lockstep::internal::inline supervisor

@@ -64,7 +64,10 @@ absl::Status TestSession::Begin() {
     const bool any_plain =
         std::cmp_less(replaced.size(), Unit().test_to_run_count());
     if (!launcher_) launcher_.emplace(plan_, flags_, invocation_, any_plain);
-    runner_.emplace(plan_, flags_, invocation_, *launcher_, *gpus_,
+    supply_.emplace(*launcher_, /*prestarts=*/flags_.prestart && !nodes_ &&
+                                    jobs_.size() > 1,
+                    flags_.check);
+    runner_.emplace(plan_, flags_, invocation_, *supply_, *gpus_,
                     nodes_ ? &*nodes_ : nullptr);
     // This keeps a file descriptor free for GoogleTest, which aborts if it
     // cannot open its XML file.
@@ -171,14 +174,17 @@ bool TestSession::Decide(const std::string& name, const Case& test_case,
 
 const ScheduledCase* TestSession::CaseAfter(
     const testing::TestInfo& test) const {
-  const Case& test_case = plan_.CaseOf(test);
-  if (!test_case.world->options.reuse) return nullptr;
+  const testing::TestSuite* const own_suite = plan_.CaseOf(test).suite;
   bool after = false;
-  for (int i = 0; i < test_case.suite->total_test_count(); ++i) {
-    const testing::TestInfo* other = test_case.suite->GetTestInfo(i);
-    if (after && other->should_run() && !skips_.LacksRequirement(*other))
-      return jobs_.contains(other) ? &jobs_.at(other) : nullptr;
-    after = after || other == &test;
+  for (int s = 0; s < Unit().total_test_suite_count(); ++s) {
+    const testing::TestSuite& suite = *Unit().GetTestSuite(s);
+    for (int i = 0;
+         (after || &suite == own_suite) && i < suite.total_test_count(); ++i) {
+      const testing::TestInfo* other = suite.GetTestInfo(i);
+      if (after && other->should_run() && !skips_.LacksRequirement(*other))
+        return jobs_.contains(other) ? &jobs_.at(other) : nullptr;
+      after = after || other == &test;
+    }
   }
   return nullptr;
 }
@@ -229,6 +235,7 @@ void TestSession::End() {
 
 void TestSession::Close() {
   runner_.reset();
+  supply_.reset();
   launcher_.reset();
   gpus_.reset();
 }

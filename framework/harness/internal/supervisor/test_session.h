@@ -16,6 +16,7 @@
 #include "lockstep/harness/internal/supervisor/multinode/node_rendezvous.h"
 #include "lockstep/harness/internal/supervisor/plain_set_up.h"
 #include "lockstep/harness/internal/supervisor/processes/rank_launcher.h"
+#include "lockstep/harness/internal/supervisor/rank_supply.h"
 #include "lockstep/harness/internal/supervisor/skips.h"
 
 namespace lockstep::internal::inline supervisor {
@@ -52,6 +53,7 @@ class TestSession {
   // left to run in this process.
   bool Decide(const std::string& name, const Case& test_case,
               const Machine& machine);
+  // Returns the test that runs after `test`, if it is a distributed case.
   const ScheduledCase* CaseAfter(const testing::TestInfo& test) const;
   void Supervise(const testing::TestInfo& test);
   void Close();
@@ -66,6 +68,7 @@ class TestSession {
   std::optional<Nodes> nodes_;
   std::optional<GpuLeaser> gpus_;
   std::optional<RankLauncher> launcher_;
+  std::optional<RankSupply> supply_;
   std::optional<CaseRunner> runner_;
   std::optional<PlainSetUp> plain_set_up_;
 };

@@ -46,6 +46,8 @@ class LocalRankProcesses final : public RankProcesses {
   }
   JournalReader journal_reader() const override;
 
+  const std::filesystem::path& dir() const { return dir_; }
+
   // Like Await(), but also returns when one of `other_fds` is readable.
   void AwaitBeside(std::vector<int> other_fds, absl::Duration until,
                    Listener& listener);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <ranges>
 #include <string_view>
 #include <utility>
 
@@ -26,9 +27,24 @@ struct RankCommand {
   std::string run_under;
 };
 
-// With fewer forks than this, moving the heap into huge pages would not pay
-// off.
-constexpr int kForksToPack = 16;
+bool IsForked(const Case& test_case) {
+  return test_case.test->should_run() && test_case.world != nullptr &&
+         !test_case.world->options.spawn;
+}
+
+// Returns whether so many ranks will be forked that huge pages pay off.
+bool WillForkOften(const Plan& plan, const Flags& flags) {
+  constexpr int64_t kForksToPack = 32;
+  const int64_t repeats = GTEST_FLAG_GET(repeat);
+  int64_t forks = 0;
+  for (const auto& [name, test_case] : plan.cases()) {
+    if (!IsForked(test_case)) continue;
+    const WorldOptions& world = test_case.world->options;
+    forks += int64_t{test_case.shape.size} *
+             (1 + flags.explore.value_or(world.schedules));
+  }
+  return repeats < 0 || std::min(forks, kForksToPack) * repeats >= kForksToPack;
+}
 
 // Prints a note if ranks that would usually be forked have to be spawned.
 bool DecideWhetherToFork(const Plan& plan, const Flags& flags) {
@@ -40,13 +56,8 @@ bool DecideWhetherToFork(const Plan& plan, const Flags& flags) {
         "in an Environment, or insist with --lockstep_start=fork.");
     return false;
   }
-  const bool any_case_forks =
-      std::ranges::any_of(plan.cases(), [](const auto& entry) {
-        const Case& test_case = entry.second;
-        return test_case.test->should_run() && test_case.world != nullptr &&
-               !test_case.world->options.spawn;
-      });
-  if (!any_case_forks) return false;
+  if (std::ranges::none_of(std::views::values(plan.cases()), IsForked))
+    return false;
   if (!CanVerifyLiveMocks()) {
     std::puts(
         "Note: Lockstep spawns its ranks, which is slow, because a forked rank "
@@ -69,8 +80,28 @@ RankLauncher::RankLauncher(const Plan& plan, const Flags& flags,
       batch_(flags.batch),
       may_fork_(DecideWhetherToFork(plan, flags)) {
   RaiseOpenFileLimit();
+  // The kernel gives up on a page that another process is using, so this comes
+  // before the first fork.
+  if (may_fork_ && WillForkOften(plan, flags)) {
+    PackHeapForForks();
+    PackLibTorchCode();
+  }
   // If this fails, each test tries again and reports why.
   StartServer().IgnoreError();
+}
+
+RankLauncher::RankLauncher(RankLauncher* elder)
+    : plan_(elder->plan_),
+      invocation_(elder->invocation_),
+      parentage_(elder->parentage_),
+      batch_(elder->batch_),
+      may_fork_(true),
+      elder_(elder) {}
+
+std::unique_ptr<RankLauncher> RankLauncher::MakeSibling() {
+  if (!may_fork_) return nullptr;
+  std::unique_ptr<RankLauncher> sibling(new RankLauncher(this));
+  return sibling->StartServer().ok() ? std::move(sibling) : nullptr;
 }
 
 absl::Status RankLauncher::StartServer() {
@@ -78,6 +109,8 @@ absl::Status RankLauncher::StartServer() {
   dir_.emplace(std::move(dir));
   const auto rank_main = [this](std::string_view argument, Channel channel) {
     const RankCommand command = FromBytes<RankCommand>(argument).value();
+    if (elder_ != nullptr && elder_->server_ != nullptr)
+      elder_->server_->CloseInFork();
     if (batch_) PreferBatchScheduling();
     EnterRankEnvironment(command.variables);
     if (command.on_the_terminal) TakeTerminal();
@@ -112,7 +145,6 @@ absl::StatusOr<Child> RankLauncher::StartRank(const RankStartRequest& request) {
       .variables = RankVariables(request.assignment, request.master_port) +
                    request.variables,
       .run_under = request.run_under};
-  if (!command.spawn && ++forks_ == kForksToPack) server_->PackHeap();
   return server_->StartChild(request.assignment.rank, ToBytes(command));
 }
 

@@ -3,7 +3,6 @@
 #ifndef LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_PROCESSES_RANK_LAUNCHER_H_
 #define LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_PROCESSES_RANK_LAUNCHER_H_
 
-#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -30,6 +29,10 @@ class RankLauncher {
   RankLauncher(const Plan& plan, const Flags& flags,
                const Invocation& invocation, bool beside_plain_tests);
 
+  // Returns a launcher with a fork server of its own, or null if ranks are not
+  // forked. Call it before any test has run. It must not outlive this one.
+  std::unique_ptr<RankLauncher> MakeSibling();
+
   // Replaces the fork server if it has died, and returns a path for the
   // directory of a new set of ranks.
   absl::StatusOr<std::filesystem::path> Prepare();
@@ -39,10 +42,13 @@ class RankLauncher {
   // Starts the rank's process. The caller must send it its Assignment.
   absl::StatusOr<Child> StartRank(const RankStartRequest& request);
 
+  bool forks() const { return may_fork_; }
   ForkServer& server() { return *server_; }
   absl::Status KillAll();
 
  private:
+  explicit RankLauncher(RankLauncher* elder);
+
   absl::Status StartServer();
 
   const Plan& plan_;
@@ -50,8 +56,8 @@ class RankLauncher {
   const ForkServer::Parentage parentage_;
   const bool batch_;
   bool may_fork_;
+  RankLauncher* const elder_ = nullptr;  // The launcher that made this one.
   int runs_ = 0;
-  int64_t forks_ = 0;
   std::optional<PrivateDir> dir_;
   std::unique_ptr<ForkServer> server_;
 };

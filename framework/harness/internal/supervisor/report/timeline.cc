@@ -38,7 +38,8 @@ bool Lasts(const PlannedFault& fault) {
 
 class Trace {
  public:
-  Trace(const TestRecord& record, const std::vector<Journal::Page>& pages) {
+  Trace(const TestRecord& record, const std::vector<Journal::Page>& pages)
+      : start_(record.start_time) {
     for (const RankRecord& rank : record.ranks) {
       if (rank.end) last_ = std::max(last_, rank.end->time);
     }
@@ -137,7 +138,9 @@ class Trace {
         R"("ph":"M","name":"process_sort_index","args":{"sort_index":)", rank,
         "}");
     for (const JournalEntry& entry : page.entries) {
-      const Duration time = absl::Nanoseconds(entry.nanoseconds);
+      // A prestarted rank has waited throughout the case before.
+      const Duration time =
+          std::max(absl::Nanoseconds(entry.nanoseconds), start_);
       // Whatever came after the stop was caused by the stop.
       if (time > end) continue;
       first_ = std::min(first_, time);
@@ -230,6 +233,7 @@ class Trace {
     }
   }
 
+  const Duration start_;
   Duration first_ = absl::InfiniteDuration();
   Duration last_;
   std::map<Key, Span> spans_;

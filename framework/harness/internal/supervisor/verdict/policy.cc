@@ -148,6 +148,22 @@ std::optional<Release> PassBarrier(const TestRecord& record) {
   return release;
 }
 
+bool WereDisturbedWhileWaiting(const TestRecord& record) {
+  if (record.has_begun || record.CutShort()) return false;
+  bool disturbed = record.error.has_value();
+  for (const RankRecord& rank : record.ranks) {
+    if (rank.fatal_signal) return false;
+    const bool killed =
+        rank.end && rank.end->status.signal != 0 && !record.WasStopped(rank);
+    disturbed = disturbed || killed || rank.error;
+    for (const RankFailure& failure : rank.failures) {
+      if (failure.finding.kind != Kind::kException) return false;
+      disturbed = disturbed || failure.timing.time < record.start_time;
+    }
+  }
+  return disturbed;
+}
+
 bool AllFinished(const TestRecord& record) {
   return std::ranges::all_of(record.ranks, [](const RankRecord& rank) {
     return rank.HasFinished() || rank.IsAbsent();

@@ -27,6 +27,11 @@ struct Release {
 // none.
 std::optional<Release> PassBarrier(const TestRecord& record);
 
+// Returns whether prestarted ranks have failed before the start barrier in a
+// way that the case before may have caused, as by killing them or by using up
+// the ports. A crash or a hang of theirs is the case's own failure.
+bool WereDisturbedWhileWaiting(const TestRecord& record);
+
 // Returns whether every rank has finished or is absent.
 bool AllFinished(const TestRecord& record);
 

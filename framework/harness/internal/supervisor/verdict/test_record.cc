@@ -149,6 +149,7 @@ class MessageRecorder {
   }
 
   // These leave no trace in the record.
+  void operator()(const to_supervisor::AwaitCase& /*request*/) {}
   void operator()(const to_supervisor::PortRequest& /*request*/) {}
   void operator()(const RecorderEvent& /*event*/) {}
   void operator()(const NcclEvent& /*event*/) {}

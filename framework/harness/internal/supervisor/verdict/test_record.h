@@ -193,6 +193,10 @@ struct TestRecord {
   // `fault` is an index in the plan's faults.
   bool HasFired(int fault) const;
 
+  // When the run began. Prestarted ranks are older.
+  absl::Duration start_time;
+  // Whether the ranks have passed the start barrier together.
+  bool has_begun = false;
   // If this is set, calls were compared only after they were made.
   bool spans_nodes = false;
   InjectionPlan injection_plan;
