@@ -34,7 +34,7 @@ class Target:
 def failure(name: str, kind: str) -> Target:
     workload = ours(name, 3, kind)
     return Target(
-        Figure(f"A whole test that ends in: {kind}", workload.slowest_case), at_most=500
+        Figure(f"A whole test that ends in: {kind}", workload.slowest_case), at_most=450
     )
 
 
@@ -63,7 +63,7 @@ TARGETS: dict[str, list[Target]] = {
         Target(
             on_2,
             Figure("MultiProcessTestCase", peer("On2", 2).per_later_case),
-            times_less=250,
+            times_less=300,
         ),
         Target(
             on_2,
@@ -95,12 +95,12 @@ TARGETS: dict[str, list[Target]] = {
         Target(
             whole,
             Figure("MultiProcContinuousTest", peer("Continuous", 200).whole),
-            times_less=2,
+            times_less=3,
         ),
         Target(
             whole,
             Figure("MultiThreadedTestCase", peer("Threaded", 200).whole),
-            times_less=1,
+            times_less=1.7,
         ),
     ],
     "eight": [
@@ -114,7 +114,7 @@ TARGETS: dict[str, list[Target]] = {
         Target(
             Figure("64 ranks on Gloo", ours("On64", 3).per_case),
             Figure("Forking and reaping 64", ours("Fork64", 10).per_case),
-            at_most=6,
+            at_most=5,
         ),
         Target(
             Figure("256 ranks without LibTorch", plain("On256", 5).per_case),
@@ -139,7 +139,7 @@ TARGETS: dict[str, list[Target]] = {
                 "With the checker off",
                 ours("SmallCalls", 5, variables=UNCHECKED).figure,
             ),
-            at_most=1.1,
+            at_most=1.15,
         ),
         Target(
             small,
@@ -150,6 +150,16 @@ TARGETS: dict[str, list[Target]] = {
             times_less=3,
         ),
         Target(small, Figure("PyTorch without DETAIL", peer("SmallCalls", 1).figure)),
+    ],
+    "training": [
+        Target(
+            Figure("100 DDP steps of small operators", ours("TrainingStep", 3).figure),
+            Figure(
+                "With the checker off",
+                ours("TrainingStep", 3, variables=UNCHECKED).figure,
+            ),
+            at_most=1.25,
+        )
     ],
     "large": [
         Target(

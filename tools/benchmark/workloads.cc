@@ -14,8 +14,13 @@
 #include "absl/time/clock.h"
 #include "lockstep/internal/base/kernel_hints.h"
 #include "lockstep/launch/launcher.h"
+#include "lockstep/parallel/ddp.h"
 #include "lockstep/torch.h"
+#include "torch/nn/modules/activation.h"
+#include "torch/nn/modules/container/sequential.h"
 #include "torch/nn/modules/linear.h"
+#include "torch/nn/modules/normalization.h"
+#include "torch/optim/sgd.h"
 
 namespace lockstep::benchmark {
 namespace {
@@ -67,6 +72,32 @@ WORKLOAD(SmallCalls);
 DIST_TEST_P(SmallCalls, Case, World(2)) { TimeAllReduces(2000, 4); }
 WORKLOAD(LargeCalls);
 DIST_TEST_P(LargeCalls, Case, World(2)) { TimeAllReduces(5, 16 << 20); }
+
+// The gradients of these small layers fill four buckets, so calls are in flight
+// for most of backward, whose operators the checker must then watch.
+WORKLOAD(TrainingStep);
+DIST_TEST_P(TrainingStep, Case, World(2)) {
+  torch::nn::Sequential layers;
+  for (int i = 0; i < 48; ++i) {
+    layers->push_back(torch::nn::Linear(32, 32));
+    layers->push_back(torch::nn::LayerNorm(torch::nn::LayerNormOptions({32})));
+    layers->push_back(torch::nn::GELU());
+  }
+  DistributedDataParallel ddp(layers, Group(), {.bucket_bytes = 64 << 10});
+  torch::optim::SGD optimizer(layers->parameters(), 0.01);
+  const at::Tensor rows = at::randn({16, 32});
+  const auto step = [&] {
+    optimizer.zero_grad();
+    at::mse_loss(ddp.forward(rows), rows).backward();
+    optimizer.step();
+  };
+  // DDP arranges its buckets in the second step.
+  step();
+  step();
+  NoteTimeOf([&] {
+    for (int i = 0; i < 100; ++i) step();
+  });
+}
 
 // These have $BENCHMARK_SIZE tensors in flight at once.
 int64_t Size() { return std::stol(std::string(Variable("BENCHMARK_SIZE"))); }
