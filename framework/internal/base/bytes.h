@@ -102,6 +102,7 @@ bool ConsumeBytes(std::string_view& bytes, T& value) {
   if constexpr (std::is_scalar_v<T>) {
     if (bytes.size() < sizeof(value)) return false;
     if (std::is_same_v<T, bool> && (bytes[0] & ~1) != 0) return false;
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): size is known.
     std::memcpy(&value, bytes.data(), sizeof(value));
     bytes.remove_prefix(sizeof(value));
     if constexpr (requires { IsValidEnum(value); }) return IsValidEnum(value);
@@ -143,6 +144,7 @@ bool ConsumeBytes(std::string_view& bytes, T& value) {
     uint32_t size = 0;
     if (!ConsumeBytes(bytes, size) || size > bytes.size()) return false;
     if constexpr (std::is_same_v<T, std::string>) {
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): as above.
       if (size > 0 || !value.empty()) value.assign(bytes.data(), size);
       bytes.remove_prefix(size);
     } else {
