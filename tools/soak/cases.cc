@@ -71,7 +71,10 @@ Scenario ScenarioOf(int number) {
   const auto below = [&](int limit) {
     return static_cast<int>(random() % limit);
   };
-  const int size = 2 + below(2);
+  // The supervisor's descriptors are compared before the cases whose numbers
+  // end in 2. It then has some for each prestarted rank, so those need one
+  // size.
+  const int size = number % 10 == 2 ? 2 : 2 + below(2);
   return {
       .trouble = number % 10 == 9 ? static_cast<Trouble>(below(kNone)) : kNone,
       .size = size,

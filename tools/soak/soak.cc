@@ -75,8 +75,8 @@ bool SoakOne(int cases, int seed) {
     ++wrong;
     absl::PrintF("seed %d: wrong verdict for %s\n", seed, text.substr(0, 4000));
   }
-  const Holdings early = HoldingsIn(texts[cases / 10]);
-  const Holdings late = HoldingsIn(texts.back());
+  const Holdings early = HoldingsIn(texts[cases / 100 * 10 + 2]);
+  const Holdings late = HoldingsIn(texts[(cases - 3) / 10 * 10 + 2]);
   absl::PrintF(
       "seed %d: %d cases, %d failed, %d wrong verdicts; supervisor %d to %d "
       "KiB, %d to %d descriptors\n",
