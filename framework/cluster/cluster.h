@@ -5,9 +5,10 @@
 //   if (!cluster.ok()) return Fail(cluster.status().message());
 //   std::cout << cluster->rank << " of " << cluster->world_size;
 //
-// These functions only read environment variables. Any process may call them,
-// and they neither block nor communicate. Spaces around a value are ignored,
-// and an empty variable counts as unset.
+// These functions read environment variables. Under `srun --pty` they also look
+// at the task's process in /proc, to recognize an interactive shell.
+// Any process may call them, and they neither block nor communicate. Spaces
+// around a value are ignored, and an empty variable counts as unset.
 
 #ifndef LOCKSTEP_CLUSTER_CLUSTER_H_
 #define LOCKSTEP_CLUSTER_CLUSTER_H_

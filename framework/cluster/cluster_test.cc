@@ -1,9 +1,14 @@
 #include "lockstep/cluster/cluster.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <array>
+#include <csignal>
 #include <cstdlib>
 #include <iterator>
 #include <random>
+#include <string>
 #include <utility>
 
 #include "gmock/gmock.h"
@@ -110,8 +115,11 @@ TEST(Cluster, PrefersTheSlurmStepToItsJob) {
 TEST(Cluster, TakesNoShellOrBatchScriptForASlurmTask) {
   const Variables no_step = {{"SLURM_STEP_ID", ""}, {"ENVIRONMENT", ""}};
   const Variables cases[] = {
-      Slurm({{"SLURM_PTY_PORT", "45418"}}),
       Slurm({{"SLURM_STEP_ID", "4294967290"}}),
+      // Slurm 26.05 prints the ids of the batch and interactive steps as
+      // signed.
+      Slurm({{"SLURM_STEP_ID", "-5"}}),
+      Slurm({{"SLURM_STEP_ID", "-6"}, {"SLURM_PTY_PORT", "45418"}}),
       Slurm({{"SLURM_STEP_ID", ""}, {"WORLD_SIZE", "9"}}),
       Slurm({{"SLURM_PROCID", ""}}),
       Slurm(With(no_step, {{"SLURM_JOB_NAME", "bash"}})),
@@ -125,6 +133,47 @@ TEST(Cluster, TakesNoShellOrBatchScriptForASlurmTask) {
   EXPECT_EQ(Detected(Slurm({{"SLURM_JOB_NAME", "bash"}})).kind,
             ClusterKind::kSlurm);
   EXPECT_EQ(ReadCluster(ClusterKind::kSlurm, cases[0])->rank, 8);
+  EXPECT_EQ(ReadCluster(ClusterKind::kSlurm, cases[2])->master_port,
+            ReadCluster(ClusterKind::kSlurm, cases[0])->master_port);
+}
+
+// Makes the processes that a task of Slurm would have, and returns what the
+// program that the task starts takes itself for.
+ClusterKind KindBelowATask(bool has_terminal, bool is_interactive) {
+  const auto in_child = [](const auto& run) {
+    const pid_t child = fork();
+    if (child == 0) _exit(run());
+    int status = 0;
+    waitpid(child, &status, 0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 99;
+  };
+  return static_cast<ClusterKind>(in_child([&] {
+    if (has_terminal) setsid();
+    std::signal(SIGTSTP, is_interactive ? SIG_IGN : SIG_DFL);
+    const Variables variables =
+        Slurm({{"SLURM_PTY_PORT", "45418"},
+               {"SLURM_TASK_PID", std::to_string(getpid())}});
+    return in_child([&] {
+      // tmux does this to its commands, so their own session tells nothing.
+      setsid();
+      std::signal(SIGTSTP, SIG_DFL);
+      return static_cast<int>(DetectCluster(variables).value().kind);
+    });
+  }));
+}
+
+TEST(Cluster, TellsAnInteractiveShellFromTheTasksThatInheritItsVariables) {
+  EXPECT_EQ(KindBelowATask(/*has_terminal=*/true, /*is_interactive=*/true),
+            ClusterKind::kLocal);
+  // `srun --pty script.sh`.
+  EXPECT_EQ(KindBelowATask(/*has_terminal=*/true, /*is_interactive=*/false),
+            ClusterKind::kSlurm);
+  // Any `srun` without --pty that is typed in such a shell.
+  for (const bool is_interactive : {false, true}) {
+    EXPECT_EQ(KindBelowATask(/*has_terminal=*/false, is_interactive),
+              ClusterKind::kSlurm);
+  }
+  EXPECT_EQ(Detected(Slurm({{"SLURM_PTY_PORT", "45418"}})).rank, 8);
 }
 
 TEST(Cluster, TakesAnyOrderOfLocalRanksOnOneNode) {

@@ -1,6 +1,11 @@
 #include "lockstep/cluster/internal/slurm.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
+#include <cstdint>
+#include <fstream>
 #include <numeric>
 #include <vector>
 
@@ -23,8 +28,37 @@ constexpr int64_t kLastId = 0xffffffff;
 constexpr int kFirstPort = 15000;
 constexpr int kPorts = 14000;
 
-std::optional<Named<int64_t>> Step(VariableReader& reader) {
-  return reader.InRange({"SLURM_STEP_ID", "SLURM_STEPID"}, 0, kLastId);
+// Slurm prints a step's id as unsigned in some places and as signed in others,
+// so the batch step is both 4294967291 and -5.
+std::optional<uint32_t> Step(VariableReader& reader) {
+  const auto step =
+      reader.InRange({"SLURM_STEP_ID", "SLURM_STEPID"}, INT32_MIN, kLastId);
+  if (!step) return std::nullopt;
+  return static_cast<uint32_t>(step->value);
+}
+
+bool IgnoresCtrlZ(pid_t pid) {
+  std::ifstream status(absl::StrCat("/proc/", pid, "/status"));
+  for (std::string line; std::getline(status, line);) {
+    std::string_view mask = line;
+    uint64_t ignored = 0;
+    if (absl::ConsumePrefix(&mask, "SigIgn:") &&
+        absl::SimpleHexAtoi(mask, &ignored))
+      return (ignored >> (SIGTSTP - 1) & 1) != 0;
+  }
+  return false;
+}
+
+// Whether the task is the shell of `srun --pty bash`. The variables alone
+// cannot tell, as the tasks of an srun that is typed in that shell inherit
+// SLURM_PTY_PORT. But Slurm makes a task the leader of a session only if it has
+// a terminal, and a shell ignores SIGTSTP only if it is interactive.
+bool IsAnInteractiveShell(VariableReader& reader) {
+  if (!reader.Has({"SLURM_PTY_PORT"})) return false;
+  const auto task = reader.InRange({"SLURM_TASK_PID"}, 1, INT32_MAX);
+  if (!task) return false;
+  const auto pid = static_cast<pid_t>(task->value);
+  return getsid(pid) == pid && IgnoresCtrlZ(pid);
 }
 
 // Expands "2(x3),1" to {2, 2, 2, 1}. Returns nullopt if `text` is malformed.
@@ -100,13 +134,11 @@ void ReadTasksPerNode(VariableReader& reader, Placement& placement) {
 }  // namespace
 
 bool IsSlurmTask(VariableReader& reader) {
-  if (!reader.Has({"SLURM_PROCID"}) || reader.Has({"SLURM_PTY_PORT"})) {
+  if (!reader.Has({"SLURM_PROCID"}) || IsAnInteractiveShell(reader)) {
     return false;
   }
-  if (reader.Has({"SLURM_STEP_ID", "SLURM_STEPID"})) {
-    const std::optional<Named<int64_t>> step = Step(reader);
-    return !step || step->value <= kLastNormalStep;
-  }
+  if (reader.Has({"SLURM_STEP_ID", "SLURM_STEPID"}))
+    return Step(reader).value_or(0) <= kLastNormalStep;
   const auto is = [&](std::string_view name, std::string_view value) {
     const auto text = reader.Text({name});
     return text && absl::AsciiStrToLower(text->value) == value;
@@ -129,11 +161,10 @@ Placement ReadSlurm(VariableReader& reader) {
   if (const auto job =
           reader.InRange({"SLURM_JOB_ID", "SLURM_JOBID"}, 0, kLastId)) {
     // Neighbouring jobs and the steps of one job get different ports.
-    constexpr int kStepStride = 1009;
-    const std::optional<Named<int64_t>> step = Step(reader);
+    constexpr int64_t kStepStride = 1009;
     placement.port = static_cast<int>(
         kFirstPort +
-        (job->value + (step ? step->value : 0) * kStepStride) % kPorts);
+        (job->value + Step(reader).value_or(0) * kStepStride) % kPorts);
   }
   return placement;
 }
