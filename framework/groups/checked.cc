@@ -108,71 +108,88 @@ class CheckedBackend final : public ForwardingBackend {
                [&] { return real()->allgather_coalesced(out, in, options); });
   }
 
-  // LibTorch 2.14 has new names for the following methods. There the old and
-  // the new name forward to each other, so overriding the old ones works for
-  // all releases.
+  // LibTorch 2.14 has a second name for each of the following methods. Its
+  // default for a new name calls the old one, but throws if that default is
+  // already running in this thread, even for another backend. So both names are
+  // overridden, and each is passed on as itself.
 
   WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
                           const c10d::AllgatherOptions& options) override {
-    auto [out, in] = std::pair(output, input);
-    return Run(
-        describe_.AllGatherFlat("all_gather_single", {&out, 1}, {&in, 1}),
-        options, [&] { return real()->_allgather_base(out, in, options); });
+    return AllGatherSingle(&Backend::_allgather_base, output, input, options);
   }
 
   WorkPtr allgather_into_tensor_coalesced(
       Tensors& outputs, Tensors& inputs,
       const c10d::AllgatherOptions& options) override {
-    auto [out, in] = std::pair(outputs, inputs);
-    return Run(describe_.AllGatherFlat("all_gather_single_coalesced",
-                                       absl::MakeSpan(out), absl::MakeSpan(in)),
-               options, [&] {
-                 return real()->allgather_into_tensor_coalesced(out, in,
-                                                                options);
-               });
+    return AllGatherSingleCoalesced(&Backend::allgather_into_tensor_coalesced,
+                                    outputs, inputs, options);
   }
 
   WorkPtr _reduce_scatter_base(
       at::Tensor& output, at::Tensor& input,
       const c10d::ReduceScatterOptions& options) override {
-    auto [out, in] = std::pair(output, input);
-    return Run(describe_.ReduceScatterFlat("reduce_scatter_single", {&out, 1},
-                                           {&in, 1}, options.reduceOp),
-               options,
-               [&] { return real()->_reduce_scatter_base(out, in, options); });
+    return ReduceScatterSingle(&Backend::_reduce_scatter_base, output, input,
+                               options);
   }
 
   WorkPtr reduce_scatter_tensor_coalesced(
       Tensors& outputs, Tensors& inputs,
       const c10d::ReduceScatterOptions& options) override {
-    auto [out, in] = std::pair(outputs, inputs);
-    return Run(
-        describe_.ReduceScatterFlat("reduce_scatter_single_coalesced",
-                                    absl::MakeSpan(out), absl::MakeSpan(in),
-                                    options.reduceOp),
-        options, [&] {
-          return real()->reduce_scatter_tensor_coalesced(out, in, options);
-        });
+    return ReduceScatterSingleCoalesced(
+        &Backend::reduce_scatter_tensor_coalesced, outputs, inputs, options);
   }
 
   WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input,
                         std::vector<int64_t>& output_splits,
                         std::vector<int64_t>& input_splits,
                         const c10d::AllToAllOptions& options) override {
-    auto [out, in] = std::pair(output, input);
-    return Run(describe_.AllToAllFlat(out, in, output_splits, input_splits),
-               options, [&] {
-                 return real()->alltoall_base(out, in, output_splits,
-                                              input_splits, options);
-               });
+    return AllToAllSingle(&Backend::alltoall_base, output, input, output_splits,
+                          input_splits, options);
   }
 
 #if LOCKSTEP_TORCH_AT_LEAST(2, 14)
   WorkPtr gather_into_tensor(at::Tensor& output, at::Tensor& input,
                              const c10d::GatherOptions& options) override {
-    auto [out, in] = std::pair(output, input);
-    return Run(describe_.GatherFlat(out, in, options.rootRank), options,
-               [&] { return real()->gather_into_tensor(out, in, options); });
+    return GatherSingle(&Backend::gather_into_tensor, output, input, options);
+  }
+
+  WorkPtr all_gather_single(at::Tensor& output, at::Tensor& input,
+                            const c10d::AllgatherOptions& options) override {
+    return AllGatherSingle(&Backend::all_gather_single, output, input, options);
+  }
+
+  WorkPtr all_gather_single_coalesced(
+      Tensors& outputs, Tensors& inputs,
+      const c10d::AllgatherOptions& options) override {
+    return AllGatherSingleCoalesced(&Backend::all_gather_single_coalesced,
+                                    outputs, inputs, options);
+  }
+
+  WorkPtr reduce_scatter_single(
+      at::Tensor& output, at::Tensor& input,
+      const c10d::ReduceScatterOptions& options) override {
+    return ReduceScatterSingle(&Backend::reduce_scatter_single, output, input,
+                               options);
+  }
+
+  WorkPtr reduce_scatter_single_coalesced(
+      Tensors& outputs, Tensors& inputs,
+      const c10d::ReduceScatterOptions& options) override {
+    return ReduceScatterSingleCoalesced(
+        &Backend::reduce_scatter_single_coalesced, outputs, inputs, options);
+  }
+
+  WorkPtr all_to_all_single(at::Tensor& output, at::Tensor& input,
+                            std::vector<int64_t>& output_splits,
+                            std::vector<int64_t>& input_splits,
+                            const c10d::AllToAllOptions& options) override {
+    return AllToAllSingle(&Backend::all_to_all_single, output, input,
+                          output_splits, input_splits, options);
+  }
+
+  WorkPtr gather_single(at::Tensor& output, at::Tensor& input,
+                        const c10d::GatherOptions& options) override {
+    return GatherSingle(&Backend::gather_single, output, input, options);
   }
 
   c10d::ReconfigureHandle get_reconfigure_handle() const override {
@@ -361,6 +378,53 @@ class CheckedBackend final : public ForwardingBackend {
                     const ReduceOptions& options) {
     return Run(describe_.AllReduce(std::move(op), all, options.reduceOp),
                options, [&] { return (real().get()->*method)(all, options); });
+  }
+
+  WorkPtr AllGatherSingle(auto method, at::Tensor out, at::Tensor in,
+                          const c10d::AllgatherOptions& options) {
+    return Run(
+        describe_.AllGatherFlat("all_gather_single", {&out, 1}, {&in, 1}),
+        options, [&] { return (*real().*method)(out, in, options); });
+  }
+
+  WorkPtr AllGatherSingleCoalesced(auto method, Tensors out, Tensors in,
+                                   const c10d::AllgatherOptions& options) {
+    return Run(describe_.AllGatherFlat("all_gather_single_coalesced",
+                                       absl::MakeSpan(out), absl::MakeSpan(in)),
+               options, [&] { return (*real().*method)(out, in, options); });
+  }
+
+  WorkPtr GatherSingle(auto method, at::Tensor out, at::Tensor in,
+                       const c10d::GatherOptions& options) {
+    return Run(describe_.GatherFlat(out, in, options.rootRank), options,
+               [&] { return (*real().*method)(out, in, options); });
+  }
+
+  WorkPtr ReduceScatterSingle(auto method, at::Tensor out, at::Tensor in,
+                              const c10d::ReduceScatterOptions& options) {
+    return Run(describe_.ReduceScatterFlat("reduce_scatter_single", {&out, 1},
+                                           {&in, 1}, options.reduceOp),
+               options, [&] { return (*real().*method)(out, in, options); });
+  }
+
+  WorkPtr ReduceScatterSingleCoalesced(
+      auto method, Tensors out, Tensors in,
+      const c10d::ReduceScatterOptions& options) {
+    return Run(describe_.ReduceScatterFlat(
+                   "reduce_scatter_single_coalesced", absl::MakeSpan(out),
+                   absl::MakeSpan(in), options.reduceOp),
+               options, [&] { return (*real().*method)(out, in, options); });
+  }
+
+  WorkPtr AllToAllSingle(auto method, at::Tensor out, at::Tensor in,
+                         std::vector<int64_t>& output_splits,
+                         std::vector<int64_t>& input_splits,
+                         const c10d::AllToAllOptions& options) {
+    return Run(describe_.AllToAllFlat(out, in, output_splits, input_splits),
+               options, [&] {
+                 return (*real().*method)(out, in, output_splits, input_splits,
+                                          options);
+               });
   }
 
   // Calls `await`, which blocks until all calls of the backend have completed.

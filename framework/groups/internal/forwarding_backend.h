@@ -75,18 +75,24 @@ class ForwardingBackend : public c10d::Backend {
     return real_->allocateTensor(size, options);
   }
 
+#if LOCKSTEP_TORCH_AT_LEAST(2, 12)
+  void suspend() override { real_->suspend(); }
+  void resume() override { real_->resume(); }
+  std::unordered_map<std::string, uint64_t> getMemoryStats() override {
+    return real_->getMemoryStats();
+  }
+#endif
+
 #if LOCKSTEP_TORCH_AT_LEAST(2, 14)
+  std::optional<at::Device> getBoundDeviceId() const override {
+    return real_->getBoundDeviceId();
+  }
   void setBoundDeviceId(std::optional<at::Device> device) override {
     real_->setBoundDeviceId(device);
     bound_device_id_ = device;
   }
   void addEphemeralTimeout(const std::chrono::milliseconds& timeout) override {
     real_->addEphemeralTimeout(timeout);
-  }
-  void suspend() override { real_->suspend(); }
-  void resume() override { real_->resume(); }
-  std::unordered_map<std::string, uint64_t> getMemoryStats() override {
-    return real_->getMemoryStats();
   }
   bool supportsReconfigure() const override {
     return real_->supportsReconfigure();

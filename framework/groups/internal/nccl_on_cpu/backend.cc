@@ -274,6 +274,40 @@ class NcclOnCpu final : public c10d::Backend, public HasNcclMode {
                        Each(inputs, RawMemory), Each(outputs, RawMemory));
   }
 
+#if LOCKSTEP_TORCH_AT_LEAST(2, 14)
+  // These are LibTorch 2.14's names for methods above. Their defaults would
+  // throw when they are called from a backend that itself relies on them.
+  WorkPtr all_gather_single(at::Tensor& output, at::Tensor& input,
+                            const c10d::AllgatherOptions& options) override {
+    return _allgather_base(output, input, options);
+  }
+  WorkPtr all_gather_single_coalesced(
+      Tensors& outputs, Tensors& inputs,
+      const c10d::AllgatherOptions& options) override {
+    return allgather_into_tensor_coalesced(outputs, inputs, options);
+  }
+  WorkPtr reduce_scatter_single(
+      at::Tensor& output, at::Tensor& input,
+      const c10d::ReduceScatterOptions& options) override {
+    return _reduce_scatter_base(output, input, options);
+  }
+  WorkPtr reduce_scatter_single_coalesced(
+      Tensors& outputs, Tensors& inputs,
+      const c10d::ReduceScatterOptions& options) override {
+    return reduce_scatter_tensor_coalesced(outputs, inputs, options);
+  }
+  WorkPtr all_to_all_single(at::Tensor& output, at::Tensor& input,
+                            std::vector<int64_t>& output_splits,
+                            std::vector<int64_t>& input_splits,
+                            const c10d::AllToAllOptions& options) override {
+    return alltoall_base(output, input, output_splits, input_splits, options);
+  }
+  WorkPtr gather_single(at::Tensor& output, at::Tensor& input,
+                        const c10d::GatherOptions& options) override {
+    return gather_into_tensor(output, input, options);
+  }
+#endif
+
   WorkPtr recvAnysource(Tensors& /*tensors*/, int /*tag*/) override {
     RefuseAsUnsupported("recvAnysource");
   }
