@@ -304,6 +304,10 @@ TEST_F(OutputParity, RefusesAReferenceThatItCannotUse) {
   EXPECT_THAT(Checking(tokens, in_,
                        [&](const Batch& /*in*/) { return tokens.clone(); }),
               Reports("error: the reference does not depend on its inputs"));
+  EXPECT_THAT(
+      Checking(tokens, in_, [&](const Batch& /*in*/) { return tokens.clone(); },
+               {.model = torch::nn::Linear(1, 1).ptr()}),
+      Reports("error: the reference does not depend on its inputs"));
   EXPECT_THAT(Checking(output, {in_[1].to(at::kFloat8_e4m3fn)},
                        [&](const Batch& /*in*/) { return output.clone(); }),
               Reports("error: the reference does not depend on its inputs"));

@@ -193,11 +193,12 @@ CheckResult OutputReference::Run() {
 // an operator throws for an undefined tensor.
 bool OutputReference::GivesWithoutInputs(
     const std::vector<at::Tensor>& plain) const {
-  if (options_.model) return false;
+  // The model's weights may be all that the reference needs.
+  if (options_.model && inputs_.empty()) return false;
+  std::vector<at::Tensor> values = values_;
+  std::fill_n(values.begin(), inputs_.size(), at::Tensor());
   try {
-    return std::ranges::equal(plain,
-                              Compute(std::vector<at::Tensor>(values_.size())),
-                              &at::Tensor::equal);
+    return std::ranges::equal(plain, Compute(values), &at::Tensor::equal);
   } catch (const std::exception& /*it_reads_an_input*/) {
     return false;
   }
