@@ -45,9 +45,23 @@ TEST(Exploration, IsAnOptionOfOneTestThatTheFlagReplaces) {
               ElementsAre("Race.Expected"));
 }
 
-TEST(Exploration, SaysIfASeedDidNotFit) {
+TEST(Exploration, FailsIfASeedReplaysNothing) {
   EXPECT_THAT(Select("Correct.Meets", {{"LOCKSTEP_SEED", "1:r9.after4"}}),
-              AllOf(Passes(), Says("no rank came to a delay")));
+              AllOf(FailsWith({"error"}), Says("no rank came to a delay")));
+  EXPECT_THAT(
+      Select("Correct.Meets", {{"LOCKSTEP_SEED", "1:r0.fault1"}}),
+      AllOf(FailsWith({"error"}), Says("has none with BeforeEachCall()")));
+  EXPECT_THAT(Select("Renamed.Since", {{"LOCKSTEP_SEED", "1:r0.start"}}),
+              AllOf(FailsWith({"error"}), Says("selects no distributed test")));
+  EXPECT_THAT(Select("Correct.Meets", {{"LOCKSTEP_SEED", "1:r0.start"},
+                                       {"GTEST_TOTAL_SHARDS", "2"},
+                                       {"GTEST_SHARD_INDEX", "1"}}),
+              AllOf(Exited(0), Says("0 tests")));
+  EXPECT_THAT(Select("Wrong.Always", {{"LOCKSTEP_SEED", "1:r9.after4"}}),
+              AllOf(FailsWith({"assertion"}), Says("no rank came to a delay")));
+  EXPECT_THAT(
+      Select("Correct.Meets", {{"LOCKSTEP_SEED", "1:r0.start,r9.after4"}}),
+      AllOf(Passes(), Says("no rank came to 1 of the seed's 2 delays")));
 }
 
 TEST(Exploration, BlamesNoScheduleForAPlainFailure) {

@@ -297,6 +297,14 @@ TEST_P(Features, ALogHasAllRepeatsOfThisRunAndNoEarlierRun) {
             "out 1\nerr 1out 1\nerr 1");
 }
 
+TEST_P(Features, ALogThatIsLostIsMentionedAlsoOnAPass) {
+  std::filesystem::create_directories(File("o/Output.Quiet/rank1.log/taken"));
+  EXPECT_THAT(RunCases("failing_subject", "Output.Quiet",
+                       {"--lockstep_output_dir=" + File("o")}),
+              AllOf(Passes(), Says("the log of rank 1 is incomplete"),
+                    Says("Is a directory"), Not(Says("rank 0"))));
+}
+
 TEST_P(Features, OutputIsLiveOnRequest) {
   EXPECT_THAT(
       RunCases("failing_subject", "Output.Quiet", {"--lockstep_live_output"}),
@@ -350,7 +358,7 @@ TEST_P(Features, ASkipListsEveryUnmetRequirementAndBuildsNothing) {
   const Outcome outcome =
       Select("Needs.Much:Mixed.Conditional", {}, {{"WINDOWS", "1"}});
   EXPECT_THAT(outcome,
-              AllOf(Passes(), Says("needs 1 GPU, found 0"),
+              AllOf(Exited(0), Says("needs 1 GPU, found 0"),
                     Says("needs 2 GPUs, found 0; needs a platform other than "
                          "Windows; needs a standalone run")));
   EXPECT_EQ(outcome.Skipped().size(), 2);

@@ -53,7 +53,7 @@ TEST_P(Instruments, CoverageCountsWhatRanksRan) {
     RunCases("coverage_subject", filter, {},
              {{"GCOV_PREFIX", dir.path()}, {"GCOV_PREFIX_STRIP", "99"}});
     return RunProgram(
-        "../lockstep_report_parsers/x86_64-conda-linux-gnu-gcov-dump",
+        XmlLint().replace_filename("x86_64-conda-linux-gnu-gcov-dump"),
         {"-l", file});
   };
   // The supervisor is one run, and each rank another.

@@ -1,5 +1,6 @@
 // Checks that misuse gets a clear error message, and does not hang.
 
+#include <fstream>
 #include <string>
 
 #include "lockstep/e2e/subject.h"
@@ -80,6 +81,40 @@ TEST(Misuse, BadFlagsAndVariablesAreRefused) {
               IsRefused("--lockstep_start is \"thread\", and must be fork or"));
   EXPECT_THAT(Select("*", {{"LOCKSTEP_SEED", "-1"}}),
               IsRefused("LOCKSTEP_SEED is \"-1\""));
+}
+
+TEST(Misuse, AMistypedGuardIsRefused) {
+  EXPECT_THAT(Select("World.Fine", {{"LOCKSTEP_REQUIRES", "gpus"}}),
+              IsRefused("Did you mean LOCKSTEP_REQUIRE?"));
+}
+
+TEST(Misuse, AFlagThatGoogleTestCannotReadIsRefused) {
+  const internal::PrivateDir dir = NewDir();
+  std::ofstream(dir.path() / "flags") << "--gtest_repet=2\n";
+  for (const std::string& flag :
+       Arguments{"--gtest_repet=2", "--gtest_repeat=twice", "--gtest-filter=*",
+                 "--gtest_flagfile=" + (dir.path() / "flags").native()}) {
+    EXPECT_THAT(RunProgram("misuse_subject", {flag}),
+                IsRefused("GoogleTest cannot read one of its flags"));
+  }
+}
+
+TEST(Misuse, AnOutputDirectoryThatCannotBeWrittenIsRefused) {
+  // Not even root can write to these.
+  for (const std::string dir : {"/proc", "/proc/none", "/dev/null"}) {
+    for (const char* name :
+         {"LOCKSTEP_OUTPUT_DIR", "TEST_UNDECLARED_OUTPUTS_DIR"}) {
+      EXPECT_THAT(Select("World.Fine", {{name, dir}}),
+                  IsRefused("cannot write to the output directory " + dir));
+    }
+  }
+}
+
+TEST(Misuse, AProgramWithoutTestsIsRefused) {
+  for (const Arguments& arguments : {Arguments(), {"--lockstep_list"}})
+    EXPECT_THAT(RunProgram("empty_subject", arguments),
+                IsRefused("this program has no tests"));
+  EXPECT_THAT(Select("No.SuchTest"), Exited(0));
 }
 
 TEST(Misuse, HelpListsOurFlagsAfterGoogleTests) {

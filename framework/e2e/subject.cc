@@ -102,7 +102,7 @@ testing::Matcher<const Outcome&> FailsWith(
 
 testing::Matcher<const Outcome&> Passes() {
   return AllOf(Exited(0), Property("kinds", &Outcome::Kinds, IsEmpty()),
-               Says("[ RUN "));
+               Says("[       OK ] "));
 }
 
 testing::Matcher<const Outcome&> Says(const std::string& text) {
@@ -217,7 +217,13 @@ void WriteScript(const fs::path& path, std::string_view commands) {
 }
 
 fs::path XmlLint() {
-  return fs::absolute("../lockstep_report_parsers/xmllint");
+  // Bzlmod puts a prefix before the repository's name.
+  for (const fs::path& repository : fs::directory_iterator("..")) {
+    if (repository.native().ends_with("lockstep_report_parsers"))
+      return fs::absolute(repository / "xmllint");
+  }
+  ADD_FAILURE() << "xmllint is not among the runfiles";
+  return "xmllint";
 }
 
 std::string XPath(const fs::path& xml, const std::string& expression) {

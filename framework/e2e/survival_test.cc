@@ -100,6 +100,18 @@ TEST_P(Survival, AnInterruptedRunReportsItsResultsSoFar) {
   }
 }
 
+TEST_P(Survival, AnyStandardStreamsMayBeClosed) {
+  for (const std::string closed :
+       {"<&- >&-", "<&- 2>&-", ">&- 2>&-", "<&- >&- 2>&-", "<&-", ">&-"}) {
+    fs::remove(xml());
+    EXPECT_THAT(RunInShell("exec \"$@\" " + closed, "First.*:Last.*"),
+                Exited(0))
+        << closed;
+    EXPECT_EQ(XPath(xml(), "count(//testcase[@result='completed'])"), "2")
+        << closed;
+  }
+}
+
 TEST_P(Survival, NothingOutlivesASupervisorThatIsKilledAtAnyMoment) {
   std::mt19937 random(1);
   for (int round = 0; round < 30; ++round) {
@@ -236,11 +248,13 @@ class SurvivalOnItsOwnDisk : public Survival {
   }
 
   Outcome RunWithTmp(const std::string& mount_options,
-                     const std::string& filter) {
+                     const std::string& filter,
+                     const std::string& output_dir = "/tmp") {
     return RunInShell(
-        absl::StrCat(
-            "exec unshare -rm bash -c 'mount -t tmpfs -o ", mount_options,
-            R"( none /tmp; exec env -i LOCKSTEP_OUTPUT_DIR=/tmp "$@"' bash "$@")"),
+        absl::StrCat("exec unshare -rm bash -c 'mount -t tmpfs -o ",
+                     mount_options,
+                     " none /tmp; exec env -i LOCKSTEP_OUTPUT_DIR=", output_dir,
+                     R"( "$@"' bash "$@")"),
         filter);
   }
 };
@@ -258,7 +272,7 @@ TEST_P(SurvivalOnItsOwnDisk, AFullOneFailsOnlyTheTestThatNeedsIt) {
 
 TEST_P(SurvivalOnItsOwnDisk, AnUnwritableOneIsAClearError) {
   EXPECT_THAT(
-      RunWithTmp("ro", "First.*"),
+      RunWithTmp("ro", "First.*", /*output_dir=*/""),
       AllOf(FailsWith({"error"}), Says("Set TMPDIR to a writable directory")));
 }
 

@@ -15,12 +15,15 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "lockstep/cluster/cluster.h"
 #include "lockstep/harness/internal/common/flags.h"
 #include "lockstep/harness/internal/common/spawn.h"
 #include "lockstep/harness/internal/gtest/death_tests.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
+#include "lockstep/harness/internal/gtest/usage.h"
 #include "lockstep/harness/internal/plan/cases.h"
 #include "lockstep/harness/internal/plan/declaration.h"
 #include "lockstep/harness/internal/plan/plan.h"
@@ -33,6 +36,7 @@
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/proc_fs.h"
 #include "lockstep/internal/base/text.h"
+#include "lockstep/internal/process/self_exec.h"
 #include "lockstep/runif/machine.h"
 
 namespace lockstep::internal::inline harness {
@@ -77,6 +81,7 @@ class Program {
 
   void Init(int* argc, char** argv) {
     if (std::exchange(initialised_, true)) return;
+    OpenClosedStandardStreams();
     ServeLauncher(*argc, argv);
     if (std::optional<Channel> channel = TakeSpawnChannel()) {
       BecomeRank(*std::move(channel), /*forked=*/false);
@@ -86,8 +91,9 @@ class Program {
                    .directory = std::filesystem::current_path(ignored)};
 
     std::vector<char*> arguments(argv, argv + *argc);
-    const absl::StatusOr<Flags> flags = ParseFlags(arguments, std::getenv);
-    if (!flags.ok()) ExitWithError(flags.status().message());
+    const absl::StatusOr<Flags> flags =
+        ParseFlags(arguments, ProcessVariables());
+    if (!flags.ok()) ExitWithError(Printable(flags.status().message()));
     flags_ = *flags;
     CheckLaunches(flags_.check);
     invocation_.kill_time = BazelKillTime(flags_);
@@ -104,6 +110,12 @@ class Program {
     if (*argc > 1) invocation_.own_arguments = {argv + 1, argv + *argc};
     if (std::ranges::any_of(arguments, AsksForHelp)) {
       std::fputs(("\n" + FlagHelp()).c_str(), stdout);
+    } else if (HasPrintedUsage()) {
+      std::fflush(stdout);
+      ExitWithError(Printable(absl::StrCat(
+          "GoogleTest cannot read one of its flags, and so would run no test. "
+          "Look for a typo in any --gtest_flagfile, and in these arguments: ",
+          absl::StrJoin(invocation_.own_arguments, " "))));
     }
     // Expand the cases now, because GoogleTest filters, lists and shards tests
     // by name before it sends any event.
@@ -155,6 +167,12 @@ class Program {
     if (RankLinkIsOpen()) RunRank(plan_);
     if (const absl::Status status = plan_.CheckAllUsed(); !status.ok()) {
       ExitWithError(status.message());
+    }
+    if (testing::UnitTest::GetInstance()->total_test_count() == 0) {
+      ExitWithError(
+          "this program has no tests. An #if may have left them out, or the "
+          "linker may have dropped the library that has them. Give such a "
+          "library alwayslink = True, or WHOLE_ARCHIVE in CMake");
     }
     RefuseDerivedFixtures(plan_);
     if (const absl::Status status = session_.Begin(); !status.ok()) {

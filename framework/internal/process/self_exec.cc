@@ -96,4 +96,11 @@ void ResetInheritedState() {
   }
 }
 
+void OpenClosedStandardStreams() {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    // open() takes the lowest number that is free.
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
 }  // namespace lockstep::internal::inline process

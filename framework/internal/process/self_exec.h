@@ -30,6 +30,11 @@ std::optional<Channel> TakeChannelOf(std::string_view role);
 // descriptors as close-on-exec, so that the next program inherits neither.
 void ResetInheritedState();
 
+// Opens /dev/null for each standard stream that this program inherited closed.
+// Otherwise one of our own file descriptors would get its number, and receive
+// what the program prints. Call this before opening anything.
+void OpenClosedStandardStreams();
+
 }  // namespace lockstep::internal::inline process
 
 #endif  // LOCKSTEP_INTERNAL_PROCESS_SELF_EXEC_H_

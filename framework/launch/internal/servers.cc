@@ -1,6 +1,5 @@
 #include "lockstep/launch/internal/servers.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -64,11 +63,7 @@ std::unique_ptr<Server> TakeIdleServer() {
 void TakeControl(int argc, char** argv, WorkerMain worker_main) {
   if (program_arguments != nullptr) return;
   program_arguments = new Arguments(argv, argv + argc);
-  // Open any closed standard stream, or one of our own file descriptors would
-  // become the workers' output.
-  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
-    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
-  }
+  OpenClosedStandardStreams();
   if (std::optional<Channel> channel = TakeChannelOf(kRole)) {
     worker_main(*std::move(channel), /*forked=*/false);
   }

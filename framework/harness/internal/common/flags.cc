@@ -6,11 +6,13 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "lockstep/harness/internal/common/near_miss.h"
 #include "lockstep/harness/world.h"
 #include "lockstep/internal/base/status_macros.h"
 #include "lockstep/internal/base/text.h"
@@ -47,6 +49,7 @@ bool ParseUpTo(int most, std::string_view text, std::optional<int>& value) {
 }
 
 bool ParseSeed(std::string_view text, Flags& flags) {
+  flags.seed_was_given = true;
   flags.schedule.clear();
   flags.fault_site.reset();
   if (const size_t colon = text.find(':'); colon != std::string_view::npos) {
@@ -127,8 +130,9 @@ constexpr Flag kFlags[] = {
     {"seed", "SEED",
      "a whole number from 0 to 2^64 - 1, or a seed from a report, such as "
      "1234:r0.after2",
-     "Seeds every rank; the default is 1234. One from a report may also replay "
-     "a schedule or a fault.",
+     "Seeds every rank. The default is 1234, and one more in each further run "
+     "of --runs_per_test. A seed from a report may also replay a schedule or a "
+     "fault.",
      ParseSeed},
     {"explore", "COUNT", "a number of schedules from 0 to 1000000",
      "Also runs each test under so many schedules that hold ranks back.",
@@ -228,12 +232,81 @@ absl::Status Set(const Flag& flag, std::string_view source,
       absl::StrCat(source, " is \"", value, "\", and must be ", flag.expected));
 }
 
-absl::Status UnknownFlag(std::string_view typed) {
+std::string FlagName(const Flag& flag) {
+  return absl::StrCat("--lockstep_", flag.name);
+}
+
+std::string VariableName(const Flag& flag) {
+  return "LOCKSTEP_" + absl::AsciiStrToUpper(flag.name);
+}
+
+std::vector<std::string> AllNames(std::string (*name_of)(const Flag&)) {
+  std::vector<std::string> names(std::size(kFlags));
+  std::ranges::transform(kFlags, names.begin(), name_of);
+  return names;
+}
+
+// Returns the flag that an argument was probably meant to be. Its dashes may be
+// missing or replaced by a longer one, and a colon or a space may stand for its
+// equals sign. A path or a plain word is not meant as a flag.
+std::optional<std::string> LikelyFlag(std::string_view argument) {
+  const std::string_view name =
+      argument.substr(0, argument.find_first_of("=: "));
+  if (name.empty() || name[0] == '.' || absl::StrContains(name, '/') ||
+      (name == argument && absl::ascii_isalnum(name[0])))
+    return std::nullopt;
+  const std::string word = NormalizeName(name);
+  return LikelyName(absl::StripPrefix(word, "no"), AllNames(FlagName));
+}
+
+absl::Status UnknownFlag(std::string_view typed, std::string_view argument) {
+  const std::optional<std::string> likely = LikelyFlag(argument);
   return absl::InvalidArgumentError(absl::StrCat(
-      "unknown flag ", typed, ". Lockstep's flags are ",
-      absl::StrJoin(kFlags, ", ", [](std::string* out, const Flag& flag) {
-        absl::StrAppend(out, "--lockstep_", flag.name);
-      })));
+      "unknown flag ", typed, ". ",
+      likely
+          ? "Did you mean " + *likely + "?"
+          : "Lockstep's flags are " + absl::StrJoin(AllNames(FlagName), ", ")));
+}
+
+std::optional<std::string> LikelyVariable(
+    std::string_view name, const std::vector<std::string>& names) {
+  // LOCKSTEP_REQUIRE_GPUS=1 has the value in the name.
+  if (name.starts_with("LOCKSTEP_REQUIRE_")) return "LOCKSTEP_REQUIRE";
+  return LikelyName(name, names);
+}
+
+absl::Status ReadVariables(const EnvironmentVariables& variables,
+                           Flags& flags) {
+  const std::vector<std::string> names = AllNames(VariableName);
+  for (const auto& [name, value] : variables) {
+    if (absl::StripAsciiWhitespace(value).empty()) continue;
+    if (const auto own = std::ranges::find(names, name); own != names.end()) {
+      LOCKSTEP_RETURN_IF_ERROR(
+          Set(kFlags[own - names.begin()], name, value, flags));
+    } else if (const auto likely = LikelyVariable(name, names)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "unknown environment variable \"", name, "\". Did you mean ", *likely,
+          "? If the variable is your own, rename it or unset it"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// With --runs_per_test, Bazel sets TEST_RANDOM_SEED to 1, 2 and so on.
+absl::Status VarySeedByRun(const EnvironmentVariables& variables,
+                           Flags& flags) {
+  const auto found = variables.find("TEST_RANDOM_SEED");
+  if (flags.seed_was_given || found == variables.end() ||
+      absl::StripAsciiWhitespace(found->second).empty())
+    return absl::OkStatus();
+  int64_t run;
+  if (!absl::SimpleAtoi(found->second, &run)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(found->first, " is \"", found->second,
+                     "\", and must be a whole number"));
+  }
+  flags.seed += static_cast<uint64_t>(run) - 1;
+  return absl::OkStatus();
 }
 
 // Parses one flag from the start of `rest`. Returns how many arguments it used,
@@ -245,16 +318,18 @@ absl::StatusOr<size_t> ParseOne(absl::Span<char* const> rest, Flags& flags) {
       absl::StripAsciiWhitespace(argument.substr(0, equals));
   const std::string normal = Normalize(typed);
   std::string_view name = normal;
-  if (!typed.starts_with('-')) return 0;
   name = absl::StripPrefix(absl::StripPrefix(name, "_"), "_");
   const bool negated = absl::ConsumePrefix(&name, "no");
-  if (!absl::ConsumePrefix(&name, "lockstep_")) return 0;
+  if (!typed.starts_with('-') || !absl::ConsumePrefix(&name, "lockstep_")) {
+    if (LikelyFlag(argument)) return UnknownFlag(typed, argument);
+    return 0;
+  }
 
   const Flag* flag = FindFlag(name);
   const bool has_value = equals != std::string_view::npos;
   if (flag == nullptr ||
       (negated && (has_value || !flag->placeholder.empty()))) {
-    return UnknownFlag(typed);
+    return UnknownFlag(typed, argument);
   }
   size_t used = 1;
   std::string_view value;
@@ -275,16 +350,10 @@ absl::StatusOr<size_t> ParseOne(absl::Span<char* const> rest, Flags& flags) {
 
 }  // namespace
 
-absl::StatusOr<Flags> ParseFlags(
-    std::vector<char*>& arguments,
-    absl::FunctionRef<const char*(const char*)> get_variable) {
+absl::StatusOr<Flags> ParseFlags(std::vector<char*>& arguments,
+                                 const EnvironmentVariables& variables) {
   Flags flags;
-  for (const Flag& flag : kFlags) {
-    const std::string name = "LOCKSTEP_" + absl::AsciiStrToUpper(flag.name);
-    const char* value = get_variable(name.c_str());
-    if (value == nullptr || absl::StripAsciiWhitespace(value).empty()) continue;
-    LOCKSTEP_RETURN_IF_ERROR(Set(flag, name, value, flags));
-  }
+  LOCKSTEP_RETURN_IF_ERROR(ReadVariables(variables, flags));
 
   std::vector<char*> others;
   absl::Span<char* const> rest = arguments;
@@ -295,6 +364,7 @@ absl::StatusOr<Flags> ParseFlags(
   }
   others.insert(others.end(), rest.begin(), rest.end());
   arguments = std::move(others);
+  LOCKSTEP_RETURN_IF_ERROR(VarySeedByRun(variables, flags));
   if (!flags.run_under.empty() && !flags.debug_rank) flags.debug_rank = 0;
   if (flags.debug_rank && flags.cluster) {
     return absl::InvalidArgumentError(
@@ -338,7 +408,7 @@ std::string FlagHelp() {
   std::string help =
       "Lockstep (each flag is also a variable, such as LOCKSTEP_SEED):\n";
   for (const Flag& flag : kFlags) {
-    absl::StrAppend(&help, "  --lockstep_", flag.name,
+    absl::StrAppend(&help, "  ", FlagName(flag),
                     flag.placeholder.empty() ? "" : "=", flag.placeholder,
                     "\n      ", flag.help, "\n");
   }

@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "lockstep/cluster/cluster.h"
 #include "lockstep/faults/internal/schedule.h"
 #include "lockstep/harness/internal/common/selection.h"
 #include "lockstep/harness/world.h"
@@ -23,6 +23,7 @@ enum class RankStart { kFork, kSpawn };
 
 struct Flags {
   uint64_t seed = 1234;
+  bool seed_was_given = false;
   // What --lockstep_seed has asked to replay. At most one of these is set.
   Schedule schedule;
   std::optional<FaultSite> fault_site;
@@ -54,12 +55,12 @@ struct Flags {
   absl::Duration cluster_silence = absl::Seconds(15);
 };
 
-// Reads the environment variables through `get_variable`, and then the flags,
-// which take precedence. Lockstep's flags are removed from `arguments`, except
-// those after a "--".
-absl::StatusOr<Flags> ParseFlags(
-    std::vector<char*>& arguments,
-    absl::FunctionRef<const char*(const char*)> get_variable);
+// Reads the environment variables, and then the flags, which take precedence.
+// Lockstep's flags are removed from `arguments`, except those after a "--".
+// Refuses a flag or a variable whose name is a near miss of one of Lockstep's,
+// as a typo would otherwise turn off a check without a word.
+absl::StatusOr<Flags> ParseFlags(std::vector<char*>& arguments,
+                                 const EnvironmentVariables& variables);
 
 // Returns the flags that make a test run the same way again.
 std::vector<std::string> FlagsToRerun(const Flags& flags);

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -25,9 +27,7 @@ Parsed Parse(Words words,
   std::vector<char*> arguments(words.size());
   std::ranges::transform(words, arguments.begin(),
                          [](std::string& word) { return word.data(); });
-  absl::StatusOr<Flags> flags = ParseFlags(arguments, [&](const char* name) {
-    return variables.contains(name) ? variables.at(name).c_str() : nullptr;
-  });
+  absl::StatusOr<Flags> flags = ParseFlags(arguments, variables);
   return {std::move(flags), {arguments.begin(), arguments.end()}};
 }
 
@@ -106,6 +106,88 @@ TEST(Flags, ABadOneIsNamed) {
     EXPECT_THAT(Parse({flag}).flags.status().message(),
                 HasSubstr(flag.substr(0, flag.find('='))));
   }
+}
+
+TEST(Flags, TakeAnotherSeedInEachOfBazelsRuns) {
+  const auto seed = [](Words words, const std::string& run) {
+    return Parse(std::move(words), {{"TEST_RANDOM_SEED", run}}).flags->seed;
+  };
+  EXPECT_EQ(seed({}, "1"), 1234);
+  EXPECT_EQ(seed({}, " 3 "), 1236);
+  EXPECT_EQ(seed({}, ""), 1234);
+  EXPECT_EQ(seed({"--lockstep_seed=1234"}, "3"), 1234);
+  EXPECT_EQ(seed({"--lockstep_seed=7"}, "random"), 7);
+  EXPECT_EQ(Parse({}, {{"TEST_RANDOM_SEED", "3"}, {"LOCKSTEP_SEED", "7"}})
+                .flags->seed,
+            7);
+  EXPECT_THAT(
+      Parse({}, {{"TEST_RANDOM_SEED", "random"}}).flags.status().message(),
+      HasSubstr("TEST_RANDOM_SEED is \"random\""));
+}
+
+TEST(Flags, ANearMissIsRefusedWithTheLikelyName) {
+  for (const std::string flag :
+       {"--lockstp_require=gpus", "--lockstep.require", "--lockstep_requires",
+        "--lock_step_require=gpus", "--lockstepRequire=gpus",
+        "---lockstep_require=gpus", "\u2014lockstep_require",
+        "lockstep_require=gpus", "LOCKSTEP_REQUIRE=gpus", "--lcokstep_reqiure",
+        "--nolockstp_require", "--lockstp_require:gpus",
+        "--lockstp_require gpus"}) {
+    EXPECT_THAT(Parse({"program", flag}).flags.status().message(),
+                HasSubstr("Did you mean --lockstep_require?"))
+        << flag;
+  }
+  for (const std::string name :
+       {"LOCKSTEP_REQUIRES", "LOCKSTP_REQUIRE", "lockstep_require",
+        "LOCK_STEP_REQUIRED", "LOCKSTEP-REQUIRE", "LOCKSTEP_REQUIRE ",
+        "LOCKSTEP_REQUIRE_GPUS"}) {
+    EXPECT_THAT(Parse({}, {{name, "gpus"}}).flags.status().message(),
+                HasSubstr("Did you mean LOCKSTEP_REQUIRE?"))
+        << name;
+  }
+}
+
+TEST(Flags, EverySingleTypoInEveryNameIsRefused) {
+  int names = 0;
+  for (const std::string_view line : absl::StrSplit(FlagHelp(), '\n')) {
+    if (!line.starts_with("  --")) continue;
+    ++names;
+    const std::string name(line.substr(4, line.find('=') - 4));
+    for (size_t i = 0; i < name.size(); ++i) {
+      std::string swapped = name;
+      std::swap(swapped[i], swapped[std::min(i + 1, name.size() - 1)]);
+      for (const std::string& typo :
+           {std::string(name).erase(i, 1), std::string(name).insert(i, "z"),
+            std::string(name).replace(i, 1, "z"), swapped}) {
+        if (typo == name) continue;
+        EXPECT_THAT(Parse({"--" + typo + "=1"}).flags.status().message(),
+                    HasSubstr("Did you mean --" + name + "?"));
+        EXPECT_THAT(
+            Parse({}, {{absl::AsciiStrToUpper(typo), "1"}})
+                .flags.status()
+                .message(),
+            HasSubstr("Did you mean " + absl::AsciiStrToUpper(name) + "?"));
+      }
+    }
+  }
+  EXPECT_GT(names, 20);
+}
+
+TEST(Flags, OtherNamesAreLeftAlone) {
+  const Words words = {
+      "lockstep_list",   "--lock_size=3",  "--lockstep",
+      "--step=1",        "--seed=1",       "--gtest_repeat=2",
+      "./lockstep_seed", ".lockstep_list", "a/lockstep_seed=1"};
+  EXPECT_EQ(Parse(words).rest, words);
+  for (const std::string name :
+       {"LOCKSTEP_CACHE", "LOCKSTEP_LIBTORCH", "LOCKSTEP_PREFIX",
+        "LOCKSTEP_DEBUG_INFO", "LOCKSTEP_INSTALL", "LOCKSTEP_GPU_SUITES",
+        "LOCKSTEP_HOME", "LOCKSTEP_ROOT", "LOCKSTEP_DIR", "LOCKSTEP_PATH",
+        "LOCKSTEP_TEST", "LOCKSTEP_HOST", "LOCKSTEP_VERSION", "LOCKSTEP_SECRET",
+        "LOCKSTEP_RELEASE", "LOCKSTEP_CLUSTER_NAME", "LOCKSTEP"}) {
+    EXPECT_TRUE(Parse({}, {{name, "1"}}).flags.ok()) << name;
+  }
+  EXPECT_TRUE(Parse({}, {{"LOCKSTEP_REQUIRES", ""}}).flags.ok());
 }
 
 TEST(Flags, ThoseToRerunReadBackTheSame) {

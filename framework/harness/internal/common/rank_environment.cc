@@ -1,13 +1,12 @@
 #include "lockstep/harness/internal/common/rank_environment.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "lockstep/cluster/cluster.h"
 #include "lockstep/internal/ipc/address.h"
 
 namespace lockstep::internal::inline harness {
@@ -38,17 +37,15 @@ constexpr std::string_view kRunnersNames[] = {
 
 void Unset(absl::Span<const std::string_view> names,
            absl::Span<const std::string_view> prefixes) {
-  std::vector<std::string> unwanted;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view name(*entry, std::strcspn(*entry, "="));
+  const EnvironmentVariables variables = ProcessVariables();
+  for (const std::string& name : std::views::keys(variables)) {
     if (std::ranges::count(names, name) > 0 ||
         std::ranges::any_of(prefixes, [&](std::string_view prefix) {
           return name.starts_with(prefix);
         })) {
-      unwanted.emplace_back(name);
+      unsetenv(name.c_str());
     }
   }
-  for (const std::string& name : unwanted) unsetenv(name.c_str());
 }
 
 }  // namespace

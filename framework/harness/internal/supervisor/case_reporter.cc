@@ -29,16 +29,6 @@ std::string Variable(const char* name) {
   return std::string(absl::NullSafeStringView(std::getenv(name)));
 }
 
-std::filesystem::path OutputDir(const Flags& flags,
-                                const Invocation& invocation) {
-  const std::string dir = flags.output_dir.empty()
-                              ? Variable("TEST_UNDECLARED_OUTPUTS_DIR")
-                              : flags.output_dir;
-  if (dir.empty())
-    return flags.timeline ? invocation.directory / "lockstep-outputs" : "";
-  return invocation.directory / dir;
-}
-
 void AddAt(const testing::TestInfo& test, TestPartResult::Type type,
            const ReportPart& part) {
   const bool own = part.file.empty();
@@ -74,6 +64,16 @@ void Say(const Words&... words) {
 }
 
 }  // namespace
+
+std::filesystem::path OutputDir(const Flags& flags,
+                                const Invocation& invocation) {
+  const std::string dir = flags.output_dir.empty()
+                              ? Variable("TEST_UNDECLARED_OUTPUTS_DIR")
+                              : flags.output_dir;
+  if (dir.empty())
+    return flags.timeline ? invocation.directory / "lockstep-outputs" : "";
+  return invocation.directory / dir;
+}
 
 CaseReporter::CaseReporter(const Flags& flags, const Invocation& invocation)
     : flags_(flags),

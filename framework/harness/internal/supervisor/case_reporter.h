@@ -17,12 +17,15 @@
 
 namespace lockstep::internal::inline supervisor {
 
+// Returns where logs and timelines go, or an empty path if there are none.
+std::filesystem::path OutputDir(const Flags& flags,
+                                const Invocation& invocation);
+
 class CaseReporter {
  public:
   // The arguments must outlive this object.
   CaseReporter(const Flags& flags, const Invocation& invocation);
 
-  // Returns where logs and timelines go, or an empty path if there are none.
   const std::filesystem::path& output_dir() const { return output_dir_; }
 
   // Removes the files that an earlier run of the program wrote for the case.

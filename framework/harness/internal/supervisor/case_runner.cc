@@ -20,7 +20,6 @@
 #include "lockstep/harness/internal/supervisor/report/rank_output.h"
 #include "lockstep/harness/internal/supervisor/report_error.h"
 #include "lockstep/harness/internal/supervisor/verdict/expected_failure.h"
-#include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 #include "lockstep/harness/internal/supervisor/verdict/policy.h"
 #include "lockstep/internal/base/clock.h"
 #include "lockstep/internal/base/status_macros.h"
@@ -181,16 +180,20 @@ absl::StatusOr<RunResult> CaseRunner::RunAsAsked(const ScheduledCase& job,
   };
 
   const PlannedFault* const swept = SweptFault(world.faults);
-  if (swept != nullptr && flags_.fault_site)
-    return ReplayFault(*swept, *flags_.fault_site, run);
+  if (flags_.fault_site) {
+    if (swept != nullptr) return ReplayFault(*swept, *flags_.fault_site, run);
+    return SeedDoesNotFit(
+        "the seed replays a fault, and this test has none with "
+        "BeforeEachCall() or AfterEachCall()");
+  }
   const int schedules = SchedulesFor(test_case, flags_);
   LOCKSTEP_ASSIGN_OR_RETURN(
       RunResult result,
-      schedules > 0 ? Explore(schedules, flags_.seed,
-                              /*also_spawn=*/!world.spawn && !flags_.start, run)
-                    : run({flags_.schedule}));
-  if (!flags_.schedule.empty() && !result.verdict.skip)
-    result.notes = {ReplayText(result.Records())};
+      !flags_.schedule.empty() ? ReplaySchedule(flags_.schedule, run)
+      : schedules > 0
+          ? Explore(schedules, flags_.seed,
+                    /*also_spawn=*/!world.spawn && !flags_.start, run)
+          : run({}));
   if (swept != nullptr) return SweepFault(*swept, std::move(result), run);
   return result;
 }

@@ -42,7 +42,7 @@ absl::StatusOr<Flags> Parse(std::vector<std::string> words) {
   std::vector<char*> arguments(words.size());
   std::ranges::transform(words, arguments.begin(),
                          [](std::string& word) { return word.data(); });
-  return ParseFlags(arguments, [](const char* /*name*/) { return nullptr; });
+  return ParseFlags(arguments, {});
 }
 
 TEST(AnyFlags, AreRefusedWithAReasonOrReadBackTheSame) {

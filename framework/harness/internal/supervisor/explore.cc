@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/supervisor/progress.h"
+#include "lockstep/harness/internal/supervisor/report_error.h"
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 #include "lockstep/internal/base/clock.h"
 
@@ -133,6 +134,27 @@ absl::StatusOr<RunResult> Explore(int count, uint64_t seed, bool also_spawn,
   }
   plain->schedules = count;
   return plain;
+}
+
+absl::StatusOr<RunResult> ReplaySchedule(const Schedule& schedule,
+                                         RunVariation run) {
+  absl::StatusOr<RunResult> result = run({schedule});
+  if (!result.ok() || result->verdict.skip) return result;
+  const size_t reached = HoldsReached(result->Records());
+  if (reached == 0) {
+    const absl::Status unfit =
+        SeedDoesNotFit("no rank came to a delay of the seed");
+    if (result->Passed()) return unfit;
+    result->verdict.unmet_plans.emplace_back(unfit.message());
+    return result;
+  }
+  result->notes = {"replayed: " + HoldsText(result->Records())};
+  if (reached < schedule.size()) {
+    result->notes.push_back(
+        absl::StrCat("no rank came to ", schedule.size() - reached,
+                     " of the seed's ", schedule.size(), " delays"));
+  }
+  return result;
 }
 
 }  // namespace lockstep::internal::inline supervisor

@@ -18,6 +18,11 @@ namespace lockstep::internal::inline supervisor {
 absl::StatusOr<RunResult> Explore(int count, uint64_t seed, bool also_spawn,
                                   RunVariation run);
 
+// Runs the case under the schedule of --lockstep_seed. A run that comes to none
+// of its delays has replayed nothing, and so cannot pass.
+absl::StatusOr<RunResult> ReplaySchedule(const Schedule& schedule,
+                                         RunVariation run);
+
 }  // namespace lockstep::internal::inline supervisor
 
 #endif  // LOCKSTEP_HARNESS_INTERNAL_SUPERVISOR_EXPLORE_H_

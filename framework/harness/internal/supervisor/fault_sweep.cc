@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/supervisor/progress.h"
+#include "lockstep/harness/internal/supervisor/report_error.h"
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 #include "lockstep/internal/base/status_macros.h"
 
@@ -163,9 +164,8 @@ absl::StatusOr<RunResult> ReplayFault(const PlannedFault& fault,
           NeverFiredText(fault, "the test ended before that"));
     if (fired || !result.Passed()) return result;
   }
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the seed says to ", which,
-      ", and this test never comes to that. The seed may be another test's"));
+  return SeedDoesNotFit(absl::StrCat("the seed says to ", which,
+                                     ", and this test never comes to that"));
 }
 
 }  // namespace lockstep::internal::inline supervisor

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "lockstep/harness/internal/gtest/gtest_internals.h"
 #include "lockstep/harness/internal/supervisor/report/report.h"
 
@@ -13,6 +14,13 @@ void ReportError(const testing::TestInfo* test, std::string_view message,
   AddResult(type, test != nullptr ? test->file() : nullptr,
             test != nullptr ? test->line() : -1,
             WriteReport(verdict, {})[0].text);
+}
+
+absl::Status SeedDoesNotFit(std::string_view why) {
+  return absl::FailedPreconditionError(
+      absl::StrCat(why,
+                   ". The seed may be another test's: use the report's whole "
+                   "rerun command, with its filter"));
 }
 
 }  // namespace lockstep::internal::inline supervisor

@@ -5,6 +5,7 @@
 
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "gtest/gtest.h"
 
 namespace lockstep::internal::inline supervisor {
@@ -15,6 +16,9 @@ namespace lockstep::internal::inline supervisor {
 void ReportError(const testing::TestInfo* test, std::string_view message,
                  testing::TestPartResult::Type type =
                      testing::TestPartResult::kNonFatalFailure);
+
+// Returns the error for a seed whose delays or fault cannot be replayed.
+absl::Status SeedDoesNotFit(std::string_view why);
 
 }  // namespace lockstep::internal::inline supervisor
 

@@ -12,9 +12,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "lockstep/harness/internal/common/rank_environment.h"
+#include "lockstep/harness/internal/gtest/gtest_internals.h"
 #include "lockstep/harness/internal/supervisor/listing.h"
 #include "lockstep/harness/internal/supervisor/multinode/node_agent.h"
 #include "lockstep/harness/internal/supervisor/processes/interruption.h"
+#include "lockstep/harness/internal/supervisor/report/rank_output.h"
 #include "lockstep/harness/internal/supervisor/report_error.h"
 #include "lockstep/harness/internal/supervisor/shards.h"
 #include "lockstep/internal/base/status_macros.h"
@@ -30,9 +32,24 @@ bool Runs(const std::pair<const std::string, Case>& entry) {
   return entry.second.test->should_run();
 }
 
+bool AnyShardHasADistributedCase(const Plan& plan) {
+  for (const testing::TestSuite* suite : AllSuites()) {
+    for (const testing::TestInfo* test : TestsOfAllShards(*suite)) {
+      const Case& test_case = plan.CaseOf(*test);
+      if (test_case.world != nullptr || IsInvalid(test_case)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 absl::Status TestSession::Begin() {
+  if ((!flags_.schedule.empty() || flags_.fault_site) &&
+      !AnyShardHasADistributedCase(plan_)) {
+    return SeedDoesNotFit(
+        "the filter selects no distributed test for the seed to replay");
+  }
   EvenOutShards(plan_);
   ApplySelection();
   // Counting GPUs is slow, so it is done only if a case needs it.
@@ -61,6 +78,12 @@ absl::Status TestSession::Begin() {
   // This comes first, because forked ranks need the environments that
   // PlainSetUp hides.
   if (!jobs_.empty()) {
+    if (const auto dir = OutputDir(flags_, invocation_); !dir.empty()) {
+      if (absl::Status status = PrepareOutputDir(dir); !status.ok()) {
+        Close();
+        return status;
+      }
+    }
     const bool any_plain =
         std::cmp_less(replaced.size(), Unit().test_to_run_count());
     if (!launcher_) launcher_.emplace(plan_, flags_, invocation_, any_plain);

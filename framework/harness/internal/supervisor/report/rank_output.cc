@@ -1,10 +1,12 @@
 #include "lockstep/harness/internal/supervisor/report/rank_output.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -64,6 +66,10 @@ void RankOutput::WriteLog(std::string_view bytes) {
   if (status.ok()) status = WriteAll(log_.get(), bytes.substr(0, room));
   if (!status.ok()) {
     log_problem_ = absl::StrCat(options_.log.native(), ": ", status.message());
+    // A test that passes has no report that could say so.
+    std::puts(Printable(absl::StrCat("Note: the log of rank ", options_.rank,
+                                     " is incomplete: ", log_problem_))
+                  .c_str());
   } else if (bytes.size() > room) {
     log_problem_ = absl::StrCat("the log is cut at ", kLogBytes >> 20, " MiB");
     WriteAll(log_.get(), absl::StrCat("\n[", log_problem_, "]\n"))
@@ -110,6 +116,19 @@ void LogBookmark::Rewind() const {
 std::filesystem::path TimelinePath(const std::filesystem::path& output_dir,
                                    std::string_view test) {
   return LogPath(output_dir, test, 0).replace_filename("timeline.json");
+}
+
+absl::Status PrepareOutputDir(const std::filesystem::path& output_dir) {
+  std::error_code error;
+  std::filesystem::create_directories(output_dir, error);
+  std::string probe = output_dir / ".lockstep-XXXXXX";
+  if (!error && Fd(mkostemp(probe.data(), O_CLOEXEC)).valid()) {
+    unlink(probe.c_str());
+    return absl::OkStatus();
+  }
+  const int number = error ? error.value() : errno;
+  return absl::ErrnoToStatus(
+      number, "cannot write to the output directory " + output_dir.native());
 }
 
 absl::Status WriteOutputFile(const std::filesystem::path& path,

@@ -77,6 +77,9 @@ class LogBookmark {
 std::filesystem::path TimelinePath(const std::filesystem::path& output_dir,
                                    std::string_view test);
 
+// Creates the directory, and fails unless a file can be made in it.
+absl::Status PrepareOutputDir(const std::filesystem::path& output_dir);
+
 // Writes the file, and creates the directories above it. Leaves no file on
 // failure.
 absl::Status WriteOutputFile(const std::filesystem::path& path,

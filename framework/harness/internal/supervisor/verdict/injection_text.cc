@@ -1,6 +1,7 @@
 #include "lockstep/harness/internal/supervisor/verdict/injection_text.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -114,11 +115,14 @@ std::string HoldsText(const std::vector<const TestRecord*>& phases) {
   return absl::StrJoin(texts, " and ");
 }
 
-std::string ReplayText(const std::vector<const TestRecord*>& phases) {
-  const std::string holds = HoldsText(phases);
-  return holds.empty() ? "no rank came to a delay of the seed, which may be "
-                         "another test's"
-                       : "replayed: " + holds;
+size_t HoldsReached(const std::vector<const TestRecord*>& phases) {
+  std::set<int> reached;
+  for (const TestRecord* record : phases) {
+    for (const FiredInjection& injection : record->injections) {
+      if (injection.request.is_hold) reached.insert(injection.request.index);
+    }
+  }
+  return reached.size();
 }
 
 }  // namespace lockstep::internal::inline verdict

@@ -31,8 +31,8 @@ std::vector<std::string> UnmetPlans(const TestRecord& record);
 // none did.
 std::string HoldsText(const std::vector<const TestRecord*>& phases);
 
-// Returns the note for a run that replays the schedule of --lockstep_seed.
-std::string ReplayText(const std::vector<const TestRecord*>& phases);
+// Returns how many different delays of the schedule took place.
+size_t HoldsReached(const std::vector<const TestRecord*>& phases);
 
 }  // namespace lockstep::internal::inline verdict
 
