@@ -6,8 +6,6 @@ file(STRINGS MODULE.bazel version REGEX "^    version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(lockstep VERSION ${version} LANGUAGES CXX)
 
-set(LOCKSTEP_LIBTORCH "$ENV{LOCKSTEP_LIBTORCH}" CACHE STRING
-    "The folder with LibTorch's include/ and lib/; \"none\" to do without; empty to search")
 option(LOCKSTEP_INSTALL "Install Lockstep with the project" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_DEBUG_INFO "Let the build type give Lockstep's own code debug information" OFF)
 option(LOCKSTEP_GPU_SUITES "Build those of Lockstep's suites that have GPU cases, for tools/gpu" OFF)

@@ -3,30 +3,54 @@
 # LibTorch's own package file is not loaded: it does not say which distributed
 # parts there are, and that of a CUDA build fails without nvcc.
 
-function(_lockstep_search_libtorch result)
-  set(hints "")
-  if(TARGET torch_cpu)
-    get_target_property(library torch_cpu LOCATION)
-    cmake_path(GET library PARENT_PATH folder)
-    list(APPEND hints "${folder}/..")
-  endif()
-  # torch.utils.cmake_prefix_path is <root>/share/cmake, and Torch_DIR is below it.
-  cmake_path(CONVERT "$ENV{CMAKE_PREFIX_PATH}" TO_CMAKE_PATH_LIST inherited)
-  foreach(folder IN LISTS Torch_DIR Torch_ROOT CMAKE_PREFIX_PATH inherited)
+# Sets `result` to the first of the folders after it that is a LibTorch, or leads to one.
+function(_lockstep_first_libtorch result)
+  set(${result} "" PARENT_SCOPE)
+  foreach(folder IN LISTS ARGN)
+    # torch.utils.cmake_prefix_path is <root>/share/cmake, and Torch_DIR is below it.
     string(REGEX REPLACE "/share/cmake(/Torch)?/*$" "" folder "${folder}")
-    list(APPEND hints "${folder}")
-  endforeach()
-  foreach(folder IN LISTS hints _lockstep_built_with_folder)
     if(EXISTS "${folder}/lib/libtorch_cpu.so")
       set(${result} "${folder}" PARENT_SCOPE)
       return()
     endif()
   endforeach()
+endfunction()
 
-  find_program(python NAMES ${Python_EXECUTABLE} ${Python3_EXECUTABLE} python3 python NO_CACHE)
+# Sets `result` to the folder of the `torch` package of the first of the Pythons after it.
+function(_lockstep_ask_python result)
+  find_program(python NAMES ${ARGN} NO_CACHE)
   execute_process(
     COMMAND "${python}" -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
     OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()
+
+# A build configures itself again, often in a shell with other variables and
+# another PATH. So a LibTorch that was found through those is remembered in the
+# cache, as CMake's own searches are. Sets `is_from_environment` for such a one.
+function(_lockstep_search_libtorch result)
+  set(linked "")
+  if(TARGET torch_cpu)
+    get_target_property(library torch_cpu LOCATION)
+    cmake_path(SET linked NORMALIZE "${library}/../..")
+  endif()
+  _lockstep_first_libtorch(folder ${linked} ${Torch_DIR} ${Torch_ROOT} ${CMAKE_PREFIX_PATH})
+  if(NOT folder)
+    cmake_path(CONVERT "$ENV{CMAKE_PREFIX_PATH}" TO_CMAKE_PATH_LIST inherited)
+    _lockstep_first_libtorch(folder ${LOCKSTEP_FOUND_LIBTORCH} $ENV{Torch_DIR} $ENV{Torch_ROOT} ${inherited})
+    if(folder)
+      set(is_from_environment ON PARENT_SCOPE)
+    endif()
+  endif()
+  if(NOT folder)
+    _lockstep_first_libtorch(folder ${_lockstep_built_with_folder})
+  endif()
+  if(NOT folder AND (Python_EXECUTABLE OR Python3_EXECUTABLE))
+    _lockstep_ask_python(folder ${Python_EXECUTABLE} ${Python3_EXECUTABLE})
+  elseif(NOT folder)
+    _lockstep_ask_python(folder python3 python)
+    set(is_from_environment ON PARENT_SCOPE)
+  endif()
   set(${result} "${folder}" PARENT_SCOPE)
 endfunction()
 
@@ -48,10 +72,13 @@ function(_lockstep_search_cuda_headers result root macros)
   endif()
   set(folders "")
   foreach(header IN LISTS headers)
-    unset(folder)
-    find_path(folder ${header} NO_CACHE
+    # The cache remembers each folder for as long as the LibTorch and the toolkit stay the same.
+    string(MD5 key "${root};${CUDAToolkit_ROOT};${header}")
+    find_path(LOCKSTEP_HEADER_${key} ${header} DOC "The folder with ${header}"
       HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ${wheels} "${root}" PATHS ${toolkits} "${root}/../triton/backends/nvidia"
       PATH_SUFFIXES include targets/x86_64-linux/include)
+    mark_as_advanced(LOCKSTEP_HEADER_${key})
+    set(folder "${LOCKSTEP_HEADER_${key}}")
     if(NOT folder)
       message(WARNING "The LibTorch in ${root} is a CUDA build, but ${header} was not found, so tests that need a GPU will skip: set CUDA_HOME to run them.")
       set(${result} "" PARENT_SCOPE)
@@ -64,7 +91,13 @@ endfunction()
 
 # Sets `problem` to a sentence if that fails.
 function(_lockstep_find_libtorch)
+  set(is_from_environment OFF)
   string(STRIP "${LOCKSTEP_LIBTORCH}" root)
+  if(root STREQUAL "")
+    string(STRIP "$ENV{LOCKSTEP_LIBTORCH}" root)
+    set(LOCKSTEP_LIBTORCH "${root}" CACHE STRING
+        "The folder with LibTorch's include/ and lib/; \"none\" to do without; empty to search" FORCE)
+  endif()
   string(TOLOWER "${root}" word)
   cmake_path(SET third_party NORMALIZE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../third_party")
   file(STRINGS "${third_party}/no_libtorch.txt" words_for_none)
@@ -106,8 +139,13 @@ function(_lockstep_find_libtorch)
     set(problem "This Lockstep was built with LibTorch ${_lockstep_built_with}, and the one in ${root} is ${build}: install Lockstep again with that one." PARENT_SCOPE)
     return()
   endif()
+  set(note "")
+  if(is_from_environment)
+    set(note " (to search again, give -ULOCKSTEP_FOUND_LIBTORCH)")
+    set(LOCKSTEP_FOUND_LIBTORCH "${root}" CACHE PATH "The LibTorch that was found through the environment" FORCE)
+  endif()
   if(NOT lockstep_FIND_QUIETLY)
-    message(STATUS "Lockstep uses LibTorch ${version} in ${root}")
+    message(STATUS "Lockstep uses LibTorch ${version} in ${root}${note}")
   endif()
 
   list(TRANSFORM libraries REPLACE "^.+$" "lib\\0.so")

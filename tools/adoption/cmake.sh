@@ -27,6 +27,39 @@ trial_cmake_without_libtorch() {
   said "out of 3"
 }
 
+# Only configures, so it takes seconds.
+trial_cmake_search() {
+  local cmake prefix cuda
+  prefix=$(conda_prefix libtorch compiler common)
+  cuda=$(conda_prefix libtorch_cuda cuda common)
+  enter_toolchain
+  cmake=$(type -P cmake)
+  # remembers FOLDER VARIABLE=VALUE...: a new build finds the LibTorch in FOLDER
+  # through the variables, and a later configuration does without them.
+  remembers() {
+    rm -rf build
+    passes env "${@:2}" cmake -S "$sources" -B build
+    passes env -i PATH=/usr/bin:/bin "$cmake" build
+    said "Lockstep uses LibTorch" "in $1"
+  }
+  remembers "$prefix" CMAKE_PREFIX_PATH="$prefix"
+  remembers "$prefix" LOCKSTEP_LIBTORCH="$prefix"
+  remembers "$prefix" Torch_DIR="$prefix/share/cmake/Torch"
+  remembers "$(conda_prefix peers)" PATH="$(conda_prefix peers)/bin:$PATH"
+  passes cmake build -DTorch_ROOT="$prefix"
+  said "in $prefix"
+
+  # A CUDA build whose headers are elsewhere.
+  mkdir -p torch/include
+  ln -s "$cuda/lib" torch/lib
+  ln -s "$cuda/include/torch" torch/include/torch
+  remembers "$PWD/torch" LOCKSTEP_LIBTORCH="$PWD/torch" CUDA_HOME="$cuda"
+  passes grep -r -m1 -e -DUSE_C10D_NCCL build/build.ninja
+
+  fails cmake -S "$sources" -B no_zstd -DLOCKSTEP_LIBTORCH=none -DCMAKE_DISABLE_FIND_PACKAGE_zstd=ON
+  said "cannot use the one in" "dependency zstd could not be found"
+}
+
 # With the LibTorch inside a Python package, and moved after the installation.
 trial_cmake_installed() {
   local python
@@ -72,14 +105,15 @@ trial_cmake_verdicts() {
   enter_toolchain
   builds "$here/verdicts" -DARCHIVE="$archive" -DGOOGLETEST="$googletest" -DCMAKE_BUILD_TYPE=Release
   fails cases
-  said "8 tests failed out of 14" "Verdict.LeavesAGlobalMockUnmet (Failed)" \
+  said "12 tests failed out of 18" "empty.NOT_LISTED (Failed)" "this program has no tests" \
+    "Verdict.LeavesAGlobalMockUnmet (Failed)" \
     "Verdict.FailsAndPrintsASkip (Failed)" "Verdict.ExitsWith0 (Failed)" \
     "Verdict.ExitsAsIfSkipped (Failed)" "unbuilt.NOT_LISTED (Failed)" \
     "Verdict.Skips (Skipped)" "Verdict.IsAlone (Skipped)" "Verdict.NeedsGpus (Skipped)"
   fails cases -L two -LE 'gpu|standalone'
   said "1 tests failed out of 1" "Is it built"
-  LOCKSTEP_STANDALONE=1 passes cases -L standalone -E unbuilt
+  LOCKSTEP_STANDALONE=1 passes cases -L standalone -E NOT_LISTED
   said "Verdict.IsAlone" " Passed " "out of 1"
-  LOCKSTEP_REQUIRE=gpus fails cases -L gpu -E unbuilt
+  LOCKSTEP_REQUIRE=gpus fails cases -L gpu -E NOT_LISTED
   said "1 tests failed out of 1"
 }
