@@ -8,6 +8,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
         name = name,
         hdrs = glob(["include/%s/**" % folder for folder in folders]),
         defines = ["OWN_%s=1" % name],
+        features = ["system_include_paths"],
         includes = [
             "include",
             "include/torch/csrc/api/include",

@@ -82,7 +82,7 @@ def project_from_manual(*files: tuple[str, str]) -> Iterator[Path]:
 
 
 bazel_project = partial(
-    project_from_manual, ("primer", "WORKSPACE"), ("primer", "BUILD.bazel")
+    project_from_manual, ("bazel", "WORKSPACE"), ("primer", "BUILD.bazel")
 )
 
 

@@ -4,14 +4,12 @@ A target that uses one reads its flags from a response file. The file leaves the
 header out where it does not apply, and the target is then compiled as usual.
 """
 
-visibility("//...")
-
-# Debian's rules_cc is too old to load CcInfo and cc_common from.
-# buildifier: disable=native-cc-info
-_CcInfo = CcInfo
-
+# The rules_cc of Bazel 7 and of Debian have these only in defs.bzl.
 # buildifier: disable=native-cc-common
-_cc_common = cc_common
+# buildifier: disable=native-cc-info
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+
+visibility("//...")
 
 _PrecompiledInfo = provider(
     doc = "A precompiled header.",
@@ -38,15 +36,15 @@ def _is_enabled(ctx):
     return not ctx.configuration.coverage_enabled and "lockstep_precompiled_header" not in ctx.disabled_features
 
 def _context_of(deps):
-    return _cc_common.merge_compilation_contexts(
-        compilation_contexts = [dep[_CcInfo].compilation_context for dep in deps if _CcInfo in dep],
+    return cc_common.merge_compilation_contexts(
+        compilation_contexts = [dep[CcInfo].compilation_context for dep in deps if CcInfo in dep],
     )
 
 def _run(ctx, mnemonic, arguments, inputs, outputs, context, defines = []):
     """Runs bazel_action.sh with `arguments`, followed by the command by which Bazel would compile."""
-    toolchain = ctx.attr._toolchain[_cc_common.CcToolchainInfo]
+    toolchain = ctx.attr._toolchain[cc_common.CcToolchainInfo]
     options = ctx.fragments.cpp
-    features = _cc_common.configure_features(
+    features = cc_common.configure_features(
         ctx = ctx,
         cc_toolchain = toolchain,
         requested_features = ctx.features,
@@ -54,7 +52,7 @@ def _run(ctx, mnemonic, arguments, inputs, outputs, context, defines = []):
     )
     repository = ctx.label.workspace_root
     own_roots = [repository or ".", ctx.bin_dir.path + ("/" + repository if repository else "")]
-    variables = _cc_common.create_compile_variables(
+    variables = cc_common.create_compile_variables(
         cc_toolchain = toolchain,
         feature_configuration = features,
         user_compile_flags = options.copts + options.cxxopts + [word for copt in ctx.attr.copts for word in ctx.tokenize(copt)],
@@ -68,24 +66,24 @@ def _run(ctx, mnemonic, arguments, inputs, outputs, context, defines = []):
     ctx.actions.run(
         executable = ctx.file._script,
         tools = ctx.files._script_data,
-        arguments = arguments + [_cc_common.get_tool_for_action(**action)] +
-                    _cc_common.get_memory_inefficient_command_line(variables = variables, **action),
+        arguments = arguments + [cc_common.get_tool_for_action(**action)] +
+                    cc_common.get_memory_inefficient_command_line(variables = variables, **action),
         inputs = depset(inputs, transitive = [context.headers, toolchain.all_files]),
         outputs = outputs,
-        env = _cc_common.get_environment_variables(variables = variables, **action),
+        env = cc_common.get_environment_variables(variables = variables, **action),
         use_default_shell_env = True,
         mnemonic = mnemonic,
     )
 
 def _providers(flags, inputs = [], context = None):
-    contexts = [_cc_common.create_compilation_context(headers = depset([flags] + inputs))] + ([context] if context else [])
+    contexts = [cc_common.create_compilation_context(headers = depset([flags] + inputs))] + ([context] if context else [])
 
     # Bazel splits copts as a shell would.
     flag = "@" + flags.path.replace("$", "$$")
     if [character for character in " '\"".elems() if character in flag]:
         flag = "'%s'" % flag.replace("'", "'\\''")
     return [
-        _CcInfo(compilation_context = _cc_common.merge_compilation_contexts(compilation_contexts = contexts)),
+        CcInfo(compilation_context = cc_common.merge_compilation_contexts(compilation_contexts = contexts)),
         platform_common.TemplateVariableInfo({"LOCKSTEP_PRECOMPILED_HEADER": flag}),
     ]
 
