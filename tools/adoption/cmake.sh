@@ -57,7 +57,7 @@ trial_cmake_search() {
   passes grep -r -m1 -e -DUSE_C10D_NCCL build/build.ninja
 
   fails cmake -S "$sources" -B no_zstd -DLOCKSTEP_LIBTORCH=none -DCMAKE_DISABLE_FIND_PACKAGE_zstd=ON
-  said "cannot use the one in" "dependency zstd could not be found"
+  said "cannot use the one of" "dependency zstd could not be found"
 }
 
 # With the LibTorch inside a Python package, and moved after the installation.
