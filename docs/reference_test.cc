@@ -53,12 +53,13 @@ TEST(Manual, HasEveryKindOfFailure) {
   const std::string page = ReadFile("docs/failures.md");
   for (int i = 0; i <= static_cast<int>(FailureKind::kStridedTensor); ++i) {
     const auto name = internal::KindName(static_cast<FailureKind>(i));
-    EXPECT_THAT(page, HasSubstr(absl::StrCat("\n| `", name, "` |")));
+    EXPECT_THAT(page,
+                HasSubstr(absl::StrCat("\n| [`", name, "`](#", name, ")")));
   }
 }
 
 TEST(Manual, LinksOnlyToPagesAndHeadingsThatExist) {
-  std::vector<fs::path> pages(fs::directory_iterator("docs"), {});
+  std::vector<fs::path> pages(fs::recursive_directory_iterator("docs"), {});
   std::erase_if(pages, [](auto& each) { return each.extension() != ".md"; });
   ASSERT_THAT(pages, SizeIs(Gt(15)));
   pages.insert(pages.end(), {"./CHANGELOG.md", "./README.md"});

@@ -1,4 +1,4 @@
-// The trainer's checkpoint file. docs/training.md describes the format.
+// The trainer's checkpoint file. docs/reference/formats.md describes it.
 
 #ifndef LOCKSTEP_TRAIN_INTERNAL_CHECKPOINT_H_
 #define LOCKSTEP_TRAIN_INTERNAL_CHECKPOINT_H_
