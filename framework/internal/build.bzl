@@ -13,9 +13,12 @@ COPTS = [
     "-Werror",
 ]
 
+def _in_another_project():
+    return native.repository_name() != "@"
+
 def library_copts():
     """`COPTS` here. In another project, a compiler that we have not seen must not fail on a warning."""
-    return COPTS if native.repository_name() == "@" else ["-std=c++20"]
+    return ["-std=c++20"] if _in_another_project() else COPTS
 
 def stack_copts():
     """The flags by which stacks show every caller, with file and line, in any build mode."""
@@ -75,6 +78,11 @@ def lockstep_library(name, srcs = [], deps = [], optimize = False, **kwargs):
         header, level = "torch", []
     else:
         header, level = "library", ["-Og"]
+
+    # Another project gets our headers as system headers, so that its choice of
+    # warnings does not apply to them. Bazel links them into this folder.
+    if _in_another_project() and kwargs.get("hdrs"):
+        kwargs |= {"features": ["system_include_paths"], "includes": ["_virtual_includes/" + name]}
     unity_library(
         name = name,
         srcs = srcs,

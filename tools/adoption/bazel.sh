@@ -118,7 +118,7 @@ trial_bazel_without_libtorch() {
   said "Lockstep needs C++20"
 }
 
-# With LibTorch, whose headers must not break a build that allows no warning.
+# The headers of LibTorch and Lockstep must not break a build that allows no warning.
 trial_bazel_own() {
   copy_example tensor_parallel
   [[ -n ${OWN_BAZEL:-} ]] || stand_in_for_the_registry
