@@ -176,6 +176,13 @@ TEST_F(Wrapper, LeavesBzlmodOnInAWorkspaceThatUsesIt) {
               AllOf(Exits(0), Not(Says("--noenable_bzlmod"))));
 }
 
+TEST_F(Wrapper, PassesTheVariablesOfFlagsOnToTheTests) {
+  EXPECT_THAT(
+      Shell("$BAZEL", {{"LOCKSTEP_REQUIRE", "gpus"}, {"LOCKSTEP_CACHE", "a"}}),
+      AllOf(Says("test --test_env=LOCKSTEP_REQUIRE\n"),
+            Not(Says("--test_env=LOCKSTEP_CACHE"))));
+}
+
 TEST_F(Wrapper, RefusesACacheThatItCannotUse) {
   for (const char* cache : {"~/with space", "/dev/null/below"}) {
     EXPECT_THAT(Shell("$BAZEL", {{"LOCKSTEP_CACHE", cache}}),

@@ -66,6 +66,7 @@ TEST_P(Gloo, IsReplacedByTheBackendOfTheFlag) {
                                    {"--lockstep_backend= NCCL-on-CPU"});
   EXPECT_THAT(outcome, AllOf(FailsWith({"deadlock"}), Says("will hang on NCCL"),
                              Says("--lockstep_backend=nccl_on_cpu"),
+                             Says("a group ran on nccl_on_cpu."),
                              Says("did not change the 1 case with NoGroup()")));
   EXPECT_THAT(outcome.Failed(), ElementsAre("AnyBackend.BothReceiveFirst"));
   EXPECT_THAT(outcome.Passed(), ElementsAre("AnyBackend.KeepsItsSizes/1ranks",

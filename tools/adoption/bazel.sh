@@ -80,6 +80,8 @@ trial_bazel_primer() {
   sed -i '/numel() == 0/d' mean_test.cc
   passes wrapper test //... --test_output=all
   said "PASSED ] 3 tests"
+  LOCKSTEP_BACKEND=nccl_on_cpu passes wrapper test //... --test_output=all
+  said_as_the_primer "on NCCL"
   echo 'DIST_TEST(Seed, Prints, lockstep::World(1)) { FAIL() << "seed " << lockstep::Seed(); }' >>mean_test.cc
   fails wrapper test //... --test_output=all --runs_per_test=2
   said "seed 1234" "seed 1235"

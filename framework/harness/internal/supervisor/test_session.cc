@@ -246,6 +246,10 @@ void TestSession::End() {
   const auto without_group = std::ranges::count_if(jobs_, [&](const auto& job) {
     return flags_.backend && !plan_.CaseOf(*job.first).world->options.group;
   });
+  if (flags_.backend && std::cmp_greater(jobs_.size(), without_group)) {
+    absl::PrintF("\nNote: the tests with a group ran on %s.\n",
+                 CaseName(*flags_.backend));
+  }
   if (without_group > 0) {
     absl::PrintF(
         "\nNote: --lockstep_backend did not change the %d %s with NoGroup(), "

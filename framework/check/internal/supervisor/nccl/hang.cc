@@ -27,21 +27,21 @@ RuleText TextOf(Rule rule) {
           "NCCL runs the calls on a stream one after another, so a send cannot "
           "start before an earlier receive has ended, even with no wait() "
           "between them",
-          "batch these calls with startCoalescing() and endCoalescing(), or "
-          "let one side send first"};
+          "let one side send first. Or batch these calls with "
+          "startCoalescing() and endCoalescing(), which Gloo lacks"};
     case Rule::kSendMayBlock:
       return {
           "on NCCL a send may block its stream until the receive has started. "
           "Small sends finish early, so this can pass at one size and hang at "
           "a larger one",
-          "batch these calls with startCoalescing() and endCoalescing(), or "
-          "let one side receive first"};
+          "let one side receive first. Or batch these calls with "
+          "startCoalescing() and endCoalescing(), which Gloo lacks"};
     case Rule::kFirstTransferBlocksHost:
       return {
           "on NCCL the first send to a peer in a group, and the first receive "
           "from it, block the host until that peer makes the matching call",
-          "batch these calls with startCoalescing() and endCoalescing(), or "
-          "let one side receive first while the other sends"};
+          "let one side receive first while the other sends. Or batch these "
+          "calls with startCoalescing() and endCoalescing(), which Gloo lacks"};
     case Rule::kGroupSharesStream:
       return {
           "NCCL runs a group's collectives and batches one after another on "

@@ -150,16 +150,21 @@ std::string Closing(const Verdict& verdict, const ReportContext& context) {
   }
   add_table("who waited for whom", verdict.waits);
   add_table("last calls", verdict.last_calls);
-  if (verdict.drew_unseeded) {
-    text +=
-        "  ranks drew from unseeded generators, so their random numbers "
-        "differ, as in production: broadcast them, seed with "
-        "lockstep::Seed(), or give the world SameSeed()\n";
-  }
+  // This is only a guess, so it comes after the notes, which may have the
+  // cause. A parity check gives all ranks the same model and batch itself.
+  const bool may_be_random =
+      verdict.drew_unseeded &&
+      std::ranges::count(verdict.causes, Kind::kParity, &Cause::kind) == 0;
+  const std::string_view on_randomness =
+      may_be_random
+          ? "  ranks drew from unseeded generators, so their random numbers "
+            "differ, as in production. If they must agree, broadcast them. "
+            "SameSeed() is for test data, and would hide a missing broadcast\n"
+          : "";
   return absl::StrCat(text, PrefixLines(context.stacks.problem, "  "),
                       OutputsText(verdict, context.outputs),
                       PrefixLines(absl::StrJoin(context.notes, "\n"), "  "),
-                      PrefixLines(context.rerun, "  rerun: "));
+                      on_randomness, PrefixLines(context.rerun, "  rerun: "));
 }
 
 }  // namespace
@@ -206,6 +211,7 @@ std::string RerunCommand(const RerunContext& launch, const std::string& test,
   std::vector<std::string> words =
       bazel
           ? std::vector<std::string>{"bazel", "test", launch.bazel_target,
+                                     "--test_output=errors",
                                      "--test_filter=" + test}
           : std::vector<std::string>{launch.program, "--gtest_filter=" + test};
   // Without this flag a GPU test would skip, and Bazel would say that it

@@ -85,15 +85,17 @@ TEST(WriteReport, SaysWhatItLeavesOut) {
 
 TEST(RerunCommand, GoesThroughBazelIfTheRunDid) {
   EXPECT_EQ(RerunCommand({.bazel_target = "//a:b"}, "S.T/2ranks", {"--x=1"}),
-            "bazel test //a:b --test_filter=S.T/2ranks --test_arg=--x=1");
+            "bazel test //a:b --test_output=errors --test_filter=S.T/2ranks "
+            "--test_arg=--x=1");
   EXPECT_EQ(
       RerunCommand({.program = "my dir/test", .cuda = true}, "S.T", {"--x=1"}),
       "'my dir/test' --gtest_filter=S.T --x=1");
 }
 
 TEST(RerunCommand, KeepsTheCudaConfiguration) {
-  EXPECT_EQ(RerunCommand({.bazel_target = "//a", .cuda = true}, "S.T", {}),
-            "bazel test //a --test_filter=S.T --config=cuda");
+  EXPECT_EQ(
+      RerunCommand({.bazel_target = "//a", .cuda = true}, "S.T", {}),
+      "bazel test //a --test_output=errors --test_filter=S.T --config=cuda");
 }
 
 TEST(RerunCommand, KeepsTheProgramsOwnArguments) {
@@ -102,9 +104,9 @@ TEST(RerunCommand, KeepsTheProgramsOwnArguments) {
   EXPECT_EQ(RerunCommand(launch, "S.T", {}),
             "t --gtest_filter=S.T data --mode 'a b'");
   launch.bazel_target = "//a";
-  EXPECT_EQ(
-      RerunCommand(launch, "S.T", {}),
-      "bazel test //a --test_filter=S.T --test_arg=--mode '--test_arg=a b'");
+  EXPECT_EQ(RerunCommand(launch, "S.T", {}),
+            "bazel test //a --test_output=errors --test_filter=S.T "
+            "--test_arg=--mode '--test_arg=a b'");
 }
 
 TEST(StackText, StartsAtTheCallThatWaitsForOtherRanks) {
