@@ -142,8 +142,7 @@ absl::StatusOr<RunResult> ReplaySchedule(const Schedule& schedule,
   if (!result.ok() || result->verdict.skip) return result;
   const size_t reached = HoldsReached(result->Records());
   if (reached == 0) {
-    const absl::Status unfit =
-        SeedDoesNotFit("no rank came to a delay of the seed");
+    absl::Status unfit = SeedDoesNotFit("no rank came to a delay of the seed");
     if (result->Passed()) return unfit;
     result->verdict.unmet_plans.emplace_back(unfit.message());
     return result;
