@@ -122,10 +122,12 @@ trial_bazel_without_libtorch() {
 
 # The headers of LibTorch and Lockstep must not break a build that allows no warning.
 trial_bazel_own() {
-  copy_example tensor_parallel
+  local file
+  for file in MODULE.bazel BUILD.bazel mean_test.cc; do from_page primer $file >$file; done
+  from_page bazel .bazelrc >.bazelrc
   [[ -n ${OWN_BAZEL:-} ]] || stand_in_for_the_registry
-  passes own_bazel test $no_skips --per_file_copt=parallel_mlp@-Wall,-Wextra,-Werror //...
-  passes grep -q lockstep_precompiled bazel-bin/parallel_mlp_test_lockstep_header/flags
+  passes own_bazel test $no_skips --per_file_copt=mean_test@-Wall,-Wextra,-Werror //...
+  passes grep -q lockstep_precompiled bazel-bin/mean_test_lockstep_header/flags
 }
 
 # With Bzlmod, and with targets of the project's own for all three libraries.
