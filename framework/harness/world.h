@@ -161,8 +161,8 @@ class [[nodiscard]] World {
   World SameSeed() const;
 
   // Executes the binary again for each rank. This is slower than forking, but
-  // reveals bugs that forking hides, because the ranks get different addresses
-  // and hash orders.
+  // reveals bugs that forking hides, because the ranks get different
+  // addresses.
   World Spawn() const;
 
   // Lets a case reuse the ranks and the group of the previous case, if that is
